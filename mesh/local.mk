@@ -8,4 +8,5 @@ libcore_la_SOURCES += \
 	mesh/message.h \
 	mesh/redistribute.c mesh/redistribute.h \
 	mesh/spread.c mesh/spread.h \
+	mesh/stripe.h \
 	mesh/transport.c mesh/transport.h

@@ -67,6 +67,7 @@ sw_status sw_content_find(const sw_trainer *trainer, const sw_value *parameter, 
     for (size_t i = 0; name && i < n; i++)
         if (strcmp(name, all[i].name) == 0) {
             *content = all[i];
+            content->stripe = sw_whole_stripe(sw_shape_size(content->shape));
             return SW_OK;
         }
     char names[256] = "";

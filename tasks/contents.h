@@ -2,15 +2,17 @@
 #ifndef SW_TASKS_CONTENTS_H
 #define SW_TASKS_CONTENTS_H
 
+#include "mesh/stripe.h"
 #include "tasks/trainer.h"
 
 typedef struct sw_content {
     const sw_value *parameter;
     const char *name;
     enum { SW_HOLDS_WEIGHTS, SW_HOLDS_GRADIENT, SW_HOLDS_STATE, SW_HOLDS_COUNTER } kind;
-    int index; /* among the optimizer's states, or its counters */
-    sw_shape shape;
-    int64_t width; /* elements for each of the parameter's rows; 0 if whoever has any of it has all */
+    int index;        /* among the optimizer's states, or its counters */
+    sw_shape shape;   /* of the whole */
+    sw_stripe stripe; /* that the bank's owners share out; elements are numbered within it below */
+    int64_t width;    /* elements for each of the stripe's rows; 0 if whoever has any of it has all */
     const sw_placement *placement;
     const sw_bank *bank;
 } sw_content;
