@@ -77,6 +77,20 @@ sw_status sw_hub_verify(const sw_hub_file *file, const char *path);
 /* Puts files whose blobs are there into the snapshot, the first one last, and makes that the main branch. */
 sw_status sw_hub_publish(const sw_hub_repo *repo, const sw_hub_files *files);
 
+/* ---- hub_answer.c ---- */
+
+/* The headers of an answer and of the redirects before it; empty where they lack them. */
+typedef struct sw_hub_answer {
+    long code;
+    char commit[SW_HUB_WORD_BYTES], etag[SW_HUB_WORD_BYTES], size[SW_HUB_WORD_BYTES];
+    char linked_etag[SW_HUB_WORD_BYTES], linked_size[SW_HUB_WORD_BYTES]; /* of the file behind a redirect */
+} sw_hub_answer;
+
+void sw_hub_answer_add(sw_hub_answer *seen, const char *header, size_t bytes);
+
+/* Fills in the file, and the repo's commit if that is unknown. */
+sw_status sw_hub_answer_read(const sw_hub_answer *seen, sw_hub_repo *repo, sw_hub_file *file);
+
 /* ---- hub_http.c ---- */
 
 /* Shared between the thread that fetches and the one that watches it. */

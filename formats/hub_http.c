@@ -4,7 +4,6 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/text.h"
 
 #include <curl/curl.h>
 #include <dlfcn.h>
@@ -66,18 +65,11 @@ static void load_curl(void)
 
 /* ---- One request ---- */
 
-/* The headers of one answer; empty where it lacks them. */
-typedef struct answer {
-    long code;
-    char commit[SW_HUB_WORD_BYTES], etag[SW_HUB_WORD_BYTES], size[SW_HUB_WORD_BYTES];
-    char linked_etag[SW_HUB_WORD_BYTES], linked_size[SW_HUB_WORD_BYTES]; /* of the file behind a redirect */
-} answer;
-
 typedef struct request {
     sw_hub_client *client;
     const sw_hub_repo *repo;
     const sw_hub_file *file;
-    answer answer;
+    sw_hub_answer answer;
     bool may_retry; /* the failure may pass */
 
     /* For a download: */
@@ -87,29 +79,9 @@ typedef struct request {
     sw_error failure;
 } request;
 
-static void keep_header(const char *line, const char *name, char *value)
+static size_t on_header(const char *data, size_t size, size_t n, void *answer)
 {
-    if (*value || strncasecmp(line, name, strlen(name)) != 0)
-        return;
-    const char *text = line + strlen(name);
-    text += strspn(text, " \t");
-    text += strncmp(text, "W/", 2) == 0 ? 2 : 0;
-    text += *text == '"';
-    snprintf(value, SW_HUB_WORD_BYTES, "%.*s", (int)strcspn(text, "\"\r\n"), text);
-}
-
-static size_t on_header(const char *data, size_t size, size_t n, void *user)
-{
-    answer *seen = user;
-    char line[2 * SW_HUB_WORD_BYTES];
-    snprintf(line, sizeof line, "%.*s", (int)(size * n), data);
-    if (strncmp(line, "HTTP/", strlen("HTTP/")) == 0) /* these two describe the last answer alone */
-        *seen->etag = *seen->size = '\0';
-    keep_header(line, "etag:", seen->etag);
-    keep_header(line, "content-length:", seen->size);
-    keep_header(line, "x-repo-commit:", seen->commit);
-    keep_header(line, "x-linked-etag:", seen->linked_etag);
-    keep_header(line, "x-linked-size:", seen->linked_size);
+    sw_hub_answer_add(answer, data, size * n);
     return size * n;
 }
 
@@ -215,7 +187,7 @@ static sw_status follow(request *r)
     char url[SW_HUB_URL_BYTES];
     snprintf(url, sizeof url, "%s/%s/resolve/%s/%s", r->client->settings->endpoint, r->repo->name,
              *r->repo->commit ? r->repo->commit : "main", r->file->name);
-    r->answer = (answer){0};
+    r->answer = (sw_hub_answer){0};
     r->may_retry = false;
     for (int hop = 0; hop <= MOST_REDIRECTS; hop++) {
         SW_TRY(send_once(r, url));
@@ -250,20 +222,7 @@ sw_status sw_hub_ask(sw_hub_client *client, sw_hub_repo *repo, sw_hub_file *file
 {
     request r = {.client = client, .repo = repo, .file = file};
     SW_TRY(persist(&r));
-    const answer *seen = &r.answer;
-    file->exists = seen->code != 404;
-    if (!file->exists)
-        return SW_OK;
-    memcpy(file->etag, *seen->linked_etag ? seen->linked_etag : seen->etag, sizeof file->etag);
-    const char *commit = *repo->commit ? repo->commit : seen->commit;
-    if (!sw_hub_is_plain_word(commit) || !sw_hub_is_plain_word(file->etag) ||
-        !sw_parse_count(*seen->linked_size ? seen->linked_size : seen->size, &file->bytes))
-        return sw_fail(SW_ERR_FORMAT,
-                       "the answer for %s lacks a valid commit, ETag or size, so it is not a Hub's; check "
-                       "HF_ENDPOINT and any proxy",
-                       file->name);
-    memmove(repo->commit, commit, sizeof repo->commit);
-    return SW_OK;
+    return sw_hub_answer_read(&r.answer, repo, file);
 }
 
 sw_status sw_hub_download(sw_hub_client *client, const sw_hub_repo *repo, const sw_hub_file *file,

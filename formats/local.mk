@@ -6,7 +6,8 @@ libcore_la_SOURCES += \
 	formats/config.c formats/config.h \
 	formats/dataset.c \
 	formats/file.c formats/file.h \
-	formats/hub.c formats/hub.h formats/hub_cache.c formats/hub_fetch.c formats/hub_http.c formats/hub_settings.c \
+	formats/hub.c formats/hub.h \
+	formats/hub_answer.c formats/hub_cache.c formats/hub_fetch.c formats/hub_http.c formats/hub_settings.c \
 	formats/json.c formats/json.h \
 	formats/ranks.c formats/ranks.h \
 	formats/safetensors.h formats/safetensors_read.c formats/safetensors_write.c \

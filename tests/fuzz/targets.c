@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "codelets/optimizers/optimizer.h"
 #include "formats/chat/template.h"
+#include "formats/hub.h"
 #include "formats/safetensors.h"
 #include "formats/text/entry.h"
 #include "tests/formats/scratch.h"
@@ -73,6 +74,36 @@ static sw_status fuzz_config(sw_span input)
     sw_graph_destroy(graph);
     sw_model_destroy(model);
     return status;
+}
+
+static void require_inside(const char *name)
+{
+    require(*name && *name != '.' && !strchr(name, '/'), "what a server names stays in its folder");
+}
+
+/* An index if it starts as JSON, and otherwise the header lines of an answer. */
+static sw_status fuzz_hub(sw_span input)
+{
+    if (sw_span_starts(input, sw_span_of("{"))) {
+        sw_hub_files files = {0};
+        sw_status status = sw_hub_read_index(put_bytes("index.json", input.at, input.n), &files);
+        SW_EACH (file, files)
+            require_inside(file->name);
+        free(files.at);
+        return status;
+    }
+    sw_hub_answer answer = {.code = 200};
+    char *text = string_of(input);
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
+        sw_hub_answer_add(&answer, line, strlen(line));
+    free(text);
+    sw_hub_repo repo = {0};
+    sw_hub_file file = {.name = "config.json"};
+    SW_TRY(sw_hub_answer_read(&answer, &repo, &file));
+    require_inside(repo.commit);
+    require_inside(file.etag);
+    require(file.bytes >= 0, "a size is not negative");
+    return SW_OK;
 }
 
 /* ---- Data ---- */
@@ -211,6 +242,7 @@ static sw_status fuzz_optimizer(sw_span input)
 const fuzz_target fuzz_targets[] = {
     {"safetensors", fuzz_safetensors},
     {"config", fuzz_config},
+    {"hub", fuzz_hub},
     {"tokens", fuzz_tokens},
     {"cache", fuzz_cache},
     {"text", fuzz_text},
