@@ -22,7 +22,7 @@ check_PROGRAMS =
 check_LTLIBRARIES =
 EXTRA_PROGRAMS =
 TESTS =
-EXTRA_DIST = LICENSE README.md docs bootstrap .ci/install-packages tests/launch tests/leaks.supp \
+EXTRA_DIST = LICENSE README.md docs bootstrap .ci/install-packages tests/hosts tests/launch tests/leaks.supp \
 	demo/config.json demo/run demo/tokenizer.json
 
 # Tests find the command, the launcher (RANKS COMMAND...) and their data through these variables. Open MPI
