@@ -5,10 +5,16 @@
 
 #include <stdint.h>
 
+/* The key whose stream is that of `key` from `position` on. */
+static inline uint64_t sw_random_from(uint64_t key, uint64_t position)
+{
+    return key + position * UINT64_C(0x9e3779b97f4a7c15);
+}
+
 /* 64 random bits, good as a key in turn: the SplitMix64 stream that starts at `key`, at `position`. */
 static inline uint64_t sw_random(uint64_t key, uint64_t position)
 {
-    uint64_t z = key + (position + 1) * UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t z = sw_random_from(key, position + 1);
     z = (z ^ z >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
     z = (z ^ z >> 27) * UINT64_C(0x94d049bb133111eb);
     return z ^ z >> 31;

@@ -151,6 +151,90 @@ const sw_op sw_cross_entropy_op = {
     .backward = backward,
 };
 
+/* ---- With the classes divided between ranks: each rank's are one slab ---- */
+
+enum { LOG_SUM_EXPS = TARGETS + 1 };
+
+static sw_status finish_own(const sw_call *call)
+{
+    float *terms = call->operands[0].data;
+    const float *lse = call->operands[1].data;
+    const int32_t *targets = call->operands[3].data;
+    for (int64_t r = 0; r < call->rows; r++) {
+        int64_t column = targets[r] - call->slab.begin, classes = call->widths[2];
+        terms[r] = 0;
+        if (column < 0 || column >= classes)
+            continue;
+        sw_cpu(call)->convert((sw_array){&terms[r], SW_F32},
+                              sw_array_at(call->operands[2], r * classes + column), 1);
+        terms[r] = lse[r] - terms[r];
+    }
+    return SW_OK;
+}
+
+static const sw_codelet finish_own_codelet = {"cross-entropy", SW_ANY_FLOAT, {[SW_CPU] = finish_own}};
+
+static sw_range own_classes(const sw_node *node)
+{
+    return *(const sw_range *)node->attributes;
+}
+
+static sw_status infer_like_targets(sw_node *node)
+{
+    node->out.shape = node->in[TARGETS].shape;
+    node->positions = sw_shape_size(node->out.shape);
+    if (node->op == &sw_own_log_sum_exp_op)
+        node->out.shape.dims[node->out.shape.n_dims++] = 1;
+    return SW_OK;
+}
+
+static void own_log_sum_exp_forward(sw_program *program, const sw_node *node, sw_wiring *w)
+{
+    w->out = add_fold(program, node, w->in[LOGITS], w->in[TARGETS], own_classes(node), (softmax){0}).lse;
+}
+
+static void own_forward(sw_program *program, const sw_node *node, sw_wiring *w)
+{
+    sw_range ranks = {0, sw_shape_columns(node->in[LOG_SUM_EXPS].shape)};
+    w->targets = w->in[TARGETS];
+    w->saved[SAVED_LSE] = add_fold(program, node, w->in[LOG_SUM_EXPS], w->targets, ranks, (softmax){0}).lse;
+    sw_program_add(program, (sw_stage){&finish_own_codelet,
+                                       {{w->out, SW_WRITE},
+                                        {w->saved[SAVED_LSE], SW_READ},
+                                        {w->in[LOGITS], SW_READ},
+                                        {w->targets, SW_READ}},
+                                       .positions = node->positions,
+                                       .slab = own_classes(node)});
+}
+
+/* The ranks' terms are summed, so all get the same gradient: that of the whole term, whoever has its target.
+ */
+static void own_backward(sw_program *program, const sw_node *node, sw_wiring *w)
+{
+    add_gradient(program, node, w, w->d_in[LOGITS], w->in[LOGITS], own_classes(node));
+}
+
+static void counted_forward(sw_program *program, const sw_node *node, sw_wiring *w)
+{
+    (void)program, (void)node;
+    w->out = w->in[0];
+    w->targets = w->in[TARGETS];
+}
+
+static void counted_backward(sw_program *program, const sw_node *node, sw_wiring *w)
+{
+    (void)program, (void)node;
+    w->d_in[0] = w->d_out;
+}
+
+#define OF_TARGETS .name = "cross_entropy", .integer = 1U << TARGETS, .infer = infer_like_targets
+
+const sw_op sw_own_log_sum_exp_op = {OF_TARGETS, .n_inputs = 2, .forward = own_log_sum_exp_forward};
+const sw_op sw_own_cross_entropy_op = {OF_TARGETS, .n_inputs = 3, .forward = own_forward,
+                                       .backward = own_backward};
+const sw_op sw_counted_op = {OF_TARGETS, .n_inputs = 2, .forward = counted_forward,
+                             .backward = counted_backward};
+
 /* ---- Fused ---- */
 
 /* Empty past the last. */

@@ -112,3 +112,36 @@ const sw_op sw_positions_op = {
     .infer = infer_positions,
     .forward = positions_forward,
 };
+
+/* For a part of a table: ids that then lie outside it name no row, and get zeros. */
+static sw_status shift(const sw_call *call)
+{
+    int32_t *shifted = call->operands[0].data, first = (int32_t) * (const int64_t *)call->attributes;
+    const int32_t *ids = call->operands[1].data;
+    for (int64_t i = 0; i < sw_call_elements(call, 0); i++)
+        shifted[i] = ids[i] < first ? -1 : ids[i] - first;
+    return SW_OK;
+}
+
+static const sw_codelet shift_codelet = {"embedding", 0, {[SW_CPU] = shift}};
+
+static sw_status infer_shift(sw_node *node)
+{
+    node->out.dtype = SW_I32;
+    return sw_infer_like_input(node);
+}
+
+static void shift_forward(sw_program *program, const sw_node *node, sw_wiring *w)
+{
+    sw_program_add(
+        program,
+        (sw_stage){&shift_codelet, {{w->out, SW_WRITE}, {w->in[0], SW_READ}}, .positions = node->positions});
+}
+
+const sw_op sw_shift_op = {
+    .name = "shift",
+    .n_inputs = 1,
+    .integer = 1U,
+    .infer = infer_shift,
+    .forward = shift_forward,
+};

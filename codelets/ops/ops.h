@@ -6,6 +6,7 @@
 
 extern const sw_op sw_embedding_op; /* table, ids */
 extern const sw_op sw_positions_op; /* like */
+extern const sw_op sw_shift_op;     /* ids; its attributes are the int64_t that it takes from them */
 
 extern const sw_op sw_linear_op; /* x, weight, bias */
 typedef struct sw_linear_attributes {
@@ -70,11 +71,20 @@ extern const sw_op sw_packed_attention_op; /* qkv */
 extern const sw_op sw_attention_op;        /* q, k, v, key mask */
 typedef struct sw_attention_attributes {
     int64_t heads, kv_heads, head_dim, window;
+    int64_t first_head; /* where the heads are a part of more: dropout numbers them from here */
     double scale, dropout;
     bool causal;
 } sw_attention_attributes;
 
 extern const sw_op sw_cross_entropy_op; /* logits, targets */
+
+/* A cross-entropy whose classes are divided between ranks. Each finds the log-sum-exp of its own, in a last
+ * axis of 1; with those of all, it finds the terms whose targets it has, and zeros for the rest. The
+ * attributes of both are the sw_range of its classes. The third passes on the sum of those terms, as a loss.
+ */
+extern const sw_op sw_own_log_sum_exp_op;   /* logits, targets */
+extern const sw_op sw_own_cross_entropy_op; /* logits, targets, all ranks' log-sum-exps */
+extern const sw_op sw_counted_op;           /* terms, targets */
 
 /* If `loss` is a cross-entropy and `producer` the linear layer that makes its logits, makes one node of the
  * two, whose inputs are the producer's and then the targets. */
