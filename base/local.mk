@@ -5,5 +5,6 @@ libcore_la_SOURCES += \
 	base/error.c base/error.h \
 	base/list.c base/list.h \
 	base/numbers.h \
+	base/progress.c base/progress.h \
 	base/random.h \
 	base/text.c base/text.h

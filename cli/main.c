@@ -4,9 +4,31 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_WRONG_FLAG = 2 };
+
+/* The first failure is said, by whichever thread comes to it. */
+static void say_failure(void)
+{
+    static atomic_flag said = ATOMIC_FLAG_INIT;
+    if (!atomic_flag_test_and_set(&said))
+        cli_say("shardweave: %s", sw_last_error());
+}
+
+/* Each rank finds out by itself that the job is lost. It leaves rank 0 the time to say so and end them all,
+ * and rank 1 after it. */
+static void abandon(void *argument, sw_status status)
+{
+    (void)status;
+    const cli_job *job = argument;
+    for (unsigned left_s = job->rank == 0 ? 0 : job->rank == 1 ? 3 : 4; left_s > 0;)
+        left_s = sleep(left_s);
+    say_failure();
+    sw_job_abort(EXIT_FAILED);
+}
 
 static sw_status run(cli_job *job)
 {
@@ -32,15 +54,14 @@ int main(int argc, char **argv)
 
     cli_job job = {0};
     sw_status status = cli_job_start(&job, argc, argv);
+    sw_context_set_last_resort(job.context, abandon, &job);
     if (status == SW_OK)
         status = run(&job);
 
-    if (status == SW_ERR_PEER_LOST) {
-        cli_say("shardweave: rank %d: %s", job.rank, sw_last_error());
-        sw_job_abort(EXIT_FAILED);
-    }
+    if (status == SW_ERR_PEER_LOST)
+        abandon(&job, status);
     if (status != SW_OK && job.rank == 0)
-        cli_say("shardweave: %s", sw_last_error());
+        say_failure();
     cli_job_end(&job);
 
     if (status == SW_OK)

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/progress.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -127,6 +128,7 @@ static sw_status read_fully(const sw_file *file, int descriptor, int64_t offset,
         if (got < 0 && errno != EINTR)
             return fail_errno("read", file->path);
         done += sw_max(got, 0);
+        sw_note_progress();
     }
     return SW_OK;
 }
@@ -181,6 +183,7 @@ sw_status sw_draft_write(sw_draft *draft, const void *data, size_t bytes)
         if (put < 0 && errno != EINTR)
             return fail_errno("write", draft->path);
         done += (size_t)sw_max(put, 0);
+        sw_note_progress();
     }
     return SW_OK;
 }
@@ -192,17 +195,30 @@ sw_status sw_draft_write_start(sw_draft *draft, const void *data, size_t bytes)
     return sw_draft_write(draft, data, bytes);
 }
 
+/* In stretches, each on its way while the one before is awaited, so that a slow disk is seen to progress. A
+ * failed write is reported only once, so the first call to hear of it must not pass it over. */
+static sw_status write_back(const sw_draft *draft)
+{
+    const int64_t stretch = 16 * SW_MIB, bytes = lseek(draft->descriptor, 0, SEEK_END);
+    const unsigned wait = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+    for (int64_t at = 0; at + stretch < bytes; at += stretch) {
+        if (sync_file_range(draft->descriptor, at, 2 * stretch, SYNC_FILE_RANGE_WRITE) != 0 ||
+            sync_file_range(draft->descriptor, at, stretch, wait) != 0)
+            return errno == ENOSYS || errno == EINVAL ? SW_OK : fail_errno("write", draft->path);
+        sw_note_progress();
+    }
+    return SW_OK;
+}
+
 sw_status sw_draft_sync(sw_draft *draft)
 {
+    SW_TRY(write_back(draft));
     return fsync(draft->descriptor) == 0 ? SW_OK : fail_errno("write", draft->path);
 }
 
 /* A rename survives a power cut only once its folder is synced. Some file systems cannot, and say EINVAL. */
-static sw_status sync_folder_of(const char *path)
+sw_status sw_sync_folder(const char *folder)
 {
-    sw_path copy;
-    SW_TRY(sw_path_join(&copy, "", path));
-    const char *folder = dirname(copy.text);
     int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (descriptor < 0)
         return fail_errno("open the folder", folder);
@@ -218,7 +234,9 @@ sw_status sw_draft_publish(sw_draft *draft)
         return fail_errno("write", draft->path);
     free(draft->hidden_path);
     draft->hidden_path = NULL;
-    return sync_folder_of(draft->path);
+    sw_path copy;
+    SW_TRY(sw_path_join(&copy, "", draft->path));
+    return sw_sync_folder(dirname(copy.text));
 }
 
 void sw_draft_close(sw_draft *draft)

@@ -20,6 +20,9 @@ bool sw_path_exists(const char *path);
 /* Makes a folder and any missing parents. */
 sw_status sw_make_folder(const char *folder);
 
+/* Waits until the names in a folder are on disk. */
+sw_status sw_sync_folder(const char *folder);
+
 /* ---- Reading ----
  * Nothing is mapped: mapped pages count as resident memory, and a file cut meanwhile raises SIGBUS. */
 

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "base/progress.h"
 
 #include <math.h>
 #include <mpi.h>
@@ -14,7 +15,10 @@ static const int64_t LARGEST_PIECE_BYTES = SW_GIB;
 struct sw_transport {
     MPI_Comm control, transfers; /* MPI_COMM_NULL in a job of one rank */
     int rank, n_ranks;
-    double timeout_s;
+    sw_status (*check)(void *user);
+    void (*stop)(void *user);
+    void *check_user, *stop_user;
+    int stop_key; /* of an attribute of MPI_COMM_SELF, which MPI_Finalize deletes first of all */
 };
 
 struct sw_pending {
@@ -80,7 +84,7 @@ void sw_transport_abort(int exit_status)
     _exit(exit_status);
 }
 
-static sw_status duplicate(MPI_Comm parent, MPI_Comm *copy)
+static sw_status duplicate_communicator(MPI_Comm parent, MPI_Comm *copy)
 {
     SW_TRY(check(MPI_Comm_dup(parent, copy), "MPI_Comm_dup"));
     return check(MPI_Comm_set_errhandler(*copy, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
@@ -100,8 +104,8 @@ static sw_status connect_ranks(sw_transport *transport, MPI_Comm parent)
         return sw_fail(SW_ERR_UNSUPPORTED,
                        "collectives run on a thread of their own, so MPI must be started by "
                        "MPI_Init_thread with MPI_THREAD_MULTIPLE");
-    SW_TRY(duplicate(parent, &transport->control));
-    return duplicate(parent, &transport->transfers);
+    SW_TRY(duplicate_communicator(parent, &transport->control));
+    return duplicate_communicator(parent, &transport->transfers);
 }
 
 sw_status sw_transport_create(const void *communicator, sw_transport **transport)
@@ -111,7 +115,7 @@ sw_status sw_transport_create(const void *communicator, sw_transport **transport
     sw_transport *made = malloc(sizeof *made);
     if (!made)
         return sw_fail_memory("the transport");
-    *made = (sw_transport){MPI_COMM_NULL, MPI_COMM_NULL, .n_ranks = 1, .timeout_s = INFINITY};
+    *made = (sw_transport){MPI_COMM_NULL, MPI_COMM_NULL, .n_ranks = 1};
     sw_status status = SW_OK;
     if (mpi_is_running())
         status = connect_ranks(made, communicator ? *(const MPI_Comm *)communicator : MPI_COMM_WORLD);
@@ -122,13 +126,47 @@ sw_status sw_transport_create(const void *communicator, sw_transport **transport
     return status;
 }
 
+sw_status sw_transport_duplicate(const sw_transport *transport, sw_transport **duplicate)
+{
+    MPI_Comm copy = MPI_COMM_NULL;
+    if (transport->n_ranks > 1)
+        SW_TRY(duplicate_communicator(transport->control, &copy));
+    *duplicate = malloc(sizeof **duplicate);
+    if (!*duplicate)
+        return sw_fail_memory("a transport");
+    **duplicate = (sw_transport){copy, copy, transport->rank, .n_ranks = transport->n_ranks};
+    return SW_OK;
+}
+
+static int call_stop(MPI_Comm self, int key, void *value, void *unused)
+{
+    (void)self, (void)key, (void)unused;
+    sw_transport *transport = value;
+    transport->stop(transport->stop_user);
+    return MPI_SUCCESS;
+}
+
+void sw_transport_before_finalising(sw_transport *transport, void (*stop)(void *user), void *user)
+{
+    if (transport->n_ranks == 1)
+        return;
+    transport->stop = stop;
+    transport->stop_user = user;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, call_stop, &transport->stop_key, NULL);
+    MPI_Comm_set_attr(MPI_COMM_SELF, transport->stop_key, transport);
+}
+
 void sw_transport_destroy(sw_transport *transport)
 {
+    if (transport && transport->stop && mpi_is_running()) {
+        MPI_Comm_delete_attr(MPI_COMM_SELF, transport->stop_key);
+        MPI_Comm_free_keyval(&transport->stop_key);
+    }
     if (transport && mpi_is_running() && !abandoned_something) {
+        if (transport->transfers != MPI_COMM_NULL && transport->transfers != transport->control)
+            MPI_Comm_free(&transport->transfers);
         if (transport->control != MPI_COMM_NULL)
             MPI_Comm_free(&transport->control);
-        if (transport->transfers != MPI_COMM_NULL)
-            MPI_Comm_free(&transport->transfers);
     }
     free(transport);
 }
@@ -143,9 +181,10 @@ int sw_transport_n_ranks(const sw_transport *transport)
     return transport->n_ranks;
 }
 
-void sw_transport_set_timeout(sw_transport *transport, double timeout_s)
+void sw_transport_set_patience(sw_transport *transport, sw_status (*check_again)(void *user), void *user)
 {
-    transport->timeout_s = timeout_s;
+    transport->check = check_again;
+    transport->check_user = user;
 }
 
 /* ---- Requests ---- */
@@ -153,7 +192,10 @@ void sw_transport_set_timeout(sw_transport *transport, double timeout_s)
 static sw_status pending_create(size_t n_requests, sw_pending **pending)
 {
     *pending = calloc(1, sizeof **pending + n_requests * sizeof *(*pending)->at);
-    return *pending ? SW_OK : sw_fail_memory("MPI requests");
+    if (*pending)
+        return SW_OK;
+    abandoned_something = true; /* the peers have started their side */
+    return sw_fail_memory("MPI requests");
 }
 
 static MPI_Request *next_request(sw_pending *pending, int peer)
@@ -213,12 +255,12 @@ static sw_status finish(const sw_transport *transport, sw_status status, sw_pend
     double start_s = sw_now_s();
     while (status == SW_OK && (status = sw_pending_test(&pending)) == SW_OK && pending) {
         double waited_s = sw_now_s() - start_s;
-        if (waited_s > transport->timeout_s)
-            status = sw_fail(SW_ERR_PEER_LOST, "rank %d waited %g s for the other ranks (SHARDWEAVE_TIMEOUT)",
-                             transport->rank, transport->timeout_s);
-        else if (waited_s > 20e-6)
+        if (transport->check)
+            status = transport->check(transport->check_user);
+        if (waited_s > 20e-6)
             sw_sleep_s(fmin(waited_s / 8, 1e-3));
     }
+    sw_note_progress();
     sw_pending_abandon(&pending);
     return status;
 }

@@ -1,7 +1,7 @@
 /* The MPI transport. It moves bytes; adding them is work for tasks. A job of one rank needs no MPI at all.
  *
- * Transfers belong to one thread, the lane, and everything else to the caller's. No wait spins for long, and
- * each ends with SW_ERR_PEER_LOST after the time-out. */
+ * Transfers belong to one thread, the lane, and everything else to the caller's; other threads have
+ * duplicates. No wait spins for long. */
 #ifndef SW_MESH_TRANSPORT_H
 #define SW_MESH_TRANSPORT_H
 
@@ -16,11 +16,17 @@ void sw_transport_abort(int exit_status) __attribute__((noreturn));
 
 /* Collective. `communicator` points to an MPI_Comm, which is duplicated, or is NULL for the whole job. */
 sw_status sw_transport_create(const void *communicator, sw_transport **transport);
+sw_status sw_transport_duplicate(const sw_transport *transport, sw_transport **duplicate);
 void sw_transport_destroy(sw_transport *transport);
 
 int sw_transport_rank(const sw_transport *transport);
 int sw_transport_n_ranks(const sw_transport *transport);
-void sw_transport_set_timeout(sw_transport *transport, double timeout_s);
+
+/* A blocking call calls `check_again` as it polls, and gives up when that fails. */
+void sw_transport_set_patience(sw_transport *transport, sw_status (*check_again)(void *user), void *user);
+
+/* Has `stop` called before MPI is finalised or the transport destroyed, to end a thread that uses it. */
+void sw_transport_before_finalising(sw_transport *transport, void (*stop)(void *user), void *user);
 
 /* ---- Blocking collectives, for use between steps ---- */
 

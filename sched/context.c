@@ -37,8 +37,8 @@ static sw_status start_on_own_cores(sw_context *context, hwloc_topology_t topolo
     if (!cpus)
         return sw_fail_memory("a set of cores");
     context->n_cores = sw_cores_choose(topology, context->seats, context->n_ranks, context->rank, cpus);
-    sw_status status = sw_runtime_start(&context->runtime, context->config, context->transport, topology,
-                                        cpus, context->n_cores);
+    sw_status status = sw_runtime_start(&context->runtime, context->config, context->transport,
+                                        context->watchdog, topology, cpus, context->n_cores);
     hwloc_bitmap_free(cpus);
     return status;
 }
@@ -54,7 +54,7 @@ static sw_status settle_in(sw_context *context, hwloc_topology_t *topology)
     SW_TRY(sw_agree(context, status));
     SW_TRY(sw_agree(context, sw_settings_status(context->settings)));
     SW_TRY(sw_agree(context, sw_settings_share(context->settings, context->transport)));
-    sw_transport_set_timeout(context->transport, context->config->timeout_s);
+    SW_TRY(sw_context_start_watchdog(context));
     context->budget_bytes = context->config->memory_bytes;
     if (context->budget_bytes == SW_AUTO)
         context->budget_bytes =
@@ -119,6 +119,7 @@ void sw_context_destroy(sw_context *context)
     if (context->roll_calls)
         sw_context_drop_roll_calls(context);
     sw_runtime_stop(&context->runtime);
+    sw_watchdog_destroy(context->watchdog);
     sw_transport_destroy(context->transport);
     sw_settings_destroy(context->settings);
     free(context->seats);

@@ -7,6 +7,27 @@
 #include "sched/runtime.h"
 #include "sched/settings.h"
 
+/* The library's collective calls. Each starts with a roll call, in which the ranks say which one they are in,
+ * so that a program whose ranks make different calls gets an error and not a hang. */
+typedef enum sw_call_kind {
+    SW_IN_AGREE,
+    SW_IN_BROADCAST,
+    SW_IN_CREATE,
+    SW_IN_STEP,
+    SW_IN_BACKWARD,
+    SW_IN_UPDATE,
+    SW_IN_EVALUATE,
+    SW_IN_FILL,
+    SW_IN_READ,
+    SW_IN_TENSOR,
+    SW_IN_SAVE,
+    SW_IN_AWAIT_SAVE,
+    SW_IN_RESUME,
+    SW_IN_SUMMARY,
+    SW_IN_TRACE,
+    SW_IN_DESTROY,
+} sw_call_kind;
+
 struct sw_context {
     sw_settings *settings;
     const sw_config *config;
@@ -15,28 +36,15 @@ struct sw_context {
     sw_seat *seats;       /* of every rank */
     int64_t budget_bytes; /* of resident memory */
     int n_cores;
+    sw_watchdog *watchdog;
     sw_runtime runtime;
     uint64_t n_trainers_made;
     size_t n_holders; /* trainers; each calls sw_context_destroy(), as the program does */
 
+    sw_call_kind call;               /* the latest */
     struct sw_roll_call *roll_calls; /* of steps; not yet known to have matched; oldest first */
     sw_error broken;                 /* why no collective call can succeed any more */
 };
-
-/* The library's collective calls. Each starts with a roll call, in which the ranks say which one they are in,
- * so that a program whose ranks make different calls gets an error and not a hang. */
-typedef enum sw_call_kind {
-    SW_IN_AGREE,
-    SW_IN_BROADCAST,
-    SW_IN_CREATE,
-    SW_IN_STEP,
-    SW_IN_EVALUATE,
-    SW_IN_FILL,
-    SW_IN_READ,
-    SW_IN_SUMMARY,
-    SW_IN_TRACE,
-    SW_IN_DESTROY,
-} sw_call_kind;
 
 /* Collective. Fails on all ranks unless all are in the same call with the same `detail`, which stands for the
  * arguments that must match, and all bring SW_OK. */
@@ -48,9 +56,15 @@ sw_status sw_context_announce(sw_context *context, sw_call_kind call, uint64_t d
 /* Whether the job is still whole, as far as is known. If not, the steps in flight drain at once. */
 sw_status sw_context_check(sw_context *context);
 
-/* Records a failure that the ranks cannot agree on or recover from. Returns `status`. */
+/* The same, for a thread that waits for this rank's tasks, each time that it looks. */
+sw_status sw_context_check_waiting(sw_context *context);
+
+/* Records a failure that the ranks cannot agree on or recover from, and has the watchdog tell the others.
+ * Returns the job's first such failure, or SW_OK if `status` is. */
 sw_status sw_context_break(sw_context *context, sw_status status);
 
+/* Collective. */
+sw_status sw_context_start_watchdog(sw_context *context);
 void sw_context_drop_roll_calls(sw_context *context);
 
 /* A rank's budget where it shares a host with others and the settings give none. */

@@ -1,5 +1,6 @@
 #include "sched/lane.h"
 
+#include "base/progress.h"
 #include "sched/delay.h"
 
 #include <math.h>
@@ -13,6 +14,7 @@ static const int64_t SMALL_BYTES = 256 * SW_KIB;
 
 struct sw_lane {
     sw_transport *transport;
+    sw_watchdog *watchdog;
     const sw_config *config;
     pthread_t thread;
     uint64_t n_booked; /* the submitting thread's */
@@ -22,10 +24,9 @@ struct sw_lane {
     sw_run *ready; /* pinned, and waiting for their turn; in order */
     uint64_t n_started;
     bool stopping;
-    sw_error failure;
 
     sw_run *in_flight; /* the thread's; oldest first */
-    atomic_bool busy, failed;
+    atomic_bool busy;
     atomic_int n_idle_workers;
     _Atomic double progress_s; /* when a task or a collective last began or ended */
     _Atomic double last_end_s; /* of a collective */
@@ -87,10 +88,11 @@ static void start(sw_lane *lane, sw_run *run)
     run->pending = NULL;
     run->next = NULL;
     lane->busy = true;
-    if (!lane->failed) {
+    if (!sw_lane_has_failed(lane)) {
         sw_delay(&lane->config->delays, task->kind);
-        sw_lane_fail(lane, sw_transport_start(lane->transport, task->messages, task->n_messages,
-                                              run->addresses, &run->pending));
+        sw_watchdog_alarm(lane->watchdog,
+                          sw_transport_start(lane->transport, task->messages, task->n_messages,
+                                             run->addresses, &run->pending));
     }
     sw_run **last = &lane->in_flight;
     while (*last)
@@ -101,7 +103,7 @@ static void start(sw_lane *lane, sw_run *run)
 static void end(sw_lane *lane, sw_run *run)
 {
     run->end_s = sw_now_s();
-    lane->progress_s = run->end_s;
+    sw_lane_note_progress(lane, run->end_s);
     lane->last_end_s = run->end_s;
     for (size_t i = 0; i < run->task->n_accesses; i++)
         starpu_data_release_on_node(slot_of(run, i)->handle, STARPU_MAIN_RAM);
@@ -112,9 +114,9 @@ static void poll_transfers(sw_lane *lane)
 {
     for (sw_run **place = &lane->in_flight; *place;) {
         sw_run *run = *place;
-        if (!lane->failed)
-            sw_lane_fail(lane, sw_pending_test(&run->pending));
-        if (lane->failed)
+        if (!sw_lane_has_failed(lane))
+            sw_watchdog_alarm(lane->watchdog, sw_pending_test(&run->pending));
+        if (sw_lane_has_failed(lane))
             sw_pending_abandon(&run->pending);
         if (run->pending) {
             place = &run->next;
@@ -126,16 +128,14 @@ static void poll_transfers(sw_lane *lane)
     lane->busy = lane->in_flight != NULL;
 }
 
-static void check_timeout(sw_lane *lane)
+static void tell_watchdog(const sw_lane *lane)
 {
     const sw_run *oldest = lane->in_flight;
-    double timeout_s = lane->config->timeout_s;
-    if (oldest && lane->n_idle_workers > 0 && sw_now_s() - lane->progress_s > timeout_s)
-        sw_lane_fail(lane,
-                     sw_fail(SW_ERR_PEER_LOST,
-                             "rank %d waited %g s for rank %d in the %s of '%s' (SHARDWEAVE_TIMEOUT)",
-                             sw_transport_rank(lane->transport), timeout_s, sw_pending_peer(oldest->pending),
-                             sw_task_kind_name(oldest->task->kind), oldest->task->unit));
+    if (!oldest)
+        return;
+    sw_watchdog_check(lane->watchdog, lane->n_idle_workers > 0 ? SW_OTHER_RANKS : SW_OWN_WORK,
+                      "waits for rank %d in the %s of '%s'", sw_pending_peer(oldest->pending),
+                      sw_task_kind_name(oldest->task->kind), oldest->task->unit);
 }
 
 static double nap_s(const sw_lane *lane)
@@ -180,7 +180,7 @@ static void *run_lane(void *argument)
         if (run)
             start(lane, run);
         poll_transfers(lane);
-        check_timeout(lane);
+        tell_watchdog(lane);
         pthread_mutex_lock(&lane->mutex);
         if (has_turn(lane) || lane->stopping)
             continue;
@@ -195,12 +195,14 @@ static void *run_lane(void *argument)
 
 /* ---- The other threads' calls ---- */
 
-sw_status sw_lane_create(sw_transport *transport, const sw_config *config, sw_lane **lane)
+sw_status sw_lane_create(sw_transport *transport, sw_watchdog *watchdog, const sw_config *config,
+                         sw_lane **lane)
 {
     sw_lane *made = calloc(1, sizeof *made);
     if (!made)
         return sw_fail_memory("the communication lane");
     made->transport = transport;
+    made->watchdog = watchdog;
     made->config = config;
     pthread_mutex_init(&made->mutex, NULL);
     sw_cond_init(&made->changed);
@@ -239,6 +241,7 @@ void sw_lane_count_idle(sw_lane *lane, int change)
 void sw_lane_note_progress(sw_lane *lane, double now_s)
 {
     atomic_store_explicit(&lane->progress_s, now_s, memory_order_relaxed);
+    sw_note_progress();
 }
 
 bool sw_lane_was_busy_since(const sw_lane *lane, double then_s)
@@ -246,22 +249,7 @@ bool sw_lane_was_busy_since(const sw_lane *lane, double then_s)
     return lane->busy || lane->last_end_s > then_s;
 }
 
-void sw_lane_fail(sw_lane *lane, sw_status status)
-{
-    if (status == SW_OK)
-        return;
-    pthread_mutex_lock(&lane->mutex);
-    sw_error_keep(&lane->failure, status);
-    lane->failed = true;
-    pthread_mutex_unlock(&lane->mutex);
-}
-
 bool sw_lane_has_failed(const sw_lane *lane)
 {
-    return lane->failed;
-}
-
-sw_status sw_lane_status(sw_lane *lane)
-{
-    return lane->failed ? sw_error_raise(&lane->failure) : SW_OK;
+    return sw_watchdog_has_failed(lane->watchdog);
 }

@@ -5,14 +5,15 @@
 #ifndef SW_SCHED_LANE_H
 #define SW_SCHED_LANE_H
 
-#include "mesh/transport.h"
 #include "sched/config.h"
 #include "sched/run.h"
+#include "sched/watchdog.h"
 
 typedef struct sw_lane sw_lane;
 
 /* The thread inherits the caller's binding. */
-sw_status sw_lane_create(sw_transport *transport, const sw_config *config, sw_lane **lane);
+sw_status sw_lane_create(sw_transport *transport, sw_watchdog *watchdog, const sw_config *config,
+                         sw_lane **lane);
 void sw_lane_destroy(sw_lane *lane);
 
 /* Gives a collective its turn, as it is submitted. */
@@ -31,9 +32,7 @@ void sw_lane_note_progress(sw_lane *lane, double now_s);
 /* Whether a collective has been in flight at any time since then. */
 bool sw_lane_was_busy_since(const sw_lane *lane, double then_s);
 
-/* Fails the lane with this thread's latest error. */
-void sw_lane_fail(sw_lane *lane, sw_status status);
+/* It fails with the job, as the watchdog knows it. */
 bool sw_lane_has_failed(const sw_lane *lane);
-sw_status sw_lane_status(sw_lane *lane);
 
 #endif

@@ -13,4 +13,5 @@ libcore_la_SOURCES += \
 	sched/settings.c sched/settings.h \
 	sched/slots.c sched/slots.h \
 	sched/submit.c \
-	sched/task.h
+	sched/task.h \
+	sched/watchdog.c sched/watchdog.h

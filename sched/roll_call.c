@@ -15,10 +15,29 @@ typedef struct sw_roll_call {
     struct sw_roll_call *next;
 } sw_roll_call;
 
-static void answer(const sw_context *context, sw_call_kind call, uint64_t detail, sw_status status,
-                   int64_t *words)
+static const char *const doing[] = {
+    [SW_IN_AGREE] = "is in sw_agree",
+    [SW_IN_BROADCAST] = "is in sw_broadcast",
+    [SW_IN_CREATE] = "creates a trainer",
+    [SW_IN_STEP] = "submits a step",
+    [SW_IN_BACKWARD] = "is in sw_trainer_backward",
+    [SW_IN_UPDATE] = "is in sw_trainer_update",
+    [SW_IN_EVALUATE] = "evaluates a batch",
+    [SW_IN_FILL] = "sets a parameter",
+    [SW_IN_READ] = "reads a parameter",
+    [SW_IN_TENSOR] = "works on a tensor",
+    [SW_IN_SAVE] = "saves a checkpoint",
+    [SW_IN_AWAIT_SAVE] = "awaits a checkpoint",
+    [SW_IN_RESUME] = "loads a checkpoint",
+    [SW_IN_SUMMARY] = "asks for a summary",
+    [SW_IN_TRACE] = "writes the trace",
+    [SW_IN_DESTROY] = "destroys its trainer",
+};
+
+static void answer(sw_context *context, sw_call_kind call, uint64_t detail, sw_status status, int64_t *words)
 {
     int64_t what = (int64_t)call << DETAIL_BITS | (uint32_t)(detail ^ detail >> DETAIL_BITS);
+    context->call = call;
     words[HIGHEST_CALL] = what << RANK_BITS | context->rank;
     words[LOWEST_CALL] = -words[HIGHEST_CALL];
     words[FIRST_FAILED] = -(status == SW_OK ? context->n_ranks : context->rank);
@@ -26,13 +45,6 @@ static void answer(const sw_context *context, sw_call_kind call, uint64_t detail
 
 static sw_status compare_calls(const int64_t *words)
 {
-    static const char *const doing[] = {
-        [SW_IN_AGREE] = "is in sw_agree",       [SW_IN_BROADCAST] = "is in sw_broadcast",
-        [SW_IN_CREATE] = "creates a trainer",   [SW_IN_STEP] = "submits a step",
-        [SW_IN_EVALUATE] = "evaluates a batch", [SW_IN_FILL] = "sets a parameter",
-        [SW_IN_READ] = "reads a parameter",     [SW_IN_SUMMARY] = "asks for a summary",
-        [SW_IN_TRACE] = "writes the trace",     [SW_IN_DESTROY] = "destroys its trainer",
-    };
     int64_t low = -words[LOWEST_CALL], high = words[HIGHEST_CALL], rank_mask = (1 << RANK_BITS) - 1;
     if (low >> RANK_BITS == high >> RANK_BITS)
         return SW_OK;
@@ -46,10 +58,39 @@ static sw_status compare_calls(const int64_t *words)
 
 sw_status sw_context_break(sw_context *context, sw_status status)
 {
-    sw_error_keep(&context->broken, status);
-    if (context->runtime.lane)
-        sw_lane_fail(context->runtime.lane, status);
-    return status;
+    if (status == SW_OK)
+        return SW_OK;
+    sw_watchdog_alarm(context->watchdog, status);
+    sw_error_keep(&context->broken, context->watchdog ? sw_watchdog_status(context->watchdog) : status);
+    return sw_error_raise(&context->broken);
+}
+
+static sw_status await_ranks(void *argument)
+{
+    const sw_context *context = argument;
+    return sw_watchdog_check(context->watchdog, SW_OTHER_RANKS, "%s and waits for the other ranks",
+                             doing[context->call]);
+}
+
+sw_status sw_context_start_watchdog(sw_context *context)
+{
+    sw_watchdog *watchdog = NULL;
+    sw_error failure = {0};
+    sw_error_keep(&failure, sw_agree(context, sw_watchdog_create(context->transport, context->seats,
+                                                                 context->config->timeout_s, &watchdog)));
+    if (failure.status != SW_OK) {
+        sw_watchdog_destroy(watchdog);
+        return sw_error_raise(&failure);
+    }
+    context->watchdog = watchdog;
+    sw_transport_set_patience(context->transport, await_ranks, context);
+    return sw_agree(context, sw_watchdog_start(watchdog));
+}
+
+void sw_context_set_last_resort(sw_context *context, sw_last_resort_fn *last_resort, void *user)
+{
+    if (context)
+        sw_watchdog_set_last_resort(context->watchdog, last_resort, user);
 }
 
 sw_status sw_context_check(sw_context *context)
@@ -64,7 +105,15 @@ sw_status sw_context_check(sw_context *context)
         free(oldest);
         SW_TRY(sw_context_break(context, status));
     }
-    return context->runtime.lane ? sw_context_break(context, sw_lane_status(context->runtime.lane)) : SW_OK;
+    return sw_context_break(context, sw_watchdog_status(context->watchdog));
+}
+
+/* While a collective is in flight, the lane has more to say. */
+sw_status sw_context_check_waiting(sw_context *context)
+{
+    if (!sw_lane_was_busy_since(context->runtime.lane, sw_now_s()))
+        sw_watchdog_check(context->watchdog, SW_OWN_WORK, "waits for its tasks");
+    return sw_context_check(context);
 }
 
 sw_status sw_context_announce(sw_context *context, sw_call_kind call, uint64_t detail)
@@ -84,17 +133,11 @@ sw_status sw_context_announce(sw_context *context, sw_call_kind call, uint64_t d
 /* Earlier roll calls come first: after a mismatch in one, the next would never be answered. */
 static sw_status settle_roll_calls(sw_context *context)
 {
-    double start_s = sw_now_s(), timeout_s = context->config->timeout_s;
     for (;; sw_sleep_s(100e-6)) {
         SW_TRY(sw_context_check(context));
         if (!context->roll_calls)
             return SW_OK;
-        if (sw_now_s() - start_s > timeout_s)
-            return sw_context_break(context,
-                                    sw_fail(SW_ERR_PEER_LOST,
-                                            "rank %d waited %g s for the other ranks to submit a step "
-                                            "(SHARDWEAVE_TIMEOUT)",
-                                            context->rank, timeout_s));
+        SW_TRY(sw_context_break(context, await_ranks(context)));
     }
 }
 

@@ -86,7 +86,7 @@ static void bind_worker(void *argument)
 
 static sw_status start_threads(sw_runtime *runtime, sw_transport *transport, binding *rank, int n_cores)
 {
-    SW_TRY(sw_lane_create(transport, runtime->config, &runtime->lane));
+    SW_TRY(sw_lane_create(transport, runtime->watchdog, runtime->config, &runtime->lane));
     if (!starpu_is_initialized()) {
         int n_workers = 0;
         SW_TRY(sw_runtime_count_workers(runtime->config, n_cores, &n_workers));
@@ -104,9 +104,10 @@ static sw_status start_threads(sw_runtime *runtime, sw_transport *transport, bin
 }
 
 sw_status sw_runtime_start(sw_runtime *runtime, const sw_config *config, sw_transport *transport,
-                           hwloc_topology_t topology, hwloc_const_bitmap_t cpus, int n_cores)
+                           sw_watchdog *watchdog, hwloc_topology_t topology, hwloc_const_bitmap_t cpus,
+                           int n_cores)
 {
-    *runtime = (sw_runtime){.config = config};
+    *runtime = (sw_runtime){config, .watchdog = watchdog};
     hwloc_bitmap_t before = hwloc_bitmap_alloc();
     if (!before)
         return sw_fail_memory("a set of cores");

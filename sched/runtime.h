@@ -7,6 +7,7 @@
 
 typedef struct sw_runtime {
     const sw_config *config;
+    sw_watchdog *watchdog;
     sw_lane *lane;
     int n_workers;
     bool owns_starpu; /* false if the program had started it, whose workers and policy then serve */
@@ -17,7 +18,8 @@ sw_status sw_runtime_count_workers(const sw_config *config, int n_cores, int *n_
 
 /* Starts the workers and the lane on `cpus`, which are `n_cores` cores of this rank's own. */
 sw_status sw_runtime_start(sw_runtime *runtime, const sw_config *config, sw_transport *transport,
-                           hwloc_topology_t topology, hwloc_const_bitmap_t cpus, int n_cores);
+                           sw_watchdog *watchdog, hwloc_topology_t topology, hwloc_const_bitmap_t cpus,
+                           int n_cores);
 void sw_runtime_stop(sw_runtime *runtime);
 
 /* Resets what StarPU noted in our codelets, which does not survive its shutdown. */

@@ -121,11 +121,10 @@ uint64_t sw_content_key(const sw_trainer *trainer, const sw_value *parameter, co
 /* ---- Visiting ---- */
 
 typedef struct visitor {
-    sw_trainer *trainer;
+    const sw_trainer *trainer;
     const sw_content *content;
     sw_range elements;
-    sw_mode mode;
-    sw_source_fn *visit;
+    sw_stored_run_fn *found;
     void *user;
 } visitor;
 
@@ -136,10 +135,7 @@ static sw_status visit_view(const visitor *v, sw_view view, sw_range held)
     if (sw_length(run) == 0)
         return SW_OK;
     sw_slot *slot = &v->trainer->slots.at[v->trainer->plan.buffers.at[view.buffer].slot];
-    float *data = (float *)sw_slot_acquire(slot, v->mode) + view.first + (run.begin - held.begin);
-    sw_status status = v->visit(v->user, v->content->parameter, run.begin, sw_length(run), data);
-    sw_slot_release(slot);
-    return status;
+    return v->found(v->user, &(sw_stored_run){slot, view.first + (run.begin - held.begin), run});
 }
 
 static sw_status visit_weights(const visitor *v)
@@ -154,11 +150,11 @@ static sw_status visit_weights(const visitor *v)
     return SW_OK;
 }
 
-sw_status sw_content_visit(sw_trainer *trainer, const sw_content *content, sw_range elements, sw_mode mode,
-                           sw_source_fn *visit, void *user)
+sw_status sw_content_locate(const sw_trainer *trainer, const sw_content *content, sw_range elements,
+                            sw_stored_run_fn *found, void *user)
 {
     const sw_plan *plan = &trainer->plan;
-    visitor v = {trainer, content, elements, mode, visit, user};
+    visitor v = {trainer, content, elements, found, user};
     if (content->kind == SW_HOLDS_WEIGHTS)
         return visit_weights(&v);
     if (content->kind == SW_HOLDS_COUNTER) {
@@ -173,4 +169,28 @@ sw_status sw_content_visit(sw_trainer *trainer, const sw_content *content, sw_ra
             SW_TRY(visit_view(&v, view, elements_of_rows(content, plan->sharding.pieces.at[piece].rows)));
     }
     return SW_OK;
+}
+
+typedef struct loan {
+    const sw_value *parameter;
+    sw_mode mode;
+    sw_source_fn *visit;
+    void *user;
+} loan;
+
+static sw_status lend(void *user, const sw_stored_run *run)
+{
+    const loan *to = user;
+    float *data = (float *)sw_slot_acquire(run->slot, to->mode) + run->first;
+    sw_status status =
+        to->visit(to->user, to->parameter, run->elements.begin, sw_length(run->elements), data);
+    sw_slot_release(run->slot);
+    return status;
+}
+
+sw_status sw_content_visit(sw_trainer *trainer, const sw_content *content, sw_range elements, sw_mode mode,
+                           sw_source_fn *visit, void *user)
+{
+    return sw_content_locate(trainer, content, elements, lend,
+                             &(loan){content->parameter, mode, visit, user});
 }

@@ -27,6 +27,18 @@ sw_range sw_content_shard(const sw_content *content, int owner);
 /* Stands for a content in a roll call, whether or not there is such a one. */
 uint64_t sw_content_key(const sw_trainer *trainer, const sw_value *parameter, const char *name);
 
+/* A run of a content's elements that lie one after another in a slot, as fp32. */
+typedef struct sw_stored_run {
+    sw_slot *slot;
+    int64_t first; /* in the slot */
+    sw_range elements;
+} sw_stored_run;
+
+/* Lists this rank's runs among `elements`, in rising order, without touching them. */
+typedef sw_status sw_stored_run_fn(void *user, const sw_stored_run *run);
+sw_status sw_content_locate(const sw_trainer *trainer, const sw_content *content, sw_range elements,
+                            sw_stored_run_fn *found, void *user);
+
 /* Shows `visit` each contiguous run of this rank's among `elements`, as stored. No step may be in flight. */
 sw_status sw_content_visit(sw_trainer *trainer, const sw_content *content, sw_range elements, sw_mode mode,
                            sw_source_fn *visit, void *user);

@@ -2,7 +2,6 @@
  * that holds the updates back; the second runs that routine's end again, from the norm on. */
 #include "tasks/contents.h"
 
-#include "base/clock.h"
 #include "base/random.h"
 #include "codelets/cpu/kernels.h"
 
@@ -95,10 +94,11 @@ static void set_half(sw_trainer *trainer, sw_half half)
 /* Waits for the steps in flight, and for the other ranks. */
 static sw_status start_half(sw_trainer *trainer, sw_half half)
 {
-    uint64_t arguments = sw_random(sw_random_named(trainer->serial, "half"), half);
+    uint64_t arguments = trainer->serial;
     for (size_t rule = 0; rule < trainer->job.n_rules; rule++)
         arguments = sw_random(arguments, (uint64_t)fmin(trainer->lr[rule] * 0x1p40, 0x1p63));
-    SW_TRY(sw_context_meet(trainer->context, SW_IN_STEP, arguments, SW_OK));
+    SW_TRY(sw_context_meet(trainer->context, half == SW_UPDATE_ALONE ? SW_IN_UPDATE : SW_IN_BACKWARD,
+                           arguments, SW_OK));
     SW_TRY(sw_steps_drain(trainer));
     if (half == SW_UPDATE_ALONE)
         SW_TRY(sw_gradient_expect(trainer, SW_UPDATES, &(float){0}));
@@ -125,23 +125,6 @@ sw_status sw_trainer_backward(sw_trainer *trainer, int64_t n_samples, const void
     return end_half(trainer, sw_trainer_submit(trainer, n_samples, inputs, NULL), result);
 }
 
-static sw_status resubmit_end(sw_step *step)
-{
-    sw_context *context = step->trainer->context;
-    const sw_plan *plan = &step->trainer->plan;
-    sw_range tasks = plan->routines[SW_TRAIN];
-    step->submitted_s = sw_now_s();
-    sw_status status = SW_OK;
-    for (int64_t task = plan->norm_task; status == SW_OK && task < tasks.end; task++) {
-        sw_run *run = &step->runs[task - tasks.begin];
-        *run = (sw_run){.task = run->task, .owner = run->owner, .addresses = run->addresses};
-        step->n_running++;
-        status = sw_context_break(context, sw_runtime_submit(&context->runtime, run));
-        step->n_running -= status != SW_OK;
-    }
-    return status;
-}
-
 sw_status sw_trainer_update(sw_trainer *trainer, sw_step_result *result)
 {
     if (!trainer)
@@ -153,5 +136,5 @@ sw_status sw_trainer_update(sw_trainer *trainer, sw_step_result *result)
         visit_gradients(trainer, SW_READS, add_squares, &total);
     step->data.gradient.sum_squares = total.sum;
     memcpy(step->data.lr, trainer->lr, trainer->job.n_rules * sizeof *trainer->lr);
-    return end_half(trainer, resubmit_end(step), result);
+    return end_half(trainer, sw_step_submit_from(step, trainer->plan.norm_task), result);
 }

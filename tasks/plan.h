@@ -90,7 +90,8 @@ typedef struct sw_plan {
     sw_sharding sharding;
     sw_home *homes;        /* by bucket */
     sw_buffer_id counters; /* the optimizers', as sw_counters_at() lays them out */
-    int64_t norm_task;     /* the task of SW_TRAIN from which on it judges and applies the gradient */
+    sw_buffer_id verdict;
+    int64_t norm_task; /* the task of SW_TRAIN from which on it judges and applies the gradient */
 
     sw_range routines[SW_N_ROUTINES]; /* of tasks; they share the slots */
     SW_LIST(sw_planned_task) tasks;

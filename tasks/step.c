@@ -52,7 +52,7 @@ static void wait_for_change(sw_trainer *trainer)
 {
     sw_cond_wait_s(&trainer->changed, &trainer->mutex, CHECK_INTERVAL_S);
     pthread_mutex_unlock(&trainer->mutex);
-    sw_context_check(trainer->context);
+    sw_context_check_waiting(trainer->context);
     pthread_mutex_lock(&trainer->mutex);
 }
 
@@ -78,6 +78,16 @@ sw_status sw_steps_drain(sw_trainer *trainer)
     return sw_context_check(trainer->context);
 }
 
+sw_status sw_steps_await_verdict(sw_trainer *trainer, sw_ticket ticket)
+{
+    pthread_mutex_lock(&trainer->mutex);
+    while (trainer->results[ticket % SW_RESULTS_KEPT].ticket != ticket &&
+           trainer->context->broken.status == SW_OK)
+        wait_for_change(trainer);
+    pthread_mutex_unlock(&trainer->mutex);
+    return sw_context_check(trainer->context);
+}
+
 sw_status sw_trainer_wait(sw_trainer *trainer, sw_ticket ticket, sw_step_result *result)
 {
     if (!trainer)
@@ -87,11 +97,7 @@ sw_status sw_trainer_wait(sw_trainer *trainer, sw_ticket ticket, sw_step_result 
                        "there is no result for ticket %llu: the latest is %llu, and %d are kept",
                        (unsigned long long)ticket, (unsigned long long)trainer->n_submitted, SW_RESULTS_KEPT);
     const sw_kept_result *kept = &trainer->results[ticket % SW_RESULTS_KEPT];
-    pthread_mutex_lock(&trainer->mutex);
-    while (kept->ticket != ticket && trainer->context->broken.status == SW_OK)
-        wait_for_change(trainer);
-    pthread_mutex_unlock(&trainer->mutex);
-    SW_TRY(sw_context_check(trainer->context));
+    SW_TRY(sw_steps_await_verdict(trainer, ticket));
     SW_TRY(sw_error_raise(&kept->outcome));
     return result ? sw_struct_export(result, &kept->result, sizeof kept->result, "sw_step_result") : SW_OK;
 }
@@ -106,7 +112,7 @@ static int64_t find_verdict(const sw_plan *plan, sw_range tasks)
     return -1;
 }
 
-static sw_status submit_tasks(sw_step *step)
+sw_status sw_step_submit_from(sw_step *step, int64_t first_task)
 {
     sw_trainer *trainer = step->trainer;
     sw_range tasks = trainer->plan.routines[step->routine];
@@ -115,13 +121,14 @@ static sw_status submit_tasks(sw_step *step)
     void **addresses = step->addresses;
     sw_status status = SW_OK;
     for (int64_t i = 0; status == SW_OK && i < sw_length(tasks); i++) {
+        const sw_task *task = &trainer->plan.tasks.at[tasks.begin + i].task;
+        addresses += task->n_accesses;
+        if (tasks.begin + i < first_task)
+            continue;
         if (++step->n_running > SW_MOST_RUNS_IN_FLIGHT)
             wait_until_at_most(step, SW_MOST_RUNS_IN_FLIGHT / 2);
         sw_run *run = &step->runs[i];
-        *run = (sw_run){.task = &trainer->plan.tasks.at[tasks.begin + i].task,
-                        .owner = &step->owner,
-                        .addresses = addresses};
-        addresses += run->task->n_accesses;
+        *run = (sw_run){.task = task, .owner = &step->owner, .addresses = addresses - task->n_accesses};
         status = sw_context_break(trainer->context, sw_runtime_submit(&trainer->context->runtime, run));
         step->n_running -= status != SW_OK;
     }
@@ -133,7 +140,7 @@ static sw_status publish(sw_trainer *trainer)
     SW_TRY(sw_steps_drain(trainer));
     sw_parameters_initialise(trainer);
     trainer->steps[0].routine = SW_PUBLISH;
-    SW_TRY(submit_tasks(&trainer->steps[0]));
+    SW_TRY(sw_step_submit_from(&trainer->steps[0], 0));
     trainer->published = true;
     SW_TRY(sw_steps_drain(trainer));
     trainer->totals.waited_s = sw_idle_waiting_s();
@@ -178,11 +185,12 @@ static sw_status submit(sw_trainer *trainer, sw_routine routine, int64_t n_sampl
     step->number = routine == SW_TRAIN ? ++trainer->n_trained : 0;
     step->key = sw_random(sw_random_named(job->seed, "step"), (uint64_t)step->number);
     step->data.n_samples = n_samples;
+    step->data.takes_requests = routine == SW_TRAIN;
     step->data.failure.status = step->data.outcome.status = SW_OK;
     atomic_flag_clear(&step->data.failing);
     memcpy(step->data.lr, trainer->lr, job->n_rules * sizeof *trainer->lr);
     sw_step_spoil(step, sw_batch_take(step, inputs));
-    return submit_tasks(step);
+    return sw_step_submit_from(step, 0);
 }
 
 sw_status sw_trainer_submit(sw_trainer *trainer, int64_t n_samples, const void *const *inputs,

@@ -14,6 +14,23 @@ void sw_step_fail(sw_step_data *step, sw_status status)
         sw_error_keep(&step->failure, status);
 }
 
+static atomic_uint unheard_requests;
+
+void sw_request(unsigned requests)
+{
+    unheard_requests |= requests;
+}
+
+void sw_withdraw_requests(unsigned requests)
+{
+    unheard_requests &= ~requests;
+}
+
+void sw_request_stop(void)
+{
+    sw_request(SW_REQUEST_STOP);
+}
+
 static sw_status feed(const sw_call *call)
 {
     const sw_step_data *step = call->step;
@@ -45,6 +62,7 @@ static sw_status finish_report(const sw_call *call)
         step->late_failure.status = SW_OK;
     }
     report->peak_rss_mib = (double)sw_peak_resident_bytes() / SW_MIB;
+    report->requests = step->takes_requests && step->half != SW_BACKWARD_ALONE ? unheard_requests : 0;
     report->status = (int32_t)step->failure.status;
     snprintf(report->message, sizeof report->message, "%.*s", (int)sizeof report->message - 1,
              step->failure.message);
@@ -60,6 +78,7 @@ static sw_report add_reports(const sw_report *reports, int n_ranks, sw_error *fi
         total.tally.n_targets += report->tally.n_targets;
         total.sum_squares += report->sum_squares;
         total.peak_rss_mib = fmax(total.peak_rss_mib, report->peak_rss_mib);
+        total.requests |= report->requests;
         if (report->status != SW_OK)
             sw_error_keep(first_failure,
                           n_ranks > 1
@@ -104,7 +123,11 @@ static sw_status decide(const sw_call *call)
                                     .grad_norm = norm,
                                     .n_targets = (int64_t)n_targets,
                                     .skipped = verdict && !usable,
-                                    .peak_rss_mib = total.peak_rss_mib};
+                                    .peak_rss_mib = total.peak_rss_mib,
+                                    .should_stop = total.requests & SW_REQUEST_STOP,
+                                    .should_save = total.requests & SW_REQUEST_SAVE};
+    if (step->outcome.status == SW_OK) /* a step that fails has no result to tell of them */
+        sw_withdraw_requests(total.requests);
     if (!verdict)
         return SW_OK;
 

@@ -14,6 +14,7 @@ typedef struct sw_step_data {
     void **inputs;                   /* this rank's samples of each */
     double *lr;                      /* by rule */
     sw_half half;
+    bool takes_requests;
 
     atomic_flag failing; /* set by whoever writes `failure` */
     sw_error failure;    /* this rank's first */
@@ -36,13 +37,19 @@ typedef struct sw_step_data {
 /* Makes this thread's latest error the step's, unless it has one. */
 void sw_step_fail(sw_step_data *step, sw_status status);
 
+/* What a process asks of the job. The next training step to end tells all ranks. */
+enum { SW_REQUEST_STOP = 1, SW_REQUEST_SAVE = 2 };
+void sw_request(unsigned requests);
+void sw_withdraw_requests(unsigned requests);
+
 /* What each rank tells the others at the end of a step. */
 typedef struct sw_report {
     sw_tally tally;
     double sum_squares; /* of its gradient shards, before any scaling */
     double peak_rss_mib;
+    uint32_t requests;
     int32_t status;
-    char message[284];
+    char message[280];
 } sw_report;
 
 /* What the updates need to know. It lives from step to step. */

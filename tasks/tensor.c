@@ -11,8 +11,8 @@
 static sw_status meet(sw_context *context, const char *call, sw_status status, uint64_t arguments)
 {
     uint64_t key = sw_random_named(0, call);
-    SW_TRY(sw_context_meet(context, SW_IN_READ, key, status));
-    return sw_context_meet(context, SW_IN_READ, sw_random(key, arguments), status);
+    SW_TRY(sw_context_meet(context, SW_IN_TENSOR, key, status));
+    return sw_context_meet(context, SW_IN_TENSOR, sw_random(key, arguments), status);
 }
 
 /* ---- Creating ---- */

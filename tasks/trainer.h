@@ -97,6 +97,12 @@ sw_status sw_trainer_create_with(sw_context *context, sw_graph *graph, const sw_
 sw_status sw_steps_create(sw_trainer *trainer);
 void sw_steps_destroy(sw_trainer *trainer);
 
+/* Submits the tasks of the step's routine, but for those before this one of the plan's. */
+sw_status sw_step_submit_from(sw_step *step, int64_t first_task);
+
+/* Returns once a step has its result. Its updates may still be running. */
+sw_status sw_steps_await_verdict(sw_trainer *trainer, sw_ticket ticket);
+
 /* Returns once no task of the trainer is left, even after a failure. */
 sw_status sw_steps_drain(sw_trainer *trainer);
 

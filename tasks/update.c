@@ -29,6 +29,7 @@ void sw_add_global_norm(sw_planner *p)
     if (p->program->training) {
         counters = sw_new_view(p, SW_F32, sw_counters_at(p->job->n_rules, false), SW_POOL_STATE);
         p->plan->counters = counters.buffer;
+        p->plan->verdict = p->verdict;
         p->plan->norm_task = (int64_t)p->plan->tasks.n;
     }
     for (size_t b = 0; b < p->sharding->blocks.n; b++)

@@ -36,6 +36,16 @@ SW_API sw_status sw_agree(sw_context *context, sw_status status);
 /* Collective. Copies rank 0's bytes to the other ranks. */
 SW_API sw_status sw_broadcast(sw_context *context, void *data, size_t bytes);
 
+/* Asks the job to stop: `should_stop` is set, on every rank, in the result of the next training step to end.
+ * One rank's call is enough. It may be made at any time, from any thread and from a signal handler. */
+SW_API void sw_request_stop(void);
+
+/* A failure reaches the program through its calls, but a call cannot return while one of its tasks hangs, in
+ * an operation or on a disk. So if the job has failed for good and the context is still there 2 s later, this
+ * is called once, on a thread of the library's, where sw_last_error() says why. It may end the job. */
+typedef void sw_last_resort_fn(void *user, sw_status status);
+SW_API void sw_context_set_last_resort(sw_context *context, sw_last_resort_fn *last_resort, void *user);
+
 /* Ends every rank of the job at once, with this exit status. It is a program's way out after
  * SW_ERR_PEER_LOST, when no collective call can succeed; the library never calls it. */
 SW_API void sw_job_abort(int exit_status) __attribute__((noreturn));

@@ -84,6 +84,8 @@ typedef struct sw_step_result {
                       own */
     double wait_s; /* of that, the time that this rank's workers waited for communication */
     double peak_rss_mib; /* of the fullest rank, so far */
+    bool should_stop;    /* some rank has asked, by sw_request_stop() or a saver's STOP file */
+    bool should_save;    /* a saver's interval is over, or it has a failure to report */
 } sw_step_result;
 
 typedef uint64_t sw_ticket;
