@@ -48,6 +48,7 @@ TORCH_PYTHON ?= $(PYTHON)
 include base/local.mk
 include mesh/local.mk
 include codelets/local.mk
+include codelets/accelerator/local.mk
 include codelets/cpu/local.mk
 include codelets/optimizers/local.mk
 include formats/local.mk

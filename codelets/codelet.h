@@ -1,4 +1,5 @@
-/* A codelet: one computation, with an implementation for each kind of device. A call runs it on one tile. */
+/* A codelet: one computation, with an implementation for each kind of device. A call runs it on one tile. On
+ * a rank whose device it has none for, the CPU's runs on the host. */
 #ifndef SW_CODELETS_CODELET_H
 #define SW_CODELETS_CODELET_H
 
@@ -43,6 +44,11 @@ struct sw_codelet {
 static inline int64_t sw_call_elements(const sw_call *call, int operand)
 {
     return call->rows * call->widths[operand];
+}
+
+static inline sw_status sw_call_multiply(const sw_call *call, const sw_product *product)
+{
+    return call->worker->device->multiply(call->worker, product);
 }
 
 /* What the planner itself needs. Operands are listed output first. */

@@ -34,6 +34,7 @@ static sw_status worker_create(int64_t isa, int64_t scratch_bytes, sw_worker **w
     sw_cpu_worker *made = calloc(1, sizeof *made);
     if (!made)
         return sw_fail_memory("a worker");
+    made->base.device = &sw_cpu_device;
     made->kernels = sw_cpu_kernels_up_to((sw_isa)isa);
     made->base.scratch = aligned_alloc(64, (size_t)sw_round_up(scratch_bytes + 1, 64));
     sw_status status = made->base.scratch ? sw_multiplier_create(made->kernels, &made->multiplier)
@@ -49,6 +50,11 @@ static void zero(sw_worker *worker, void *data, int64_t bytes)
 {
     (void)worker;
     memset(data, 0, (size_t)bytes);
+}
+
+static sw_status multiply(sw_worker *worker, const sw_product *product)
+{
+    return sw_multiplier_run(((sw_cpu_worker *)worker)->multiplier, product);
 }
 
 /* The product is of a typical size; the arrays that are added are larger than most caches. */
@@ -93,5 +99,6 @@ const sw_device sw_cpu_device = {
     .worker_create = worker_create,
     .worker_destroy = worker_destroy,
     .zero = zero,
+    .multiply = multiply,
     .measure = measure,
 };

@@ -3,7 +3,6 @@
 #define SW_CODELETS_CPU_DEVICE_H
 
 #include "codelets/codelet.h"
-#include "codelets/cpu/matmul.h"
 
 typedef struct sw_cpu_worker {
     sw_worker base;
@@ -14,11 +13,6 @@ typedef struct sw_cpu_worker {
 static inline const sw_cpu_kernels *sw_cpu(const sw_call *call)
 {
     return ((const sw_cpu_worker *)call->worker)->kernels;
-}
-
-static inline sw_status sw_cpu_multiply(const sw_call *call, const sw_product *product)
-{
-    return sw_multiplier_run(((const sw_cpu_worker *)call->worker)->multiplier, product);
 }
 
 #endif

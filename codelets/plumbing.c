@@ -1,4 +1,5 @@
 /* The codelets that the planner itself needs. */
+#include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
 
 static sw_status copy(const sw_call *call)
@@ -93,13 +94,84 @@ static sw_status paste(const sw_call *call)
     return SW_OK;
 }
 
-const sw_codelet sw_cut_codelet = {"collective", SW_ANY_FLOAT, {[SW_CPU] = cut}};
-const sw_codelet sw_paste_codelet = {"collective", SW_ANY_FLOAT, {[SW_CPU] = paste}};
-const sw_codelet sw_copy_codelet = {"copy", SW_ANY_FLOAT, {[SW_CPU] = copy}};
-const sw_codelet sw_add_codelet = {"add", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = add}};
-const sw_codelet sw_zero_codelet = {"zero", SW_ANY_FLOAT, {[SW_CPU] = zero}};
-const sw_codelet sw_ones_codelet = {"loss", 0, {[SW_CPU] = ones}};
-const sw_codelet sw_accumulate_codelet = {"add", SW_ANY_FLOAT, {[SW_CPU] = accumulate}};
-const sw_codelet sw_sum_pieces_codelet = {"gradient sum", SW_ANY_FLOAT, {[SW_CPU] = sum_pieces}};
-const sw_codelet sw_sum_squares_codelet = {"gradient norm", 0, {[SW_CPU] = sum_squares}};
-const sw_codelet sw_tally_codelet = {"loss", 0, {[SW_CPU] = tally}};
+/* ---- On an accelerator ---- */
+
+static sw_status launch_copy(const sw_call *call)
+{
+    return sw_launch_over(call, "copy", sw_call_elements(call, 0), (sw_arguments){0});
+}
+
+static sw_status launch_add(const sw_call *call)
+{
+    return sw_launch_over(call, "add", sw_call_elements(call, 0), (sw_arguments){0});
+}
+
+static sw_status launch_zero(const sw_call *call)
+{
+    return sw_launch_over(call, "fill", sw_call_elements(call, 0), (sw_arguments){0});
+}
+
+static sw_status launch_ones(const sw_call *call)
+{
+    return sw_launch_over(call, "fill", sw_call_elements(call, 0), (sw_arguments){.reals = {1}});
+}
+
+static sw_status launch_accumulate(const sw_call *call)
+{
+    int64_t width = call->widths[0];
+    sw_matrix terms = {sw_array_at(call->operands[1], call->part.begin * width), width, false};
+    return sw_move_block(call->worker, (sw_matrix){call->operands[0], width, false}, terms,
+                         sw_length(call->part), width, true);
+}
+
+static sw_status launch_sum_pieces(const sw_call *call)
+{
+    return sw_launch_over(call, "sum_pieces", call->widths[0], (sw_arguments){0});
+}
+
+static sw_status launch_sum_squares(const sw_call *call)
+{
+    return sw_sum_all(call->worker, call->operands[0].data, SW_STORE_DOUBLE, call->operands[1],
+                      call->widths[1], true);
+}
+
+static sw_status launch_tally(const sw_call *call)
+{
+    return sw_launch_over(call, "tally", 1, (sw_arguments){0});
+}
+
+static sw_status launch_runs(const sw_call *call, bool into_piece)
+{
+    int64_t run = sw_length(call->part);
+    sw_matrix piece = {call->operands[0], run, false};
+    sw_matrix value = {sw_array_at(call->operands[1], call->part.begin), sw_length(call->slab), false};
+    return sw_move_block(call->worker, into_piece ? piece : value, into_piece ? value : piece,
+                         sw_call_elements(call, 0) / run, run, true);
+}
+
+static sw_status launch_cut(const sw_call *call)
+{
+    return launch_runs(call, true);
+}
+
+static sw_status launch_paste(const sw_call *call)
+{
+    return launch_runs(call, false);
+}
+
+const sw_codelet sw_cut_codelet = {
+    "collective", SW_ANY_FLOAT, {[SW_CPU] = cut, SW_ON_ACCELERATORS(launch_cut)}};
+const sw_codelet sw_paste_codelet = {
+    "collective", SW_ANY_FLOAT, {[SW_CPU] = paste, SW_ON_ACCELERATORS(launch_paste)}};
+const sw_codelet sw_copy_codelet = {"copy", SW_ANY_FLOAT, {[SW_CPU] = copy, SW_ON_ACCELERATORS(launch_copy)}};
+const sw_codelet sw_add_codelet = {
+    "add", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = add, SW_ON_ACCELERATORS(launch_add)}};
+const sw_codelet sw_zero_codelet = {"zero", SW_ANY_FLOAT, {[SW_CPU] = zero, SW_ON_ACCELERATORS(launch_zero)}};
+const sw_codelet sw_ones_codelet = {"loss", 0, {[SW_CPU] = ones, SW_ON_ACCELERATORS(launch_ones)}};
+const sw_codelet sw_accumulate_codelet = {
+    "add", SW_ANY_FLOAT, {[SW_CPU] = accumulate, SW_ON_ACCELERATORS(launch_accumulate)}};
+const sw_codelet sw_sum_pieces_codelet = {
+    "gradient sum", SW_ANY_FLOAT, {[SW_CPU] = sum_pieces, SW_ON_ACCELERATORS(launch_sum_pieces)}};
+const sw_codelet sw_sum_squares_codelet = {
+    "gradient norm", 0, {[SW_CPU] = sum_squares, SW_ON_ACCELERATORS(launch_sum_squares)}};
+const sw_codelet sw_tally_codelet = {"loss", 0, {[SW_CPU] = tally, SW_ON_ACCELERATORS(launch_tally)}};

@@ -1,6 +1,7 @@
 /* Attention. A tile may be part of a sequence: it then reads the whole sequence and computes its own rows.
  * Where there are more keys than queries, or fewer, a row holds an equal share of each. */
 #include "base/random.h"
+#include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
 #include "codelets/ops/ops.h"
 
@@ -104,8 +105,49 @@ static sw_status backward(const sw_call *call)
     return SW_OK;
 }
 
-static const sw_codelet forward_codelet = {"attention", SW_ANY_FLOAT, {[SW_CPU] = forward}};
-static const sw_codelet backward_codelet = {"attention", SW_ANY_FLOAT, {[SW_CPU] = backward}};
+/* Either pass, for all of the tile's samples at once. */
+static sw_status launch(const sw_call *call)
+{
+    const sw_attention_attributes *attention = call->attributes;
+    stretch first = stretch_at(call, 0);
+    const sw_attention_problem *p = &first.problem;
+    sw_attention_arguments a = {sw_place_of(p->q),
+                                sw_place_of(p->k),
+                                sw_place_of(p->v),
+                                sw_place_at(p->key_mask),
+                                sw_place_of(call->operands[OUT]),
+                                sw_place_of(call->operands[LSE]),
+                                sw_place_of(call->operands[D_OUT]),
+                                .n_queries = p->n_queries,
+                                .n_keys = p->n_keys,
+                                .heads = p->heads,
+                                .kv_heads = p->kv_heads,
+                                .head_dim = p->head_dim,
+                                .q_stride = p->q_stride,
+                                .kv_stride = p->kv_stride,
+                                .causal = p->causal,
+                                .window = p->window,
+                                .first_query = first.queries.begin,
+                                .own_queries = call->rows * (p->n_queries / call->positions),
+                                .first_key = first.keys.begin,
+                                .own_keys = call->rows * (p->n_keys / call->positions),
+                                .first_sample = call->first_row / call->positions,
+                                .first_head = attention->first_head,
+                                .key = call->key,
+                                .scale = p->scale,
+                                .dropout = p->dropout};
+    if (a.d_out.address) {
+        a.dq = sw_place_of(part_of(call, D_Q, Q, 0));
+        a.dk = sw_place_of(part_of(call, D_Q, K, 0));
+        a.dv = sw_place_of(part_of(call, D_Q, V, 0));
+    }
+    return sw_attend(call->worker, &a);
+}
+
+static const sw_codelet forward_codelet = {
+    "attention", SW_ANY_FLOAT, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch)}};
+static const sw_codelet backward_codelet = {
+    "attention", SW_ANY_FLOAT, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch)}};
 
 /* ---- Shape rules ---- */
 

@@ -90,9 +90,35 @@ static sw_status sum_backward(const sw_call *call)
     return SW_OK;
 }
 
-static const sw_codelet forward_codelet = {"element-wise", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward}};
-static const sw_codelet backward_codelet = {"element-wise", SW_ANY_FLOAT, {[SW_CPU] = backward}};
-static const sw_codelet sum_codelet = {"element-wise", SW_ANY_FLOAT, {[SW_CPU] = sum_backward}};
+static sw_status launch_forward(const sw_call *call)
+{
+    const sw_node *node = sw_node_of(call);
+    return sw_launch_walk(call, walk_of(node),
+                          (sw_walker){"binary_forward", 3, {Y, A, B}, .number = kind_of(node)});
+}
+
+static sw_status launch_backward(const sw_call *call)
+{
+    const sw_node *node = sw_node_of(call);
+    return sw_launch_walk(call, walk_of(node),
+                          (sw_walker){"binary_backward", 5, {Y, A, B, D_A, D_B}, .number = kind_of(node)});
+}
+
+static sw_status launch_sum_backward(const sw_call *call)
+{
+    const sw_node *node = sw_node_of(call);
+    int input = call->operands[D_A].data ? A : B;
+    return sw_launch_walk(
+        call, walk_of(node),
+        (sw_walker){"binary_sum", 4, {D_A + input, A, B, Y}, true, 2 * (int)kind_of(node) + input});
+}
+
+static const sw_codelet forward_codelet = {
+    "element-wise", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch_forward)}};
+static const sw_codelet backward_codelet = {
+    "element-wise", SW_ANY_FLOAT, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
+static const sw_codelet sum_codelet = {
+    "element-wise", SW_ANY_FLOAT, {[SW_CPU] = sum_backward, SW_ON_ACCELERATORS(launch_sum_backward)}};
 
 /* ---- Operations ---- */
 

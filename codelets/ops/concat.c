@@ -46,8 +46,30 @@ static sw_status backward(const sw_call *call)
     return SW_OK;
 }
 
-static const sw_codelet forward_codelet = {"copy", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward}};
-static const sw_codelet backward_codelet = {"add", SW_ANY_FLOAT, {[SW_CPU] = backward}};
+static sw_status launch_parts(const sw_call *call, bool join)
+{
+    for (int part = 0; part < SW_CONCAT_INPUTS; part++)
+        if (call->operands[part].data)
+            SW_TRY(sw_launch_walk(call, walk_of(sw_node_of(call), part),
+                                  join ? (sw_walker){"walk_copy", 2, {WHOLE, part}, .sums = false}
+                                       : (sw_walker){"walk_add", 2, {part, WHOLE}, .sums = true}));
+    return SW_OK;
+}
+
+static sw_status launch_forward(const sw_call *call)
+{
+    return launch_parts(call, true);
+}
+
+static sw_status launch_backward(const sw_call *call)
+{
+    return launch_parts(call, false);
+}
+
+static const sw_codelet forward_codelet = {
+    "copy", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch_forward)}};
+static const sw_codelet backward_codelet = {
+    "add", SW_ANY_FLOAT, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
 
 static sw_status infer(sw_node *node)
 {

@@ -3,6 +3,7 @@
  * The classes come in slabs. Forward folds each slab into a running log-sum-exp and picks out the target's
  * logit; backward turns each slab's logits into their gradient. Fused, a slab's logits are a product with
  * that slab of the weight, so the weight is gathered, and its gradient sent, a slab at a time too. */
+#include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
 #include "codelets/ops/ops.h"
 
@@ -56,9 +57,27 @@ static sw_status gradient(const sw_call *call)
     return SW_OK;
 }
 
-static const sw_codelet fold_codelet = {"cross-entropy", SW_ANY_FLOAT, {[SW_CPU] = fold}};
-static const sw_codelet finish_codelet = {"cross-entropy", 0, {[SW_CPU] = finish}};
-static const sw_codelet gradient_codelet = {"cross-entropy", SW_ANY_FLOAT, {[SW_CPU] = gradient}};
+static sw_status launch_fold(const sw_call *call)
+{
+    return sw_launch_rows(call, "cross_entropy_fold", (sw_arguments){0});
+}
+
+static sw_status launch_finish(const sw_call *call)
+{
+    return sw_launch_over(call, "cross_entropy_finish", call->rows, (sw_arguments){0});
+}
+
+static sw_status launch_gradient(const sw_call *call)
+{
+    return sw_launch_rows(call, "cross_entropy_backward", (sw_arguments){0});
+}
+
+static const sw_codelet fold_codelet = {
+    "cross-entropy", SW_ANY_FLOAT, {[SW_CPU] = fold, SW_ON_ACCELERATORS(launch_fold)}};
+static const sw_codelet finish_codelet = {
+    "cross-entropy", 0, {[SW_CPU] = finish, SW_ON_ACCELERATORS(launch_finish)}};
+static const sw_codelet gradient_codelet = {
+    "cross-entropy", SW_ANY_FLOAT, {[SW_CPU] = gradient, SW_ON_ACCELERATORS(launch_gradient)}};
 
 /* What an exponential costs, in flops of a matrix product. */
 static const double EXP_FLOPS = 24;
@@ -172,7 +191,13 @@ static sw_status finish_own(const sw_call *call)
     return SW_OK;
 }
 
-static const sw_codelet finish_own_codelet = {"cross-entropy", SW_ANY_FLOAT, {[SW_CPU] = finish_own}};
+static sw_status launch_finish_own(const sw_call *call)
+{
+    return sw_launch_over(call, "cross_entropy_finish_own", call->rows, (sw_arguments){0});
+}
+
+static const sw_codelet finish_own_codelet = {
+    "cross-entropy", SW_ANY_FLOAT, {[SW_CPU] = finish_own, SW_ON_ACCELERATORS(launch_finish_own)}};
 
 static sw_range own_classes(const sw_node *node)
 {

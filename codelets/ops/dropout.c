@@ -1,4 +1,5 @@
 /* The mask is never stored: backward draws it again. */
+#include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
 #include "codelets/ops/ops.h"
 
@@ -14,7 +15,14 @@ static sw_status drop(const sw_call *call)
     return SW_OK;
 }
 
-static const sw_codelet codelet = {"dropout", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = drop}};
+static sw_status launch_drop(const sw_call *call)
+{
+    return sw_launch_over(call, "dropout", sw_call_elements(call, 0),
+                          (sw_arguments){.reals = {(float)rate_of(call->attributes)}});
+}
+
+static const sw_codelet codelet = {
+    "dropout", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = drop, SW_ON_ACCELERATORS(launch_drop)}};
 
 sw_status sw_expect_dropout_rate(double rate)
 {

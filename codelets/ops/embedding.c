@@ -1,4 +1,5 @@
 /* Table look-ups, and the positions to look up. */
+#include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
 #include "codelets/ops/ops.h"
 
@@ -30,8 +31,22 @@ static sw_status scatter(const sw_call *call)
     return SW_OK;
 }
 
-static const sw_codelet look_up_codelet = {"embedding", SW_ANY_FLOAT | SW_INDEXED, {[SW_CPU] = look_up}};
-static const sw_codelet scatter_codelet = {"embedding", SW_ANY_FLOAT | SW_INDEXED, {[SW_CPU] = scatter}};
+static sw_status launch_look_up(const sw_call *call)
+{
+    return sw_launch_over(call, "look_up", sw_call_elements(call, IDS) * call->widths[TABLE],
+                          (sw_arguments){0});
+}
+
+static sw_status launch_scatter(const sw_call *call)
+{
+    int64_t classes = sw_call_elements(call, IDS) > 256 ? 32 : 2;
+    return sw_launch_over(call, "scatter", classes * call->widths[TABLE], (sw_arguments){.number = classes});
+}
+
+static const sw_codelet look_up_codelet = {
+    "embedding", SW_ANY_FLOAT | SW_INDEXED, {[SW_CPU] = look_up, SW_ON_ACCELERATORS(launch_look_up)}};
+static const sw_codelet scatter_codelet = {
+    "embedding", SW_ANY_FLOAT | SW_INDEXED, {[SW_CPU] = scatter, SW_ON_ACCELERATORS(launch_scatter)}};
 
 static sw_status infer_embedding(sw_node *node)
 {
@@ -84,7 +99,13 @@ static sw_status count(const sw_call *call)
     return SW_OK;
 }
 
-static const sw_codelet count_codelet = {"embedding", 0, {[SW_CPU] = count}};
+static sw_status launch_count(const sw_call *call)
+{
+    return sw_launch_over(call, "count_positions", call->rows, (sw_arguments){0});
+}
+
+static const sw_codelet count_codelet = {
+    "embedding", 0, {[SW_CPU] = count, SW_ON_ACCELERATORS(launch_count)}};
 
 static sw_status infer_positions(sw_node *node)
 {
@@ -123,7 +144,14 @@ static sw_status shift(const sw_call *call)
     return SW_OK;
 }
 
-static const sw_codelet shift_codelet = {"embedding", 0, {[SW_CPU] = shift}};
+static sw_status launch_shift(const sw_call *call)
+{
+    return sw_launch_over(call, "shift_ids", sw_call_elements(call, 0),
+                          (sw_arguments){.number = *(const int64_t *)call->attributes});
+}
+
+static const sw_codelet shift_codelet = {
+    "embedding", 0, {[SW_CPU] = shift, SW_ON_ACCELERATORS(launch_shift)}};
 
 static sw_status infer_shift(sw_node *node)
 {

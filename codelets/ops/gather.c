@@ -52,8 +52,26 @@ static sw_status backward(const sw_call *call)
     return SW_OK;
 }
 
-static const sw_codelet forward_codelet = {"gather", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward}};
-static const sw_codelet backward_codelet = {"gather", SW_ANY_FLOAT, {[SW_CPU] = backward}};
+static sw_status launch(const sw_call *call, sw_walker walker)
+{
+    sw_walk walk = walk_of(sw_node_of(call), &walker.number);
+    return sw_launch_walk(call, walk, walker);
+}
+
+static sw_status launch_forward(const sw_call *call)
+{
+    return launch(call, (sw_walker){"walk_copy", 3, {CHOSEN, X, INDICES}, .sums = false});
+}
+
+static sw_status launch_backward(const sw_call *call)
+{
+    return launch(call, (sw_walker){"walk_add", 3, {X, CHOSEN, INDICES}, .sums = true});
+}
+
+static const sw_codelet forward_codelet = {
+    "gather", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch_forward)}};
+static const sw_codelet backward_codelet = {
+    "gather", SW_ANY_FLOAT, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
 
 static sw_status infer(sw_node *node)
 {

@@ -1,3 +1,4 @@
+#include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
 #include "codelets/ops/ops.h"
 
@@ -22,8 +23,22 @@ static sw_status backward(const sw_call *call)
     return SW_OK;
 }
 
-static const sw_codelet forward_codelet = {"gelu", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward}};
-static const sw_codelet backward_codelet = {"gelu", SW_ANY_FLOAT, {[SW_CPU] = backward}};
+static sw_status launch_forward(const sw_call *call)
+{
+    return sw_launch_over(call, "gelu_forward", sw_call_elements(call, 0),
+                          (sw_arguments){.number = uses_tanh(call)});
+}
+
+static sw_status launch_backward(const sw_call *call)
+{
+    return sw_launch_over(call, "gelu_backward", sw_call_elements(call, 0),
+                          (sw_arguments){.number = uses_tanh(call)});
+}
+
+static const sw_codelet forward_codelet = {
+    "gelu", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch_forward)}};
+static const sw_codelet backward_codelet = {
+    "gelu", SW_ANY_FLOAT, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
 
 /* What an element costs, in flops of a matrix product. */
 static double row_flops(const sw_node *node)

@@ -1,4 +1,5 @@
 /* y = x W' + b, with W stored as [out, in] or, transposed, as [in, out]. */
+#include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
 #include "codelets/ops/ops.h"
 
@@ -17,13 +18,13 @@ static sw_matrix matrix(const sw_call *call, int operand, bool transposed)
 /* Operands: the result, the rows, the weight, and maybe a bias. */
 static sw_status multiply_rows(const sw_call *call, bool transpose_weight)
 {
-    return sw_cpu_multiply(call, &(sw_product){.m = call->rows,
-                                               .n = call->widths[0],
-                                               .k = call->widths[1],
-                                               .a = matrix(call, 1, false),
-                                               .b = matrix(call, 2, transpose_weight),
-                                               .c = matrix(call, 0, false),
-                                               .bias = call->operands[3]});
+    return sw_call_multiply(call, &(sw_product){.m = call->rows,
+                                                .n = call->widths[0],
+                                                .k = call->widths[1],
+                                                .a = matrix(call, 1, false),
+                                                .b = matrix(call, 2, transpose_weight),
+                                                .c = matrix(call, 0, false),
+                                                .bias = call->operands[3]});
 }
 
 static sw_status forward(const sw_call *call)
@@ -41,13 +42,13 @@ static sw_status weight_gradient(const sw_call *call)
 {
     sw_matrix left = matrix(call, 1, true);
     left.array = sw_array_at(left.array, call->part.begin - call->slab.begin);
-    return sw_cpu_multiply(call, &(sw_product){.m = sw_length(call->part),
-                                               .n = call->widths[2],
-                                               .k = call->rows,
-                                               .a = left,
-                                               .b = matrix(call, 2, false),
-                                               .c = matrix(call, 0, false),
-                                               .accumulate = call->accumulate});
+    return sw_call_multiply(call, &(sw_product){.m = sw_length(call->part),
+                                                .n = call->widths[2],
+                                                .k = call->rows,
+                                                .a = left,
+                                                .b = matrix(call, 2, false),
+                                                .c = matrix(call, 0, false),
+                                                .accumulate = call->accumulate});
 }
 
 static sw_status bias_gradient(const sw_call *call)
@@ -58,11 +59,23 @@ static sw_status bias_gradient(const sw_call *call)
     return SW_OK;
 }
 
-static const sw_codelet forward_codelet = {"linear", SW_ANY_FLOAT, {[SW_CPU] = forward}};
-static const sw_codelet input_gradient_codelet = {"linear", SW_ANY_FLOAT, {[SW_CPU] = input_gradient}};
+static sw_status launch_bias_gradient(const sw_call *call)
+{
+    return sw_sum_columns(call, call->operands[0].data,
+                          sw_array_at(call->operands[1], call->part.begin - call->slab.begin), (sw_array){0},
+                          NULL);
+}
+
+static const sw_codelet forward_codelet = {
+    "linear", SW_ANY_FLOAT, {[SW_CPU] = forward, SW_ON_ACCELERATORS(forward)}};
+static const sw_codelet input_gradient_codelet = {
+    "linear", SW_ANY_FLOAT, {[SW_CPU] = input_gradient, SW_ON_ACCELERATORS(input_gradient)}};
 static const sw_codelet weight_gradient_codelet = {
-    "linear", SW_ANY_FLOAT | SW_OVERWRITES, {[SW_CPU] = weight_gradient}};
-const sw_codelet sw_bias_gradient_codelet = {"bias", SW_ANY_FLOAT, {[SW_CPU] = bias_gradient}};
+    "linear",
+    SW_ANY_FLOAT | SW_OVERWRITES,
+    {[SW_CPU] = weight_gradient, SW_ON_ACCELERATORS(weight_gradient)}};
+const sw_codelet sw_bias_gradient_codelet = {
+    "bias", SW_ANY_FLOAT, {[SW_CPU] = bias_gradient, SW_ON_ACCELERATORS(launch_bias_gradient)}};
 
 static sw_status infer(sw_node *node)
 {

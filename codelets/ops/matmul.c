@@ -1,5 +1,4 @@
 /* Products of the matrices in two values' last axes. The walk is over the axes before those. */
-#include "codelets/cpu_device.h"
 #include "codelets/ops/ops.h"
 #include "codelets/ops/walk.h"
 
@@ -80,7 +79,7 @@ static sw_status multiply(const sw_call *call, int result)
         for (int64_t i = 0; i < c.n; i++) {
             sw_product product =
                 product_for(node, result, matrix_at(&c, A, i), matrix_at(&c, B, i), matrix_at(&c, C, i));
-            SW_TRY(sw_cpu_multiply(call, &product));
+            SW_TRY(sw_call_multiply(call, &product));
         }
     return SW_OK;
 }
@@ -101,9 +100,9 @@ static sw_status forward(const sw_call *call)
 }
 
 static const sw_codelet codelets[] = {
-    [A] = {"matmul", SW_ANY_FLOAT, {[SW_CPU] = a_gradient}},
-    [B] = {"matmul", SW_ANY_FLOAT, {[SW_CPU] = b_gradient}},
-    [C] = {"matmul", SW_ANY_FLOAT, {[SW_CPU] = forward}},
+    [A] = {"matmul", SW_ANY_FLOAT, {[SW_CPU] = a_gradient, SW_ON_ACCELERATORS(a_gradient)}},
+    [B] = {"matmul", SW_ANY_FLOAT, {[SW_CPU] = b_gradient, SW_ON_ACCELERATORS(b_gradient)}},
+    [C] = {"matmul", SW_ANY_FLOAT, {[SW_CPU] = forward, SW_ON_ACCELERATORS(forward)}},
 };
 
 /* ---- The operation ---- */

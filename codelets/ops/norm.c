@@ -1,4 +1,5 @@
 /* Layer norm and RMS norm, over the last axis. */
+#include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
 #include "codelets/ops/ops.h"
 
@@ -40,9 +41,30 @@ static sw_status gain_gradient(const sw_call *call)
     return SW_OK;
 }
 
-static const sw_codelet forward_codelet = {"norm", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward}};
-static const sw_codelet input_gradient_codelet = {"norm", SW_ANY_FLOAT, {[SW_CPU] = input_gradient}};
-static const sw_codelet gain_gradient_codelet = {"norm", SW_ANY_FLOAT, {[SW_CPU] = gain_gradient}};
+static sw_status launch_forward(const sw_call *call)
+{
+    float epsilon = (float)((const sw_norm_attributes *)call->attributes)->epsilon;
+    return sw_launch_rows(call, "norm_forward", (sw_arguments){.number = is_rms(call), .reals = {epsilon}});
+}
+
+static sw_status launch_input_gradient(const sw_call *call)
+{
+    return sw_launch_rows(call, "norm_backward", (sw_arguments){.number = is_rms(call)});
+}
+
+static sw_status launch_gain_gradient(const sw_call *call)
+{
+    const sw_array *at = call->operands;
+    return sw_sum_columns(call, at[0].data, sw_array_at(at[1], call->part.begin),
+                          sw_array_at(at[2], call->part.begin), at[3].data);
+}
+
+static const sw_codelet forward_codelet = {
+    "norm", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch_forward)}};
+static const sw_codelet input_gradient_codelet = {
+    "norm", SW_ANY_FLOAT, {[SW_CPU] = input_gradient, SW_ON_ACCELERATORS(launch_input_gradient)}};
+static const sw_codelet gain_gradient_codelet = {
+    "norm", SW_ANY_FLOAT, {[SW_CPU] = gain_gradient, SW_ON_ACCELERATORS(launch_gain_gradient)}};
 
 static sw_status infer(sw_node *node)
 {

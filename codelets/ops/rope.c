@@ -1,6 +1,7 @@
 /* Rotary position embedding. The kernels take sines as they go, so there is no table to keep. */
 #include <shardweave/ops.h>
 
+#include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
 #include "codelets/ops/ops.h"
 
@@ -60,8 +61,37 @@ static sw_status backward(const sw_call *call)
     return turn(call, -1);
 }
 
-static const sw_codelet forward_codelet = {"rope", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward}};
-static const sw_codelet backward_codelet = {"rope", SW_ANY_FLOAT, {[SW_CPU] = backward}};
+static sw_status launch_turn(const sw_call *call, float direction)
+{
+    const sw_rope_options *rope = call->attributes;
+    sw_rope_arguments a = {sw_place_of(call->operands[0]), sw_place_of(call->operands[1]),
+                           sw_place_of(call->operands[2]), .first_row = call->first_row,
+                           .length = call->positions,      .width = call->widths[0],
+                           .head_dim = rope->head_dim};
+    for (; a.first_pair < rope->head_dim / 2; a.first_pair += a.n_pairs) {
+        a.n_pairs = sw_min(SW_ROPE_PAIRS, rope->head_dim / 2 - a.first_pair);
+        a.n = call->rows * a.n_pairs;
+        for (int64_t pair = 0; pair < a.n_pairs; pair++)
+            a.frequencies[pair] = direction * frequency(rope, a.first_pair + pair);
+        SW_TRY(sw_launch(call->worker, "rope", sw_groups_for(a.n), &a, sizeof a));
+    }
+    return SW_OK;
+}
+
+static sw_status launch_forward(const sw_call *call)
+{
+    return launch_turn(call, 1);
+}
+
+static sw_status launch_backward(const sw_call *call)
+{
+    return launch_turn(call, -1);
+}
+
+static const sw_codelet forward_codelet = {
+    "rope", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch_forward)}};
+static const sw_codelet backward_codelet = {
+    "rope", SW_ANY_FLOAT, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
 
 static sw_status complete_options(sw_rope_options *rope)
 {

@@ -1,4 +1,5 @@
 /* The softmax over the last axis, and its logarithm. They stay fp32 in bf16. */
+#include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
 #include "codelets/ops/ops.h"
 
@@ -21,8 +22,20 @@ static sw_status backward(const sw_call *call)
     return SW_OK;
 }
 
-static const sw_codelet forward_codelet = {"softmax", SW_ANY_FLOAT, {[SW_CPU] = forward}};
-static const sw_codelet backward_codelet = {"softmax", SW_ANY_FLOAT, {[SW_CPU] = backward}};
+static sw_status launch_forward(const sw_call *call)
+{
+    return sw_launch_rows(call, "softmax_forward", (sw_arguments){.number = is_logarithm(call)});
+}
+
+static sw_status launch_backward(const sw_call *call)
+{
+    return sw_launch_rows(call, "softmax_backward", (sw_arguments){.number = is_logarithm(call)});
+}
+
+static const sw_codelet forward_codelet = {
+    "softmax", SW_ANY_FLOAT, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch_forward)}};
+static const sw_codelet backward_codelet = {
+    "softmax", SW_ANY_FLOAT, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
 
 /* What an exponential for each element of a row costs, in flops of a matrix product. */
 static double exp_flops(const sw_node *node)

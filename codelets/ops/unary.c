@@ -1,4 +1,5 @@
 /* Element-wise functions of one value. */
+#include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
 #include "codelets/ops/ops.h"
 
@@ -33,8 +34,27 @@ static sw_status backward(const sw_call *call)
     return SW_OK;
 }
 
-static const sw_codelet forward_codelet = {"element-wise", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward}};
-static const sw_codelet backward_codelet = {"element-wise", SW_ANY_FLOAT, {[SW_CPU] = backward}};
+static sw_status launch(const sw_call *call, const char *kernel)
+{
+    sw_unary f = function_of(call->attributes);
+    return sw_launch_over(call, kernel, sw_call_elements(call, 0),
+                          (sw_arguments){.number = f.kind, .reals = {f.slope, f.offset}});
+}
+
+static sw_status launch_forward(const sw_call *call)
+{
+    return launch(call, "unary_forward");
+}
+
+static sw_status launch_backward(const sw_call *call)
+{
+    return launch(call, "unary_backward");
+}
+
+static const sw_codelet forward_codelet = {
+    "element-wise", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch_forward)}};
+static const sw_codelet backward_codelet = {
+    "element-wise", SW_ANY_FLOAT, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
 
 static sw_status infer(sw_node *node)
 {

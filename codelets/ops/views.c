@@ -51,8 +51,22 @@ static sw_status add_back(const sw_call *call)
     return SW_OK;
 }
 
-static const sw_codelet copy_codelet = {"copy", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = copy_out}};
-static const sw_codelet add_codelet = {"add", SW_ANY_FLOAT, {[SW_CPU] = add_back}};
+static sw_status launch_copy_out(const sw_call *call)
+{
+    return sw_launch_walk(call, walk_of(sw_node_of(call)),
+                          (sw_walker){"walk_copy", 2, {DENSE, SEEN}, .sums = false});
+}
+
+static sw_status launch_add_back(const sw_call *call)
+{
+    return sw_launch_walk(call, walk_of(sw_node_of(call)),
+                          (sw_walker){"walk_add", 2, {SEEN, DENSE}, .sums = true});
+}
+
+static const sw_codelet copy_codelet = {
+    "copy", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = copy_out, SW_ON_ACCELERATORS(launch_copy_out)}};
+static const sw_codelet add_codelet = {
+    "add", SW_ANY_FLOAT, {[SW_CPU] = add_back, SW_ON_ACCELERATORS(launch_add_back)}};
 
 static void add_copy(sw_program *program, const sw_node *node, sw_id dense, sw_id seen)
 {

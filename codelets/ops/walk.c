@@ -1,5 +1,6 @@
 #include "codelets/ops/walk.h"
 
+#include "codelets/accelerator/launch.h"
 #include "codelets/cpu/plain/plain.h"
 #include "codelets/cpu_device.h"
 
@@ -120,4 +121,44 @@ void sw_strip_add(const sw_call *call, sw_strip sum, sw_strip terms, int64_t n)
     else
         for (int64_t i = 0; i < n; i++)
             sums[i * sum.step] += sw_array_get(terms.array, i * terms.step);
+}
+
+/* ---- On an accelerator ---- */
+
+/* Adds the cursor's axes along which the first operand stands still, or the others. Of the outermost, only
+ * the tile's part counts. Returns how many positions they have. */
+static int64_t take_axes(sw_walk_arguments *a, const sw_cursor *c, const sw_walker *walker, bool summed)
+{
+    int64_t points = 1, positions = 1;
+    for (int i = 0; i < c->n_axes; points *= c->axes[i++].size) {
+        if ((walker->sums && c->axes[i].strides[walker->operands[0]] == 0) != summed)
+            continue;
+        bool outermost = i + 1 == c->n_axes;
+        a->axes[a->n_axes].first = outermost ? c->left.begin / points : 0;
+        a->axes[a->n_axes].size =
+            outermost ? sw_ceil_div(c->left.end, points) - c->left.begin / points : c->axes[i].size;
+        a->axes[a->n_axes].points = points;
+        for (int operand = 0; operand < walker->n_operands; operand++)
+            a->axes[a->n_axes].strides[operand] = c->axes[i].strides[walker->operands[operand]];
+        positions *= a->axes[a->n_axes++].size;
+    }
+    return positions;
+}
+
+sw_status sw_launch_walk(const sw_call *call, sw_walk walk, sw_walker walker)
+{
+    sw_cursor c = sw_walk_start(call, walk);
+    if (sw_length(c.left) == 0)
+        return SW_OK;
+    sw_walk_arguments a = {.begin = c.left.begin, .end = c.left.end, .number = walker.number};
+    _Static_assert(SW_COUNT(a.axes) == SW_COUNT(c.axes) && SW_COUNT(a.at) == SW_WALKED_OPERANDS,
+                   "they mirror it");
+    for (int i = 0; i < walker.n_operands; i++) {
+        a.at[i] = sw_place_of(call->operands[walker.operands[i]]);
+        a.origins[i] = c.origins[walker.operands[i]];
+    }
+    a.n_terms = take_axes(&a, &c, &walker, true);
+    a.n_summed = a.n_axes;
+    a.n = take_axes(&a, &c, &walker, false);
+    return sw_launch(call->worker, walker.kernel, sw_groups_for(a.n), &a, sizeof a);
 }

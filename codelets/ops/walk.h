@@ -57,4 +57,16 @@ void sw_strip_copy(const sw_call *call, sw_strip to, sw_strip from, int64_t n);
 /* sum += terms. The sum is fp32; with a step of zero, its one element gets them all. */
 void sw_strip_add(const sw_call *call, sw_strip sum, sw_strip terms, int64_t n);
 
+/* ---- On an accelerator ---- */
+
+/* A kernel of accelerator/kernels/walks.h, and which of the call's operands it takes, in its order. */
+typedef struct sw_walker {
+    const char *kernel;
+    int n_operands, operands[SW_WALKED_OPERANDS];
+    bool sums; /* into its first */
+    int64_t number;
+} sw_walker;
+
+sw_status sw_launch_walk(const sw_call *call, sw_walk walk, sw_walker walker);
+
 #endif

@@ -65,6 +65,14 @@ static int64_t height_of(const sw_update *u)
     return u->shape->n_dims < 2 ? 1 : u->shape->dims[u->shape->n_dims - 2];
 }
 
+static double size_of(const sw_update *u)
+{
+    double size = 1;
+    for (int axis = 0; axis < u->shape->n_dims; axis++)
+        size *= (double)u->shape->dims[axis];
+    return size;
+}
+
 /* This step's weight in the moving averages. */
 static float gain_of(const sw_update *u)
 {
@@ -194,15 +202,65 @@ static void descend(const sw_update *u, int64_t first, const float *direction, i
 static void update(const sw_update *u)
 {
     const double *options = u->options;
-    double size = 1;
-    for (int axis = 0; axis < u->shape->n_dims; axis++)
-        size *= (double)u->shape->dims[axis];
+    double size = size_of(u);
     double weight_rms = sqrt(((const float *)u->shared[0].data)[WEIGHT_SQUARES] / size);
     double direction_rms = sqrt(*(const float *)u->shared[1].data / size);
     double rate = fmax(options[EPS2], weight_rms) * fmin(options[SW_LR], 1 / sqrt(u->step)) /
                   fmax(1, direction_rms / options[D]);
     visit_direction(u, descend, &rate);
     sw_narrow_weights(u);
+}
+
+/* ---- On an accelerator ---- */
+
+static sw_matrix_arguments arguments_of(const sw_update *u)
+{
+    sw_matrix_arguments a = sw_matrix_arguments_of(u, width_of(u));
+    a.height = height_of(u);
+    a.is_cut = u->shape->n_dims == 2;
+    a.size = size_of(u);
+    a.rate = (float)fmin(u->options[SW_LR], 1 / sqrt(u->step));
+    a.gain = gain_of(u);
+    a.epsilon1 = (float)u->options[EPS1];
+    a.epsilon2 = (float)u->options[EPS2];
+    a.clip = (float)u->options[D];
+    return a;
+}
+
+static void launch_offer_moments(const sw_update *u)
+{
+    sw_worker *worker = u->call->worker;
+    sw_matrix_arguments a = arguments_of(u);
+    float *sums = u->shared[0].data;
+    sw_sum_all(worker, sums + WEIGHT_SQUARES, SW_ADD_TO_FLOAT, (sw_array){u->weight, SW_F32}, u->n, true);
+    sw_launch(worker, "adafactor_rows", a.rows, &a, sizeof a);
+    if (u->states[VARIANCE])
+        return;
+    sw_launch(worker, "adafactor_columns", sw_groups_for(sw_ceil_div(a.rows, a.height) * a.width), &a,
+              sizeof a);
+    sw_sum_all(worker, sums + ROW_VARIANCE_SUM, SW_ADD_TO_FLOAT, (sw_array){u->states[ROW_VARIANCE], SW_F32},
+               a.rows, false);
+}
+
+static void launch_offer_direction(const sw_update *u)
+{
+    enum { MOST_ROWS = 1 << 16 }; /* each has a double in the workspace */
+    sw_worker *worker = u->call->worker;
+    void *partial = ((sw_stream *)worker)->workspace;
+    sw_matrix_arguments a = arguments_of(u);
+    if (a.is_cut)
+        sw_launch(worker, "adafactor_joined_columns", sw_groups_for(a.width), &a, sizeof a);
+    for (a.partial = sw_place_at(partial); a.first_row < a.rows; a.first_row += MOST_ROWS) {
+        int64_t rows = sw_min(MOST_ROWS, a.rows - a.first_row);
+        sw_launch(worker, "adafactor_direction", rows, &a, sizeof a);
+        sw_sum_doubles(worker, u->shared[1].data, SW_ADD_TO_FLOAT, partial, rows);
+    }
+}
+
+static void launch_update(const sw_update *u)
+{
+    sw_matrix_arguments a = arguments_of(u);
+    sw_launch(u->call->worker, "adafactor_direction", a.rows, &a, sizeof a);
 }
 
 const sw_optimizer_kind sw_adafactor = {
@@ -218,7 +276,9 @@ const sw_optimizer_kind sw_adafactor = {
     .states = {{"variance", .extent = SW_PER_VECTOR_ELEMENT},
                {"row_var", .extent = SW_PER_ROW},
                {"col_var", .extent = SW_PER_COLUMN}},
-    .rounds = {{.offer = {[SW_CPU] = offer_moments}, .n_sums = n_first_sums},
-               {.offer = {[SW_CPU] = offer_direction}, .n_sums = n_second_sums}},
-    .update = {[SW_CPU] = update},
+    .rounds = {{.offer = {[SW_CPU] = offer_moments, SW_ON_ACCELERATORS(launch_offer_moments)},
+                .n_sums = n_first_sums},
+               {.offer = {[SW_CPU] = offer_direction, SW_ON_ACCELERATORS(launch_offer_direction)},
+                .n_sums = n_second_sums}},
+    .update = {[SW_CPU] = update, SW_ON_ACCELERATORS(launch_update)},
 };

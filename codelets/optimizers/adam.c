@@ -20,18 +20,25 @@ static void amsgrad(const sw_update *u, sw_adam_step s)
     sw_narrow_weights(u);
 }
 
-static void run_with(const sw_update *u, sw_decay decay)
+static sw_factors factors_of(const sw_update *u, bool decoupled)
 {
     const double *options = u->options;
-    sw_adam_step step = {.gradient_scale = u->gradient_scale,
-                         .l2 = decay.l2,
-                         .shrink = decay.shrink,
-                         .one_minus_beta1 = (float)(1 - options[BETA1]),
-                         .beta2 = (float)options[BETA2],
-                         .one_minus_beta2 = (float)(1 - options[BETA2]),
-                         .step_size = (float)(options[SW_LR] / (1 - pow(options[BETA1], u->step))),
-                         .correction2_sqrt = (float)sqrt(1 - pow(options[BETA2], u->step)),
-                         .epsilon = (float)options[EPS]};
+    sw_decay decay = sw_decay_of(u, decoupled);
+    return (sw_factors){SW_BY_ADAM,
+                        .l2 = decay.l2,
+                        .shrink = decay.shrink,
+                        .rate = (float)(options[SW_LR] / (1 - pow(options[BETA1], u->step))),
+                        .gain1 = (float)(1 - options[BETA1]),
+                        .beta2 = (float)options[BETA2],
+                        .gain2 = (float)(1 - options[BETA2]),
+                        .correction2 = (float)sqrt(1 - pow(options[BETA2], u->step)),
+                        .epsilon = (float)options[EPS]};
+}
+
+static void run_with(const sw_update *u, sw_factors f)
+{
+    sw_adam_step step = {u->gradient_scale, f.l2,   f.shrink,      f.gain1,  f.beta2,
+                         f.gain2,           f.rate, f.correction2, f.epsilon};
     if (u->states[LARGEST_VARIANCE])
         amsgrad(u, step);
     else
@@ -41,12 +48,12 @@ static void run_with(const sw_update *u, sw_decay decay)
 
 static void run_coupled(const sw_update *u)
 {
-    run_with(u, sw_decay_of(u, false));
+    run_with(u, factors_of(u, false));
 }
 
 static void run_decoupled(const sw_update *u)
 {
-    run_with(u, sw_decay_of(u, true));
+    run_with(u, factors_of(u, true));
 }
 
 static void update_adam(const sw_update *u)
@@ -57,6 +64,16 @@ static void update_adam(const sw_update *u)
 static void update_adamw(const sw_update *u)
 {
     sw_update_with_kernel(u, run_decoupled);
+}
+
+static void launch_update_adam(const sw_update *u)
+{
+    sw_launch_foreach(u, factors_of(u, u->options[DECOUPLED] != 0));
+}
+
+static void launch_update_adamw(const sw_update *u)
+{
+    sw_launch_foreach(u, factors_of(u, true));
 }
 
 const sw_optimizer_kind sw_adam = {
@@ -70,7 +87,7 @@ const sw_optimizer_kind sw_adam = {
                 {"amsgrad", 0, SW_FLAG},
                 {"decoupled_weight_decay", 0, SW_FLAG}},
     .states = {{.name = "exp_avg"}, {.name = "exp_avg_sq"}, {"max_exp_avg_sq", .if_option = AMSGRAD}},
-    .update = {[SW_CPU] = update_adam},
+    .update = {[SW_CPU] = update_adam, SW_ON_ACCELERATORS(launch_update_adam)},
 };
 
 const sw_optimizer_kind sw_adamw = {
@@ -83,5 +100,5 @@ const sw_optimizer_kind sw_adamw = {
                 {"eps", 1e-8, SW_NOT_NEGATIVE},
                 {"amsgrad", 0, SW_FLAG}},
     .states = {{.name = "exp_avg"}, {.name = "exp_avg_sq"}, {"max_exp_avg_sq", .if_option = AMSGRAD}},
-    .update = {[SW_CPU] = update_adamw},
+    .update = {[SW_CPU] = update_adamw, SW_ON_ACCELERATORS(launch_update_adamw)},
 };

@@ -15,18 +15,30 @@ static void advance(const double *options, float *counters)
     counters[NEXT_MU] = (float)(1 / fmax(1, step - options[T0]));
 }
 
+static sw_factors factors_of(const sw_update *u)
+{
+    const double *options = u->options;
+    return (sw_factors){SW_BY_ASGD, .l2 = (float)options[SW_WEIGHT_DECAY],
+                        .shrink = (float)(1 - options[LAMBDA] * u->counters[ETA]), .rate = u->counters[ETA],
+                        .gain1 = u->counters[MU]};
+}
+
 static void update(const sw_update *u)
 {
-    float eta = u->counters[ETA], mu = u->counters[MU], l2 = (float)u->options[SW_WEIGHT_DECAY];
-    float shrink = (float)(1 - u->options[LAMBDA] * eta);
+    const sw_factors f = factors_of(u);
     float *w = u->weight, *average = u->states[0];
 #pragma omp simd
     for (int64_t i = 0; i < u->n; i++) {
-        w[i] = w[i] * shrink - eta * (sw_gradient_at(u, i) + l2 * w[i]);
-        float mixed = sw_lerp(average[i], w[i], mu);
-        average[i] = mu < 1 ? mixed : w[i];
+        w[i] = w[i] * f.shrink - f.rate * (sw_gradient_at(u, i) + f.l2 * w[i]);
+        float mixed = sw_lerp(average[i], w[i], f.gain1);
+        average[i] = f.gain1 < 1 ? mixed : w[i];
     }
     sw_narrow_weights(u);
+}
+
+static void launch_update(const sw_update *u)
+{
+    sw_launch_foreach(u, factors_of(u));
 }
 
 const sw_optimizer_kind sw_asgd = {
@@ -40,5 +52,5 @@ const sw_optimizer_kind sw_asgd = {
     .states = {{.name = "ax"}},
     .counters = {[NEXT_ETA] = "eta", [NEXT_MU] = "mu"},
     .advance = advance,
-    .update = {[SW_CPU] = update},
+    .update = {[SW_CPU] = update, SW_ON_ACCELERATORS(launch_update)},
 };

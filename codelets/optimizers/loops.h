@@ -1,10 +1,11 @@
-/* What the optimizers' loops on the CPU share.
+/* What the optimizers' loops share.
  *
- * Loops are plain C, marked for the compiler to vectorise. No operation in them is fused or reordered, so an
- * element gets the same bits in a loop's body and in its tail, and on every processor. */
+ * On the CPU they are plain C, marked for the compiler to vectorise. No operation in them is fused or
+ * reordered, so an element gets the same bits in a loop's body and in its tail, and on every processor. */
 #ifndef SW_CODELETS_OPTIMIZERS_LOOPS_H
 #define SW_CODELETS_OPTIMIZERS_LOOPS_H
 
+#include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
 #include "codelets/optimizers/optimizer.h"
 
@@ -55,5 +56,13 @@ static inline void sw_narrow_weights(const sw_update *u)
 
 /* For an element-wise kernel that scales its gradient but cannot clip it. */
 void sw_update_with_kernel(const sw_update *u, void (*kernel)(const sw_update *u));
+
+/* ---- On an accelerator ---- */
+
+/* An element-wise update, by one of the rules of accelerator/kernels/updates.h. */
+void sw_launch_foreach(const sw_update *u, sw_factors factors);
+
+/* The run as rows of `width`, with all its arrays and the gradient's factors. */
+sw_matrix_arguments sw_matrix_arguments_of(const sw_update *u, int64_t width);
 
 #endif

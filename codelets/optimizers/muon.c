@@ -55,7 +55,7 @@ static sw_matrix square_matrix(const iteration *it, void *data, sw_dtype dtype)
 static sw_status find_gram(const iteration *it)
 {
     bool tall = it->rows > it->cols;
-    return sw_cpu_multiply(
+    return sw_call_multiply(
         it->call, &(sw_product){it->side, it->side, sw_max(it->rows, it->cols), .a = {it->x, it->cols, tall},
                                 .b = {it->x, it->cols, !tall}, .c = square_matrix(it, it->gram, SW_F32)});
 }
@@ -82,8 +82,8 @@ static sw_status find_polynomial(const iteration *it, const double *options, dou
     float *gram = it->gram, *square = it->square;
     sw_matrix rounded = square_matrix(it, it->next.data, it->next.dtype);
     sw_cpu(it->call)->convert(rounded.array, (sw_array){gram, SW_F32}, n);
-    SW_TRY(sw_cpu_multiply(it->call, &(sw_product){it->side, it->side, it->side, rounded, rounded,
-                                                   .c = square_matrix(it, square, SW_F32)}));
+    SW_TRY(sw_call_multiply(it->call, &(sw_product){it->side, it->side, it->side, rounded, rounded,
+                                                    .c = square_matrix(it, square, SW_F32)}));
     float b = (float)(scale * options[CUBIC]), c = (float)(scale * options[QUINTIC]);
 #pragma omp simd
     for (int64_t i = 0; i < n; i++)
@@ -93,30 +93,40 @@ static sw_status find_polynomial(const iteration *it, const double *options, dou
     return SW_OK;
 }
 
-static sw_status orthogonalise(const sw_update *u, void *scratch)
+static iteration start_iteration(const sw_update *u, void *scratch)
 {
     int64_t rows = u->shape->dims[0], cols = u->shape->dims[1], side = sw_min(rows, cols);
     float *floats = scratch;
-    iteration it = {u->call,
-                    rows,
-                    cols,
-                    side,
-                    .x = u->shared[0],
-                    .next = {floats + 2 * side * side, u->shared[0].dtype},
-                    .gram = floats,
-                    .square = floats + side * side};
+    return (iteration){u->call,
+                       rows,
+                       cols,
+                       side,
+                       .x = u->shared[0],
+                       .next = {floats + 2 * side * side, u->shared[0].dtype},
+                       .gram = floats,
+                       .square = floats + side * side};
+}
+
+static sw_status apply_polynomial(iteration *it)
+{
+    bool tall = it->rows > it->cols;
+    sw_matrix x = {it->x, it->cols, false}, polynomial = square_matrix(it, it->gram, SW_F32);
+    it->x = it->next;
+    it->next = x.array;
+    return sw_call_multiply(it->call, &(sw_product){it->rows, it->cols, it->side, tall ? x : polynomial,
+                                                    tall ? polynomial : x, .c = {it->x, it->cols, false}});
+}
+
+static sw_status orthogonalise(const sw_update *u, void *scratch)
+{
+    iteration it = start_iteration(u, scratch);
     for (int step = 0; step < (int)u->options[NS_STEPS]; step++) {
         SW_TRY(find_gram(&it));
         SW_TRY(find_polynomial(&it, u->options, step == 0 ? normalise_gram(&it, u->options[EPS]) : 1));
-        sw_matrix x = {it.x, cols, false}, polynomial = square_matrix(&it, it.gram, SW_F32);
-        SW_TRY(sw_cpu_multiply(u->call,
-                               &(sw_product){rows, cols, side, rows > cols ? x : polynomial,
-                                             rows > cols ? polynomial : x, .c = {it.next, cols, false}}));
-        it.x = it.next;
-        it.next = x.array;
+        SW_TRY(apply_polynomial(&it));
     }
     if (it.x.data != u->shared[0].data)
-        sw_cpu(u->call)->convert(u->shared[0], it.x, rows * cols);
+        sw_cpu(u->call)->convert(u->shared[0], it.x, it.rows * it.cols);
     return SW_OK;
 }
 
@@ -144,6 +154,55 @@ static void update(const sw_update *u)
     sw_narrow_weights(u);
 }
 
+/* ---- On an accelerator ---- */
+
+static void launch_offer_momentum(const sw_update *u)
+{
+    sw_matrix_arguments a = sw_matrix_arguments_of(u, 1);
+    a.gain = (float)(1 - u->options[MOMENTUM]);
+    a.look_ahead = u->options[NESTEROV] != 0 ? a.gain : 0;
+    sw_launch(u->call->worker, "muon_momentum", sw_groups_for(u->n), &a, sizeof a);
+}
+
+/* The norm stays on the device, so X itself is divided by it. */
+static sw_status launch_orthogonalise(const sw_update *u, void *scratch)
+{
+    const double *options = u->options;
+    sw_worker *worker = u->call->worker;
+    iteration it = start_iteration(u, scratch);
+    void *squares = ((sw_stream *)worker)->workspace + 64 * SW_KIB; /* behind its partial sums */
+    sw_sum_all(worker, squares, SW_STORE_DOUBLE, it.x, it.rows * it.cols, true);
+    sw_launch_items(worker, "muon_normalise",
+                    (sw_arguments){{sw_place_of(it.x), sw_place_at(squares)},
+                                   .n = it.rows * it.cols,
+                                   .reals = {(float)options[EPS]}});
+    for (int step = 0; step < (int)options[NS_STEPS]; step++) {
+        SW_TRY(find_gram(&it));
+        sw_matrix rounded = square_matrix(&it, it.next.data, it.next.dtype);
+        sw_move_block(worker, rounded, square_matrix(&it, it.gram, SW_F32), it.side, it.side, false);
+        SW_TRY(sw_call_multiply(u->call, &(sw_product){it.side, it.side, it.side, rounded, rounded,
+                                                       .c = square_matrix(&it, it.square, SW_F32)}));
+        sw_launch_items(worker, "muon_polynomial",
+                        (sw_arguments){{sw_place_at(it.gram), sw_place_at(it.square)},
+                                       .n = it.side * it.side,
+                                       .number = it.side,
+                                       .reals = {(float)options[LINEAR], (float)options[CUBIC],
+                                                 (float)options[QUINTIC]}});
+        SW_TRY(apply_polynomial(&it));
+    }
+    if (it.x.data == u->shared[0].data)
+        return SW_OK;
+    return sw_move_block(worker, (sw_matrix){u->shared[0], it.cols, false}, (sw_matrix){it.x, it.cols, false},
+                         it.rows, it.cols, false);
+}
+
+static void launch_update(const sw_update *u)
+{
+    sw_matrix_arguments a = sw_matrix_arguments_of(u, 1);
+    a.rate = (float)(u->options[SW_LR] * adjustment(u));
+    sw_launch(u->call->worker, "muon_descend", sw_groups_for(u->n), &a, sizeof a);
+}
+
 const sw_optimizer_kind sw_muon = {
     .name = "muon",
     .options = {{"lr", 1e-3, SW_NOT_NEGATIVE},
@@ -160,7 +219,9 @@ const sw_optimizer_kind sw_muon = {
     .words = adjustments,
     .check = check,
     .states = {{.name = "momentum_buffer"}},
-    .rounds = {{.offer = {[SW_CPU] = offer_momentum}, .transform = {[SW_CPU] = orthogonalise}, .cost = cost}},
-    .update = {[SW_CPU] = update},
+    .rounds = {{.offer = {[SW_CPU] = offer_momentum, SW_ON_ACCELERATORS(launch_offer_momentum)},
+                .transform = {[SW_CPU] = orthogonalise, SW_ON_ACCELERATORS(launch_orthogonalise)},
+                .cost = cost}},
+    .update = {[SW_CPU] = update, SW_ON_ACCELERATORS(launch_update)},
     .stand_in = &sw_adamw,
 };

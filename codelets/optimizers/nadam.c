@@ -15,26 +15,41 @@ static void advance(const double *options, float *counters)
     counters[MU_PRODUCT] = (step == 1 ? 1 : counters[MU_PRODUCT]) * (float)momentum_at(options, step);
 }
 
-static void update(const sw_update *u)
+static sw_factors factors_of(const sw_update *u)
 {
     const double *options = u->options;
     double product = u->counters[MU_PRODUCT], next = momentum_at(options, u->step + 1);
-    float gradient_rate = (float)(options[SW_LR] * (1 - momentum_at(options, u->step)) / (1 - product));
-    float mean_rate = (float)(options[SW_LR] * next / (1 - product * next));
-    float gain1 = (float)(1 - options[BETA1]), beta2 = (float)options[BETA2],
-          gain2 = (float)(1 - options[BETA2]);
-    float correction2 = (float)(1 - pow(options[BETA2], u->step)), eps = (float)options[EPS];
     sw_decay decay = sw_decay_of(u, options[DECOUPLED] != 0);
+    return (sw_factors){SW_BY_NADAM,
+                        .l2 = decay.l2,
+                        .shrink = decay.shrink,
+                        .rate = (float)(options[SW_LR] * (1 - momentum_at(options, u->step)) / (1 - product)),
+                        .mean_rate = (float)(options[SW_LR] * next / (1 - product * next)),
+                        .gain1 = (float)(1 - options[BETA1]),
+                        .beta2 = (float)options[BETA2],
+                        .gain2 = (float)(1 - options[BETA2]),
+                        .correction2 = (float)(1 - pow(options[BETA2], u->step)),
+                        .epsilon = (float)options[EPS]};
+}
+
+static void update(const sw_update *u)
+{
+    const sw_factors f = factors_of(u);
     float *w = u->weight, *mean = u->states[0], *variance = u->states[1];
 #pragma omp simd
     for (int64_t i = 0; i < u->n; i++) {
-        float g = sw_gradient_at(u, i) + decay.l2 * w[i];
-        mean[i] = sw_lerp(mean[i], g, gain1);
-        variance[i] = beta2 * variance[i] + gain2 * g * g;
-        w[i] = w[i] * decay.shrink -
-               (gradient_rate * g + mean_rate * mean[i]) / (sqrtf(variance[i] / correction2) + eps);
+        float g = sw_gradient_at(u, i) + f.l2 * w[i];
+        mean[i] = sw_lerp(mean[i], g, f.gain1);
+        variance[i] = f.beta2 * variance[i] + f.gain2 * g * g;
+        w[i] = w[i] * f.shrink -
+               (f.rate * g + f.mean_rate * mean[i]) / (sqrtf(variance[i] / f.correction2) + f.epsilon);
     }
     sw_narrow_weights(u);
+}
+
+static void launch_update(const sw_update *u)
+{
+    sw_launch_foreach(u, factors_of(u));
 }
 
 const sw_optimizer_kind sw_nadam = {
@@ -50,5 +65,5 @@ const sw_optimizer_kind sw_nadam = {
     .states = {{.name = "exp_avg"}, {.name = "exp_avg_sq"}},
     .counters = {[MU_PRODUCT] = "mu_product"},
     .advance = advance,
-    .update = {[SW_CPU] = update},
+    .update = {[SW_CPU] = update, SW_ON_ACCELERATORS(launch_update)},
 };

@@ -3,7 +3,7 @@
 
 enum { BETA1 = SW_FIRST_OWN_OPTION, BETA2, EPS, DECOUPLED };
 
-static void update(const sw_update *u)
+static sw_factors factors_of(const sw_update *u)
 {
     const double *options = u->options;
     double power2 = pow(options[BETA2], u->step), limit = 2 / (1 - options[BETA2]) - 1;
@@ -12,21 +12,37 @@ static void update(const sw_update *u)
     bool adaptive = rho > 5;
     if (adaptive)
         rate *= sqrt((1 - power2) * (rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho));
-
-    /* The divisor is root * sqrt(variance) + offset, which is 1 before the step is adaptive. */
-    float root = adaptive ? 1 : 0, offset = adaptive ? (float)options[EPS] : 1, step_size = (float)rate;
-    float gain1 = (float)(1 - options[BETA1]), beta2 = (float)options[BETA2],
-          gain2 = (float)(1 - options[BETA2]);
     sw_decay decay = sw_decay_of(u, options[DECOUPLED] != 0);
+
+    /* The divisor is correction2 * sqrt(variance) + epsilon, which is 1 before the step is adaptive. */
+    return (sw_factors){SW_BY_RADAM,
+                        .l2 = decay.l2,
+                        .shrink = decay.shrink,
+                        .rate = (float)rate,
+                        .gain1 = (float)(1 - options[BETA1]),
+                        .beta2 = (float)options[BETA2],
+                        .gain2 = (float)(1 - options[BETA2]),
+                        .correction2 = adaptive ? 1 : 0,
+                        .epsilon = adaptive ? (float)options[EPS] : 1};
+}
+
+static void update(const sw_update *u)
+{
+    const sw_factors f = factors_of(u);
     float *w = u->weight, *mean = u->states[0], *variance = u->states[1];
 #pragma omp simd
     for (int64_t i = 0; i < u->n; i++) {
-        float g = sw_gradient_at(u, i) + decay.l2 * w[i];
-        mean[i] = sw_lerp(mean[i], g, gain1);
-        variance[i] = beta2 * variance[i] + gain2 * g * g;
-        w[i] = w[i] * decay.shrink - step_size * (mean[i] / (root * sqrtf(variance[i]) + offset));
+        float g = sw_gradient_at(u, i) + f.l2 * w[i];
+        mean[i] = sw_lerp(mean[i], g, f.gain1);
+        variance[i] = f.beta2 * variance[i] + f.gain2 * g * g;
+        w[i] = w[i] * f.shrink - f.rate * (mean[i] / (f.correction2 * sqrtf(variance[i]) + f.epsilon));
     }
     sw_narrow_weights(u);
+}
+
+static void launch_update(const sw_update *u)
+{
+    sw_launch_foreach(u, factors_of(u));
 }
 
 const sw_optimizer_kind sw_radam = {
@@ -39,5 +55,5 @@ const sw_optimizer_kind sw_radam = {
                 {"eps", 1e-8, SW_NOT_NEGATIVE},
                 {"decoupled_weight_decay", 0, SW_FLAG}},
     .states = {{.name = "exp_avg"}, {.name = "exp_avg_sq"}},
-    .update = {[SW_CPU] = update},
+    .update = {[SW_CPU] = update, SW_ON_ACCELERATORS(launch_update)},
 };

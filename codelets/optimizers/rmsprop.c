@@ -4,26 +4,35 @@
 enum { ALPHA = SW_FIRST_OWN_OPTION, EPS, MOMENTUM, CENTERED };
 enum { SQUARES, BUFFER, MEAN };
 
+static sw_factors factors_of(const sw_update *u)
+{
+    const double *options = u->options;
+    return (sw_factors){SW_BY_RMSPROP,
+                        .l2 = (float)options[SW_WEIGHT_DECAY],
+                        .rate = (float)options[SW_LR],
+                        .momentum = (float)options[MOMENTUM],
+                        .beta2 = (float)options[ALPHA],
+                        .gain2 = (float)(1 - options[ALPHA]),
+                        .epsilon = (float)options[EPS]};
+}
+
 /* Inlined with constant flags, so that each variant is a loop without branches. */
 static inline __attribute__((always_inline)) void run(const sw_update *u, bool centered, bool with_momentum)
 {
-    const double *options = u->options;
-    float lr = (float)options[SW_LR], l2 = (float)options[SW_WEIGHT_DECAY], eps = (float)options[EPS];
-    float alpha = (float)options[ALPHA], gain = (float)(1 - options[ALPHA]),
-          momentum = (float)options[MOMENTUM];
+    const sw_factors f = factors_of(u);
     float *w = u->weight, *squares = u->states[SQUARES], *buffer = u->states[BUFFER], *mean = u->states[MEAN];
 #pragma omp simd
     for (int64_t i = 0; i < u->n; i++) {
-        float g = sw_gradient_at(u, i) + l2 * w[i];
-        float spread = squares[i] = alpha * squares[i] + gain * g * g;
+        float g = sw_gradient_at(u, i) + f.l2 * w[i];
+        float spread = squares[i] = f.beta2 * squares[i] + f.gain2 * g * g;
         if (centered) { /* rounding can take the variance of a steady gradient below zero */
-            mean[i] = sw_lerp(mean[i], g, gain);
+            mean[i] = sw_lerp(mean[i], g, f.gain2);
             spread = sw_larger(spread - mean[i] * mean[i], 0);
         }
-        float direction = g / (sqrtf(spread) + eps);
+        float direction = g / (sqrtf(spread) + f.epsilon);
         if (with_momentum)
-            direction = buffer[i] = momentum * buffer[i] + direction;
-        w[i] -= lr * direction;
+            direction = buffer[i] = f.momentum * buffer[i] + direction;
+        w[i] -= f.rate * direction;
     }
 }
 
@@ -40,6 +49,11 @@ static void update(const sw_update *u)
     sw_narrow_weights(u);
 }
 
+static void launch_update(const sw_update *u)
+{
+    sw_launch_foreach(u, factors_of(u));
+}
+
 const sw_optimizer_kind sw_rmsprop = {
     .name = "rmsprop",
     .options = {{"lr", 1e-2, SW_NOT_NEGATIVE},
@@ -52,5 +66,5 @@ const sw_optimizer_kind sw_rmsprop = {
     .states = {{.name = "square_avg"},
                {"momentum_buffer", .if_option = MOMENTUM},
                {"grad_avg", .if_option = CENTERED}},
-    .update = {[SW_CPU] = update},
+    .update = {[SW_CPU] = update, SW_ON_ACCELERATORS(launch_update)},
 };

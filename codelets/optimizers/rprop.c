@@ -24,22 +24,35 @@ static inline float by_sign(float x, float negative, float zero, float positive)
     return x > 0 ? positive : otherwise;
 }
 
-static void update(const sw_update *u)
+static sw_factors factors_of(const sw_update *u)
 {
     const double *options = u->options;
-    float shrink = (float)options[ETA_MINUS], grow = (float)options[ETA_PLUS];
-    float smallest = (float)options[SMALLEST_STEP], largest = (float)options[LARGEST_STEP];
-    float initial = u->step == 1 ? (float)options[SW_LR] : 0;
+    return (sw_factors){SW_BY_RPROP,
+                        .gain1 = (float)options[ETA_MINUS],
+                        .gain2 = (float)options[ETA_PLUS],
+                        .initial = u->step == 1 ? (float)options[SW_LR] : 0,
+                        .least = (float)options[SMALLEST_STEP],
+                        .most = (float)options[LARGEST_STEP]};
+}
+
+static void update(const sw_update *u)
+{
+    const sw_factors f = factors_of(u);
     float *w = u->weight, *previous = u->states[0], *size = u->states[1];
 #pragma omp simd
     for (int64_t i = 0; i < u->n; i++) {
         float g = sw_gradient_at(u, i), agreement = g * previous[i];
-        size[i] = sw_smaller(sw_larger((size[i] + initial) * by_sign(agreement, shrink, 1, grow), smallest),
-                             largest);
+        size[i] = sw_smaller(
+            sw_larger((size[i] + f.initial) * by_sign(agreement, f.gain1, 1, f.gain2), f.least), f.most);
         previous[i] = agreement < 0 ? 0 : g;
         w[i] -= by_sign(previous[i], -1, 0, 1) * size[i];
     }
     sw_narrow_weights(u);
+}
+
+static void launch_update(const sw_update *u)
+{
+    sw_launch_foreach(u, factors_of(u));
 }
 
 const sw_optimizer_kind sw_rprop = {
@@ -53,5 +66,5 @@ const sw_optimizer_kind sw_rprop = {
                 {"step_size2", 50, SW_NOT_NEGATIVE}},
     .check = check,
     .states = {{.name = "prev"}, {.name = "step_size"}},
-    .update = {[SW_CPU] = update},
+    .update = {[SW_CPU] = update, SW_ON_ACCELERATORS(launch_update)},
 };

@@ -9,21 +9,30 @@ static sw_status check(const double *options)
     return SW_OK;
 }
 
-static void run(const sw_update *u)
+static sw_factors factors_of(const sw_update *u)
 {
     const double *options = u->options;
-    sw_sgd_step step = {.gradient_scale = u->gradient_scale,
-                        .l2 = (float)options[SW_WEIGHT_DECAY],
-                        .lr = (float)options[SW_LR],
+    return (sw_factors){options[NESTEROV] != 0 ? SW_BY_NESTEROV : SW_BY_SGD,
+                        .l2 = (float)options[SW_WEIGHT_DECAY], .rate = (float)options[SW_LR],
                         .momentum = (float)options[MOMENTUM],
-                        .gradient_gain = u->step == 1 ? 1 : (float)(1 - options[DAMPENING]),
-                        .nesterov = options[NESTEROV] != 0};
+                        .gain1 = u->step == 1 ? 1 : (float)(1 - options[DAMPENING])};
+}
+
+static void run(const sw_update *u)
+{
+    sw_factors f = factors_of(u);
+    sw_sgd_step step = {u->gradient_scale, f.l2, f.rate, f.momentum, f.gain1, f.rule == SW_BY_NESTEROV};
     sw_cpu(u->call)->sgd(u->weight, u->narrow, u->gradient, u->states[0], u->n, &step);
 }
 
 static void update(const sw_update *u)
 {
     sw_update_with_kernel(u, run);
+}
+
+static void launch_update(const sw_update *u)
+{
+    sw_launch_foreach(u, factors_of(u));
 }
 
 const sw_optimizer_kind sw_sgd = {
@@ -36,5 +45,5 @@ const sw_optimizer_kind sw_sgd = {
                 {"nesterov", 0, SW_FLAG}},
     .check = check,
     .states = {{"momentum_buffer", .if_option = MOMENTUM}},
-    .update = {[SW_CPU] = update},
+    .update = {[SW_CPU] = update, SW_ON_ACCELERATORS(launch_update)},
 };

@@ -1,0 +1,110 @@
+/* What CUDA and OpenCL each supply: memory, a queue, launches and matrix products. Everything else on an
+ * accelerator is written once, above this.
+ *
+ * A process uses one accelerator at a time. Its queue is the one that StarPU gives the accelerator's worker,
+ * so StarPU's events tell when a task's work is done. */
+#ifndef SW_CODELETS_ACCELERATOR_DRIVER_H
+#define SW_CODELETS_ACCELERATOR_DRIVER_H
+
+#include "codelets/accelerator/kernels/arguments.h"
+#include "codelets/device.h"
+
+struct starpu_codelet;
+struct starpu_conf;
+
+enum { SW_MOST_ACCELERATORS = 16 };
+
+/* Of a workspace: for partial sums and converted operands, and for NVIDIA's libraries. */
+enum {
+    SW_OPENCL_STAGING_BYTES = 4 << 20,
+    SW_CUDA_STAGING_BYTES = 64 << 20,
+    SW_CUDA_LIBRARY_BYTES = 192 << 20
+};
+
+typedef struct sw_accelerator {
+    char name[96];
+    char bus_id[16]; /* such as 0000:3b:00.0; empty if the driver does not say */
+    int64_t memory_bytes;
+    bool is_host; /* it is the host's own cores and memory, as with PoCL */
+} sw_accelerator;
+
+/* One allocation. */
+typedef struct sw_segment {
+    void *handle; /* by which StarPU copies to and from it */
+    char *address;
+    int64_t bytes;
+} sw_segment;
+
+/* An accelerator's worker. */
+typedef struct sw_stream {
+    sw_worker base;
+    const struct sw_driver *driver;
+    sw_segment segments[SW_SEGMENTS];
+    char *workspace; /* driver->staging_bytes, of which nothing outlives a call; then the driver's own */
+
+    struct sw_loaded_kernel {
+        const char *name;
+        void *handle;
+    } kernels[64];
+    sw_foreach_arguments updates[4]; /* that wait for others with the same factors */
+    sw_error failure;                /* the first; nothing is launched after it */
+} sw_stream;
+
+typedef struct sw_driver {
+    /* Before StarPU starts. It fails, saying why, unless there is one at least. A driver that is not built in
+     * has nothing else. */
+    sw_status (*list)(sw_accelerator all[SW_MOST_ACCELERATORS], int *n);
+
+    int starpu_worker_type;
+    void (*ask_starpu)(struct starpu_conf *conf, int index);
+    void (*declare)(struct starpu_codelet *codelet, void (*function)(void **buffers, void *argument));
+
+    /* Once StarPU has a worker on it. The rest needs an open accelerator. */
+    sw_status (*open)(int index);
+    void (*close)(void);
+    void *(*queue)(void);
+    sw_status (*finish)(void); /* waits for the queue */
+
+    int64_t (*largest_segment_bytes)(void);
+    sw_status (*allocate)(int number, int64_t bytes, sw_segment *segment);
+    void (*release)(const sw_segment *segment);
+
+    /* Makes host memory fit for copies that overlap with work. NULL where there is no such thing. */
+    sw_status (*pin)(void *data, int64_t bytes);
+    void (*unpin)(void *data);
+
+    sw_status (*load_kernel)(const char *name, void **handle);
+    void (*drop_kernel)(void *handle);
+    sw_status (*launch)(sw_stream *stream, void *kernel, int64_t n_groups, const void *arguments,
+                        size_t bytes);
+    sw_status (*upload)(sw_stream *stream, void *to, const void *from, int64_t bytes);
+
+    /* Its products have no side longer than `longest_side`. Their a and b are fp32, or both bf16 where the
+     * device prefers that, and c is fp32 or of their type. They have a bias only where `takes_bias` has said
+     * so. */
+    sw_status (*multiply)(sw_stream *stream, const sw_product *product);
+    bool (*takes_bias)(const sw_product *product);
+    int64_t longest_side, staging_bytes;
+
+    /* NULL, or a library's attention. Where that cannot take the problem, `done` stays false. */
+    sw_status (*attend)(sw_stream *stream, const sw_attention_arguments *problem, bool *done);
+
+    bool has_fabric; /* see mesh/fabric.h */
+} sw_driver;
+
+extern const sw_driver sw_cuda_driver, sw_opencl_driver;
+
+/* The driver's open and close. */
+sw_status sw_accelerator_open(const sw_device *device, int index);
+void sw_accelerator_close(const sw_device *device);
+
+/* Allocates arrays of these sizes, as zeros, for as long as the worker lasts. One of no bytes gets NULL. */
+enum { SW_DEVICE_ALIGNMENT = 256 };
+sw_status sw_stream_allocate(sw_worker *worker, const int64_t *bytes, size_t n, void **addresses);
+
+const sw_segment *sw_stream_segment(const sw_stream *stream, const void *address);
+
+/* Launches what has been held back, and returns the stream's failure. */
+sw_status sw_stream_flush(sw_worker *worker);
+
+#endif

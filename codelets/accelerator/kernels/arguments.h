@@ -1,0 +1,123 @@
+/* What the host passes to kernels. It is compiled as C, CUDA and OpenCL C, in all of which a long has 64
+ * bits. No struct may exceed 976 bytes: with the segments, that is all that OpenCL promises to pass. */
+#ifndef SW_CODELETS_ACCELERATOR_KERNELS_ARGUMENTS_H
+#define SW_CODELETS_ACCELERATOR_KERNELS_ARGUMENTS_H
+
+#define SW_GROUP 128 /* work items that share memory and barriers */
+
+/* A device's memory is a few large allocations. OpenCL has no addresses, so it is given some: segment s
+ * starts at (s + 1) << SW_SEGMENT_BITS. */
+#define SW_SEGMENTS 6
+#define SW_SEGMENT_BITS 44
+
+/* An sw_array. The address of an absent one is 0. */
+typedef struct sw_place {
+    unsigned long address;
+    long dtype;
+} sw_place;
+
+/* An sw_call, for the kernels that have no struct of their own. */
+typedef struct sw_arguments {
+    sw_place at[6];
+    long widths[6];
+    long rows, positions, first_row;
+    long slab_begin, part_begin, part_end;
+    unsigned long key;
+
+    long n;      /* work items, or groups */
+    long number; /* this and the rest mean what each kernel says */
+    float reals[4];
+} sw_arguments;
+
+enum { SW_ADD_TO_FLOAT, SW_ADD_TO_DOUBLE, SW_STORE_DOUBLE }; /* where a long sum goes */
+
+/* The axes of a walk, cut down to the tile. The first `n_summed` are those along which operand 0 stands
+ * still.
+ */
+typedef struct sw_walk_arguments {
+    sw_place at[5];
+    long origins[5];
+    struct {
+        long first, size;
+        long points, strides[5]; /* of one step along it */
+    } axes[7];
+    long n_axes, n_summed;
+    long n, n_terms; /* positions on the other axes, and on those */
+    long begin, end; /* the tile's points */
+    long number;
+} sw_walk_arguments;
+
+#define SW_ROPE_PAIRS 128
+
+typedef struct sw_rope_arguments {
+    sw_place y, x, positions;
+    long n, first_row, length, width, head_dim;
+    long first_pair, n_pairs;
+    float frequencies[SW_ROPE_PAIRS];
+} sw_rope_arguments;
+
+/* A work item of attention makes so many elements of one head of one row. */
+#define SW_HEAD_CHUNK 64
+
+/* Queries and keys are numbered from the start of the first sample that the tile touches, as q, k, v and the
+ * mask are. What is written starts at the tile. */
+typedef struct sw_attention_arguments {
+    sw_place q, k, v, mask, out, lse, d_out, dq, dk, dv;
+    long n_queries, n_keys; /* in a sample */
+    long heads, kv_heads, head_dim, q_stride, kv_stride;
+    long causal, window;
+    long first_query, own_queries, first_key, own_keys;
+    long first_sample, first_head; /* in the job, for dropout */
+    unsigned long key;
+    float scale, dropout;
+} sw_attention_arguments;
+
+enum {
+    SW_BY_ADADELTA,
+    SW_BY_ADAGRAD,
+    SW_BY_ADAM,
+    SW_BY_ADAMAX,
+    SW_BY_ASGD,
+    SW_BY_NADAM,
+    SW_BY_RADAM,
+    SW_BY_RMSPROP,
+    SW_BY_RPROP,
+    SW_BY_SGD,
+    SW_BY_NESTEROV
+};
+
+/* One step of an element-wise optimizer, with all that depends on the step worked out. */
+typedef struct sw_factors {
+    int rule;
+    float gradient_scale, gradient_limit;
+    float l2, shrink; /* weight decay: g += l2 * w, or w *= shrink */
+    float rate, mean_rate;
+    float momentum, gain1; /* of the first moment: what stays of it, and the new term's weight */
+    float beta2, gain2;    /* the same of the second */
+    float correction2, epsilon;
+    float initial, least, most;
+} sw_factors;
+
+#define SW_FOREACH_TENSORS 14
+#define SW_FOREACH_SPAN 1024 /* elements that one group updates */
+
+typedef struct sw_foreach_arguments {
+    sw_factors factors;
+    long n_tensors;
+    struct {
+        unsigned long weight, narrow, gradient, states[3];
+        long n, first_group;
+    } tensors[SW_FOREACH_TENSORS];
+} sw_foreach_arguments;
+
+/* Adafactor and Muon, on a run of `rows` rows of matrices that are `height` by `width`. */
+typedef struct sw_matrix_arguments {
+    sw_place weight, narrow, gradient, states[3], shared[2], partial;
+    long rows, height, width, first_row;
+    long is_cut; /* the run is a part of one matrix */
+    double size; /* of the whole parameter */
+    float gradient_scale, gradient_limit, shrink, rate, gain, look_ahead;
+    float epsilon1, epsilon2, clip;
+} sw_matrix_arguments;
+
+#endif

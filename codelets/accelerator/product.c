@@ -1,0 +1,113 @@
+/* Any sw_product, in terms of those that a driver takes. An operand of the wrong type passes through the
+ * workspace, in blocks that fit there. */
+#include "codelets/accelerator/launch.h"
+
+typedef struct staging {
+    sw_stream *stream;
+    const sw_product *whole;
+    sw_dtype dtype;  /* of a and b */
+    bool a, b, c;    /* which are staged */
+    bool adds_bias;  /* the driver does */
+    int64_t m, n, k; /* of a block */
+} staging;
+
+static int64_t room_for(bool staged, int64_t elements, sw_dtype dtype)
+{
+    return staged ? sw_round_up(elements * sw_dtype_bytes(dtype), SW_DEVICE_ALIGNMENT) : 0;
+}
+
+static staging plan_staging(sw_stream *stream, const sw_product *p)
+{
+    const sw_driver *driver = stream->driver;
+    bool narrow =
+        stream->base.device->prefers_bf16(0) && (p->a.array.dtype == SW_BF16 || p->b.array.dtype == SW_BF16);
+    staging s = {stream, p, .dtype = narrow ? SW_BF16 : SW_F32};
+    s.a = p->a.array.dtype != s.dtype;
+    s.b = p->b.array.dtype != s.dtype;
+    s.m = sw_min(p->m, driver->longest_side);
+    s.n = sw_min(p->n, driver->longest_side);
+    s.k = sw_min(p->k, driver->longest_side);
+    for (;;) {
+        bool takes_bias = p->bias.data && s.n == p->n && driver->takes_bias && driver->takes_bias(p);
+        /* A bf16 result is rounded once. */
+        s.c = p->c.array.dtype == SW_BF16 && (!narrow || s.k < p->k || (p->bias.data && !takes_bias));
+        s.adds_bias = takes_bias && !s.c;
+        int64_t of_a = room_for(s.a, s.m * s.k, s.dtype), of_b = room_for(s.b, s.k * s.n, s.dtype);
+        int64_t of_c = room_for(s.c, s.m * s.n, SW_F32);
+        if (of_a + of_b + of_c <= driver->staging_bytes)
+            return s;
+        int64_t *side = of_c >= of_a && of_c >= of_b ? (s.m > s.n ? &s.m : &s.n)
+                        : of_a >= of_b               ? (s.m > s.k ? &s.m : &s.k)
+                                                     : (s.n > s.k ? &s.n : &s.k);
+        *side = sw_round_up(*side / 2, 64);
+    }
+}
+
+static sw_matrix block_at(sw_matrix matrix, int64_t row, int64_t column)
+{
+    matrix.array = sw_array_at(matrix.array, matrix.transposed ? column * matrix.stride + row
+                                                               : row * matrix.stride + column);
+    return matrix;
+}
+
+static sw_matrix converted(const staging *s, sw_matrix block, int64_t rows, int64_t columns, void *room)
+{
+    sw_matrix copy = {{room, s->dtype}, block.transposed ? rows : columns, block.transposed};
+    sw_move_block(&s->stream->base, copy, block, block.transposed ? columns : rows, copy.stride, false);
+    return copy;
+}
+
+static sw_status multiply_block(const staging *s, int64_t row, int64_t column)
+{
+    const sw_product *p = s->whole;
+    sw_worker *worker = &s->stream->base;
+    char *for_a = s->stream->workspace, *for_b = for_a + room_for(s->a, s->m * s->k, s->dtype);
+    sw_product block = {sw_min(s->m, p->m - row), sw_min(s->n, p->n - column), .accumulate = p->accumulate};
+    sw_matrix result = block.c = block_at(p->c, row, column);
+    if (s->c)
+        block.c = (sw_matrix){{for_b + room_for(s->b, s->k * s->n, s->dtype), SW_F32}, block.n, false};
+    if (s->c && p->accumulate)
+        sw_move_block(worker, block.c, result, block.m, block.n, false);
+    if (s->adds_bias) {
+        block.bias = p->bias;
+    } else if (p->bias.data) {
+        sw_move_block(worker, block.c, (sw_matrix){.array = sw_array_at(p->bias, column)}, block.m, block.n,
+                      block.accumulate);
+        block.accumulate = true;
+    }
+    for (int64_t at = 0; at < p->k; at += s->k) {
+        block.k = sw_min(s->k, p->k - at);
+        block.a = block_at(p->a, row, at);
+        block.b = block_at(p->b, at, column);
+        if (s->a)
+            block.a = converted(s, block.a, block.m, block.k, for_a);
+        if (s->b)
+            block.b = converted(s, block.b, block.k, block.n, for_b);
+        SW_TRY(sw_stream_flush(worker));
+        sw_error_keep(&s->stream->failure, s->stream->driver->multiply(s->stream, &block));
+        block.accumulate = true;
+        block.bias.data = NULL;
+    }
+    return s->c ? sw_move_block(worker, result, block.c, block.m, block.n, false) : sw_stream_flush(worker);
+}
+
+static sw_status multiply_nothing(sw_worker *worker, const sw_product *p)
+{
+    if (p->bias.data)
+        return sw_move_block(worker, p->c, (sw_matrix){.array = p->bias}, p->m, p->n, p->accumulate);
+    for (int64_t row = 0; row < p->m && !p->accumulate; row++)
+        worker->device->zero(worker, block_at(p->c, row, 0).array.data,
+                             p->n * sw_dtype_bytes(p->c.array.dtype));
+    return sw_stream_flush(worker);
+}
+
+sw_status sw_multiply_on_stream(sw_worker *worker, const sw_product *product)
+{
+    if (product->m == 0 || product->n == 0 || product->k == 0)
+        return multiply_nothing(worker, product);
+    staging s = plan_staging((sw_stream *)worker, product);
+    for (int64_t row = 0; row < product->m; row += s.m)
+        for (int64_t column = 0; column < product->n; column += s.n)
+            SW_TRY(multiply_block(&s, row, column));
+    return SW_OK;
+}
