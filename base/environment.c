@@ -1,5 +1,7 @@
 #include "base/environment.h"
 
+#include "base/text.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +27,20 @@ const char *sw_environment_value(const char *name)
 bool sw_environment_has_launcher(void)
 {
     return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK");
+}
+
+bool sw_environment_bound_by_default(void)
+{
+    return getenv("OMPI_MCA_orte_bound_at_launch") && !getenv("OMPI_MCA_hwloc_base_binding_policy") &&
+           !getenv("OMPI_MCA_hwloc_base_cpu_list") && !getenv("OMPI_MCA_hwloc_base_cpu_set");
+}
+
+/* An mpirun inside an allocation starts its daemons as a step, whose variables its ranks then inherit. */
+int64_t sw_environment_slurm_tasks(void)
+{
+    const char *text = getenv("OMPI_COMM_WORLD_SIZE") ? NULL : getenv("SLURM_STEP_NUM_TASKS");
+    int64_t n_tasks;
+    return text && !getenv("SLURM_PTY_PORT") && sw_parse_count(text, &n_tasks) ? n_tasks : 0;
 }
 
 const char *sw_environment_temporary_folder(void)

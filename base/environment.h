@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 void sw_environment_visit(void (*visit)(void *context, const char *name, const char *value), void *context);
 
@@ -12,6 +13,12 @@ const char *sw_environment_value(const char *name);
 
 /* Whether mpirun, srun or their like started this process. */
 bool sw_environment_has_launcher(void);
+
+/* Whether mpirun bound this process without being told how. */
+bool sw_environment_bound_by_default(void);
+
+/* How many tasks srun started with this one, unless that is an interactive shell; otherwise 0. */
+int64_t sw_environment_slurm_tasks(void);
 
 const char *sw_environment_temporary_folder(void);
 

@@ -27,7 +27,6 @@ static uint64_t digest_flag(const cli_flags *flags, const cli_flag *flag)
     const uint64_t start = UINT64_C(0xcbf29ce484222325);
     const void *field = (const char *)flags + flag->offset;
     const cli_texts *texts = field;
-    const cli_reals *reals = field;
     switch (flag->kind) {
     case CLI_SWITCH:
         return digest_bytes(start, field, sizeof(bool));
@@ -42,8 +41,7 @@ static uint64_t digest_flag(const cli_flags *flags, const cli_flag *flag)
     case CLI_REAL:
     case CLI_FRACTION:
         return digest_bytes(start, field, sizeof(double));
-    case CLI_REALS:
-        return digest_bytes(start, reals->at, reals->n * sizeof *reals->at);
+
     case CLI_CHOICE:
         break;
     }
@@ -68,7 +66,7 @@ sw_status cli_compare_flags(sw_context *context, const cli_flags *flags)
     CLI_TRY(compare(context, flags->out != NULL, "whether --out is given"));
     CLI_TRY(compare(context, flags->val_data.n > 0, "whether --val-data is given"));
     for (const cli_flag *flag = cli_flag_table; flag->name; flag++)
-        if (!flag->per_rank)
+        if (!flag->per_rank && !flag->setting)
             CLI_TRY(compare(context, digest_flag(flags, flag), flag->name));
     return SW_OK;
 }

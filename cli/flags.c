@@ -10,6 +10,7 @@ const cli_command cli_commands[] = {
     {"generate", CLI_GENERATE, "Continue a text with a model", true, cli_generate},
     {"tokenize", CLI_TOKENIZE, "Turn text into a token file", false, cli_tokenize},
     {"plan", CLI_PLAN, "Predict the memory and the step time of train on any cluster", false, cli_plan},
+    {"topology", CLI_TOPOLOGY, "Draw the hosts, their ranks and the mesh", true, cli_topology},
     {"env", CLI_ENV, "Show every setting with its value, source and meaning", false, cli_env},
     {0},
 };
@@ -28,7 +29,7 @@ enum {
     RUNS = TRAINS | CLI_EVAL,
     LOADS = RUNS | CLI_GENERATE,
     READS = LOADS | CLI_TOKENIZE,
-    ALL = READS | CLI_ENV
+    ALL = READS | CLI_ENV | CLI_TOPOLOGY
 };
 
 const cli_flag cli_flag_table[] = {
@@ -105,16 +106,22 @@ const cli_flag cli_flag_table[] = {
      .help = "Picks random weights, dropout masks, the order of the data and sampled tokens"},
     {"--precision", NULL, AT(precision), CLI_CHOICE, LOADS, .choices = precisions, .fallback = "auto",
      .help = "Type of the operands of matrix products; auto is the faster on these devices"},
-    {"--shares", "A,B,...", AT(shares), CLI_REALS, RUNS,
-     .help = "Each rank's weight in the batch (default: equal)"},
-    {"--workers", "N", AT(workers), CLI_TEXT, ALL, .per_rank = true,
-     .help = "Worker threads of this rank; sets SHARDWEAVE_WORKERS"},
+    {"--mesh", "NAME=N,...", AT(mesh), CLI_TEXT, RUNS | CLI_TOPOLOGY, .setting = "SHARDWEAVE_MESH",
+     .help = "Sizes of replicate, shard and tensor; shard takes the ranks that remain (default: the "
+             "planner's choice)"},
+    {"--shares", "A,B,...|auto", AT(shares), CLI_TEXT, RUNS, .setting = "SHARDWEAVE_SHARES",
+     .help = "Each rank's weight in the batch; auto measures them (default: that if their hardware differs)"},
+    {"--workers", "N", AT(workers), CLI_TEXT, ALL, .setting = "SHARDWEAVE_WORKERS",
+     .help = "Worker threads of this rank"},
 
     {"--ranks", "N", AT(ranks), CLI_COUNT, CLI_PLAN, .fallback = "1", .help = "Ranks of the job"},
+    {"--hosts", "N", AT(hosts), CLI_COUNT, CLI_PLAN,
+     .help = "Hosts that the ranks are on, in equal numbers (default: 1)"},
     {"--gflops", "X", AT(gflops), CLI_REAL, CLI_PLAN,
      .help = "One worker's GFLOP/s in matrix products (default: measure this machine)"},
     {"--link", "RATE", AT(link), CLI_TEXT, CLI_PLAN,
-     .help = "What each rank can send, such as 25gbit (default: the ranks share memory)"},
+     .help = "What each rank can send, or with --hosts each host, such as 25gbit (default: the ranks share "
+             "memory)"},
 
     {"--metrics", "FILE", AT(metrics), CLI_TEXT, TRAINS, .per_rank = true,
      .help = "Write one JSON object for each step"},
@@ -142,7 +149,10 @@ static void print_flag(FILE *out, const cli_flag *flag)
     char text[512];
     if (flag->fallback)
         snprintf(text, sizeof text, "%s (default: %s)", flag->help, flag->fallback);
-    cli_print_wrapped(out, flag->fallback ? text : flag->help, column, HELP_INDENT);
+    else
+        snprintf(text, sizeof text, "%s%s%s", flag->help, flag->setting ? "; sets " : "",
+                 flag->setting ? flag->setting : "");
+    cli_print_wrapped(out, text, column, HELP_INDENT);
 }
 
 static void print_overview(FILE *out)

@@ -13,7 +13,8 @@ typedef enum cli_command_id {
     CLI_PLAN = 1 << 2,
     CLI_ENV = 1 << 3,
     CLI_GENERATE = 1 << 4,
-    CLI_TOKENIZE = 1 << 5
+    CLI_TOKENIZE = 1 << 5,
+    CLI_TOPOLOGY = 1 << 6
 } cli_command_id;
 
 struct cli_job;
@@ -33,11 +34,6 @@ typedef struct cli_texts {
     const char **at;
     size_t n;
 } cli_texts;
-
-typedef struct cli_reals {
-    double *at;
-    size_t n;
-} cli_reals;
 
 /* Where a flag with no fixed default was left out, a text is NULL, an integer 0 and a real NaN. Texts point
  * into argv. */
@@ -71,10 +67,9 @@ typedef struct cli_flags {
     double temperature, top_p;
 
     int precision; /* sw_precision */
-    cli_reals shares;
-    const char *workers;
+    const char *mesh, *shares, *workers;
 
-    int64_t ranks;
+    int64_t ranks, hosts;
     double gflops;
     const char *link;
 } cli_flags;
@@ -93,7 +88,6 @@ typedef enum cli_flag_kind {
     CLI_WHOLE,    /* int64_t, from 0 */
     CLI_REAL,     /* double, from 0 */
     CLI_FRACTION, /* double, from 0 and below 1 */
-    CLI_REALS,    /* cli_reals, from 0, separated by commas */
     CLI_CHOICE,   /* int */
 } cli_flag_kind;
 
@@ -105,6 +99,7 @@ typedef struct cli_flag {
     const char *help;
     const char *fallback;      /* the default, as it would be typed */
     const cli_choice *choices; /* ends with a NULL name */
+    const char *setting;       /* that a text sets; ranks then compare it as they do settings */
     unsigned required;         /* the subcommands that cannot do without it */
     bool per_rank;             /* its value may differ between ranks */
 } cli_flag;

@@ -41,12 +41,23 @@ static sw_status read_flags_and_settings(cli_job *job, int argc, char **argv)
 {
     CLI_TRY(cli_parse(argc, argv, &job->flags));
     CLI_TRY(sw_settings_create(&job->settings));
-    if (job->flags.workers &&
-        sw_settings_set(job->settings, "SHARDWEAVE_WORKERS", job->flags.workers) != SW_OK)
-        return sw_fail(SW_ERR_SETTING, "--workers: %s", sw_last_error());
+    for (const cli_flag *flag = cli_flag_table; flag->name; flag++) {
+        const char *text = flag->setting ? *(const char **)((char *)&job->flags + flag->offset) : NULL;
+        if (text && sw_settings_set(job->settings, flag->setting, text) != SW_OK)
+            return sw_fail(SW_ERR_SETTING, "%s: %s", flag->name, sw_last_error());
+    }
     if (job->flags.command && job->flags.command->id == CLI_GENERATE) /* see sw_generator_create() */
         return sw_settings_set(job->settings, "SHARDWEAVE_TILES", "1");
     return SW_OK;
+}
+
+/* The trainer would refuse it too, but only once a model has been fetched and the data read. */
+static sw_status check_mesh(const cli_job *job)
+{
+    sw_mesh *mesh = NULL;
+    sw_status status = cli_job_make_mesh(job, &mesh);
+    sw_mesh_destroy(mesh);
+    return status;
 }
 
 sw_status cli_job_start(cli_job *job, int argc, char **argv)
@@ -64,7 +75,8 @@ sw_status cli_job_start(cli_job *job, int argc, char **argv)
     /* Even a rank with a wrong flag joins the context: the others may have none, and would wait for it. */
     CLI_TRY(sw_context_create(job->settings, &job->context));
     CLI_TRY(sw_agree(job->context, cli_failure_raise(&own)));
-    return cli_compare_flags(job->context, flags);
+    CLI_TRY(cli_compare_flags(job->context, flags));
+    return !idle && flags->command->needs_context ? check_mesh(job) : SW_OK;
 }
 
 void cli_job_end(cli_job *job)
@@ -187,7 +199,7 @@ sw_status cli_job_create_trainer(cli_job *job)
     const cli_flags *flags = &job->flags;
     int64_t batch = sw_dataset_n_samples(job->dataset, 1); /* less than --batch if the data has no more */
     cli_options options;
-    CLI_TRY(cli_options_make(job, job->n_ranks, batch, &options));
+    cli_options_make(job, batch, &options);
     CLI_TRY(sw_trainer_create(job->context, job->graph, &options.trainer, &job->trainer));
     CLI_TRY(sw_agree(job->context, allocate_batch(job, batch)));
     CLI_TRY(sw_model_load(job->model, job->graph, job->trainer));
@@ -202,6 +214,9 @@ sw_status cli_job_create_trainer(cli_job *job)
             cli_say("note: '%s' has no weights, so the model starts from random weights", flags->model);
         cli_say("data: %" PRId64 " targets in %" PRId64 " sequences of %" PRId64, job->data_info.n_targets,
                 job->data_info.n_sequences, job->seq_len);
+        cli_note_stranded_cores(job->context);
+        if (*sw_trainer_reasons(job->trainer))
+            cli_say("chosen: %s", sw_trainer_reasons(job->trainer));
         cli_say("layout: %s", sw_trainer_layout(job->trainer));
         cli_say("settings: %s", sw_trainer_choice(job->trainer));
     }

@@ -88,6 +88,12 @@ typedef struct cli_evaluation {
 /* Collective. One pass over a dataset of the job, without dropout. Give its status to cli_job_explain(). */
 sw_status cli_evaluate(cli_job *job, sw_dataset *dataset, cli_evaluation *sum);
 
+/* Collective. The mesh that the settings name, or plain sharding where they leave it to the planner. */
+sw_status cli_job_make_mesh(const cli_job *job, sw_mesh **mesh);
+
+/* Local. Says so if the launcher's binding leaves cores unused. */
+void cli_note_stranded_cores(const sw_context *context);
+
 /* Local. An sw_text_progress. */
 void cli_show_tokenizing(int64_t done_bytes, int64_t total_bytes);
 
@@ -99,7 +105,7 @@ typedef struct cli_options {
 } cli_options;
 
 /* Local. */
-sw_status cli_options_make(const cli_job *job, int n_ranks, int64_t batch, cli_options *options);
+void cli_options_make(const cli_job *job, int64_t batch, cli_options *options);
 
 /* ---- The subcommands ---- */
 
@@ -108,6 +114,7 @@ sw_status cli_eval(cli_job *job);
 sw_status cli_generate(cli_job *job);
 sw_status cli_tokenize(cli_job *job);
 sw_status cli_plan(cli_job *job);
+sw_status cli_topology(cli_job *job);
 sw_status cli_env(cli_job *job);
 
 #endif

@@ -4,7 +4,9 @@ shardweave_LDADD = libcore.la
 shardweave_SOURCES = \
 	cli/chart.c cli/chart.h \
 	cli/compare.c \
-	cli/env.c \
+	cli/drift.c \
+    cli/drift.h \
+    cli/env.c \
 	cli/eval.c \
 	cli/flags.c cli/flags.h \
 	cli/generate.c \
@@ -21,4 +23,5 @@ shardweave_SOURCES = \
 	cli/report.c cli/report.h \
 	cli/timeline.c cli/timeline.h \
 	cli/tokenize.c \
+	cli/topology.c \
 	cli/train.c

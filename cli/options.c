@@ -8,20 +8,7 @@
 /* torch.optim's rate of 1e-3 suits random weights and ruins trained ones. This is transformers' default. */
 #define FINE_TUNING_OPTIMIZER "adamw:lr=5e-5"
 
-static sw_status check_shares(const cli_reals *shares, int n_ranks)
-{
-    if (shares->n == 0)
-        return SW_OK;
-    if (shares->n != (size_t)n_ranks)
-        return sw_fail(SW_ERR_SETTING, "--shares needs one number for each rank, which makes %d, but has %zu",
-                       n_ranks, shares->n);
-    for (size_t i = 0; i < shares->n; i++)
-        if (shares->at[i] > 0)
-            return SW_OK;
-    return sw_fail(SW_ERR_SETTING, "--shares are all 0; some rank must take the batch");
-}
-
-sw_status cli_options_make(const cli_job *job, int n_ranks, int64_t batch, cli_options *options)
+void cli_options_make(const cli_job *job, int64_t batch, cli_options *options)
 {
     const cli_flags *flags = &job->flags;
     sw_trainer_options *trainer = &options->trainer;
@@ -30,8 +17,6 @@ sw_status cli_options_make(const cli_job *job, int n_ranks, int64_t batch, cli_o
                                     .micro_batch = flags->micro_batch,
                                     .precision = (sw_precision)flags->precision,
                                     .seed = (uint64_t)flags->seed,
-                                    .shares = flags->shares.at,
-                                    .n_shares = flags->shares.n,
                                     .forward_only = flags->command->id == CLI_EVAL};
     if (!trainer->forward_only) {
         trainer->optimizer =
@@ -46,5 +31,4 @@ sw_status cli_options_make(const cli_job *job, int n_ranks, int64_t batch, cli_o
         trainer->groups = options->groups;
         trainer->n_groups = 2;
     }
-    return check_shares(&flags->shares, n_ranks);
 }

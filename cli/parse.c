@@ -112,26 +112,12 @@ static sw_status parse_integer(const cli_flag *flag, const char *text, int64_t l
     return fail_value(flag, text, wanted);
 }
 
-/* A number in [0, limit) that `stop` follows. */
-static bool parse_real(const char *text, char stop, double limit, double *value)
+/* A number in [0, limit). */
+static bool parse_real(const char *text, double limit, double *value)
 {
     char *end;
     *value = strtod(text, &end);
-    return end != text && *end == stop && *value >= 0 && *value < limit;
-}
-
-static sw_status parse_reals(const cli_flag *flag, const char *text, cli_reals *reals)
-{
-    free(reals->at);
-    *reals = (cli_reals){calloc(strlen(text) + 1, sizeof *reals->at), 0};
-    if (!reals->at)
-        return cli_fail_memory(flag->name);
-    for (const char *item = text, *end; item; item = *end ? end + 1 : NULL) {
-        end = strchrnul(item, ',');
-        if (!parse_real(item, *end, INFINITY, &reals->at[reals->n++]))
-            return fail_value(flag, text, "numbers of 0 or more, separated by commas");
-    }
-    return SW_OK;
+    return end != text && !*end && *value >= 0 && *value < limit;
 }
 
 static sw_status parse_choice(const cli_flag *flag, const char *text, int *value)
@@ -176,12 +162,9 @@ static sw_status set_value(cli_flags *flags, const cli_flag *flag, const char *t
     case CLI_WHOLE:
         return parse_integer(flag, text, 0, INT64_MAX, field);
     case CLI_REAL:
-        return parse_real(text, '\0', INFINITY, field) ? SW_OK
-                                                       : fail_value(flag, text, "a number of 0 or more");
+        return parse_real(text, INFINITY, field) ? SW_OK : fail_value(flag, text, "a number of 0 or more");
     case CLI_FRACTION:
-        return parse_real(text, '\0', 1, field) ? SW_OK : fail_value(flag, text, "at least 0 and below 1");
-    case CLI_REALS:
-        return parse_reals(flag, text, field);
+        return parse_real(text, 1, field) ? SW_OK : fail_value(flag, text, "at least 0 and below 1");
     case CLI_CHOICE:
         break;
     }
@@ -278,7 +261,5 @@ void cli_flags_free(cli_flags *flags)
     for (const cli_flag *flag = cli_flag_table; flag->name; flag++)
         if (holds_texts(flag))
             free(((cli_texts *)field_of(flags, flag))->at);
-        else if (flag->kind == CLI_REALS)
-            free(((cli_reals *)field_of(flags, flag))->at);
     *flags = (cli_flags){0};
 }

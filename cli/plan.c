@@ -61,6 +61,8 @@ static void print_for_people(const cli_job *job, const sw_prediction *p, double 
     printf("machine   %" PRId64 " x %d workers at %.0f GFLOP/s%s, link %s\n", job->flags.ranks, p->workers,
            p->gflops, isnan(job->flags.gflops) ? " (measured here)" : "",
            job->flags.link ? job->flags.link : "shared memory");
+    if (*p->reasons)
+        printf("chosen    %s\n", p->reasons);
     printf("layout    %s\nsettings  %s\n", p->layout, p->choice);
     printf(
         "memory    %.0f MiB on the fullest rank: %.0f state, %.0f gathered, %.0f activations and gradients\n",
@@ -75,12 +77,17 @@ static sw_status predict(cli_job *job, sw_prediction *prediction)
 {
     const cli_flags *flags = &job->flags;
     sw_cluster cluster = {sizeof cluster, (int)flags->ranks,
-                          .gflops = isnan(flags->gflops) ? 0 : flags->gflops};
+                          .gflops = isnan(flags->gflops) ? 0 : flags->gflops, .n_hosts = (int)flags->hosts};
     if (flags->gflops == 0)
         return sw_fail(SW_ERR_SETTING, "--gflops must be above 0");
+    if (flags->hosts > 1 && !flags->link)
+        return sw_fail(SW_ERR_SETTING, "--hosts needs --link RATE, for what each host can send");
+    if (flags->hosts > flags->ranks)
+        return sw_fail(SW_ERR_SETTING, "--hosts is %" PRId64 ", which is more than --ranks, %" PRId64,
+                       flags->hosts, flags->ranks);
     CLI_TRY(parse_link(flags->link, &cluster.link_bytes_per_s));
     cli_options options;
-    CLI_TRY(cli_options_make(job, cluster.n_ranks, flags->batch, &options));
+    cli_options_make(job, flags->batch, &options);
     return sw_predict(job->graph, &options.trainer, job->settings, &cluster, prediction);
 }
 

@@ -1,4 +1,5 @@
 /* shardweave train */
+#include "cli/drift.h"
 #include "cli/job.h"
 #include "cli/print.h"
 #include "cli/report.h"
@@ -15,7 +16,8 @@ typedef struct training {
     double peak_lr;
 
     /* So far: */
-    cli_totals totals;    /* on rank 0, but for the latest step */
+    cli_totals totals; /* on rank 0, but for the latest step */
+    cli_drift drift;
     double recent_step_s; /* a moving average */
     double val_s;         /* of the latest validation */
     sw_summary summary;   /* once it has ended */
@@ -83,6 +85,7 @@ static void report_step(training *run)
         cli_say("step %" PRId64 "  val_loss %.4f  perplexity %.4g", step->number, step->val_loss,
                 exp(step->val_loss));
 
+    cli_drift_watch(&run->drift, run->job->context, result);
     cli_metrics_write(&run->metrics, step);
     if (run->report)
         cli_report_add(run->report, step);

@@ -30,6 +30,7 @@
 #include <shardweave/status.h>
 #include <shardweave/tensor.h>
 #include <shardweave/tokenizer.h>
+#include <shardweave/topology.h>
 #include <shardweave/trainer.h>
 #include <shardweave/types.h>
 

@@ -1,7 +1,5 @@
 #include "mesh/cores.h"
 
-#include "base/numbers.h"
-
 #include <errno.h>
 #include <unistd.h>
 
@@ -33,11 +31,16 @@ sw_status sw_seat_find(hwloc_topology_t topology, sw_seat *seat)
     return SW_OK;
 }
 
+bool sw_share_host(const sw_seat *seats, int rank, int other)
+{
+    return strcmp(seats[rank].host, seats[other].host) == 0;
+}
+
 int sw_ranks_on_host(const sw_seat *seats, int n_ranks, int rank)
 {
     int count = 0;
     for (int other = 0; other < n_ranks; other++)
-        count += strcmp(seats[other].host, seats[rank].host) == 0;
+        count += sw_share_host(seats, rank, other);
     return count;
 }
 
@@ -49,20 +52,82 @@ static hwloc_obj_t next_core(hwloc_topology_t topology, hwloc_const_bitmap_t cpu
     return hwloc_get_next_obj_covering_cpuset_by_depth(topology, cpus, depth, previous);
 }
 
+int sw_cores_in(hwloc_topology_t topology, hwloc_const_bitmap_t cpus)
+{
+    int n_cores = 0;
+    for (hwloc_obj_t core = NULL; (core = next_core(topology, cpus, core));)
+        n_cores++;
+    return n_cores;
+}
+
+int sw_cores_first(hwloc_topology_t topology, hwloc_const_bitmap_t cpus)
+{
+    hwloc_obj_t core = next_core(topology, cpus, NULL);
+    return core ? (int)core->logical_index : 0;
+}
+
+static int count_threads(const sw_seat *seat)
+{
+    int count = 0;
+    for (unsigned i = 0; i < SW_COUNT(seat->allowed); i++)
+        count += __builtin_popcountl(seat->allowed[i]);
+    return count;
+}
+
+static void leave_out(sw_seat *seat, const sw_seat *other)
+{
+    for (unsigned i = 0; i < SW_COUNT(seat->allowed); i++)
+        seat->allowed[i] &= ~other->allowed[i];
+}
+
+static int cores_of_seat(hwloc_topology_t topology, const sw_seat *seat, hwloc_bitmap_t cpus)
+{
+    hwloc_bitmap_zero(cpus);
+    for (unsigned i = 0; i < SW_COUNT(seat->allowed); i++)
+        hwloc_bitmap_set_ith_ulong(cpus, i, seat->allowed[i]);
+    return sw_cores_in(topology, cpus);
+}
+
+int sw_cores_out_of_reach(hwloc_topology_t topology, const sw_seat *seats, int n_ranks, int rank)
+{
+    sw_seat rest, reached;
+    for (unsigned i = 0; i < SW_COUNT(rest.allowed); i++)
+        rest.allowed[i] = hwloc_bitmap_to_ith_ulong(hwloc_topology_get_allowed_cpuset(topology), i);
+    reached = rest;
+    for (int other = 0; other < n_ranks; other++)
+        if (sw_share_host(seats, rank, other))
+            leave_out(&rest, &seats[other]);
+    leave_out(&reached, &rest);
+    hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
+    int count = cpus ? sw_cores_in(topology, hwloc_topology_get_allowed_cpuset(topology)) -
+                           cores_of_seat(topology, &reached, cpus)
+                     : 0;
+    hwloc_bitmap_free(cpus);
+    return count;
+}
+
+/* Of two that are allowed as many threads, but not the same, the lower mask goes first. */
+static bool is_bound_more_tightly(const sw_seat *seat, const sw_seat *other)
+{
+    int fewer = count_threads(other) - count_threads(seat);
+    return fewer ? fewer > 0 : memcmp(seat->allowed, other->allowed, sizeof seat->allowed) < 0;
+}
+
 int sw_cores_choose(hwloc_topology_t topology, const sw_seat *seats, int n_ranks, int rank,
                     hwloc_bitmap_t cpus)
 {
-    int n_rivals = 0, place = 0, n_cores = 0;
+    int n_rivals = 0, place = 0;
+    sw_seat uncontested = seats[rank];
     for (int other = 0; other < n_ranks; other++)
         if (other == rank || memcmp(&seats[other], &seats[rank], sizeof *seats) == 0) {
             n_rivals++;
             place += other < rank;
+        } else if (sw_share_host(seats, rank, other) && is_bound_more_tightly(&seats[other], &seats[rank])) {
+            leave_out(&uncontested, &seats[other]);
         }
-    hwloc_bitmap_zero(cpus);
-    for (unsigned i = 0; i < SW_COUNT(seats->allowed); i++)
-        hwloc_bitmap_set_ith_ulong(cpus, i, seats[rank].allowed[i]);
-    for (hwloc_obj_t core = NULL; (core = next_core(topology, cpus, core));)
-        n_cores++;
+    int n_cores = cores_of_seat(topology, &uncontested, cpus);
+    if (n_cores < n_rivals)
+        n_cores = cores_of_seat(topology, &seats[rank], cpus);
     if (n_cores < n_rivals)
         return 1;
 

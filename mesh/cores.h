@@ -4,6 +4,7 @@
 #define SW_MESH_CORES_H
 
 #include "base/error.h"
+#include "base/numbers.h"
 
 #include <hwloc.h>
 
@@ -21,13 +22,23 @@ sw_status sw_topology_load(hwloc_topology_t *topology);
 /* The calling thread's seat: inside whatever binding a launcher or a cgroup has set. */
 sw_status sw_seat_find(hwloc_topology_t topology, sw_seat *seat);
 
+bool sw_share_host(const sw_seat *seats, int rank, int other);
 int sw_ranks_on_host(const sw_seat *seats, int n_ranks, int rank);
 
 /* Sets `cpus` to the hardware threads of this rank's cores and returns how many cores those are. Ranks of a
- * host that are allowed the same cores divide them in runs, in rank order; if they outnumber the cores, they
- * all keep all of them and each counts one. */
+ * host that are allowed the same cores divide them in runs, in rank order, and leave out those of ranks that
+ * are bound more tightly while they can. If they outnumber the cores, they all keep all of them and each
+ * counts one. */
 int sw_cores_choose(hwloc_topology_t topology, const sw_seat *seats, int n_ranks, int rank,
                     hwloc_bitmap_t cpus);
+
+int sw_cores_in(hwloc_topology_t topology, hwloc_const_bitmap_t cpus);
+
+/* The index of the first of them, among all of the machine's. */
+int sw_cores_first(hwloc_topology_t topology, hwloc_const_bitmap_t cpus);
+
+/* How many cores of this rank's host none of its ranks is allowed. */
+int sw_cores_out_of_reach(hwloc_topology_t topology, const sw_seat *seats, int n_ranks, int rank);
 
 /* The cores that the calling thread may use. */
 sw_status sw_cores_count(int *n_cores);

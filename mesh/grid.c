@@ -28,6 +28,22 @@ static sw_status add_dim(sw_grid *grid, const char *name, const char *size_text)
     return SW_OK;
 }
 
+static int closeness(const char *name)
+{
+    return strcmp(name, "replicate") == 0 ? -1 : strcmp(name, "tensor") == 0;
+}
+
+static void put_in_order(sw_grid *grid)
+{
+    sw_grid given = *grid;
+    for (int wanted = -1, n = 0; wanted <= 1; wanted++)
+        for (int d = 0; d < given.n_dims; d++)
+            if (closeness(given.names[d]) == wanted) {
+                memcpy(grid->names[n], given.names[d], sizeof given.names[d]);
+                grid->sizes[n++] = given.sizes[d];
+            }
+}
+
 static sw_status parse(char *list, int n_ranks, sw_grid *grid)
 {
     double product = 1;
@@ -51,6 +67,7 @@ static sw_status parse(char *list, int n_ranks, sw_grid *grid)
                        n_ranks);
     if (unsized)
         *unsized = n_ranks / (int)product;
+    put_in_order(grid);
     return SW_OK;
 }
 
@@ -64,6 +81,20 @@ sw_status sw_grid_parse(const char *dimensions, int n_ranks, sw_grid *grid)
     return status == SW_OK
                ? SW_OK
                : sw_fail(status, "the mesh '%.100s': %s", dimensions ? dimensions : "", sw_last_error());
+}
+
+sw_status sw_grid_parse_roles(const char *dimensions, int n_ranks, sw_grid *grid)
+{
+    SW_TRY(sw_grid_parse(dimensions, n_ranks, grid));
+    for (int d = 0; d < grid->n_dims; d++)
+        if (!closeness(grid->names[d]) && strcmp(grid->names[d], "shard") != 0)
+            return sw_fail(SW_ERR_SETTING,
+                           "the mesh '%.100s' has a dimension '%s', but takes replicate, shard and tensor",
+                           dimensions, grid->names[d]);
+    if (!sw_grid_dim(grid, "shard"))
+        SW_TRY(add_dim(grid, "shard", "1"));
+    put_in_order(grid);
+    return SW_OK;
 }
 
 sw_status sw_grid_find_dims(const sw_grid *grid, sw_dims among, const char *names, sw_dims *dims)
@@ -84,7 +115,8 @@ sw_status sw_grid_find_dims(const sw_grid *grid, sw_dims among, const char *name
 /* Names are padded with zeros, and so are the lists. */
 bool sw_grid_equal(const sw_grid *a, const sw_grid *b)
 {
-    return memcmp(a, b, sizeof *a) == 0;
+    return a->n_dims == b->n_dims && memcmp(a->sizes, b->sizes, sizeof a->sizes) == 0 &&
+           memcmp(a->names, b->names, sizeof a->names) == 0;
 }
 
 int sw_grid_n_ranks(const sw_grid *grid)
@@ -105,12 +137,17 @@ sw_dims sw_grid_dim(const sw_grid *grid, const char *name)
     return 0;
 }
 
+static int place_of(const sw_grid *grid, int rank)
+{
+    return grid->roster ? grid->roster->places[rank] : rank;
+}
+
 sw_peers sw_grid_peers(const sw_grid *grid, sw_dims dims, int rank)
 {
     sw_peers peers = {.grid = grid, .dims = dims, .rank = rank, .size = 1};
-    for (int d = grid->n_dims; d-- > 0; rank /= grid->sizes[d])
+    for (int d = grid->n_dims, place = place_of(grid, rank); d-- > 0; place /= grid->sizes[d])
         if (dims >> d & 1U) {
-            peers.index += rank % grid->sizes[d] * peers.size;
+            peers.index += place % grid->sizes[d] * peers.size;
             peers.size *= grid->sizes[d];
         }
     return peers;
@@ -119,13 +156,36 @@ sw_peers sw_grid_peers(const sw_grid *grid, sw_dims dims, int rank)
 int sw_peer_rank(const sw_peers *peers, int index)
 {
     const sw_grid *grid = peers->grid;
-    int rank = peers->rank;
+    int own = place_of(grid, peers->rank), place = own;
     for (int d = grid->n_dims, stride = 1; d-- > 0; stride *= grid->sizes[d])
         if (peers->dims >> d & 1U) {
-            rank += (index % grid->sizes[d] - peers->rank / stride % grid->sizes[d]) * stride;
+            place += (index % grid->sizes[d] - own / stride % grid->sizes[d]) * stride;
             index /= grid->sizes[d];
         }
-    return rank;
+    return grid->roster ? grid->roster->ranks[place] : place;
+}
+
+int sw_grid_host(const sw_grid *grid, int rank)
+{
+    return grid->roster ? grid->roster->hosts[rank] : 0;
+}
+
+int sw_grid_n_hosts(const sw_grid *grid)
+{
+    return grid->roster ? grid->roster->n_hosts : 1;
+}
+
+sw_range sw_peers_near(const sw_peers *peers, int index)
+{
+    const sw_grid *grid = peers->grid;
+    if (sw_grid_n_hosts(grid) == 1)
+        return (sw_range){0, peers->size};
+    int host = sw_grid_host(grid, sw_peer_rank(peers, index)), first = index, end = index + 1;
+    while (first > 0 && sw_grid_host(grid, sw_peer_rank(peers, first - 1)) == host)
+        first--;
+    while (end < peers->size && sw_grid_host(grid, sw_peer_rank(peers, end)) == host)
+        end++;
+    return (sw_range){first, end};
 }
 
 void sw_grid_describe(const sw_grid *grid, sw_dims dims, char *text, size_t capacity)

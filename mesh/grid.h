@@ -1,9 +1,9 @@
-/* A grid: the job's ranks as a row-major grid with named dimensions. Plain data. */
+/* A grid: the places of the job's roster as a row-major grid with named dimensions. "replicate" comes first
+ * and "tensor" last, so the dimension that talks most has the closest links. Plain data. */
 #ifndef SW_MESH_GRID_H
 #define SW_MESH_GRID_H
 
-#include "base/error.h"
-#include "base/numbers.h"
+#include "mesh/roster.h"
 
 enum { SW_GRID_MAX_DIMS = 4, SW_GRID_NAME_BYTES = 24 };
 
@@ -11,6 +11,7 @@ typedef struct sw_grid {
     int n_dims;
     int sizes[SW_GRID_MAX_DIMS];
     char names[SW_GRID_MAX_DIMS][SW_GRID_NAME_BYTES];
+    sw_roster *roster; /* without one, the ranks are in order on one host */
 } sw_grid;
 
 /* A set of a grid's dimensions, one bit each. */
@@ -31,6 +32,9 @@ sw_grid sw_grid_plain(int n_ranks);
 /* In the syntax of sw_mesh_create(). */
 sw_status sw_grid_parse(const char *dimensions, int n_ranks, sw_grid *grid);
 
+/* The same, with no names but the three that a trainer gives meaning to. "shard" is always there. */
+sw_status sw_grid_parse_roles(const char *dimensions, int n_ranks, sw_grid *grid);
+
 bool sw_grid_equal(const sw_grid *a, const sw_grid *b);
 int sw_grid_n_ranks(const sw_grid *grid);
 sw_dims sw_grid_all_dims(const sw_grid *grid);
@@ -43,6 +47,12 @@ sw_status sw_grid_find_dims(const sw_grid *grid, sw_dims among, const char *name
 
 sw_peers sw_grid_peers(const sw_grid *grid, sw_dims dims, int rank);
 int sw_peer_rank(const sw_peers *peers, int index);
+
+/* The peers that are on one host with peer `index`: they stand together. */
+sw_range sw_peers_near(const sw_peers *peers, int index);
+
+int sw_grid_host(const sw_grid *grid, int rank);
+int sw_grid_n_hosts(const sw_grid *grid);
 
 /* Appends "replicate=2,shard=4". */
 void sw_grid_describe(const sw_grid *grid, sw_dims dims, char *text, size_t capacity);

@@ -1,12 +1,16 @@
 pkginclude_HEADERS += \
-	include/shardweave/mesh.h
+	include/shardweave/mesh.h \
+	include/shardweave/topology.h
 libcore_la_SOURCES += \
+	mesh/accelerators.c mesh/accelerators.h \
 	mesh/cores.c mesh/cores.h \
 	mesh/grid.c mesh/grid.h \
 	mesh/host_memory.c mesh/host_memory.h \
 	mesh/mesh.c mesh/mesh.h \
 	mesh/message.h \
 	mesh/redistribute.c mesh/redistribute.h \
+	mesh/roster.c mesh/roster.h \
 	mesh/spread.c mesh/spread.h \
 	mesh/stripe.h \
-	mesh/transport.c mesh/transport.h
+	mesh/transport.c mesh/transport.h \
+	mesh/weights.c mesh/weights.h

@@ -10,6 +10,7 @@ static sw_status hand_out(const sw_mesh *made, sw_mesh **mesh)
     if (!*mesh)
         return sw_fail_memory("a mesh");
     **mesh = *made;
+    sw_roster_hold(made->grid.roster);
     return SW_OK;
 }
 
@@ -20,6 +21,7 @@ sw_status sw_mesh_create(const sw_context *context, const char *dimensions, sw_m
     *mesh = NULL;
     sw_mesh made = {.rank = sw_context_rank(context)};
     SW_TRY(sw_grid_parse(dimensions, sw_context_n_ranks(context), &made.grid));
+    made.grid.roster = sw_context_roster(context);
     made.dims = sw_grid_all_dims(&made.grid);
     return hand_out(&made, mesh);
 }
@@ -36,7 +38,17 @@ sw_status sw_mesh_slice(const sw_mesh *mesh, const char *names, sw_mesh **slice)
 
 void sw_mesh_destroy(sw_mesh *mesh)
 {
+    if (mesh)
+        sw_roster_destroy(mesh->grid.roster);
     free(mesh);
+}
+
+sw_mesh sw_mesh_detached(const sw_mesh *mesh)
+{
+    sw_mesh copy = *mesh;
+    copy.rank = sw_grid_peers(&mesh->grid, sw_grid_all_dims(&mesh->grid), mesh->rank).index;
+    copy.grid.roster = NULL;
+    return copy;
 }
 
 int sw_mesh_n_dims(const sw_mesh *mesh)
@@ -68,21 +80,21 @@ int sw_mesh_index(const sw_mesh *mesh, const char *name)
     return peers_along(mesh, name).index;
 }
 
-static int first_rank(const sw_mesh *mesh)
+int sw_mesh_rank(const sw_mesh *mesh, int index)
 {
-    sw_peers peers = sw_mesh_peers(mesh);
-    return sw_peer_rank(&peers, 0);
+    sw_peers peers = peers_along(mesh, NULL);
+    return index >= 0 && index < peers.size ? sw_peer_rank(&peers, index) : -1;
 }
 
 bool sw_mesh_equal(const sw_mesh *a, const sw_mesh *b)
 {
     return a && b && sw_grid_equal(&a->grid, &b->grid) && a->dims == b->dims &&
-           first_rank(a) == first_rank(b);
+           sw_mesh_rank(a, 0) == sw_mesh_rank(b, 0);
 }
 
 uint64_t sw_mesh_hash(const sw_mesh *mesh)
 {
-    uint64_t hash = mesh ? sw_random(mesh->dims, (uint64_t)first_rank(mesh)) : 0;
+    uint64_t hash = mesh ? sw_random(mesh->dims, (uint64_t)sw_mesh_rank(mesh, 0)) : 0;
     for (int d = 0; mesh && d < mesh->grid.n_dims; d++)
         hash = sw_random(sw_random_named(hash, mesh->grid.names[d]), (uint64_t)mesh->grid.sizes[d]);
     return hash;

@@ -1,4 +1,5 @@
-/* A public mesh: some dimensions of a grid, seen from one rank. It is copied by value. */
+/* A public mesh: some dimensions of a grid, seen from one rank. It is copied by value; only those
+ * that the program has are holders of their roster. */
 #ifndef SW_MESH_MESH_H
 #define SW_MESH_MESH_H
 
@@ -11,6 +12,12 @@ struct sw_mesh {
     sw_dims dims;
     int rank;
 };
+
+/* From the context, which this folder does not know. */
+sw_roster *sw_context_roster(const sw_context *context);
+
+/* A copy that can outlive the roster. It knows this rank's coordinates, but not which ranks its peers are. */
+sw_mesh sw_mesh_detached(const sw_mesh *mesh);
 
 /* They point into `mesh`. */
 static inline sw_peers sw_mesh_peers(const sw_mesh *mesh)

@@ -37,4 +37,13 @@ static inline sw_range sw_stripe_part(sw_stripe stripe, sw_range elements)
     return (sw_range){sw_stripe_count(stripe, elements.begin), sw_stripe_count(stripe, elements.end)};
 }
 
+/* The shortest run of the array's elements that takes in these of the stripe's. */
+static inline sw_range sw_stripe_hull(sw_stripe stripe, sw_range own)
+{
+    if (sw_length(own) == 0)
+        return own;
+    return (sw_range){sw_stripe_run(stripe, own.begin, own.end).begin,
+                      sw_stripe_run(stripe, own.end - 1, own.end).end};
+}
+
 #endif

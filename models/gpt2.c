@@ -104,17 +104,19 @@ static sw_value *layer_norm(const gpt2 *m, const char *module, sw_value *x)
 }
 
 /* transformers' Conv1D: a linear layer whose weight is stored as [in, out]. */
-static sw_value *dense(const gpt2 *m, const char *module, sw_value *x, int64_t out, double deviation)
+static sw_value *dense(const gpt2 *m, const char *module, sw_value *x, int64_t out, double deviation,
+                       sw_division division)
 {
     return sw_net_linear(m->net, module, x,
-                         (sw_linear_options){out, deviation, .bias = true, .transposed = true});
+                         (sw_linear_options){out, deviation, division, .bias = true, .transposed = true});
 }
 
 /* The way back into the residual stream. Each layer has two, which start small so that their sum does not
  * grow with depth. */
-static sw_value *project(const gpt2 *m, const char *module, sw_value *x)
+static sw_value *project(const gpt2 *m, const char *module, sw_value *x, int64_t groups)
 {
-    x = dense(m, module, x, m->width, m->deviation / sqrt(2 * (double)m->layers));
+    x = dense(m, module, x, m->width, m->deviation / sqrt(2 * (double)m->layers),
+              (sw_division){SW_BY_INPUTS, .groups = groups});
     return sw_dropout(m->graph, x, sw_net_dropout_rate(m->net, m->residual_dropout));
 }
 
@@ -129,14 +131,15 @@ static sw_value *attention(const gpt2 *m, int64_t layer, sw_value *x)
         .scale = m->scale_by_layer ? scale / (double)(layer + 1) : scale,
         .dropout = sw_net_dropout_rate(m->net, m->attention_dropout),
     };
-    sw_value *qkv = dense(m, "attn.c_attn", x, 3 * m->width, m->deviation);
-    return project(m, "attn.c_proj", sw_net_packed_attention(m->net, qkv, &options));
+    sw_value *qkv = dense(m, "attn.c_attn", x, 3 * m->width, m->deviation,
+                          (sw_division){SW_BY_OUTPUTS, m->heads, .sections = 3});
+    return project(m, "attn.c_proj", sw_net_packed_attention(m->net, qkv, &options), m->heads);
 }
 
 static sw_value *mlp(const gpt2 *m, sw_value *x)
 {
-    x = dense(m, "mlp.c_fc", x, m->inner_width, m->deviation);
-    return project(m, "mlp.c_proj", m->activation(m->graph, x));
+    x = dense(m, "mlp.c_fc", x, m->inner_width, m->deviation, (sw_division){.by = SW_BY_OUTPUTS});
+    return project(m, "mlp.c_proj", m->activation(m->graph, x), m->inner_width);
 }
 
 static sw_value *block(const gpt2 *m, int64_t layer, sw_value *x)
@@ -156,7 +159,7 @@ static sw_status declare(sw_config *config, sw_net *net)
     sw_init normal = sw_init_normal(0, m.deviation);
 
     sw_value *ids = sw_net_begin(net);
-    sw_value *wte = sw_parameter(graph, EMBEDDING, SW_SHAPE(m.vocabulary, m.width), normal);
+    sw_value *wte = sw_net_vocabulary(net, EMBEDDING, SW_SHAPE(m.vocabulary, m.width), normal);
     sw_value *wpe = sw_parameter(graph, PREFIX "wpe.weight", SW_SHAPE(m.positions, m.width), normal);
     sw_value *x = sw_embedding(graph, wte, ids);
     x = sw_add(graph, x, sw_embedding(graph, wpe, sw_net_positions(net)));
@@ -167,7 +170,7 @@ static sw_status declare(sw_config *config, sw_net *net)
 
     sw_net_enter_head(net, PREFIX);
     x = layer_norm(&m, "ln_f", x);
-    sw_value *head = m.tied ? wte : sw_parameter(graph, HEAD, SW_SHAPE(m.vocabulary, m.width), normal);
+    sw_value *head = m.tied ? wte : sw_net_vocabulary(net, HEAD, SW_SHAPE(m.vocabulary, m.width), normal);
     return sw_net_end(net, x, head);
 }
 

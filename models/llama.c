@@ -28,9 +28,10 @@ typedef struct llama {
 
 /* ---- The network ---- */
 
-static sw_value *linear(const llama *m, const char *module, sw_value *x, int64_t out, bool bias)
+static sw_value *linear(const llama *m, const char *module, sw_value *x, int64_t out, bool bias,
+                        sw_division division)
 {
-    return sw_net_linear(m->net, module, x, (sw_linear_options){out, m->deviation, .bias = bias});
+    return sw_net_linear(m->net, module, x, (sw_linear_options){out, m->deviation, division, .bias = bias});
 }
 
 static sw_value *rms_norm(const llama *m, const char *module, sw_value *x, int64_t width)
@@ -47,9 +48,10 @@ static sw_value *norm_each_head(const llama *m, const char *module, sw_value *x,
 
 static sw_value *attention(const llama *m, int64_t layer, sw_value *x)
 {
-    sw_value *q = linear(m, "self_attn.q_proj", x, m->heads * m->head_dim, m->qkv_bias);
-    sw_value *k = linear(m, "self_attn.k_proj", x, m->kv_heads * m->head_dim, m->qkv_bias);
-    sw_value *v = linear(m, "self_attn.v_proj", x, m->kv_heads * m->head_dim, m->qkv_bias);
+    const sw_division by_heads = {SW_BY_OUTPUTS, .groups = m->kv_heads};
+    sw_value *q = linear(m, "self_attn.q_proj", x, m->heads * m->head_dim, m->qkv_bias, by_heads);
+    sw_value *k = linear(m, "self_attn.k_proj", x, m->kv_heads * m->head_dim, m->qkv_bias, by_heads);
+    sw_value *v = linear(m, "self_attn.v_proj", x, m->kv_heads * m->head_dim, m->qkv_bias, by_heads);
     if (m->qk_norm) {
         q = norm_each_head(m, "self_attn.q_norm", q, m->heads);
         k = norm_each_head(m, "self_attn.k_norm", k, m->kv_heads);
@@ -67,14 +69,15 @@ static sw_value *attention(const llama *m, int64_t layer, sw_value *x)
         .dropout = sw_net_dropout_rate(m->net, m->attention_dropout),
     };
     return linear(m, "self_attn.o_proj", sw_net_attention(m->net, q, k, v, &options), m->width,
-                  m->output_bias);
+                  m->output_bias, (sw_division){SW_BY_INPUTS, .groups = m->kv_heads});
 }
 
 static sw_value *mlp(const llama *m, sw_value *x)
 {
-    sw_value *gate = linear(m, "mlp.gate_proj", x, m->inner_width, m->mlp_bias);
-    sw_value *up = linear(m, "mlp.up_proj", x, m->inner_width, m->mlp_bias);
-    return linear(m, "mlp.down_proj", sw_swiglu(m->graph, gate, up), m->width, m->mlp_bias);
+    const sw_division by_outputs = {.by = SW_BY_OUTPUTS}, by_inputs = {.by = SW_BY_INPUTS};
+    sw_value *gate = linear(m, "mlp.gate_proj", x, m->inner_width, m->mlp_bias, by_outputs);
+    sw_value *up = linear(m, "mlp.up_proj", x, m->inner_width, m->mlp_bias, by_outputs);
+    return linear(m, "mlp.down_proj", sw_swiglu(m->graph, gate, up), m->width, m->mlp_bias, by_inputs);
 }
 
 static sw_value *block(const llama *m, int64_t layer, sw_value *x)
@@ -90,7 +93,7 @@ static sw_status network(const llama *m)
     sw_init normal = sw_init_normal(0, m->deviation);
 
     sw_value *ids = sw_net_begin(m->net);
-    sw_value *embedding = sw_parameter(m->graph, EMBEDDING, table, normal);
+    sw_value *embedding = sw_net_vocabulary(m->net, EMBEDDING, table, normal);
     sw_value *x = sw_net_embedding(m->net, embedding, ids, m->padding_id);
 
     for (int64_t layer = 0; layer < m->layers; layer++)
@@ -98,7 +101,7 @@ static sw_status network(const llama *m)
 
     sw_net_enter_head(m->net, PREFIX);
     x = rms_norm(m, "norm", x, m->width);
-    return sw_net_end(m->net, x, m->tied ? embedding : sw_parameter(m->graph, HEAD, table, normal));
+    return sw_net_end(m->net, x, m->tied ? embedding : sw_net_vocabulary(m->net, HEAD, table, normal));
 }
 
 /* ---- The config: rotary embedding ---- */

@@ -68,14 +68,31 @@ sw_value *sw_net_parameter(sw_net *net, const char *module, const char *role, sw
     return sw_parameter(net->graph, name, shape, init);
 }
 
-/* x A' B' alpha / rank, initialised as PEFT does: it starts as zeros. */
-static sw_value *adapter(sw_net *net, const char *module, sw_value *x, int64_t in, int64_t out)
+/* Decoding is not divided: its cache holds all heads. */
+static void divide(sw_net *net, sw_value *parameter, int axis, sw_division division)
 {
-    int64_t rank = net->lora->rank;
+    if (parameter && !net->cache)
+        sw_split(net->graph, parameter, (sw_split_options){axis, division.groups, division.sections});
+}
+
+sw_value *sw_net_vocabulary(sw_net *net, const char *name, sw_shape shape, sw_init init)
+{
+    sw_value *table = sw_parameter(net->graph, name, shape, init);
+    divide(net, table, 0, (sw_division){0});
+    return table;
+}
+
+/* x A' B' alpha / rank, initialised as PEFT does: it starts as zeros. */
+static sw_value *adapter(sw_net *net, const char *module, sw_value *x, sw_linear_options layer)
+{
+    int64_t rank = net->lora->rank, in = width_of(x);
     double bound = 1 / sqrt((double)in);
     sw_value *a =
         sw_net_parameter(net, module, SW_LORA_A, SW_SHAPE(rank, in), sw_init_uniform(-bound, bound));
-    sw_value *b = sw_net_parameter(net, module, SW_LORA_B, SW_SHAPE(out, rank), sw_init_constant(0));
+    sw_value *b =
+        sw_net_parameter(net, module, SW_LORA_B, SW_SHAPE(layer.out_features, rank), sw_init_constant(0));
+    bool by_inputs = layer.division.by == SW_BY_INPUTS;
+    divide(net, by_inputs ? a : b, by_inputs, layer.division);
     x = sw_scale(net->graph, sw_linear(net->graph, x, a, NULL), sw_lora_scale(net->lora));
     return sw_linear(net->graph, x, b, NULL);
 }
@@ -92,9 +109,13 @@ sw_value *sw_net_linear(sw_net *net, const char *module, sw_value *x, sw_linear_
     sw_value *weight = sw_net_parameter(net, module, "weight", shape, sw_init_normal(0, options.deviation));
     sw_value *bias =
         options.bias ? sw_net_parameter(net, module, "bias", SW_SHAPE(out), sw_init_constant(0)) : NULL;
+    bool by_inputs = options.division.by == SW_BY_INPUTS;
+    divide(net, weight, by_inputs != options.transposed, options.division);
+    if (!by_inputs)
+        divide(net, bias, 0, options.division);
     sw_value *y = (options.transposed ? sw_linear_transposed : sw_linear)(net->graph, x, weight, bias);
     if (weight && net->lora && sw_lora_find(net->lora, sw_value_name(weight)))
-        y = sw_add(net->graph, y, adapter(net, module, x, in, out));
+        y = sw_add(net->graph, y, adapter(net, module, x, options));
     return y;
 }
 

@@ -36,12 +36,23 @@ sw_status sw_net_end(sw_net *net, sw_value *x, sw_value *head);
 /* The parameter SCOPE MODULE.ROLE. */
 sw_value *sw_net_parameter(sw_net *net, const char *module, const char *role, sw_shape shape, sw_init init);
 
+/* How tensor parallelism divides a linear layer: by its outputs or its inputs, in groups as sw_split() has
+ * them. */
+typedef struct sw_division {
+    enum { SW_BY_OUTPUTS, SW_BY_INPUTS } by;
+    int64_t groups, sections;
+} sw_division;
+
 typedef struct sw_linear_options {
     int64_t out_features;
     double deviation; /* of the initial weights; the bias starts at zero */
+    sw_division division;
     bool bias;
     bool transposed; /* the weight is stored as [in, out] */
 } sw_linear_options;
+
+/* A parameter [V, C] that tensor parallelism divides by the vocabulary. */
+sw_value *sw_net_vocabulary(sw_net *net, const char *name, sw_shape shape, sw_init init);
 
 /* A linear layer with the parameters MODULE.weight and MODULE.bias, and its adapter if it has one. */
 sw_value *sw_net_linear(sw_net *net, const char *module, sw_value *x, sw_linear_options options);

@@ -25,6 +25,7 @@ typedef struct sw_config {
     int64_t isa;     /* 0 for plain, 1 for AVX2, 2 for AVX-512 */
 
     int64_t memory_bytes, device_memory_bytes;
+    const char *mesh, *shares, *shards; /* as written: they mean something only for a number of ranks */
     int64_t micro_batch, tiles, prefetch;
     int64_t reshard; /* how many units do */
     sw_recompute recompute;

@@ -13,11 +13,21 @@ sw_status sw_job_join(int *rank, int *n_ranks)
 {
     /* Where PoCL is installed, this plug-in would load all of LLVM, which also takes over signals. */
     sw_loan loan = {.name = "HWLOC_COMPONENTS", .value = "-opencl"};
-    int unwanted;
+    int own_rank = 0, own_n_ranks = 1;
     sw_environment_lend(&loan, 1);
-    sw_status status = sw_transport_join(sw_environment_has_launcher(), rank ? rank : &unwanted,
-                                         n_ranks ? n_ranks : &unwanted);
+    sw_status status = sw_transport_join(sw_environment_has_launcher(), &own_rank, &own_n_ranks);
     sw_environment_take_back(&loan, 1);
+    if (rank)
+        *rank = own_rank;
+    if (n_ranks)
+        *n_ranks = own_n_ranks;
+    if (status == SW_OK && own_n_ranks == 1 && sw_environment_slurm_tasks() > 1)
+        return sw_fail(
+            SW_ERR_RUNTIME,
+            "srun started %lld tasks, but MPI sees this one alone, so each would do the whole job and write "
+            "the same files; use srun --mpi=pmix (srun --mpi=list shows the kinds), or mpirun inside the "
+            "allocation",
+            (long long)sw_environment_slurm_tasks());
     return status;
 }
 
@@ -31,25 +41,24 @@ int64_t sw_default_budget_bytes(int ranks_on_host)
     return sw_host_memory_bytes() / 10 * 9 / ranks_on_host; /* a tenth is left to the system */
 }
 
-static sw_status start_on_own_cores(sw_context *context, hwloc_topology_t topology)
+static sw_status start_on_own_cores(sw_context *context)
 {
-    hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
-    if (!cpus)
+    context->cpus = hwloc_bitmap_alloc();
+    if (!context->cpus)
         return sw_fail_memory("a set of cores");
-    context->n_cores = sw_cores_choose(topology, context->seats, context->n_ranks, context->rank, cpus);
-    sw_status status = sw_runtime_start(&context->runtime, context->config, context->transport,
-                                        context->watchdog, topology, cpus, context->n_cores);
-    hwloc_bitmap_free(cpus);
-    return status;
+    context->n_cores =
+        sw_cores_choose(context->topology, context->seats, context->n_ranks, context->rank, context->cpus);
+    return sw_runtime_start(&context->runtime, context->config, context->transport, context->watchdog,
+                            context->topology, context->cpus, context->n_cores);
 }
 
 /* Collective. */
-static sw_status settle_in(sw_context *context, hwloc_topology_t *topology)
+static sw_status settle_in(sw_context *context)
 {
     sw_seat seat = {0};
-    sw_status status = sw_topology_load(topology);
+    sw_status status = sw_topology_load(&context->topology);
     if (status == SW_OK)
-        status = sw_seat_find(*topology, &seat);
+        status = sw_seat_find(context->topology, &seat);
     SW_TRY(sw_transport_all_gather(context->transport, &seat, sizeof seat, context->seats));
     SW_TRY(sw_agree(context, status));
     SW_TRY(sw_agree(context, sw_settings_status(context->settings)));
@@ -59,7 +68,8 @@ static sw_status settle_in(sw_context *context, hwloc_topology_t *topology)
     if (context->budget_bytes == SW_AUTO)
         context->budget_bytes =
             sw_default_budget_bytes(sw_ranks_on_host(context->seats, context->n_ranks, context->rank));
-    return sw_agree(context, start_on_own_cores(context, *topology));
+    SW_TRY(sw_agree(context, start_on_own_cores(context)));
+    return sw_context_call_roster(context);
 }
 
 static sw_status open_context(sw_context *context, const void *communicator, const sw_settings *settings)
@@ -73,11 +83,7 @@ static sw_status open_context(sw_context *context, const void *communicator, con
     context->seats = calloc((size_t)context->n_ranks, sizeof *context->seats);
     if (!context->seats)
         return sw_fail_memory("the list of ranks");
-    hwloc_topology_t topology = NULL;
-    sw_status status = settle_in(context, &topology);
-    if (topology)
-        hwloc_topology_destroy(topology);
-    return status;
+    return settle_in(context);
 }
 
 static sw_status create(const void *communicator, const sw_settings *settings, sw_context **context)
@@ -122,6 +128,11 @@ void sw_context_destroy(sw_context *context)
     sw_watchdog_destroy(context->watchdog);
     sw_transport_destroy(context->transport);
     sw_settings_destroy(context->settings);
+    sw_roster_destroy(context->roster);
+    hwloc_bitmap_free(context->cpus);
+    if (context->topology)
+        hwloc_topology_destroy(context->topology);
+    free(context->sites);
     free(context->seats);
     free(context);
     a_context_exists = false;
@@ -140,6 +151,11 @@ int sw_context_n_ranks(const sw_context *context)
 int sw_context_n_workers(const sw_context *context)
 {
     return context ? context->runtime.n_workers : 0;
+}
+
+sw_roster *sw_context_roster(const sw_context *context)
+{
+    return context->roster;
 }
 
 const sw_settings *sw_context_settings(const sw_context *context)

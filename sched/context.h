@@ -2,8 +2,9 @@
 #ifndef SW_SCHED_CONTEXT_H
 #define SW_SCHED_CONTEXT_H
 
-#include <shardweave/context.h>
+#include <shardweave/topology.h>
 
+#include "mesh/mesh.h"
 #include "sched/runtime.h"
 #include "sched/settings.h"
 
@@ -33,8 +34,13 @@ struct sw_context {
     const sw_config *config;
     sw_transport *transport;
     int rank, n_ranks;
-    sw_seat *seats;       /* of every rank */
+    sw_seat *seats;      /* of every rank */
+    sw_rank_info *sites; /* likewise */
+    sw_roster *roster;
+    sw_link_info link;    /* once it has been measured */
     int64_t budget_bytes; /* of resident memory */
+    hwloc_topology_t topology;
+    hwloc_bitmap_t cpus; /* of its own cores */
     int n_cores;
     sw_watchdog *watchdog;
     sw_runtime runtime;
@@ -66,6 +72,22 @@ sw_status sw_context_break(sw_context *context, sw_status status);
 /* Collective. */
 sw_status sw_context_start_watchdog(sw_context *context);
 void sw_context_drop_roll_calls(sw_context *context);
+
+/* ---- site.c ---- */
+
+/* Collective. Sets `sites` and `roster`, once the runtime has started. */
+sw_status sw_context_call_roster(sw_context *context);
+
+/* Calls `work` with this thread bound to the rank's cores, so the memory that it first touches is local to
+ * them. */
+sw_status sw_context_on_own_cores(const sw_context *context, sw_status (*work)(void *user), void *user);
+
+/* Which of this host's n accelerators the rank takes; an id may be empty. `rivals` says, by rank, who else
+ * takes one of that kind; NULL is all. Needs only the seats and the topology. */
+sw_status sw_context_choose_accelerator(const sw_context *context, const char *const *pci_ids, int n,
+                                        const bool *rivals, int *chosen);
+
+/* ---- context.c ---- */
 
 /* A rank's budget where it shares a host with others and the settings give none. */
 int64_t sw_default_budget_bytes(int ranks_on_host);

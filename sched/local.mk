@@ -5,12 +5,14 @@ libcore_la_SOURCES += \
 	sched/delay.h \
 	sched/idle.c sched/idle.h \
 	sched/lane.c sched/lane.h \
+	sched/links.c \
 	sched/policy.c sched/policy.h \
 	sched/roll_call.c \
 	sched/run.h \
 	sched/runtime.c sched/runtime.h \
 	sched/setting_table.c sched/setting_table.h \
 	sched/settings.c sched/settings.h \
+	sched/site.c \
 	sched/slots.c sched/slots.h \
 	sched/submit.c \
 	sched/task.h \

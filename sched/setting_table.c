@@ -1,6 +1,7 @@
 #include "sched/setting_table.h"
 
 #include "base/text.h"
+#include "mesh/weights.h"
 #include "sched/policy.h"
 
 #include <ctype.h>
@@ -43,11 +44,17 @@ static bool parse_duration(const sw_setting *setting, const char *text, void *fi
     return sw_parse_duration(text, field) && *(double *)field > 0;
 }
 
-static bool parse_path(const sw_setting *setting, const char *text, void *field)
+static bool parse_text(const sw_setting *setting, const char *text, void *field)
 {
     (void)setting;
     *(const char **)field = text;
     return true;
+}
+
+static bool parse_weights(const sw_setting *setting, const char *text, void *field)
+{
+    *(const char **)field = text;
+    return !*text || parse_word(setting, text, &(int64_t){0}) || sw_weights_parse(text, NULL, 0) > 0;
 }
 
 static bool parse_policy(const sw_setting *setting, const char *text, void *field)
@@ -133,6 +140,15 @@ const sw_setting sw_setting_table[] = {
     {"SHARDWEAVE_DEVICE_MEMORY", "auto", "auto or a size such as 1500M or 12G",
      "This rank's budget of accelerator memory. A CPU rank uses none.",
      .parse = parse_bytes, FIELD(device_memory_bytes), .words = {{"auto", SW_AUTO}}},
+    {"SHARDWEAVE_MESH", "auto", "auto or a list such as replicate=2,shard=4,tensor=2",
+     "The mesh, unless the program gives one; by default the quickest for the links and the budget. Part of the layout.",
+     .job_wide = true, .parse = parse_text, FIELD(mesh)},
+    {"SHARDWEAVE_SHARES", "", "auto, equal or a list such as 3,1 or 10x8,4x2",
+     "Each rank's weight in the batch; auto measures them, and is the default if their hardware differs. Part of the layout.",
+     .job_wide = true, .parse = parse_weights, FIELD(shares), .words = {{"auto", 0}, {"equal", 0}}},
+    {"SHARDWEAVE_SHARDS", "auto", "auto, equal or a list such as 3,1 or 10x8,4x2",
+     "Each rank's weight in the shards; by default they follow the budgets. Part of the layout.",
+     .job_wide = true, .parse = parse_weights, FIELD(shards), .words = {{"auto", 0}, {"equal", 0}}},
     {"SHARDWEAVE_MICRO_BATCH", "auto", "auto or a number from 1",
      "Most samples that a rank works on at once, unless the program or --micro-batch says. Part of the layout.",
      .job_wide = true, .parse = parse_count, FIELD(micro_batch), .words = {{"auto", SW_AUTO}}, .least = 1},
@@ -168,13 +184,13 @@ const sw_setting sw_setting_table[] = {
      .parse = parse_duration, FIELD(timeout_s)},
     {"SHARDWEAVE_TRACE", "", "a file name",
      "Where rank 0 writes a Perfetto trace of the whole job.",
-     .job_wide = true, .parse = parse_path, FIELD(trace_path)},
+     .job_wide = true, .parse = parse_text, FIELD(trace_path)},
     {"SHARDWEAVE_TRACE_STEPS", "1-4", "a step or a range such as 10-12",
      "The steps in the trace.",
      .job_wide = true, .parse = parse_steps, FIELD(trace_steps)},
     {"SHARDWEAVE_GRAPH", "", "a file name",
      "Where rank 0 writes its step's task graph, as DOT.",
-     .parse = parse_path, FIELD(graph_path)},
+     .parse = parse_text, FIELD(graph_path)},
     {"SHARDWEAVE_DELAY", "",
      "random, or a list such as unshard=5ms,backward=2ms of unshard, forward, backward, reduce-scatter, norm and update",
      "Delays before tasks, for finding races.",

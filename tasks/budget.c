@@ -30,13 +30,14 @@ enum { FAILED, EXCESS_BYTES, PEAK_BYTES, STEP_NS, N_FIGURES };
 typedef struct search {
     const sw_job *job;
     const sw_budget *budget;
+    sw_machine machine;
     int64_t margin_bytes; /* added to trials, once a whole plan has turned out larger than its trial */
     int64_t leanest[N_KNOBS];
     sw_error error;
 
     setting best;
     double best_s;
-    int64_t least_peak_bytes;
+    int64_t least_peak_bytes, excess_bytes; /* the second, of the latest trial */
 } search;
 
 /* Recomputation spreads over the units twice: first what is cheap, then everything. */
@@ -86,24 +87,42 @@ static bool fits(search *s, setting tried, double *step_s)
 {
     if (s->error.status != SW_OK)
         return false;
-    int64_t figures[N_FIGURES] = {0};
-    sw_machine machine = sw_nominal_machine(s->job);
+    int64_t figures[N_FIGURES] = {[EXCESS_BYTES] = INT64_MIN};
     sw_status status = SW_OK;
     for (size_t i = 0; status == SW_OK && i < s->budget->n_ranks; i++) {
         sw_trial trial;
         status = sw_try_choice(s->job, s->budget->ranks[i], choice_of(s->job, tried),
-                               step_s ? &machine : NULL, &trial);
+                               step_s ? &s->machine : NULL, &trial);
         weigh(s, trial.peak_bytes + s->margin_bytes, figures);
         figures[STEP_NS] = sw_max(figures[STEP_NS], (int64_t)fmin(trial.timing.step_s * 1e9, 0x1p62));
     }
     hold_vote(s, status, figures);
     s->least_peak_bytes = sw_min(s->least_peak_bytes, figures[PEAK_BYTES]);
+    s->excess_bytes = figures[EXCESS_BYTES];
     if (step_s)
         *step_s = (double)figures[STEP_NS] * 1e-9;
     return s->error.status == SW_OK && figures[EXCESS_BYTES] <= 0;
 }
 
 /* ---- The search ---- */
+
+static search start_search(const sw_job *job, const sw_budget *budget)
+{
+    int64_t n_units = (int64_t)job->graph->units.n;
+    bool alone = sw_grid_n_ranks(&job->grid) == 1;
+    return (search){
+        job, budget, sw_nominal_machine(job),
+        .leanest = {[SHALLOWNESS] = alone || job->config->prefetch != SW_AUTO ? 0 : DEEPEST_AUTO_PREFETCH,
+                    [RESHARD] = alone || job->config->reshard != SW_AUTO ? 0 : n_units,
+                    [RECOMPUTE] = job->training ? 2 * n_units : 0}};
+}
+
+static setting leanest_setting(const search *s)
+{
+    setting leanest = {.micro_batch = s->job->micro_batch == SW_AUTO ? 1 : largest_micro_batch(s->job)};
+    memcpy(leanest.knobs, s->leanest, sizeof leanest.knobs);
+    return leanest;
+}
 
 /* Turns a knob of a setting that fits as far down as still fits, but not below `lowest`. */
 static void relax(search *s, setting *fitting, int knob, int64_t lowest)
@@ -169,24 +188,41 @@ static void search_micro_batches(search *s)
     }
 }
 
+sw_status sw_budget_time(const sw_job *job, const sw_budget *budget, const sw_machine *machine,
+                         double *step_s)
+{
+    search s = start_search(job, budget);
+    search_micro_batches(&s);
+    s.machine = *machine;
+    *step_s = INFINITY;
+    if (isfinite(s.best_s))
+        fits(&s, s.best, step_s);
+    return sw_error_raise(&s.error);
+}
+
+sw_status sw_budget_spare(const sw_job *job, const sw_budget *budget, bool leanest, int64_t *bytes)
+{
+    search s = start_search(job, budget);
+    fits(&s, leanest ? leanest_setting(&s) : (setting){.micro_batch = largest_micro_batch(job)}, NULL);
+    *bytes = -s.excess_bytes;
+    return sw_error_raise(&s.error);
+}
+
 /* ---- Refusing ---- */
 
 static bool fits_on(const search *s, int n_ranks)
 {
     sw_job larger = *s->job;
     larger.grid = sw_grid_plain(n_ranks);
-    larger.shard_weights = NULL;
+    larger.shares = larger.shard_weights = NULL;
     larger.first_samples = calloc((size_t)n_ranks + 1, sizeof *larger.first_samples);
     if (!larger.first_samples)
         return false;
     sw_apportion(larger.batch, NULL, n_ranks, larger.first_samples);
     sw_budget alone = {s->budget->bytes, sw_max(s->budget->process_bytes, sw_typical_process_bytes(n_ranks)),
                        .ranks = (int[]){0, n_ranks - 1}, .n_ranks = 2};
-    setting leanest = {.micro_batch = larger.micro_batch == SW_AUTO ? 1 : largest_micro_batch(&larger)};
-    memcpy(leanest.knobs, s->leanest, sizeof leanest.knobs);
-    leanest.knobs[RESHARD] = (int64_t)larger.graph->units.n;
-    leanest.knobs[SHALLOWNESS] = DEEPEST_AUTO_PREFETCH;
-    bool enough = fits(&(search){.job = &larger, .budget = &alone}, leanest, NULL);
+    search there = start_search(&larger, &alone);
+    bool enough = fits(&there, leanest_setting(&there), NULL);
     free(larger.first_samples);
     return enough;
 }
@@ -231,13 +267,7 @@ static sw_status refuse(search *s)
 
 sw_status sw_plan_choose(const sw_job *job, const sw_budget *budget, sw_plan *plan)
 {
-    int64_t n_units = (int64_t)job->graph->units.n;
-    bool alone = sw_grid_n_ranks(&job->grid) == 1;
-    search s = {
-        job, budget,
-        .leanest = {[SHALLOWNESS] = alone || job->config->prefetch != SW_AUTO ? 0 : DEEPEST_AUTO_PREFETCH,
-                    [RESHARD] = alone || job->config->reshard != SW_AUTO ? 0 : n_units,
-                    [RECOMPUTE] = job->training ? 2 * n_units : 0}};
+    search s = start_search(job, budget);
     *plan = (sw_plan){0};
     for (;;) {
         s.least_peak_bytes = INT64_MAX;

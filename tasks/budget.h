@@ -21,6 +21,15 @@ typedef struct sw_budget {
  * then. */
 sw_status sw_plan_choose(const sw_job *job, const sw_budget *budget, sw_plan *plan);
 
+/* The same search, by trials alone: how long a step of the best choice takes on a machine, or infinity if
+ * none fits. */
+sw_status sw_budget_time(const sw_job *job, const sw_budget *budget, const sw_machine *machine,
+                         double *step_s);
+
+/* What is left of the budget, on the rank that has least left, by the fastest choice or by the leanest. It
+ * may be negative. */
+sw_status sw_budget_spare(const sw_job *job, const sw_budget *budget, bool leanest, int64_t *bytes);
+
 /* The choice where memory is no object. */
 sw_choice sw_fastest_choice(const sw_job *job);
 

@@ -131,7 +131,7 @@ static sw_status make_exchange(sw_graph *graph, const request *asked, size_t i, 
     if (!exchange)
         return sw_fail_memory("a collective");
     int64_t *cuts = (int64_t *)(exchange + 1);
-    *exchange = (sw_exchange){asked->name, *asked->over, value->signature.shape,
+    *exchange = (sw_exchange){asked->name, sw_mesh_detached(asked->over), value->signature.shape,
                               .sender = asked->sender ? *asked->sender : SW_ALL_PEERS};
     if (asked->split)
         SW_TRY(add_division(exchange, &exchange->split, asked->split[i], cuts));
@@ -144,7 +144,7 @@ static void add_exchanges(sw_graph *graph, sw_value **values, size_t n, request 
         sw_graph_keep(graph, sw_fail(SW_ERR_ARGUMENT, "%s: the list of values is NULL", asked.name));
         return;
     }
-    int64_t first = graph ? (int64_t)graph->values.n : 0;
+    int64_t first = graph ? graph->first_identity + (int64_t)graph->values.n : 0;
     for (size_t i = 0; i < n; i++) {
         sw_exchange *exchange = NULL;
         sw_status status =

@@ -21,7 +21,7 @@ typedef struct sw_exchange {
     sw_shape whole; /* of the value, with neither axis divided */
     sw_division split, join;
     int sender;     /* the only one, or SW_ALL_PEERS */
-    sw_range nodes; /* that go in one collective with this one */
+    sw_range nodes; /* the identities of those that go in one collective with this one */
 } sw_exchange;
 
 /* The attributes of its nodes and stages are a pointer to an sw_exchange that the graph owns. */

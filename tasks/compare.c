@@ -20,7 +20,7 @@ static void describe_options(const sw_job *job, FILE *text)
     fprintf(text, "a clip value of %.15g\n", job->clip_value);
     char mesh[SW_LINE_BYTES] = "";
     sw_grid_describe(&job->grid, sw_grid_all_dims(&job->grid), mesh, sizeof mesh);
-    fprintf(text, "the mesh %s\n", mesh);
+    fprintf(text, "the mesh %s\n", job->mesh_is_open ? "left to the planner" : mesh);
     for (int rank = 0; rank < sw_grid_n_ranks(&job->grid); rank++)
         fprintf(text, "a share of %lld samples for rank %d\n",
                 (long long)sw_length(sw_job_samples(job, rank)), rank);
@@ -50,6 +50,9 @@ static void describe_value(const sw_job *job, const sw_value *value, FILE *text)
                 sw_value_name(value), job->sharded_over[value->ordinal], job->treatments[value->ordinal].rule,
                 (int)value->init.kind, value->init.a, value->init.b, value->init.low, value->init.high,
                 (int)value->init.fan);
+    if (value->split.groups)
+        fprintf(text, "'%s' split along axis %d in %lld groups of %lld\n", sw_value_name(value),
+                value->split.axis, (long long)value->split.groups, (long long)value->split.granule);
     if (value->kind == SW_RESULT && value->node.op->describe) {
         fprintf(text, "'%s' with ", sw_value_name(value));
         value->node.op->describe(&value->node, text);

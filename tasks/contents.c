@@ -18,6 +18,7 @@ static size_t list_contents(const sw_trainer *trainer, const sw_value *parameter
                        "weight",
                        SW_HOLDS_WEIGHTS,
                        .shape = at_least_one_axis(parameter->signature.shape),
+                       .stripe = placement->stripe,
                        .width = placement->width,
                        .placement = placement,
                        .bank = &trainer->plan.sharding.banks.at[placement->bank]};
@@ -31,6 +32,7 @@ static size_t list_contents(const sw_trainer *trainer, const sw_value *parameter
 
     next.kind = SW_HOLDS_COUNTER;
     next.shape = SW_SHAPE(1);
+    next.stripe = sw_whole_stripe(1);
     next.width = 0;
     for (next.index = 0; next.index < SW_MAX_COUNTERS; next.index++) {
         next.name = next.index == SW_STEP_COUNTER ? "step" : optimizer->kind->counters[next.index];
@@ -44,7 +46,9 @@ static size_t list_contents(const sw_trainer *trainer, const sw_value *parameter
             continue;
         next.name = optimizer->kind->states[next.index].name;
         next.shape = at_least_one_axis(next.shape);
-        next.width = common ? 0 : sw_shape_size(next.shape) / next.shape.dims[0];
+        bool divided = trainer->job.divided[parameter->ordinal]; /* then it has the parameter's shape */
+        next.stripe = divided ? placement->stripe : sw_whole_stripe(sw_shape_size(next.shape));
+        next.width = divided ? placement->width : common ? 0 : sw_shape_size(next.shape) / next.shape.dims[0];
         all[n++] = next;
     }
     return n;
@@ -67,7 +71,6 @@ sw_status sw_content_find(const sw_trainer *trainer, const sw_value *parameter, 
     for (size_t i = 0; name && i < n; i++)
         if (strcmp(name, all[i].name) == 0) {
             *content = all[i];
-            content->stripe = sw_whole_stripe(sw_shape_size(content->shape));
             return SW_OK;
         }
     char names[256] = "";
@@ -109,6 +112,19 @@ sw_status sw_trainer_content_shard(const sw_trainer *trainer, const sw_value *pa
         *first = shard.begin;
     if (count)
         *count = sw_length(shard);
+    return SW_OK;
+}
+
+sw_status sw_trainer_part(const sw_trainer *trainer, const sw_value *parameter, int64_t *period,
+                          int64_t *first, int64_t *count)
+{
+    if (!trainer || !period || !first || !count)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_part: an argument is NULL");
+    SW_TRY(sw_expect_parameter(trainer->job.graph, parameter));
+    sw_stripe stripe = trainer->plan.sharding.placements[parameter->ordinal].stripe;
+    *period = stripe.period;
+    *first = stripe.kept.begin;
+    *count = sw_length(stripe.kept);
     return SW_OK;
 }
 

@@ -17,6 +17,11 @@ typedef struct sw_content {
     const sw_bank *bank;
 } sw_content;
 
+static inline bool sw_content_is_divided(const sw_content *content)
+{
+    return sw_length(content->stripe.kept) < content->stripe.period;
+}
+
 /* Checks its arguments but for the trainer. */
 sw_status sw_content_find(const sw_trainer *trainer, const sw_value *parameter, const char *name,
                           sw_content *content);

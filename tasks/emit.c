@@ -160,6 +160,8 @@ void sw_add_message(sw_planner *p, int peer, bool send, sw_view view)
     sw_message message = {peer, send, view.buffer, .offset_bytes = view.first * size,
                           .bytes = view.count * size};
     p->plan->n_messages += view.count > 0;
+    if (sw_grid_host(&p->job->grid, peer) != sw_grid_host(&p->job->grid, p->rank))
+        p->far_bytes += message.bytes;
     if (view.count > 0 && !(p->plan->is_trial && lump_with_recent(p, message)))
         p->out_of_memory = p->out_of_memory || !SW_PUSH(p->plan->messages, message);
 }
@@ -174,6 +176,8 @@ void sw_add_collective(sw_planner *p, sw_task_kind kind, int32_t unit, sw_buffer
     task->task.collective = true;
     task->messages.end = (int64_t)plan->messages.n;
     task->after = after;
+    task->far_bytes = p->far_bytes;
+    p->far_bytes = 0;
     touch(plan, after, false, index);
     for (const sw_message *message = plan->messages.at + n_taken;
          message < plan->messages.at + plan->messages.n; message++) {

@@ -139,6 +139,14 @@ static void take_pieces(const route *r, sw_view arrivals)
                      sw_with_mode(result, SW_UPDATES));
 }
 
+static bool is_plain_all_reduce(const route *r)
+{
+    const sw_exchange *exchange = sw_exchange_of(r->stage->origin.attributes);
+    return !exchange->split.cuts && !exchange->join.cuts && exchange->sender == SW_ALL_PEERS &&
+           sw_length(exchange->nodes) == 1 && r->peers.size > 1 &&
+           !(r->peers.dims & r->planner->job->batch_dims);
+}
+
 static bool is_in(const sw_stage *stage, sw_range nodes)
 {
     return stage->origin.node >= nodes.begin && stage->origin.node < nodes.end;
@@ -157,6 +165,11 @@ void sw_add_exchanges(sw_planner *p, const sw_stage *first)
         end++;
     p->exchanged_until = end;
 
+    route alone = route_of(p, first);
+    if (is_plain_all_reduce(&alone)) {
+        sw_add_all_reduce(p, &alone.peers, first->operands[RESULT].tensor, source_of(&alone));
+        return;
+    }
     SW_LIST(sw_view) arrivals = {0};
     for (const sw_stage *stage = first; stage < end && !p->out_of_memory; stage++)
         if (stage->codelet->flags & SW_COLLECTIVE) {

@@ -149,6 +149,7 @@ static sw_value *add_value(sw_graph *graph, const sw_value *model)
     *value = *model;
     value->graph = graph;
     value->index = (int32_t)graph->values.n - 1;
+    value->identity = graph->first_identity + value->index;
     value->unit = graph->unit;
     value->signature.name = own_name;
     return value;
@@ -232,6 +233,27 @@ void sw_shard_over(sw_graph *graph, sw_value *parameter, const char *names)
         sw_graph_keep(graph, sw_fail_memory("a parameter's placement"));
 }
 
+static sw_status make_splitting(const sw_value *parameter, sw_split_options asked, sw_splitting *split)
+{
+    SW_TRY(sw_resolve_axis(&parameter->signature, &asked.axis));
+    int64_t length = parameter->signature.shape.dims[asked.axis],
+            sections = asked.sections ? asked.sections : 1;
+    int64_t groups = asked.groups || sections < 1 ? asked.groups : length / sections;
+    if (sections < 1 || groups < 1 || length % sections || length / sections % groups)
+        return sw_fail(
+            SW_ERR_SHAPE,
+            "axis %d of '%s' has length %lld, which does not make %lld sections of %lld equal groups",
+            asked.axis, parameter->signature.name, (long long)length, (long long)sections, (long long)groups);
+    *split = (sw_splitting){asked.axis, groups, length / sections / groups};
+    return SW_OK;
+}
+
+void sw_split(sw_graph *graph, sw_value *parameter, sw_split_options how)
+{
+    if (may_change(graph) && sw_graph_keep(graph, sw_expect_parameter(graph, parameter)))
+        sw_graph_keep(graph, make_splitting(parameter, how, &parameter->split));
+}
+
 /* ---- Nodes ---- */
 
 static sw_status take_input(const sw_graph *graph, sw_value *result, int i, sw_value *input)
@@ -295,6 +317,21 @@ sw_value *sw_graph_apply(sw_graph *graph, const sw_op *op, sw_value *const *inpu
     result.signature = result.node.out;
     result.signature.name = name;
     return add_value(graph, &result);
+}
+
+sw_value *sw_graph_adopt(sw_graph *graph, const sw_value *original, sw_value *const *inputs)
+{
+    sw_value *value = may_change(graph) ? add_value(graph, original) : NULL;
+    if (!value)
+        return NULL;
+    value->identity = original->identity;
+    value->sharded_over = NULL;
+    if (inputs)
+        memcpy(value->in, inputs, sizeof value->in);
+    if ((value->kind == SW_INPUT && !SW_PUSH(graph->inputs, value)) ||
+        (value->kind == SW_PARAMETER && !SW_PUSH(graph->parameters, value)))
+        sw_graph_keep(graph, sw_fail_memory("a value of the graph"));
+    return value;
 }
 
 static sw_status check_loss(const sw_graph *graph, const sw_value *terms)

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "codelets/ops/ops.h"
+#include "mesh/weights.h"
 #include "tasks/collectives.h"
 #include "tasks/init.h"
 #include "tasks/units.h"
@@ -29,23 +30,6 @@ static sw_status check_sizes(const sw_graph *graph, const sw_trainer_options *op
                            (long long)options->batch, sw_value_name(*value));
     }
     return SW_OK;
-}
-
-static sw_status check_shares(const sw_trainer_options *options, int n_ranks)
-{
-    if (!options->n_shares)
-        return SW_OK;
-    if (!options->shares || options->n_shares != (size_t)n_ranks)
-        return sw_fail(SW_ERR_SETTING, "%zu shares were given for %d ranks; give one for each",
-                       options->shares ? options->n_shares : 0, n_ranks);
-    double sum = 0;
-    for (int rank = 0; rank < n_ranks; rank++) {
-        if (!(options->shares[rank] >= 0))
-            return sw_fail(SW_ERR_SETTING, "rank %d's share is %g, but must be 0 or more", rank,
-                           options->shares[rank]);
-        sum += options->shares[rank];
-    }
-    return sum > 0 && isfinite(sum) ? SW_OK : sw_fail(SW_ERR_SETTING, "the shares add up to %g", sum);
 }
 
 static bool is_in(const sw_group *group, const sw_value *parameter)
@@ -107,29 +91,30 @@ void sw_job_set_precision(sw_job *job, bool bf16)
                                                     : SW_F32;
 }
 
-static sw_status place_on_mesh(sw_job *job, const sw_trainer_options *options, int n_ranks)
+static sw_status find_grid(sw_job *job, const sw_mesh *mesh, sw_grid world)
 {
-    const sw_mesh *mesh = options->mesh;
+    int n_ranks = sw_grid_n_ranks(&world);
     if (mesh && sw_mesh_size(mesh, NULL) != n_ranks)
         return sw_fail(SW_ERR_ARGUMENT, "the trainer's mesh has %d ranks, but must have all %d of the job",
                        sw_mesh_size(mesh, NULL), n_ranks);
-    job->grid = mesh ? mesh->grid : sw_grid_plain(n_ranks);
-    sw_dims all = sw_grid_all_dims(&job->grid);
-    job->batch_dims = all & ~sw_grid_dim(&job->grid, "tensor");
-    SW_TRY(check_shares(options, sw_job_n_shares(job)));
-    job->first_samples = calloc((size_t)n_ranks + 1, sizeof *job->first_samples);
-    job->sharded_over = calloc(job->graph->parameters.n + 1, sizeof *job->sharded_over);
-    if (!job->first_samples || !job->sharded_over)
-        return sw_fail_memory("the ranks' shares");
-    sw_apportion(job->batch, options->n_shares ? options->shares : NULL, sw_job_n_shares(job),
-                 job->first_samples);
-    SW_EACH (each, job->graph->parameters) {
-        sw_dims *dims = &job->sharded_over[(*each)->ordinal];
-        *dims = all & ~sw_grid_dim(&job->grid, "replicate");
-        if ((*each)->sharded_over && sw_grid_find_dims(&job->grid, all, (*each)->sharded_over, dims) != SW_OK)
-            return sw_fail(SW_ERR_ARGUMENT, "the parameter '%s': %s", sw_value_name(*each), sw_last_error());
-    }
+    job->grid = mesh ? mesh->grid : world;
+    job->mesh_is_open = !mesh && strcmp(job->config->mesh, "auto") == 0;
+    if (!mesh && !job->mesh_is_open)
+        SW_TRY(sw_grid_parse_roles(job->config->mesh, n_ranks, &job->grid));
+    job->grid.roster = world.roster;
     return SW_OK;
+}
+
+static sw_status place_on_mesh(sw_job *job, const sw_trainer_options *options, sw_grid world)
+{
+    job->sharded_over = calloc(job->graph->parameters.n + 1, sizeof *job->sharded_over);
+    job->divided = calloc(job->graph->parameters.n + 1, sizeof *job->divided);
+    if (!job->sharded_over || !job->divided)
+        return sw_fail_memory("the parameters' placements");
+    SW_TRY(find_grid(job, options->mesh, world));
+    SW_TRY(sw_job_arrange(job, job->grid));
+    SW_TRY(sw_job_take_weights(job, options));
+    return sw_job_arrange(job, job->grid);
 }
 
 static sw_status find_collectives(sw_job *job)
@@ -139,6 +124,7 @@ static sw_status find_collectives(sw_job *job)
             continue;
         const sw_exchange *exchange = sw_exchange_of((*each)->node.attributes);
         job->has_collectives = true;
+        job->mesh_is_open = false;
         if (!sw_grid_equal(&exchange->over.grid, &job->grid))
             return sw_fail(
                 SW_ERR_ARGUMENT,
@@ -167,7 +153,7 @@ static sw_status check_options(const sw_graph *graph, const sw_trainer_options *
 }
 
 sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *options,
-                      const sw_config *config, int n_ranks, int n_workers)
+                      const sw_config *config, sw_grid world, int n_workers)
 {
     *job = (sw_job){0};
     sw_trainer_options given;
@@ -176,9 +162,7 @@ sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *op
     SW_TRY(sw_graph_seal(graph));
     int64_t tiles = config->tiles == SW_AUTO ? n_workers : config->tiles;
     *job = (sw_job){.graph = graph,
-
                     .batch = given.batch,
-
                     .seed = given.seed,
                     .training = !given.forward_only,
                     .clip_norm = given.clip_norm,
@@ -189,48 +173,23 @@ sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *op
                     .device = &sw_cpu_device,
                     .n_workers = n_workers,
                     .tiles = tiles};
-    SW_TRY(place_on_mesh(job, &given, n_ranks));
-    SW_TRY(find_collectives(job));
+    SW_TRY(make_rules(job, &given));
+    SW_TRY(place_on_mesh(job, &given, world));
     sw_job_set_precision(job, given.precision == SW_PRECISION_AUTO ? job->device->prefers_bf16(config->isa)
                                                                    : given.precision == SW_PRECISION_BF16);
-    return make_rules(job, &given);
+    return find_collectives(job);
 }
 
 void sw_job_free(sw_job *job)
 {
     free(job->first_samples);
     free(job->sharded_over);
+    free(job->divided);
+    free(job->shares);
+    free(job->shard_weights);
     free(job->rules);
     free(job->treatments);
     *job = (sw_job){0};
-}
-
-int sw_job_n_shares(const sw_job *job)
-{
-    return sw_grid_peers(&job->grid, job->batch_dims, 0).size;
-}
-
-static sw_range share(const sw_job *job, int index)
-{
-    return (sw_range){job->first_samples[index], job->first_samples[index + 1]};
-}
-
-sw_range sw_job_samples(const sw_job *job, int rank)
-{
-    return share(job, sw_grid_peers(&job->grid, job->batch_dims, rank).index);
-}
-
-int64_t sw_job_most_samples(const sw_job *job)
-{
-    int64_t most = 0;
-    for (int index = sw_job_n_shares(job); index-- > 0;)
-        most = sw_max(most, sw_length(share(job, index)));
-    return most;
-}
-
-int64_t sw_job_n_micro_batches(const sw_job *job, const sw_choice *choice)
-{
-    return sw_ceil_div(sw_job_most_samples(job), choice->micro_batch);
 }
 
 static const char *name_of(sw_dtype dtype)
@@ -248,14 +207,20 @@ void sw_job_describe_layout(const sw_job *job, const sw_choice *choice, char *te
               (long long)choice->micro_batch, (long long)job->tiles, name_of(job->wire));
     int n_ranks = sw_job_n_shares(job);
     for (int rank = 0, run; rank < n_ranks; rank += run) { /* long runs of equal shares as "8 (x 64)" */
-        int64_t samples = sw_length(share(job, rank));
-        for (run = 1; rank + run < n_ranks && sw_length(share(job, rank + run)) == samples;)
+        int64_t samples = sw_length(sw_job_share(job, rank));
+        for (run = 1; rank + run < n_ranks && sw_length(sw_job_share(job, rank + run)) == samples;)
             run++;
         run = run > 4 ? run : 1;
         sw_append(text, capacity, "%s%lld", rank ? "," : "", (long long)samples);
         if (run > 1)
             sw_append(text, capacity, " (x %d)", run);
     }
+    if (job->shard_weights) {
+        sw_append(text, capacity, ", shards ");
+        sw_weights_describe(job->shard_weights, sw_grid_n_ranks(&job->grid), text, capacity);
+    }
+    if (sw_grid_n_hosts(&job->grid) > 1)
+        sw_append(text, capacity, ", %d hosts", sw_grid_n_hosts(&job->grid));
 }
 
 static void describe_units(const char *name, int64_t count, int64_t n_units, char *text, size_t capacity)
@@ -264,6 +229,24 @@ static void describe_units(const char *name, int64_t count, int64_t n_units, cha
         sw_append(text, capacity, " %s=%s", name, count ? "always" : "never");
     else
         sw_append(text, capacity, " %s=%lld", name, (long long)count);
+}
+
+static void describe_arrangement(const sw_job *job, char *text, size_t capacity)
+{
+    int n_ranks = sw_grid_n_ranks(&job->grid), n = 0;
+    double *shares = job->shares ? calloc((size_t)n_ranks, sizeof *shares) : NULL;
+    for (int rank = 0; shares && rank < n_ranks; rank++)
+        if (sw_job_first_part(job, rank) == rank)
+            shares[n++] = job->shares[rank];
+    sw_append(text, capacity, " SHARDWEAVE_MESH=");
+    sw_grid_describe(&job->grid, sw_grid_all_dims(&job->grid), text, capacity);
+    if (shares || !job->shares) {
+        sw_append(text, capacity, " SHARDWEAVE_SHARES=");
+        sw_weights_describe(shares, n, text, capacity);
+    }
+    sw_append(text, capacity, " SHARDWEAVE_SHARDS=");
+    sw_weights_describe(job->shard_weights, n_ranks, text, capacity);
+    free(shares);
 }
 
 void sw_job_describe_choice(const sw_job *job, const sw_choice *choice, char *text, size_t capacity)
@@ -278,4 +261,6 @@ void sw_job_describe_choice(const sw_job *job, const sw_choice *choice, char *te
                   (long long)choice->recompute.light);
     else
         describe_units("SHARDWEAVE_RECOMPUTE", choice->recompute.whole, n_units, text, capacity);
+    if (sw_grid_n_ranks(&job->grid) > 1)
+        describe_arrangement(job, text, capacity);
 }

@@ -37,10 +37,16 @@ typedef struct sw_job {
     const sw_graph *graph;
     sw_grid grid;
     int64_t batch;
+    bool mesh_is_open;     /* nobody has chosen the grid */
+    double *shares;        /* by rank: its weight in the batch; NULL for equal ones */
+    double *shard_weights; /* likewise, in the shards */
+
+    /* What follows from those */
     sw_dims batch_dims;     /* along which ranks split the batch */
     int64_t *first_samples; /* the i-th of those has the samples [first_samples[i], first_samples[i + 1]) */
     sw_dims *sharded_over;  /* by parameter */
-    const double *shard_weights; /* by rank: its weight in the shards; NULL for equal parts */
+    bool *divided;          /* by parameter: each rank along "tensor" stores its part alone */
+
     uint64_t seed;
     bool has_collectives; /* of the graph's own; the shapes of its results may then differ by rank */
 
@@ -69,26 +75,42 @@ typedef struct sw_choice {
     sw_recompute recompute;
 } sw_choice;
 
-/* Checks the options and works out the job, as if every rank were like this one. Free it even after a
- * failure. */
+/* Checks the options and works out the job, as if every rank were like this one. `world` is the plain grid of
+ * all ranks, whose roster must outlive the job. Free it even after a failure. */
 sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *options,
-                      const sw_config *config, int n_ranks, int n_workers);
+                      const sw_config *config, sw_grid world, int n_workers);
 void sw_job_free(sw_job *job);
 
 /* Sets `narrow`, and with it the default for `wire`. */
 void sw_job_set_precision(sw_job *job, bool bf16);
 
-/* How many ways the batch is split. */
-int sw_job_n_shares(const sw_job *job);
+/* Write one line each: what the bits depend on, and the settings that repeat a choice. */
+void sw_job_describe_layout(const sw_job *job, const sw_choice *choice, char *text, size_t capacity);
+void sw_job_describe_choice(const sw_job *job, const sw_choice *choice, char *text, size_t capacity);
 
+/* ---- arrangement.c ---- */
+
+/* Sets the shares and the shard weights that the options or the settings list for the job's grid. */
+sw_status sw_job_take_weights(sw_job *job, const sw_trainer_options *options);
+
+/* Puts the job on a grid, with the weights that it has. */
+sw_status sw_job_arrange(sw_job *job, sw_grid grid);
+
+/* For each index along some dimensions, the least of its ranks' values. */
+void sw_least_along(const sw_grid *grid, sw_dims dims, const double *by_rank, double *by_index);
+
+/* How many ways the batch is split, and how many ranks along "tensor" have each share. */
+int sw_job_n_shares(const sw_job *job);
+int sw_job_n_parts(const sw_job *job);
+
+/* The lowest of the ranks that have this one's samples. */
+int sw_job_first_part(const sw_job *job, int rank);
+
+sw_range sw_job_share(const sw_job *job, int index);
 sw_range sw_job_samples(const sw_job *job, int rank);
 int64_t sw_job_most_samples(const sw_job *job);
 
 /* Every rank takes part in the same number of micro-batches, with samples or without. */
 int64_t sw_job_n_micro_batches(const sw_job *job, const sw_choice *choice);
-
-/* Write one line each: what the bits depend on, and the settings that repeat a choice. */
-void sw_job_describe_layout(const sw_job *job, const sw_choice *choice, char *text, size_t capacity);
-void sw_job_describe_choice(const sw_job *job, const sw_choice *choice, char *text, size_t capacity);
 
 #endif

@@ -8,6 +8,8 @@ pkginclude_HEADERS += \
 	include/shardweave/tensor.h \
 	include/shardweave/trainer.h
 libcore_la_SOURCES += \
+	tasks/all_reduce.c \
+	tasks/arrangement.c \
 	tasks/batch.c \
 	tasks/budget.c tasks/budget.h \
 	tasks/callbacks.c \
@@ -29,6 +31,7 @@ libcore_la_SOURCES += \
 	tasks/leaves.c tasks/leaves.h \
 	tasks/lookup.c \
 	tasks/lower.c tasks/lower.h \
+    tasks/machine.c \
 	tasks/memory.c \
 	tasks/ops.c \
 	tasks/outline.c \
@@ -41,17 +44,23 @@ libcore_la_SOURCES += \
 	tasks/reduce.c \
 	tasks/replicas.c \
 	tasks/rounds.c \
+	tasks/routes.c \
 	tasks/sharding.c tasks/sharding.h \
 	tasks/simulate.c \
+	tasks/split.c tasks/split.h \
+	tasks/split_rules.c \
 	tasks/step.c \
 	tasks/step_codelets.c tasks/step_codelets.h \
 	tasks/summary.c \
+    tasks/survey.c \
 	tasks/tensor.c tasks/tensor.h \
 	tasks/tiles.c \
 	tasks/timing.h \
 	tasks/trace.c \
 	tasks/trainer.c tasks/trainer.h \
 	tasks/trial.c tasks/trial.h \
+    tasks/tuning.c \
+    tasks/tuning.h \
 	tasks/units.c tasks/units.h \
 	tasks/unshard.c \
 	tasks/update.c

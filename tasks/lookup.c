@@ -23,10 +23,11 @@ bool sw_is_remote_lookup(const sw_planner *p, const sw_stage *stage)
     sw_tensor_type table = sw_type_of(p->program, stage->operands[TABLE].tensor);
     if (!(stage->codelet->flags & SW_INDEXED) || (table.role != SW_WEIGHT && table.role != SW_GRADIENT))
         return false;
-    int n_owners = p->sharding->banks.at[p->sharding->placements[table.parameter].bank].owners.size;
+    const sw_placement *placement = &p->sharding->placements[table.parameter];
+    int n_owners = p->sharding->banks.at[placement->bank].owners.size;
     int64_t most_rows = sw_ceil_div(sw_job_most_samples(p->job), p->n_micro_batches) * stage->positions;
     return !p->job->has_collectives && n_owners > 1 && n_owners <= MOST_RANKS &&
-           2 * most_rows * n_owners <= table.rows &&
+           2 * most_rows * n_owners <= placement->even_elements / placement->even_width &&
            sw_type_of(p->program, stage->operands[IDS].tensor).role == SW_BATCHED;
 }
 

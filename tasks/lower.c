@@ -103,7 +103,7 @@ static void analyse(lowering *l)
         known->node = value->kind == SW_RESULT ? &value->node : NULL;
         known->origin =
             (struct sw_origin){value->kind == SW_INPUT ? (const void *)value : value->node.attributes,
-                               value->index, value->unit, .backward = false};
+                               value->identity, value->unit, .backward = false};
         known->needs_gradient = value->kind == SW_PARAMETER && !value->frozen;
         for (int i = 0; i < SW_MAX_INPUTS; i++)
             if ((known->in[i] = value->in[i]) && value->node.op->backward && value->signature.dtype != SW_I32)
@@ -121,7 +121,8 @@ static void analyse(lowering *l)
 static int64_t slab_rows(const lowering *l, const sw_value *parameter)
 {
     int64_t rows = sw_value_rows(parameter);
-    if (l->values[parameter->index].used_whole)
+    if (l->values[parameter->index].used_whole ||
+        parameter->even_elements) /* parts must make as many buckets */
         return rows;
     int64_t each = sw_ceil_div(rows, sw_ceil_div(sw_value_n_elements(parameter), l->grain->slab_elements));
     return sw_min(rows, each > 256 ? sw_round_up(each, 64) : each);
@@ -293,9 +294,8 @@ unsigned sw_goals_of(const sw_job *job)
            (job->training ? SW_FOR_GRADIENTS : 0U);
 }
 
-sw_status sw_lower(const sw_job *job, unsigned goals, sw_program *program)
+sw_status sw_lower(const sw_job *job, const sw_graph *graph, unsigned goals, sw_program *program)
 {
-    const sw_graph *graph = job->graph;
     *program = (sw_program){.training = goals & SW_FOR_GRADIENTS, .narrow = job->narrow};
     lowering l = {graph, &job->grain, goals, program, .values = calloc(graph->values.n, sizeof(lowered))};
     if (!l.values)

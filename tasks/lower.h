@@ -10,8 +10,8 @@ enum { SW_FOR_OUTPUTS = 1, SW_FOR_LOSS = 2, SW_FOR_GRADIENTS = 4 };
 /* All that the job can be asked for. */
 unsigned sw_goals_of(const sw_job *job);
 
-/* Free the program even after a failure. */
-sw_status sw_lower(const sw_job *job, unsigned goals, sw_program *program);
+/* `graph` is the job's, or a rank's part of it. Free the program even after a failure. */
+sw_status sw_lower(const sw_job *job, const sw_graph *graph, unsigned goals, sw_program *program);
 
 /* Makes the backward pass of the chosen units compute again what it needs of their forward pass. */
 sw_status sw_add_recomputation(sw_program *program, sw_recompute recompute);

@@ -30,8 +30,8 @@ sw_range sw_buckets_in_role(const sw_planner *p, const sw_stage *stage, const sw
 /* Numbers the units so that neighbours that together fit in one collective have the same number. */
 static void group_units(const sw_planner *p, int64_t *groups)
 {
-    SW_EACH (bank, p->sharding->banks)
-        groups[bank->unit] += bank->size * sw_dtype_bytes(p->job->narrow);
+    SW_EACH (bucket, p->sharding->buckets)
+        groups[bucket->bank->unit] += bucket->even_elements * sw_dtype_bytes(p->job->narrow);
     int64_t group = 0, bytes = 0;
     for (size_t unit = 0; unit < p->job->graph->units.n; unit++) {
         if (bytes + groups[unit] > p->job->config->collective_bytes) {
@@ -50,7 +50,7 @@ static bool find_spans(sw_planner *p, const int64_t *groups, int64_t *seen)
         const sw_stage *stage = &p->program->stages.at[s];
         int64_t n_buckets = (int64_t)outline->buckets.n;
         if ((s == 0 || groups[stage->origin.unit] != groups[stage[-1].origin.unit]) &&
-            !SW_PUSH(outline->spans, (sw_span){{s, s}, {n_buckets, n_buckets}}))
+            !SW_PUSH(outline->spans, (sw_span){{s, s}, .buckets = {n_buckets, n_buckets}}))
             return false;
         int64_t mark = (int64_t)outline->spans.n;
         SW_EACH_OPERAND (operand, stage) {
@@ -61,6 +61,7 @@ static bool find_spans(sw_planner *p, const int64_t *groups, int64_t *seen)
                 if (seen[b] != mark && !SW_PUSH(outline->buckets, b))
                     return false;
         }
+        outline->spans.at[mark - 1].looks_up |= sw_is_remote_lookup(p, stage);
         outline->spans.at[mark - 1].stages.end = s + 1;
         outline->spans.at[mark - 1].buckets.end = (int64_t)outline->buckets.n;
     }

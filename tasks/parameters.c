@@ -31,9 +31,28 @@ static sw_status check_range(const sw_content *content, int64_t first, int64_t c
 
 /* ---- Setting ---- */
 
+typedef struct supplier {
+    sw_stripe stripe;
+    sw_source_fn *source;
+    void *user;
+} supplier;
+
+/* A source knows elements by their numbers in the whole. */
+static sw_status supply(void *user, const sw_value *parameter, int64_t first, int64_t count, float *stored)
+{
+    const supplier *from = user;
+    for (int64_t done = 0; done < count;) {
+        sw_range run = sw_stripe_run(from->stripe, first + done, first + count);
+        SW_TRY(from->source(from->user, parameter, run.begin, sw_length(run), stored + done));
+        done += sw_length(run);
+    }
+    return SW_OK;
+}
+
 static sw_status fill_one(sw_trainer *trainer, const sw_content *content, sw_source_fn *source, void *user)
 {
-    return sw_content_visit(trainer, content, own_shard(content), SW_UPDATES, source, user);
+    return sw_content_visit(trainer, content, own_shard(content), SW_UPDATES, supply,
+                            &(supplier){content->stripe, source, user});
 }
 
 static void note_new_weights(sw_trainer *trainer, const sw_value *parameter)
@@ -130,11 +149,12 @@ static sw_status check_covers(const sw_trainer *trainer, const sw_value *paramet
     sw_content content;
     SW_TRY(sw_content_find(trainer, parameter, name, &content));
     SW_TRY(check_range(&content, first, count));
-    sw_range own = own_shard(&content), given = {first, values ? first + count : first};
+    sw_range own = sw_stripe_hull(content.stripe, own_shard(&content)),
+             given = {first, values ? first + count : first};
     if (sw_length(sw_overlap(own, given)) < sw_length(own))
         return sw_fail(
             SW_ERR_ARGUMENT,
-            "the shard of the %s of '%s' is the elements [%lld, %lld), but only [%lld, %lld) were given",
+            "the shard of the %s of '%s' spans the elements [%lld, %lld), but only [%lld, %lld) were given",
             name, sw_value_name(parameter), (long long)own.begin, (long long)own.end, (long long)given.begin,
             (long long)given.end);
     return SW_OK;
@@ -192,58 +212,97 @@ sw_status sw_trainer_read_shard(sw_trainer *trainer, const sw_value *parameter, 
     return read_own(trainer, &found, own_shard(&found), out);
 }
 
-/* What an owner supplies of `elements`. Of a content that several have whole, the first supplies all. */
-static sw_range supplied_by(const sw_content *content, int owner, sw_range elements)
+/* What each rank tells the others of a read. */
+typedef struct offer {
+    sw_stripe stripe;
+    sw_range supplied; /* of the stripe */
+    bool wants;
+} offer;
+
+/* Of a content that several have whole, the first supplies all. */
+static offer offer_of(const sw_content *content, sw_range elements, bool wants)
 {
-    if (!content->width && owner > 0 &&
-        (content->kind == SW_HOLDS_COUNTER || content->bank->cuts[owner] > content->placement->span.begin))
-        return (sw_range){elements.begin, elements.begin};
-    return sw_overlap(elements, sw_content_shard(content, owner));
+    int owner = content->bank->owners.index;
+    bool is_spare =
+        !content->width && owner > 0 &&
+        (content->kind == SW_HOLDS_COUNTER || content->bank->cuts[owner] > content->placement->span.begin);
+    sw_range supplied = sw_overlap(sw_stripe_part(content->stripe, elements), own_shard(content));
+    return (offer){content->stripe, is_spare || sw_length(supplied) == 0 ? (sw_range){0} : supplied, wants};
 }
 
-/* `own` holds this rank's part of `elements`; `wanted` says, by rank, who has an `out`. */
-static sw_status exchange_parts(sw_trainer *trainer, const sw_content *content, sw_range elements, float *own,
-                                float *out, const bool *wanted, sw_message *messages)
+/* The suppliers' parts are collected end to end. Unless the content is divided, that is their place already.
+ */
+typedef struct reading {
+    sw_peers suppliers;
+    offer *offers; /* by rank */
+    sw_message *messages;
+    float *collected; /* on a rank that wants none, its own part alone */
+} reading;
+
+static sw_status collect(sw_trainer *trainer, const sw_content *content, const reading *r)
 {
-    enum { OWN, OUT };
-    const sw_peers *owners = &content->bank->owners;
-    int64_t size = sizeof(float), n_own = sw_length(supplied_by(content, owners->index, elements));
+    const offer *own = &r->offers[trainer->context->rank];
+    int64_t size = sizeof(float), n_before = 0, own_at = 0;
+    for (int peer = 0; own->wants && peer < r->suppliers.index; peer++)
+        own_at += sw_length(r->offers[sw_peer_rank(&r->suppliers, peer)].supplied);
+    SW_TRY(read_own(trainer, content, own->supplied, r->collected + own_at));
     size_t n = 0;
-    for (int peer = 0; peer < owners->size; peer++) {
-        int rank = sw_peer_rank(owners, peer);
-        sw_range theirs = supplied_by(content, peer, elements);
-        if (peer != owners->index && wanted[rank] && n_own)
-            messages[n++] = (sw_message){rank, true, .access = OWN, .bytes = n_own * size};
-        if (peer != owners->index && out && sw_length(theirs))
-            messages[n++] = (sw_message){rank, false, .access = OUT,
-                                         .offset_bytes = (theirs.begin - elements.begin) * size,
-                                         .bytes = sw_length(theirs) * size};
+    for (int peer = 0; peer < r->suppliers.size; peer++) {
+        int rank = sw_peer_rank(&r->suppliers, peer);
+        int64_t count = sw_length(r->offers[rank].supplied);
+        if (peer != r->suppliers.index && r->offers[rank].wants && sw_length(own->supplied))
+            r->messages[n++] = (sw_message){rank, true, .offset_bytes = own_at * size,
+                                            .bytes = sw_length(own->supplied) * size};
+        if (peer != r->suppliers.index && own->wants && count)
+            r->messages[n++] =
+                (sw_message){rank, false, .offset_bytes = n_before * size, .bytes = count * size};
+        n_before += count;
     }
-    return sw_transport_exchange(trainer->context->transport, messages, n,
-                                 (void *[]){[OWN] = own, [OUT] = out});
+    return sw_context_break(trainer->context, sw_transport_exchange(trainer->context->transport, r->messages,
+                                                                    n, (void *[]){r->collected}));
+}
+
+static void interleave(const reading *r, int64_t first, float *out)
+{
+    const float *next = r->collected;
+    for (int peer = 0; peer < r->suppliers.size; peer++) {
+        const offer *theirs = &r->offers[sw_peer_rank(&r->suppliers, peer)];
+        for (int64_t at = theirs->supplied.begin; at < theirs->supplied.end;) {
+            sw_range run = sw_stripe_run(theirs->stripe, at, theirs->supplied.end);
+            memcpy(out + (run.begin - first), next, (size_t)sw_length(run) * sizeof *out);
+            next += sw_length(run);
+            at += sw_length(run);
+        }
+    }
 }
 
 static sw_status read_together(sw_trainer *trainer, const sw_content *content, sw_range elements,
                                uint64_t arguments, float *out)
 {
     sw_context *context = trainer->context;
-    sw_range own = supplied_by(content, content->bank->owners.index, elements);
-    float *spare = out ? NULL : malloc((size_t)(sw_length(own) + 1) * sizeof *spare);
-    float *part = out ? out + (sw_min(own.begin, elements.end) - elements.begin) : spare;
-    bool *wanted = calloc((size_t)context->n_ranks, sizeof *wanted);
-    sw_message *messages = calloc(2 * (size_t)context->n_ranks, sizeof *messages);
-    bool allocated = part && wanted && messages;
+    const sw_grid *grid = &trainer->job.grid;
+    bool divided = sw_content_is_divided(content), in_place = out && !divided;
+    offer own = offer_of(content, elements, out);
+    float *spare =
+        in_place ? NULL : malloc((size_t)(sw_length(out ? elements : own.supplied) + 1) * sizeof *spare);
+    reading r = {sw_grid_peers(grid, content->bank->owners.dims | (divided ? sw_grid_dim(grid, "tensor") : 0),
+                               context->rank),
+                 calloc((size_t)context->n_ranks, sizeof *r.offers),
+                 calloc(2 * (size_t)context->n_ranks, sizeof *r.messages), in_place ? out : spare};
+    bool allocated = r.offers && r.messages && r.collected;
     sw_status status = sw_context_meet(context, SW_IN_READ, arguments,
                                        allocated ? SW_OK : sw_fail_memory("reading a parameter"));
-    if (status == SW_OK && allocated && (status = read_own(trainer, content, own, part)) == SW_OK) {
-        status = sw_transport_all_gather(context->transport, &(bool){out != NULL}, sizeof *wanted, wanted);
+    if (status == SW_OK && allocated) {
+        status = sw_context_break(context,
+                                  sw_transport_all_gather(context->transport, &own, sizeof own, r.offers));
         if (status == SW_OK)
-            status = exchange_parts(trainer, content, elements, part, out, wanted, messages);
-        sw_context_break(context, status);
+            status = collect(trainer, content, &r);
+        if (status == SW_OK && out && divided)
+            interleave(&r, elements.begin, out);
     }
     free(spare);
-    free(wanted);
-    free(messages);
+    free(r.offers);
+    free(r.messages);
     return status;
 }
 

@@ -7,6 +7,7 @@
 void sw_plan_free(sw_plan *plan)
 {
     sw_sharding_free(&plan->sharding);
+    sw_graph_destroy(plan->part);
     free(plan->homes);
     free(plan->tasks.at);
     free(plan->calls.at);

@@ -57,6 +57,7 @@ typedef struct sw_planned_task {
     sw_range calls, messages, accesses;
     sw_buffer_id after; /* a collective also waits for this buffer's writer, and the next writer for it */
     double flops, memory_bytes;
+    int64_t far_bytes;  /* of its wire_bytes, to and from other hosts */
     int64_t live_bytes; /* of all buffers in use at its start */
 } sw_planned_task;
 
@@ -87,6 +88,7 @@ typedef struct sw_plan {
     bool is_trial;           /* for judging a choice by; it cannot run */
     int64_t n_messages;      /* of which a trial lists only a few */
     int64_t n_micro_batches; /* that were planned */
+    sw_graph *part;          /* of the job's graph, that this rank runs; NULL if it runs the whole */
     sw_sharding sharding;
     sw_home *homes;        /* by bucket */
     sw_buffer_id counters; /* the optimizers', as sw_counters_at() lays them out */

@@ -3,6 +3,7 @@
 
 #include "tasks/leaves.h"
 #include "tasks/lower.h"
+#include "tasks/split.h"
 
 #include <stdlib.h>
 
@@ -40,7 +41,7 @@ static void add_span(sw_planner *p, const sw_span *span)
     const sw_program *program = p->program;
     int64_t prefetch = sw_min(p->plan->choice.prefetch, (int64_t)p->outline.spans.n);
     /* Nothing may queue ahead of a step's first need. */
-    sw_add_unshards(p, p->span == 0 ? 0 : p->span + prefetch);
+    sw_add_unshards(p, p->span == 0 && span->looks_up ? 0 : p->span + prefetch);
     for (int64_t s = span->stages.begin; s < span->stages.end;) {
         bool loop = s == program->loop.begin && sw_length(program->loop);
         sw_range stages = loop ? program->loop : (sw_range){s, s + 1};
@@ -100,6 +101,7 @@ static void end_routine(sw_planner *p)
     free(p->gatherings.at);
     free(p->reductions.at);
     free(p->replications.at);
+    free(p->queued_sums.at);
     sw_outline_free(&p->outline);
 }
 
@@ -124,10 +126,12 @@ static sw_status add_routines(sw_planner *p, sw_program *programs)
                                            [SW_INFER] = all & SW_FOR_OUTPUTS,
                                            [SW_EVALUATE] = all & SW_FOR_LOSS,
                                            [SW_TRAIN] = job->training ? SW_FOR_LOSS | SW_FOR_GRADIENTS : 0};
+    SW_TRY(sw_graph_split(job, p->rank, &plan->part));
+    const sw_graph *graph = plan->part ? plan->part : job->graph;
     for (int routine = 0; routine < SW_N_ROUTINES; routine++)
         if (goals[routine])
-            SW_TRY(sw_lower(job, goals[routine], &programs[routine]));
-    SW_TRY(sw_sharding_build(job, &programs[SW_PUBLISH], p->rank, &plan->sharding));
+            SW_TRY(sw_lower(job, graph, goals[routine], &programs[routine]));
+    SW_TRY(sw_sharding_build(job, graph, &programs[SW_PUBLISH], p->rank, &plan->sharding));
     if (job->training)
         SW_TRY(sw_add_recomputation(&programs[SW_TRAIN], plan->choice.recompute));
 

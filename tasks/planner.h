@@ -10,6 +10,7 @@
 typedef struct sw_span {
     sw_range stages;
     sw_range buckets; /* in sw_outline.buckets */
+    bool looks_up;    /* in a table that stays with its owners */
 } sw_span;
 
 /* Where a program needs which weights, and is done with which gradients. */
@@ -35,6 +36,7 @@ typedef struct sw_gathering {
     int64_t span; /* counted over all micro-batches */
     int64_t bucket;
     sw_buffer_id buffer;
+    bool travels; /* or it is still there */
 } sw_gathering;
 
 /* A bucket's gradient between the end of a visit and the sum of what the peers sent. */
@@ -42,6 +44,23 @@ typedef struct sw_reduction {
     int64_t span, bucket;
     bool last; /* of the step for this bucket */
 } sw_reduction;
+
+/* A stretch that peers share out: each owns what it has of `span` by the cuts or, without any, an equal run.
+ */
+typedef struct sw_deal {
+    sw_peers peers;
+    const int64_t *cuts;
+    sw_range span;
+} sw_deal;
+
+/* Every peer's terms for a stretch, on their way to the owners of its parts. */
+typedef struct sw_sum_route {
+    sw_deal deal;
+    sw_view terms;             /* this rank's, in fp32 */
+    sw_view outgoing;          /* the same as they travel; may be `terms` */
+    sw_pool pool;              /* for the next */
+    sw_view received, relayed; /* others' terms for this rank's part, and for those that it is the relay of */
+} sw_sum_route;
 
 typedef struct sw_planner {
     const sw_job *job;
@@ -76,7 +95,8 @@ typedef struct sw_planner {
         bool reducing;
     } * buckets;
     struct sw_block_state {
-        sw_buffer_id gradient, received, squares;
+        sw_buffer_id gradient, squares;
+        sw_sum_route sum; /* to its owners, and later between their replicas */
     } * blocks;
     bool *written; /* by piece: its gradient holds a sum */
 
@@ -87,6 +107,8 @@ typedef struct sw_planner {
     size_t n_sent, n_summed;
     SW_LIST(sw_reduction) replications; /* shards on their way between replicas */
     size_t n_replicated;
+    SW_LIST(sw_sum_route *) queued_sums;
+    int64_t far_bytes; /* of the messages that no collective has taken yet */
     const sw_piece *last_updated;
 } sw_planner;
 
@@ -157,6 +179,23 @@ sw_view sw_fetch(sw_planner *planner, int64_t strand, sw_id tensor, sw_range ele
 sw_view sw_store(sw_planner *planner, sw_id tensor, sw_range elements, sw_pool pool);
 sw_planned_call sw_call_for(const sw_stage *stage, int64_t first_row, int64_t rows);
 
+/* ---- routes.c: parts to all peers and terms to their owners, once across each link between hosts ---- */
+
+typedef enum sw_hop { SW_FIRST_HOP, SW_SECOND_HOP, SW_N_HOPS } sw_hop;
+
+/* `whole` holds the deal's span. */
+sw_view sw_part_view(const sw_deal *deal, sw_view whole, int owner, sw_mode mode);
+
+/* One hop's messages. After both, `whole` has every part but this rank's own. */
+void sw_add_gathering(sw_planner *planner, const sw_deal *deal, sw_hop hop, sw_view own, sw_view whole);
+
+/* Sums wait, in place, until collectives take them all. */
+void sw_queue_sum(sw_planner *planner, sw_sum_route *sum);
+void sw_add_queued_sums(sw_planner *planner, sw_task_kind kind, int32_t unit);
+
+/* Adds what has arrived to this rank's part of the terms, and returns that part. */
+sw_view sw_add_received(sw_planner *planner, int64_t strand, const sw_sum_route *sum);
+
 /* ---- unshard.c ---- */
 
 void sw_add_homes(sw_planner *planner);
@@ -189,9 +228,10 @@ sw_view sw_block_gradient(const sw_planner *planner, int64_t block, sw_mode mode
 void sw_complete_gradient(sw_planner *planner, int64_t index);
 void sw_add_replica_sums(sw_planner *planner, int64_t up_to_span);
 
-/* ---- exchange.c ---- */
+/* ---- exchange.c and all_reduce.c ---- */
 
 void sw_add_exchanges(sw_planner *planner, const sw_stage *first);
+void sw_add_all_reduce(sw_planner *planner, const sw_peers *peers, sw_id result, sw_view own);
 
 /* ---- lookup.c ---- */
 

@@ -2,71 +2,29 @@
 
 #include "mesh/host_memory.h"
 #include "sched/context.h"
-#include "tasks/budget.h"
+#include "tasks/tuning.h"
 
 #include <math.h>
-#include <pthread.h>
 
 /* Ranks differ by a row or a sample, so of many, a few stand for all. */
 enum { MOST_RANKS_PLANNED = 4, MOST_RANKS = 1 << 20 };
 
-/* Copying through the kernel's network stack costs about this many times a plain pass through memory. */
-static const double NETWORK_COPY_COST = 5, SHARED_MEMORY_COPY_COST = 2;
-
-typedef struct measurement {
-    const sw_job *job;
-    pthread_t thread;
-    sw_speed speed;
-    sw_error error;
-} measurement;
-
-static void *measure(void *argument)
-{
-    measurement *m = argument;
-    sw_error_keep(&m->error, m->job->device->measure(m->job->config->isa, m->job->narrow, &m->speed));
-    return NULL;
-}
-
-/* Cores slow each other down and a step waits for the slowest, so this is the worst of several that work at
- * once. */
-static sw_status measure_workers(const sw_job *job, sw_speed *speed)
-{
-    enum { MOST_AT_ONCE = 8 };
-    measurement all[MOST_AT_ONCE] = {{.job = job}};
-    int n_cores = 1, n = 1;
-    SW_TRY(sw_cores_count(&n_cores));
-    int64_t wanted =
-        sw_min(sw_min(MOST_AT_ONCE, n_cores), (int64_t)job->n_workers * sw_grid_n_ranks(&job->grid));
-    for (; n < wanted; n++) {
-        all[n].job = job;
-        if (pthread_create(&all[n].thread, NULL, measure, &all[n]) != 0)
-            break;
-    }
-    measure(&all[0]);
-    for (int i = 1; i < n; i++)
-        pthread_join(all[i].thread, NULL);
-    *speed = all[0].speed;
-    for (int i = 0; i < n; i++) {
-        SW_TRY(sw_error_raise(&all[i].error));
-        *speed = (sw_speed){fmin(speed->flops_per_s, all[i].speed.flops_per_s),
-                            fmin(speed->bytes_per_s, all[i].speed.bytes_per_s)};
-    }
-    return SW_OK;
-}
-
+/* A step waits for the slowest of the workers. */
 static sw_status describe_machine(const sw_job *job, const sw_cluster *cluster, sw_machine *machine)
 {
-    *machine = sw_nominal_machine(job);
+    sw_speed worker = job->device->nominal_speed;
     if (cluster->gflops > 0) { /* memory is taken to keep up as it does on the nominal machine */
-        machine->worker.bytes_per_s *= cluster->gflops * 1e9 / machine->worker.flops_per_s;
-        machine->worker.flops_per_s = cluster->gflops * 1e9;
+        worker.bytes_per_s *= cluster->gflops * 1e9 / worker.flops_per_s;
+        worker.flops_per_s = cluster->gflops * 1e9;
     } else {
-        SW_TRY(measure_workers(job, &machine->worker));
+        int n_cores = 1;
+        SW_TRY(sw_cores_count(&n_cores));
+        SW_TRY(sw_measure_workers(job, (int)sw_min(n_cores, (int64_t)job->n_workers * cluster->n_ranks),
+                                  &worker, &(double){0}));
     }
-    bool shared = cluster->link_bytes_per_s == 0;
-    machine->link_bytes_per_s = shared ? machine->worker.bytes_per_s : cluster->link_bytes_per_s;
-    machine->copy_s_per_byte =
-        (shared ? SHARED_MEMORY_COPY_COST : NETWORK_COPY_COST) / machine->worker.bytes_per_s;
+    bool link_is_per_rank = cluster->n_hosts == 1;
+    *machine = sw_machine_of(worker, cluster->link_bytes_per_s,
+                             link_is_per_rank ? 1 : (int)sw_ceil_div(cluster->n_ranks, cluster->n_hosts));
     return SW_OK;
 }
 
@@ -132,7 +90,7 @@ static sw_status choose(const sw_job *job, sw_budget *budget, sw_plan *plan)
 static sw_status predict_ranks(const sw_job *job, sw_budget *budget, const int *ranks, int n,
                                const sw_machine *machine, sw_prediction *prediction)
 {
-    *prediction = (sw_prediction){.gflops = machine->worker.flops_per_s * 1e-9, .workers = job->n_workers};
+    prediction->peak_mib = prediction->step_s = 0;
     sw_plan plan = {0};
     sw_status status = choose(job, budget, &plan);
     sw_choice choice = plan.choice;
@@ -149,15 +107,29 @@ static sw_status predict_ranks(const sw_job *job, sw_budget *budget, const int *
     return status;
 }
 
-static sw_status predict(const sw_job *job, const sw_cluster *cluster, sw_prediction *prediction)
+/* With no budget stated, memory is no object. */
+static sw_status choose_mesh(sw_job *job, const sw_machine *machine, char *reasons)
 {
+    int64_t bytes = job->config->memory_bytes;
+    sw_budget budget = {bytes == SW_AUTO ? INT64_MAX / 2 : bytes,
+                        sw_typical_process_bytes(sw_grid_n_ranks(&job->grid)), .ranks = (int[]){0},
+                        .n_ranks = 1};
+    return sw_tune(job, &(sw_survey){.machine = *machine}, &budget, reasons);
+}
+
+static sw_status predict(sw_job *job, const sw_cluster *cluster, sw_prediction *prediction)
+{
+    sw_machine machine;
+    SW_TRY(describe_machine(job, cluster, &machine));
+    SW_TRY(choose_mesh(job, &machine, prediction->reasons));
+    prediction->gflops = machine.worker.flops_per_s * 1e-9;
+    prediction->workers = job->n_workers;
+
     int ranks[MOST_RANKS_PLANNED] = {0}, n = (int)sw_min(cluster->n_ranks, MOST_RANKS_PLANNED), busiest = 0;
     for (int64_t most = sw_job_most_samples(job); sw_length(sw_job_samples(job, busiest)) < most;)
         busiest++;
     for (int i = 0; i < n; i++)
         ranks[i] = (busiest + i * cluster->n_ranks / n) % cluster->n_ranks;
-    sw_machine machine;
-    SW_TRY(describe_machine(job, cluster, &machine));
 
     /* On a large cluster one rank chooses for all, and again with room for what another turns out to need
      * more. */
@@ -181,13 +153,18 @@ static sw_status complete_cluster(sw_cluster *cluster, const sw_config *config)
                        "a cluster cannot have %d ranks of %d workers at %g GFLOP/s and %g bytes a second",
                        cluster->n_ranks, cluster->workers, cluster->gflops, cluster->link_bytes_per_s);
     cluster->n_ranks = (int)sw_max(cluster->n_ranks, 1);
+    if (cluster->n_hosts < 0 || cluster->n_hosts > cluster->n_ranks)
+        return sw_fail(SW_ERR_ARGUMENT, "a cluster cannot have %d ranks on %d hosts", cluster->n_ranks,
+                       cluster->n_hosts);
+    cluster->n_hosts = (int)sw_max(cluster->n_hosts, 1);
     if (cluster->workers || config->workers != SW_AUTO) {
         cluster->workers = cluster->workers ? cluster->workers : (int)sw_min(config->workers, SW_MAX_CPUS);
         return SW_OK;
     }
     int n_cores = 1;
     SW_TRY(sw_cores_count(&n_cores));
-    return sw_runtime_count_workers(config, (int)sw_max(1, n_cores / cluster->n_ranks), &cluster->workers);
+    return sw_runtime_count_workers(
+        config, (int)sw_max(1, n_cores / sw_ceil_div(cluster->n_ranks, cluster->n_hosts)), &cluster->workers);
 }
 
 static sw_status predict_with(sw_graph *graph, const sw_trainer_options *options, const sw_settings *settings,
@@ -197,13 +174,16 @@ static sw_status predict_with(sw_graph *graph, const sw_trainer_options *options
     SW_TRY(sw_settings_status(settings));
     SW_TRY(sw_struct_import(&given, sizeof given, cluster, "sw_cluster"));
     SW_TRY(complete_cluster(&given, sw_settings_config(settings)));
+    sw_grid world = sw_grid_plain(given.n_ranks);
+    if (given.n_hosts > 1)
+        SW_TRY(sw_roster_imagine(given.n_ranks, given.n_hosts, &world.roster));
     sw_job job;
-    sw_prediction ours;
-    sw_status status =
-        sw_job_init(&job, graph, options, sw_settings_config(settings), given.n_ranks, given.workers);
+    sw_prediction ours = {0};
+    sw_status status = sw_job_init(&job, graph, options, sw_settings_config(settings), world, given.workers);
     if (status == SW_OK)
         status = predict(&job, &given, &ours);
     sw_job_free(&job);
+    sw_roster_destroy(world.roster);
     return status == SW_OK ? sw_struct_export(prediction, &ours, sizeof ours, "sw_prediction") : status;
 }
 

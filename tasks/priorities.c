@@ -10,22 +10,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-static const double TASK_OVERHEAD_S = 6e-6;
-
-sw_machine sw_nominal_machine(const sw_job *job)
-{
-    return (sw_machine){job->device->nominal_speed, .link_bytes_per_s = 1.25e9, .latency_s = 50e-6,
-                        .copy_s_per_byte = 0.1e-9};
-}
-
-double sw_task_s(const sw_planned_task *task, const sw_machine *machine)
-{
-    if (task->task.collective)
-        return (double)task->task.wire_bytes / 2 / machine->link_bytes_per_s;
-    return TASK_OVERHEAD_S + task->flops / machine->worker.flops_per_s +
-           task->memory_bytes / machine->worker.bytes_per_s;
-}
-
 typedef struct urgency {
     int32_t deadline;
     double path_s;

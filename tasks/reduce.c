@@ -56,50 +56,29 @@ static void make_ready(sw_planner *p, const sw_bucket *bucket, bool travels)
     for (int64_t piece = bucket->pieces.begin; piece < bucket->pieces.end; piece++)
         if (travels || p->sharding->blocks.at[p->sharding->pieces.at[piece].block].own)
             zero_if_unwritten(p, SW_STRAND_SUMS, piece);
-    for (int64_t b = bucket->blocks.begin; b < bucket->blocks.end && travels && p->job->wire != SW_F32; b++)
-        if (!p->sharding->blocks.at[b].own) {
-            sw_view wide = sw_block_gradient(p, b, SW_READS),
-                    rounded = sw_new_view(p, p->job->wire, wide.count, SW_POOL_WORK);
-            SW_ADD_FLAT(p, SW_STRAND_SUMS, &sw_copy_codelet, NULL, rounded, wide);
-            p->blocks[b].gradient = rounded.buffer;
-        }
+    for (int64_t b = bucket->blocks.begin; b < bucket->blocks.end; b++) {
+        const sw_block *block = &p->sharding->blocks.at[b];
+        sw_view terms = sw_block_gradient(p, b, SW_READS), outgoing = terms;
+        if (travels && p->job->wire != SW_F32)
+            outgoing = sw_new_view(p, p->job->wire, block->own ? 0 : terms.count, SW_POOL_WORK);
+        if (outgoing.buffer && outgoing.buffer != terms.buffer)
+            SW_ADD_FLAT(p, SW_STRAND_SUMS, &sw_copy_codelet, NULL, outgoing, terms);
+        p->blocks[b].sum = (sw_sum_route){
+            {bucket->bank->owners, bucket->bank->cuts, block->span}, terms, outgoing, .pool = SW_POOL_WORK};
+    }
     sw_end_task(p, SW_STRAND_SUMS);
 }
 
-static void add_messages(sw_planner *p, const sw_bucket *bucket)
-{
-    const sw_peers *owners = &bucket->bank->owners;
-    for (int64_t b = bucket->blocks.begin; b < bucket->blocks.end; b++) {
-        const sw_block *block = &p->sharding->blocks.at[b];
-        struct sw_block_state *state = &p->blocks[b];
-        int64_t size = sw_length(block->span);
-        if (block->own)
-            state->received = sw_new_view(p, p->job->wire, size * (owners->size - 1), SW_POOL_WORK).buffer;
-        sw_view buffer = {block->own ? state->received : state->gradient, .dtype = p->job->wire};
-        for (int step = 1; step < owners->size; step++) {
-            int peer = (owners->index + step) % owners->size;
-            sw_range theirs = sw_owned_by(bucket->bank, peer, block->span);
-            if (block->own)
-                sw_add_message(p, sw_peer_rank(owners, peer), false,
-                               sw_subview(buffer, (peer - (peer > owners->index)) * size, size, SW_WRITES));
-            else if (sw_length(theirs))
-                sw_add_message(
-                    p, sw_peer_rank(owners, peer), true,
-                    sw_subview(buffer, theirs.begin - block->span.begin, sw_length(theirs), SW_READS));
-        }
-    }
-}
-
-/* The collective reads the report, so a failure in any task before it is known before the report is made. */
 void sw_add_reduce_scatter(sw_planner *p)
 {
     int32_t unit = 0;
     for (; p->n_sent < p->reductions.n; p->n_sent++) {
         const sw_bucket *bucket = &p->sharding->buckets.at[p->reductions.at[p->n_sent].bucket];
-        add_messages(p, bucket);
+        for (int64_t b = bucket->blocks.begin; b < bucket->blocks.end; b++)
+            sw_queue_sum(p, &p->blocks[b].sum);
         unit = bucket->bank->unit;
     }
-    sw_add_collective(p, SW_REDUCE, unit, p->report);
+    sw_add_queued_sums(p, SW_REDUCE, unit);
 }
 
 /* ---- Receiving ---- */
@@ -109,18 +88,13 @@ static void finish(sw_planner *p, sw_reduction reduction)
     const sw_bucket *bucket = &p->sharding->buckets.at[reduction.bucket];
     for (int64_t b = bucket->blocks.begin; b < bucket->blocks.end; b++) {
         struct sw_block_state *state = &p->blocks[b];
-        if (!p->sharding->blocks.at[b].own) {
-            sw_keep_until_here(p, state->gradient);
+        if (p->sharding->blocks.at[b].own) {
+            enter_bucket(p, bucket, SW_REDUCE);
+            sw_add_received(p, SW_STRAND_SHARDS, &state->sum);
+        } else {
+            sw_keep_until_here(p, state->sum.outgoing.buffer);
             state->gradient = 0;
-            continue;
         }
-        sw_view shard = sw_block_gradient(p, b, SW_UPDATES),
-                received = {state->received, .dtype = p->job->wire};
-        enter_bucket(p, bucket, SW_REDUCE);
-        if (state->received)
-            SW_ADD_FLAT(p, SW_STRAND_SHARDS, &sw_sum_pieces_codelet, NULL, shard,
-                        sw_subview(received, 0, shard.count * (bucket->bank->owners.size - 1), SW_READS));
-        state->received = 0;
     }
     for (int64_t piece = bucket->pieces.begin; piece < bucket->pieces.end; piece++)
         p->written[piece] &= p->sharding->blocks.at[p->sharding->pieces.at[piece].block].own;
@@ -157,7 +131,7 @@ static int64_t unsent_bytes(const sw_planner *p)
 {
     int64_t elements = 0;
     for (size_t i = p->n_sent; i < p->reductions.n; i++)
-        elements += sw_length(p->sharding->buckets.at[p->reductions.at[i].bucket].span);
+        elements += p->sharding->buckets.at[p->reductions.at[i].bucket].even_elements;
     return elements * sw_dtype_bytes(p->job->wire);
 }
 

@@ -4,14 +4,6 @@
  * sends the sum back. So all replicas get the same bits, and the norm counts each element once. */
 #include "tasks/planner.h"
 
-/* The run of a block that a replica adds up. */
-static sw_view run_of(const sw_planner *p, int64_t block, const sw_peers *replicas, int replica, sw_mode mode)
-{
-    sw_view whole = sw_block_gradient(p, block, mode);
-    sw_range run = sw_part(whole.count, replicas->size, replica);
-    return sw_subview(whole, run.begin, sw_length(run), mode);
-}
-
 static void add_squares(sw_planner *p, int64_t block, sw_view run)
 {
     p->blocks[block].squares = sw_add_buffer(p, sizeof(double), SW_POOL_STATE);
@@ -20,54 +12,68 @@ static void add_squares(sw_planner *p, int64_t block, sw_view run)
                 sw_with_mode(run, SW_READS));
 }
 
+static void add_copy(sw_planner *p, sw_view to, sw_view from)
+{
+    if (to.buffer != from.buffer && to.count)
+        SW_ADD_FLAT(p, SW_STRAND_SHARDS, &sw_copy_codelet, NULL, sw_with_mode(to, SW_WRITES),
+                    sw_with_mode(from, SW_READS));
+}
+
+static sw_view own_run(const sw_sum_route *sum, sw_view block)
+{
+    return sw_part_view(&sum->deal, block, sum->deal.peers.index, SW_READS);
+}
+
+/* On a bf16 wire the sum returns rounded, so the replica that made it rounds its own copy too. */
 static void sum_and_return(sw_planner *p, const sw_bucket *bucket)
 {
-    const sw_peers *replicas = &bucket->bank->replicas;
-    p->kind = bucket->bank->owners.size * replicas->size > 1 ? SW_REDUCE : SW_NORM;
+    sw_range blocks = sw_own_blocks(p->sharding, bucket);
+    struct sw_block_state *first = p->blocks + blocks.begin, *end = p->blocks + blocks.end;
+    p->kind = sw_grid_n_ranks(&p->job->grid) > 1 ? SW_REDUCE : SW_NORM;
     p->unit = bucket->bank->unit;
-    for (int64_t b = bucket->blocks.begin; b < bucket->blocks.end; b++) {
-        sw_view own = run_of(p, b, replicas, replicas->index, SW_UPDATES),
-                received = {.buffer = p->blocks[b].received};
-        if (!p->sharding->blocks.at[b].own || own.count == 0)
-            continue;
-        if (received.buffer)
-            SW_ADD_FLAT(p, SW_STRAND_SHARDS, &sw_sum_pieces_codelet, NULL, own,
-                        sw_subview(received, 0, own.count * (replicas->size - 1), SW_READS));
-        add_squares(p, b, own);
+    for (struct sw_block_state *block = first; block < end; block++) {
+        sw_view own = sw_add_received(p, SW_STRAND_SHARDS, &block->sum),
+                leaving = own_run(&block->sum, block->sum.outgoing);
+        add_copy(p, leaving, own);
+        add_copy(p, own, leaving);
+        if (own.count)
+            add_squares(p, block - p->blocks, own);
     }
-    for (int64_t b = bucket->blocks.begin; b < bucket->blocks.end; b++)
-        for (int peer = 0; peer < replicas->size && p->sharding->blocks.at[b].own; peer++)
-            if (peer != replicas->index) {
-                sw_add_message(p, sw_peer_rank(replicas, peer), true,
-                               run_of(p, b, replicas, replicas->index, SW_READS));
-                sw_add_message(p, sw_peer_rank(replicas, peer), false,
-                               run_of(p, b, replicas, peer, SW_WRITES));
-            }
-    sw_add_collective(p, SW_REDUCE, p->unit, 0);
+    if (bucket->bank->replicas.size == 1)
+        return;
+    for (sw_hop hop = 0; hop < SW_N_HOPS; hop++) {
+        for (const struct sw_block_state *block = first; block < end; block++)
+            sw_add_gathering(p, &block->sum.deal, hop, own_run(&block->sum, block->sum.outgoing),
+                             block->sum.outgoing);
+        sw_add_collective(p, SW_REDUCE, p->unit, 0);
+    }
+    for (const struct sw_block_state *block = first; block < end; block++)
+        add_copy(p, block->sum.terms, block->sum.outgoing);
+    sw_end_task(p, SW_STRAND_SHARDS);
 }
 
 void sw_complete_gradient(sw_planner *p, int64_t index)
 {
     const sw_bucket *bucket = &p->sharding->buckets.at[index];
     const sw_peers *replicas = &bucket->bank->replicas;
+    sw_range blocks = sw_own_blocks(p->sharding, bucket);
+    p->kind = SW_REDUCE;
+    p->unit = bucket->bank->unit;
+    for (int64_t b = blocks.begin; b < blocks.end; b++) {
+        sw_view terms = sw_block_gradient(p, b, SW_READS), outgoing = terms;
+        if (replicas->size > 1 && p->job->wire != SW_F32)
+            outgoing = sw_new_view(p, p->job->wire, terms.count, SW_POOL_EXCHANGE);
+        add_copy(p, outgoing, terms);
+        p->blocks[b].sum =
+            (sw_sum_route){{*replicas, .span = {0, terms.count}}, terms, outgoing, .pool = SW_POOL_WORK};
+        if (replicas->size > 1)
+            sw_queue_sum(p, &p->blocks[b].sum);
+    }
     if (replicas->size == 1) {
         sum_and_return(p, bucket);
         return;
     }
-    for (int64_t b = bucket->blocks.begin; b < bucket->blocks.end; b++) {
-        if (!p->sharding->blocks.at[b].own)
-            continue;
-        int64_t count = run_of(p, b, replicas, replicas->index, SW_READS).count;
-        sw_view received = sw_new_view(p, SW_F32, count * (replicas->size - 1), SW_POOL_WORK);
-        p->blocks[b].received = received.buffer;
-        for (int peer = 0, n = 0; peer < replicas->size; peer++)
-            if (peer != replicas->index) {
-                sw_add_message(p, sw_peer_rank(replicas, peer), true, run_of(p, b, replicas, peer, SW_READS));
-                sw_add_message(p, sw_peer_rank(replicas, peer), false,
-                               sw_subview(received, n++ * count, count, SW_WRITES));
-            }
-    }
-    sw_add_collective(p, SW_REDUCE, bucket->bank->unit, p->report);
+    sw_add_queued_sums(p, SW_REDUCE, bucket->bank->unit);
     p->out_of_memory = p->out_of_memory || !SW_PUSH(p->replications, (sw_reduction){p->span, index, true});
 }
 

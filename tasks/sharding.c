@@ -14,6 +14,7 @@ enum { NONE = -1 };
 
 typedef struct builder {
     const sw_job *job;
+    const sw_graph *graph;
     const sw_program *program;
     sw_sharding *sharding;
     usage *usages;
@@ -30,8 +31,14 @@ static void find_usages(builder *b)
             usage *parameter = &b->usages[type.parameter];
             parameter->trained |= type.role == SW_GRADIENT;
             parameter->apart |= stage->codelet->flags & SW_INDEXED ||
-                                stage->origin.unit != b->job->graph->parameters.at[type.parameter]->unit;
+                                stage->origin.unit != b->graph->parameters.at[type.parameter]->unit;
         }
+}
+
+static sw_dims replicated_over(const sw_job *job, int64_t parameter)
+{
+    return (job->divided[parameter] ? job->batch_dims : sw_grid_all_dims(&job->grid)) &
+           ~job->sharded_over[parameter];
 }
 
 /* Trainable and frozen parameters have banks of their own, so that optimizer state is spread evenly too. */
@@ -42,6 +49,7 @@ static size_t find_bank(const builder *b, const sw_value *parameter)
         const sw_bank *bank = &b->sharding->banks.at[i];
         if (bank->unit == parameter->unit && bank->trainable == wanted->trained &&
             bank->owners.dims == b->job->sharded_over[parameter->ordinal] &&
+            bank->replicas.dims == replicated_over(b->job, parameter->ordinal) &&
             !b->usages[b->members.at[i].begin].apart)
             return i;
     }
@@ -58,14 +66,23 @@ static bool place(builder *b, const sw_value *parameter, int rank)
         !(SW_PUSH(b->members, (sw_range){p, p}) &&
           SW_PUSH(b->sharding->banks,
                   (sw_bank){parameter->unit, b->usages[p].trained, .owners = sw_grid_peers(grid, dims, rank),
-                            .replicas = sw_grid_peers(grid, sw_grid_all_dims(grid) & ~dims, rank)})))
+                            .replicas = sw_grid_peers(grid, replicated_over(b->job, p), rank)})))
         return false;
     b->usages[b->members.at[index].end].next = p;
     b->usages[p].next = NONE;
     b->members.at[index].end = p;
     sw_bank *bank = &b->sharding->banks.at[index];
-    b->sharding->placements[p] =
-        (sw_placement){index, {bank->size, bank->size + size}, .width = size / sw_value_rows(parameter)};
+    sw_placement *placement = &b->sharding->placements[p];
+    int64_t width = size / sw_value_rows(parameter);
+    *placement = (sw_placement){index, {bank->size, bank->size + size}, sw_whole_stripe(size),
+                                width, .even_elements = size,           .even_width = width};
+    if (b->job->divided[p]) {
+        placement->stripe = parameter->stripe;
+        placement->even_elements = parameter->even_elements;
+        placement->even_width = parameter->split.axis == 0
+                                    ? width
+                                    : sw_max(1, parameter->even_elements / sw_value_rows(parameter));
+    }
     bank->size += size;
     return true;
 }
@@ -82,10 +99,18 @@ static int64_t nearest_row(const builder *b, int64_t *member, int64_t at)
 
 static bool cut_between_owners(const builder *b, sw_bank *bank, int64_t member)
 {
-    bank->cuts = calloc((size_t)bank->owners.size + 1, sizeof *bank->cuts);
+    size_t n = (size_t)bank->owners.size;
+    double *weights = b->job->shard_weights ? calloc(n, sizeof *weights) : NULL, sum = 0;
+    bank->cuts = weights || !b->job->shard_weights ? calloc(n + 1, sizeof *bank->cuts) : NULL;
+    if (weights) /* replicas hold the same rows, so the one with least room decides */
+        sw_least_along(&b->job->grid, bank->owners.dims, b->job->shard_weights, weights);
+    for (size_t i = 0; weights && i < n; i++)
+        sum += weights[i];
+    if (bank->cuts)
+        sw_apportion(bank->size, sum > 0 ? weights : NULL, bank->owners.size, bank->cuts);
+    free(weights);
     if (!bank->cuts)
         return false;
-    sw_apportion(bank->size, b->job->shard_weights, bank->owners.size, bank->cuts);
     for (int i = 0; i <= bank->owners.size; i++)
         bank->cuts[i] = nearest_row(b, &member, bank->cuts[i]);
     return true;
@@ -120,9 +145,11 @@ static bool add_block(builder *b, sw_bucket *bucket, sw_range span, int64_t memb
 
 /* Blocks are cut for the workers at the same places on every rank, and then at the ends of this rank's shard.
  * So what a sender has of an owner's rows in one block is exactly one block of that owner's. */
-static bool add_bucket(builder *b, const sw_bank *bank, sw_range span, int64_t first_member)
+static bool add_bucket(builder *b, const sw_bank *bank, sw_range span, int64_t even_elements,
+                       int64_t first_member)
 {
-    sw_bucket bucket = {bank, span, .own = sw_owned_by(bank, bank->owners.index, span)};
+    sw_bucket bucket = {bank, span, sw_owned_by(bank, bank->owners.index, span),
+                        .even_elements = even_elements};
     int64_t parts = sw_max(1, sw_min(b->job->tiles, sw_length(span) / b->job->grain.block_elements));
     int64_t member = first_member, begin = span.begin;
     for (int64_t i = 0; i < parts; i++) {
@@ -140,29 +167,32 @@ static bool add_bucket(builder *b, const sw_bank *bank, sw_range span, int64_t f
 /* A bucket ends before a slab that would overfill it, unless one of the two is too small to travel alone. */
 static bool cut_into_buckets(builder *b, const sw_bank *bank, int64_t member)
 {
-    int64_t full = b->job->grain.bucket_elements, first_member = member;
+    int64_t full = b->job->grain.bucket_elements, first_member = member, filled = 0;
     sw_range span = {0};
     for (; member != NONE; member = b->usages[member].next) {
         const sw_placement *placement = &b->sharding->placements[member];
         int64_t slab_size = sw_type_of(b->program, sw_weight_of(member)).slab_rows * placement->width;
         while (span.end < placement->span.end) {
             int64_t size = sw_min(slab_size, placement->span.end - span.end);
-            if (sw_length(span) + size > full && sw_min(sw_length(span), size) > full / 16) {
-                if (!add_bucket(b, bank, span, first_member))
+            int64_t even = b->job->divided[member] ? placement->even_elements : size;
+            if (filled + even > full && sw_min(filled, even) > full / 16) {
+                if (!add_bucket(b, bank, span, filled, first_member))
                     return false;
                 span.begin = span.end;
                 first_member = member;
+                filled = 0;
             }
             span.end += size;
+            filled += even;
         }
     }
-    return add_bucket(b, bank, span, first_member);
+    return add_bucket(b, bank, span, filled, first_member);
 }
 
 static bool build(builder *b, int rank)
 {
     find_usages(b);
-    SW_EACH (parameter, b->job->graph->parameters)
+    SW_EACH (parameter, b->graph->parameters)
         if (!place(b, *parameter, rank))
             return false;
     for (size_t i = 0; i < b->members.n; i++) {
@@ -174,15 +204,25 @@ static bool build(builder *b, int rank)
     return true;
 }
 
-sw_status sw_sharding_build(const sw_job *job, const sw_program *program, int rank, sw_sharding *sharding)
+sw_status sw_sharding_build(const sw_job *job, const sw_graph *graph, const sw_program *program, int rank,
+                            sw_sharding *sharding)
 {
     size_t n = job->graph->parameters.n + 1;
     *sharding = (sw_sharding){.placements = calloc(n, sizeof(sw_placement))};
-    builder b = {job, program, sharding, .usages = calloc(n, sizeof(usage))};
+    builder b = {job, graph, program, sharding, .usages = calloc(n, sizeof(usage))};
     bool built = sharding->placements && b.usages && build(&b, rank);
     free(b.usages);
     free(b.members.at);
     return built ? SW_OK : sw_fail_memory("the sharding");
+}
+
+sw_range sw_own_blocks(const sw_sharding *sharding, const sw_bucket *bucket)
+{
+    sw_range own = {0};
+    for (int64_t block = bucket->blocks.begin; block < bucket->blocks.end; block++)
+        if (sharding->blocks.at[block].own)
+            extend(&own, (size_t)block);
+    return own;
 }
 
 void sw_sharding_free(sw_sharding *sharding)

@@ -7,9 +7,8 @@
  *   bank     | gain | weight                       | bias | weight            |
  *   owners   | rank 0               | rank 1                    | rank 2      |
  *   buckets  |                                            |                   |  gathered into one buffer
- *   blocks   |                      |                     |     |             |  a gradient's buffers, on
- * rank 1 pieces   |      |               |              |      |     |             |  of one parameter and
- * one block
+ *   blocks   |                      |                     |     |             |  of gradient, on rank 1
+ *   pieces   |      |               |              |      |     |             |  of a parameter and a block
  *
  * Spans count elements from the start of the bank. */
 #ifndef SW_TASKS_SHARDING_H
@@ -29,6 +28,8 @@ typedef struct sw_bank {
 typedef struct sw_bucket {
     const sw_bank *bank;
     sw_range span, own;
+    int64_t even_elements; /* its length if parts along "tensor" were equal; whatever orders collectives goes
+                              by this */
     sw_range blocks, pieces;
 } sw_bucket;
 
@@ -47,7 +48,9 @@ typedef struct sw_piece {
 typedef struct sw_placement {
     size_t bank;
     sw_range span;
-    int64_t width; /* of a row */
+    sw_stripe stripe;                  /* of the parameter, that the span holds */
+    int64_t width;                     /* of a row */
+    int64_t even_elements, even_width; /* as a bucket's */
     sw_range buckets, pieces;
 } sw_placement;
 
@@ -60,8 +63,11 @@ typedef struct sw_sharding {
 } sw_sharding;
 
 /* Only parameters that `program` has a gradient for are trainable. Free it even after a failure. */
-sw_status sw_sharding_build(const sw_job *job, const sw_program *program, int rank, sw_sharding *sharding);
+sw_status sw_sharding_build(const sw_job *job, const sw_graph *graph, const sw_program *program, int rank,
+                            sw_sharding *sharding);
 void sw_sharding_free(sw_sharding *sharding);
+
+sw_range sw_own_blocks(const sw_sharding *sharding, const sw_bucket *bucket);
 
 static inline sw_range sw_owned_by(const sw_bank *bank, int owner, sw_range span)
 {

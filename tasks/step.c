@@ -177,6 +177,7 @@ static sw_status submit(sw_trainer *trainer, sw_routine routine, int64_t n_sampl
 
     sw_step *step = &trainer->steps[(trainer->n_submitted + 1) % SW_STEPS_IN_FLIGHT];
     retire(step);
+    step->data.earlier_wait_s = trainer->results[step->ticket % SW_RESULTS_KEPT].result.wait_s;
     step->ticket = ++trainer->n_submitted;
     sw_callbacks_make_room(trainer->callbacks, step->ticket);
     step->routine = routine;

@@ -62,6 +62,7 @@ static sw_status finish_report(const sw_call *call)
         step->late_failure.status = SW_OK;
     }
     report->peak_rss_mib = (double)sw_peak_resident_bytes() / SW_MIB;
+    report->earlier_wait_s = step->earlier_wait_s;
     report->requests = step->takes_requests && step->half != SW_BACKWARD_ALONE ? unheard_requests : 0;
     report->status = (int32_t)step->failure.status;
     snprintf(report->message, sizeof report->message, "%.*s", (int)sizeof report->message - 1,
@@ -88,6 +89,17 @@ static sw_report add_reports(const sw_report *reports, int n_ranks, sw_error *fi
     return total;
 }
 
+static void find_slowest(const sw_report *reports, int n_ranks, sw_step_result *result)
+{
+    double most_s = 0;
+    for (int rank = 0; rank < n_ranks; rank++) {
+        most_s = fmax(most_s, reports[rank].earlier_wait_s);
+        if (reports[rank].earlier_wait_s < reports[result->slowest_rank].earlier_wait_s)
+            result->slowest_rank = rank;
+    }
+    result->lag_s = most_s - reports[result->slowest_rank].earlier_wait_s;
+}
+
 static void advance(const sw_optimizer *optimizer, double lr, float *counters)
 {
     counters[SW_STEP_COUNTER]++;
@@ -103,6 +115,13 @@ static void count_step(const sw_job *job, const sw_step_data *step, float *count
         advance(&job->rules[rule].optimizer, step->lr[rule], counters + sw_counters_at(rule, false));
         advance(&job->rules[rule].stand_in, step->lr[rule], counters + sw_counters_at(rule, true));
     }
+}
+
+/* The ranks along "tensor" each count the same targets, unless the graph's own collectives divide the work.
+ */
+static int count_copies(const sw_job *job)
+{
+    return job->has_collectives ? 1 : sw_job_n_parts(job);
 }
 
 static sw_status decide(const sw_call *call)
@@ -121,11 +140,12 @@ static sw_status decide(const sw_call *call)
     bool sound = step->outcome.status == SW_OK && count > 0, usable = sound && isfinite(norm);
     step->result = (sw_step_result){.loss = n_targets > 0 ? total.tally.loss_sum / n_targets : NAN,
                                     .grad_norm = norm,
-                                    .n_targets = (int64_t)n_targets,
+                                    .n_targets = (int64_t)n_targets / count_copies(job),
                                     .skipped = verdict && !usable,
                                     .peak_rss_mib = total.peak_rss_mib,
                                     .should_stop = total.requests & SW_REQUEST_STOP,
                                     .should_save = total.requests & SW_REQUEST_SAVE};
+    find_slowest(call->operands[1].data, sw_grid_n_ranks(&job->grid), &step->result);
     if (step->outcome.status == SW_OK) /* a step that fails has no result to tell of them */
         sw_withdraw_requests(total.requests);
     if (!verdict)

@@ -15,6 +15,7 @@ typedef struct sw_step_data {
     double *lr;                      /* by rule */
     sw_half half;
     bool takes_requests;
+    double earlier_wait_s; /* in the step that had this record before */
 
     atomic_flag failing; /* set by whoever writes `failure` */
     sw_error failure;    /* this rank's first */
@@ -46,7 +47,7 @@ void sw_withdraw_requests(unsigned requests);
 typedef struct sw_report {
     sw_tally tally;
     double sum_squares; /* of its gradient shards, before any scaling */
-    double peak_rss_mib;
+    double peak_rss_mib, earlier_wait_s;
     uint32_t requests;
     int32_t status;
     char message[280];

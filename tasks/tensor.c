@@ -184,17 +184,22 @@ sw_status sw_tensor_write(sw_tensor *tensor, const float *whole)
 
 /* ---- A parameter's contents ---- */
 
+static bool lies_in_rows(const sw_content *content)
+{
+    return content->width && !sw_content_is_divided(content);
+}
+
 static sw_status make_like(const sw_trainer *trainer, const sw_content *content, sw_tensor **tensor)
 {
     const sw_peers *owners = &content->bank->owners;
     int64_t *rows = calloc((size_t)owners->size, sizeof *rows);
     if (!rows)
         return sw_fail_memory("a tensor");
-    for (int owner = 0; content->width && owner < owners->size; owner++)
+    for (int owner = 0; lies_in_rows(content) && owner < owners->size; owner++)
         rows[owner] = sw_length(sw_content_shard(content, owner)) / content->width;
-    sw_mesh mesh = {trainer->job.grid, sw_grid_all_dims(&trainer->job.grid), trainer->context->rank};
+    const sw_mesh mesh = trainer->mesh;
     sw_tensor_placement placements[SW_GRID_MAX_DIMS] = {0};
-    for (int dim = 0, n_cutting = 0; content->width && dim < mesh.grid.n_dims; dim++)
+    for (int dim = 0, n_cutting = 0; lies_in_rows(content) && dim < mesh.grid.n_dims; dim++)
         if (owners->dims >> dim & 1U)
             placements[dim] =
                 (sw_tensor_placement){SW_SHARD, 0, rows, n_cutting++ ? 0 : (size_t)owners->size};
@@ -225,9 +230,9 @@ sw_status sw_trainer_read_tensor(sw_trainer *trainer, const sw_value *parameter,
     sw_tensor *made = NULL;
     sw_status status = create_like(trainer, parameter, content, expect_place(tensor), &found, &made);
     if (status == SW_OK)
-        status = found.width ? sw_trainer_read_shard(trainer, parameter, content, made->data)
-                             : sw_trainer_read_content(trainer, parameter, content, 0,
-                                                       sw_box_size(&made->box), made->data);
+        status = lies_in_rows(&found) ? sw_trainer_read_shard(trainer, parameter, content, made->data)
+                                      : sw_trainer_read_content(trainer, parameter, content, 0,
+                                                                sw_box_size(&made->box), made->data);
     return finish(status, made, tensor);
 }
 

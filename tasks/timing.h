@@ -7,12 +7,20 @@
 typedef struct sw_machine {
     sw_speed worker;
     double link_bytes_per_s; /* that a rank sends, and receives at the same time */
+    double far_bytes_per_s;  /* the same, to and from other hosts */
     double latency_s;
     double copy_s_per_byte; /* of a core, for each byte that it sends or receives */
 } sw_machine;
 
 /* What planning assumes, so that its choices never depend on a timing. */
 sw_machine sw_nominal_machine(const sw_job *job);
+
+/* Times n workers that run at once, as cores slow each other down. Takes a fraction of a second. */
+sw_status sw_measure_workers(const sw_job *job, int n, sw_speed *slowest, double *mean_flops_per_s);
+
+/* Ranks of one host share memory. `host_bytes_per_s` is what all of a host's can send to the others together,
+ * or 0 on one host. */
+sw_machine sw_machine_of(sw_speed worker, double host_bytes_per_s, int ranks_on_host);
 
 double sw_task_s(const sw_planned_task *task, const sw_machine *machine);
 

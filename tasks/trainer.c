@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "mesh/host_memory.h"
-#include "tasks/budget.h"
+#include "tasks/tuning.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -30,6 +30,16 @@ static sw_status vote(void *voters, int64_t *values, int n)
     return sw_context_break(context, sw_transport_max(context->transport, values, n));
 }
 
+static sw_status tune_job(sw_trainer *trainer, const sw_budget *budget)
+{
+    sw_survey survey;
+    sw_status status = sw_survey_take(trainer->context, &trainer->job, &survey);
+    if (status == SW_OK)
+        status = sw_tune(&trainer->job, &survey, budget, trainer->reasons);
+    free(survey.speeds);
+    return status;
+}
+
 static sw_status make_plan(sw_trainer *trainer)
 {
     /* In coarse steps above the typical, so that the choice does not turn on a page more or less. */
@@ -38,6 +48,7 @@ static sw_status make_plan(sw_trainer *trainer)
     int64_t typical = sw_typical_process_bytes(context->n_ranks);
     trainer->process_bytes = typical + sw_round_up(sw_max(0, sw_resident_bytes() - typical), step_bytes);
     sw_budget budget = {context->budget_bytes, trainer->process_bytes, &context->rank, 1, vote, context};
+    SW_TRY(tune_job(trainer, &budget));
     SW_TRY(sw_plan_choose(&trainer->job, &budget, &trainer->plan));
     sw_job_describe_layout(&trainer->job, &trainer->plan.choice, trainer->layout, sizeof trainer->layout);
     sw_job_describe_choice(&trainer->job, &trainer->plan.choice, trainer->choice, sizeof trainer->choice);
@@ -45,8 +56,9 @@ static sw_status make_plan(sw_trainer *trainer)
     return context->rank == 0 && *path ? sw_write_dot(&trainer->plan, path) : SW_OK;
 }
 
-static sw_status allocate(sw_trainer *trainer)
+static sw_status allocate(void *argument)
 {
+    sw_trainer *trainer = argument;
     const sw_job *job = &trainer->job;
     trainer->lr = calloc(job->n_rules, sizeof *trainer->lr);
     trainer->initialised = calloc(job->graph->parameters.n + 1, sizeof *trainer->initialised);
@@ -69,8 +81,10 @@ static sw_status set_up(sw_trainer *trainer, sw_graph *graph, const sw_trainer_o
                         const sw_grain *grain)
 {
     sw_context *context = trainer->context;
-    sw_status status = sw_job_init(&trainer->job, graph, options, context->config, context->n_ranks,
-                                   context->runtime.n_workers);
+    sw_grid world = sw_grid_plain(context->n_ranks);
+    world.roster = context->roster;
+    sw_status status =
+        sw_job_init(&trainer->job, graph, options, context->config, world, context->runtime.n_workers);
     SW_TRY(sw_context_meet(context, SW_IN_CREATE, 0, status));
     trainer->serial = context->n_trainers_made++;
     trainer->job.grain = *grain;
@@ -79,8 +93,9 @@ static sw_status set_up(sw_trainer *trainer, sw_graph *graph, const sw_trainer_o
     trainer->n_inputs = graph->inputs.n;
     SW_TRY(settle_job(trainer, options));
     SW_TRY(sw_agree(context, make_plan(trainer)));
+    trainer->mesh = (sw_mesh){trainer->job.grid, sw_grid_all_dims(&trainer->job.grid), context->rank};
     SW_TRY(sw_compare_plans(context, &trainer->plan));
-    SW_TRY(sw_agree(context, allocate(trainer)));
+    SW_TRY(sw_agree(context, sw_context_on_own_cores(context, allocate, trainer)));
     sw_trace_start(trainer->trace);
     trainer->created = true;
     return SW_OK;
@@ -156,9 +171,19 @@ const char *sw_trainer_choice(const sw_trainer *trainer)
     return trainer ? trainer->choice : "";
 }
 
+const char *sw_trainer_reasons(const sw_trainer *trainer)
+{
+    return trainer ? trainer->reasons : "";
+}
+
 sw_context *sw_trainer_context(const sw_trainer *trainer)
 {
     return trainer ? trainer->context : NULL;
+}
+
+const sw_mesh *sw_trainer_mesh(const sw_trainer *trainer)
+{
+    return trainer ? &trainer->mesh : NULL;
 }
 
 const sw_graph *sw_trainer_graph(const sw_trainer *trainer)

@@ -57,6 +57,7 @@ struct sw_trainer {
     sw_context *context;
     uint64_t serial; /* among the context's trainers */
     sw_job job;
+    sw_mesh mesh;
     sw_graph *graph; /* that it holds */
     size_t n_inputs;
     bool *fed; /* by routine and input */
@@ -65,7 +66,7 @@ struct sw_trainer {
     sw_workplace *workplaces; /* by StarPU's worker id */
     size_t n_workplaces;
     int64_t process_bytes;
-    char layout[SW_LINE_BYTES], choice[SW_LINE_BYTES];
+    char layout[SW_LINE_BYTES], choice[SW_LINE_BYTES], reasons[SW_LINE_BYTES];
     bool created; /* on every rank */
 
     double *lr;        /* by rule */

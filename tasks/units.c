@@ -86,8 +86,8 @@ sw_status sw_trainer_unit_order(const sw_trainer *trainer, sw_pass pass, size_t 
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_unit_order: %d is not an sw_pass", (int)pass);
     unsigned goals = sw_goals_of(&trainer->job);
     sw_program program;
-    sw_status status =
-        sw_lower(&trainer->job, goals & SW_FOR_LOSS ? goals & ~(unsigned)SW_FOR_OUTPUTS : goals, &program);
+    sw_status status = sw_lower(&trainer->job, trainer->job.graph,
+                                goals & SW_FOR_LOSS ? goals & ~(unsigned)SW_FOR_OUTPUTS : goals, &program);
     int32_t latest = UNPLACED;
     *n_visits = 0;
     SW_EACH (stage, program.stages)

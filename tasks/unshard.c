@@ -55,27 +55,17 @@ void sw_add_homes(sw_planner *p)
     p->verdict = sw_add_buffer(p, sizeof(sw_verdict), SW_POOL_STATE);
 }
 
-/* Adds the messages, and returns the buffer that they fill. */
-static sw_buffer_id gather(sw_planner *p, int64_t index)
+static void add_hop(sw_planner *p, int64_t index, sw_hop hop, sw_buffer_id buffer)
 {
     const sw_bucket *bucket = &p->sharding->buckets.at[index];
     const sw_home *home = &p->plan->homes[index];
-    const sw_peers *owners = &bucket->bank->owners;
-    sw_view whole = home->gathered ? (sw_view){home->gathered, .dtype = p->job->narrow}
-                                   : sw_new_view(p, p->job->narrow, sw_length(bucket->span), SW_POOL_WEIGHTS);
-    for (int step = home->gathered ? 1 : 0; step < owners->size;
-         step++) { /* each rank starts with another peer */
-        int to = (owners->index + step) % owners->size,
-            from = (owners->index + owners->size - step) % owners->size;
-        sw_range theirs = sw_owned_by(bucket->bank, from, bucket->span);
-        if (home->published.count)
-            sw_add_message(p, sw_peer_rank(owners, to), true, home->published);
-        if (sw_length(theirs))
-            sw_add_message(
-                p, sw_peer_rank(owners, from), false,
-                sw_subview(whole, theirs.begin - bucket->span.begin, sw_length(theirs), SW_WRITES));
+    sw_deal deal = {bucket->bank->owners, bucket->bank->cuts, bucket->span};
+    sw_view whole = {buffer, .dtype = p->job->narrow};
+    if (hop == SW_FIRST_HOP && !home->gathered) {
+        sw_add_message(p, p->rank, true, home->published);
+        sw_add_message(p, p->rank, false, sw_part_view(&deal, whole, deal.peers.index, SW_WRITES));
     }
-    return whole.buffer;
+    sw_add_gathering(p, &deal, hop, home->published, whole);
 }
 
 static bool never_changes_or_leaves(const sw_planner *p, const sw_bucket *bucket)
@@ -93,13 +83,38 @@ void sw_add_publishing(sw_planner *p)
         if (p->job->narrow != SW_F32 && home->master.count)
             SW_ADD_FLAT(p, SW_STRAND_SHARDS, &sw_copy_codelet, NULL, sw_with_mode(home->published, SW_WRITES),
                         sw_with_mode(home->master, SW_READS));
-        if (never_changes_or_leaves(p, bucket)) {
-            gather(p, index);
+        for (sw_hop hop = 0; hop < SW_N_HOPS && never_changes_or_leaves(p, bucket); hop++) {
+            add_hop(p, index, hop, home->gathered);
             sw_add_collective(p, SW_UNSHARD, p->unit, 0);
         }
     }
 }
 
+/* Finds the buffer that a span has a bucket in, and starts the bucket's way there unless it is there. */
+static sw_gathering start_gathering(sw_planner *p, int64_t number, int64_t index)
+{
+    const sw_bucket *bucket = &p->sharding->buckets.at[index];
+    sw_gathering *latest = &p->buckets[index].latest;
+    bool still_there = latest->buffer && (!is_resharded(p, bucket) || latest->span == number - 1);
+    sw_buffer_id buffer = still_there ? latest->buffer : p->plan->homes[index].gathered;
+    if (!buffer)
+        buffer = sw_new_view(p, p->job->narrow, sw_length(bucket->span), SW_POOL_WEIGHTS).buffer;
+    *latest =
+        (sw_gathering){number, index, buffer, .travels = !still_there && !never_changes_or_leaves(p, bucket)};
+    if (latest->travels)
+        add_hop(p, index, SW_FIRST_HOP, buffer);
+    return *latest;
+}
+
+static void hand_on(sw_planner *p, size_t first, size_t end, int32_t unit)
+{
+    for (size_t i = first; i < end; i++)
+        if (p->gatherings.at[i].travels)
+            add_hop(p, p->gatherings.at[i].bucket, SW_SECOND_HOP, p->gatherings.at[i].buffer);
+    sw_add_collective(p, SW_UNSHARD, unit, 0);
+}
+
+/* What crossed a link is handed on within the host while the next collective crosses. */
 static void gather_span(sw_planner *p, int64_t number)
 {
     const sw_span *span = &p->outline.spans.at[number % (int64_t)p->outline.spans.n];
@@ -107,24 +122,21 @@ static void gather_span(sw_planner *p, int64_t number)
     sw_buffer_id after = p->plan->choice.prefetch == 0 ? p->last_written : 0;
     int32_t unit = p->program->stages.at[span->stages.begin].origin.unit;
     int64_t bytes = 0;
+    size_t n_started = p->gatherings.n, n_handed_on = n_started;
     for (int64_t i = span->buckets.begin; i < span->buckets.end; i++) {
-        int64_t index = p->outline.buckets.at[i];
-        const sw_bucket *bucket = &p->sharding->buckets.at[index];
-        sw_gathering *latest = &p->buckets[index].latest;
-        bool still_there = latest->buffer && (!is_resharded(p, bucket) || latest->span == number - 1);
-        if (never_changes_or_leaves(p, bucket)) {
-            latest->buffer = p->plan->homes[index].gathered;
-        } else if (!still_there) {
-            latest->buffer = gather(p, index);
-            bytes += sw_length(bucket->span) * sw_dtype_bytes(p->job->narrow);
-        }
-        *latest = (sw_gathering){number, index, latest->buffer};
-        p->out_of_memory = p->out_of_memory || !SW_PUSH(p->gatherings, *latest);
+        sw_gathering gathering = start_gathering(p, number, p->outline.buckets.at[i]);
+        p->out_of_memory = p->out_of_memory || !SW_PUSH(p->gatherings, gathering);
+        if (gathering.travels)
+            bytes += p->sharding->buckets.at[gathering.bucket].even_elements * sw_dtype_bytes(p->job->narrow);
         if (bytes >= p->job->config->collective_bytes || i + 1 == span->buckets.end) {
             sw_add_collective(p, SW_UNSHARD, unit, after);
+            hand_on(p, n_handed_on, n_started, unit);
+            n_handed_on = n_started;
+            n_started = p->gatherings.n;
             bytes = 0;
         }
     }
+    hand_on(p, n_handed_on, n_started, unit);
 }
 
 void sw_add_unshards(sw_planner *p, int64_t span)

@@ -63,6 +63,8 @@ static int64_t state_elements(const sw_planner *p, const sw_piece *piece, int st
     if (!sw_state_shape(treatment->optimizer, state, treatment->shape, &shape, &common))
         return 0;
     int64_t size = sw_shape_size(shape);
+    if (!common && size == sw_shape_size(treatment->shape)) /* and the piece may have parts of rows */
+        return sw_length(piece->span);
     return common ? size
                   : size / sw_value_rows(p->job->graph->parameters.at[piece->parameter]) *
                         sw_length(piece->rows);

@@ -70,6 +70,24 @@ SW_API void sw_freeze(sw_graph *graph, sw_value *parameter);
  * over all but "replicate". */
 SW_API void sw_shard_over(sw_graph *graph, sw_value *parameter, const char *names);
 
+/* An axis as `sections` runs of `groups` equal groups each. */
+typedef struct sw_split_options {
+    int axis;         /* negative ones count from the last */
+    int64_t groups;   /* that stay in one piece, such as heads; by default each element is one */
+    int64_t sections; /* 3 where queries, keys and values are packed; 1 by default */
+} sw_split_options;
+
+/* Tensor parallelism: divides a parameter between the ranks along the mesh's "tensor" dimension, each of
+ * which takes a run of the groups in every section. The runs need not be equal, but there must be a group for
+ * each rank. Each part is then sharded over the other dimensions. Without a "tensor" dimension it changes
+ * nothing.
+ *
+ * The graph is still written for whole values, and computes the same. The trainer works on parts as far as
+ * the operations allow and adds the collectives: a linear layer split by its outputs gives a split result,
+ * and one split by its inputs sums over the ranks; attention goes by heads; an embedding and a cross-entropy
+ * go by the vocabulary. Any other operation gets its inputs gathered. */
+SW_API void sw_split(sw_graph *graph, sw_value *parameter, sw_split_options how);
+
 /* Makes the loss the mean of a batched value's elements over the whole job's batch. When the value is the
  * result of sw_cross_entropy(), ignored targets do not count. Returns the graph's status. */
 SW_API sw_status sw_graph_set_loss(sw_graph *graph, sw_value *terms);

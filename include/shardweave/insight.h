@@ -6,7 +6,7 @@
 
 SW_BEGIN_DECLS
 
-enum { SW_LINE_BYTES = 512 };
+enum { SW_LINE_BYTES = 2048 };
 
 /* ---- Before: no cluster, context or weights are needed ---- */
 
@@ -15,7 +15,9 @@ typedef struct sw_cluster {
     int n_ranks;   /* 1 by default */
     int workers;   /* of each rank; by default what the settings say, or else this machine's share */
     double gflops; /* of one worker in matrix products; by default this machine is measured */
-    double link_bytes_per_s; /* that each rank can send; by default the ranks share memory */
+    double link_bytes_per_s; /* that a rank can send, or with several hosts a host; by default memory is
+                                shared */
+    int n_hosts;             /* with equal runs of the ranks; 1 by default */
 } sw_cluster;
 
 typedef struct sw_prediction {
@@ -30,8 +32,9 @@ typedef struct sw_prediction {
     double gflops;   /* as given or measured */
     int workers;
     int64_t n_tasks, n_collectives;
-    char layout[SW_LINE_BYTES]; /* as sw_trainer_layout() */
-    char choice[SW_LINE_BYTES]; /* as sw_trainer_choice() */
+    char layout[SW_LINE_BYTES];  /* as sw_trainer_layout() */
+    char choice[SW_LINE_BYTES];  /* as sw_trainer_choice() */
+    char reasons[SW_LINE_BYTES]; /* as sw_trainer_reasons() */
 } sw_prediction;
 
 /* Makes the plan that sw_trainer_create() would, and simulates it. `settings` may be NULL, for those of the

@@ -1,10 +1,14 @@
-/* A mesh: the job's ranks as a row-major grid with named dimensions, or a slice of such a grid: the ranks
- * that differ from this one along some of its dimensions only. Meshes are small and hold no communicator of
- * their own, so every call here is local and cheap.
+/* A mesh: the job's ranks as a grid with named dimensions, or a slice of such a grid: the ranks that differ
+ * from this one along some of its dimensions only. Meshes are small and hold no communicator of their own, so
+ * every call here is local and cheap.
  *
  * A trainer gives meaning to three names. Ranks that differ along "shard" split the batch and the parameters;
  * along "replicate" they split the batch and hold the same shards; along "tensor" they get the same samples,
- * for the graph's collectives to divide between them. Any other name is treated as "shard" is. */
+ * and divide the work on them: see sw_split(). Any other name is treated as "shard" is.
+ *
+ * "replicate" is always the first dimension and "tensor" the last. The ranks fill the grid in row-major order
+ * host by host, and along the cores within one, however the launcher numbered them. So the last dimension has
+ * the closest links. */
 #ifndef SHARDWEAVE_MESH_H
 #define SHARDWEAVE_MESH_H
 
@@ -16,7 +20,7 @@ typedef struct sw_mesh sw_mesh;
 
 /* From a list such as "replicate=2,shard=4", of at most four dimensions, whose sizes multiply to the number
  * of ranks. One size may be left out, as in "replicate=2,shard", to take the ranks that remain; if none is
- * and ranks remain, a last dimension "shard" takes them. NULL is "shard". */
+ * and ranks remain, a dimension "shard" takes them. NULL is "shard". */
 SW_API sw_status sw_mesh_create(const sw_context *context, const char *dimensions, sw_mesh **mesh);
 
 /* The slice along the dimensions in a list such as "shard" or "replicate,shard". It lives on its own. */
@@ -30,6 +34,9 @@ SW_API const char *sw_mesh_dim_name(const sw_mesh *mesh, int dim); /* NULL past 
  * is no such dimension. With NULL for the name, the same over all of the mesh's dimensions, flattened. */
 SW_API int sw_mesh_size(const sw_mesh *mesh, const char *name);
 SW_API int sw_mesh_index(const sw_mesh *mesh, const char *name);
+
+/* The job's rank that has this index in the flattened mesh; -1 past the last. */
+SW_API int sw_mesh_rank(const sw_mesh *mesh, int index);
 
 /* Meshes are equal, and hash alike, when they have the same dimensions of the same grid, and the same ranks.
  */

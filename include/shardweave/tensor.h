@@ -62,8 +62,8 @@ SW_API sw_status sw_tensor_write(sw_tensor *tensor, const float *whole);
 /* ---- A parameter's contents, as trainer.h names them ---- */
 
 /* Collective. A copy that lies as the content does: on the trainer's mesh, with its first axis in the
- * parameter's own shards, and replicated over the other dimensions. A state without the parameter's rows is
- * replicated over all. */
+ * parameter's own shards, and replicated over the other dimensions. A state without the parameter's rows, and
+ * whatever is divided along "tensor", is replicated over all. */
 SW_API sw_status sw_trainer_read_tensor(sw_trainer *trainer, const sw_value *parameter, const char *content,
                                         sw_tensor **tensor);
 

@@ -35,9 +35,8 @@ typedef struct sw_trainer_options {
     double clip_norm; /* limit of the gradient's global 2-norm; 0 is none */
     sw_precision precision;
     uint64_t seed;
-    const sw_mesh *mesh; /* a whole one, not a slice; by default one dimension, "shard" */
-    const double
-        *shares; /* the weight in the batch of each rank that splits it, n_shares; equal by default */
+    const sw_mesh *mesh;  /* a whole one, not a slice; by default as SHARDWEAVE_MESH says */
+    const double *shares; /* of the batch, by rank or group along "tensor"; by default SHARDWEAVE_SHARES */
     size_t n_shares;
     bool forward_only; /* for evaluation alone: no gradients and no optimizer state */
     double clip_value; /* limit of each element of the gradient, after clipping by norm; 0 is none */
@@ -59,8 +58,13 @@ SW_API const char *sw_trainer_layout(const sw_trainer *trainer);
  */
 SW_API const char *sw_trainer_choice(const sw_trainer *trainer);
 
+/* Why the planner chose that mesh and those shares and shards, for people; empty if it had no choice to make.
+ */
+SW_API const char *sw_trainer_reasons(const sw_trainer *trainer);
+
 SW_API sw_context *sw_trainer_context(const sw_trainer *trainer);
 SW_API const sw_graph *sw_trainer_graph(const sw_trainer *trainer);
+SW_API const sw_mesh *sw_trainer_mesh(const sw_trainer *trainer); /* as given or chosen */
 
 typedef enum sw_pass { SW_PASS_FORWARD, SW_PASS_BACKWARD } sw_pass;
 
@@ -86,6 +90,8 @@ typedef struct sw_step_result {
     double peak_rss_mib; /* of the fullest rank, so far */
     bool should_stop;    /* some rank has asked, by sw_request_stop() or a saver's STOP file */
     bool should_save;    /* a saver's interval is over, or it has a failure to report */
+    int slowest_rank;    /* the one that waited least in a recent step, */
+    double lag_s;        /* and how much longer another did; 0 in the first two steps */
 } sw_step_result;
 
 typedef uint64_t sw_ticket;
@@ -134,7 +140,13 @@ SW_API double sw_schedule_factor(sw_schedule schedule, int64_t step, int64_t war
  * Elements are numbered in row-major order over the whole parameter. These calls wait for the steps in
  * flight. */
 
-/* This rank's shard is the elements [*first, *first + *count): a run of whole rows, maybe empty. */
+/* This rank's part along "tensor": of every *period elements, the *count from *first on. That is all of them,
+ * unless sw_split() divides the parameter on this mesh. */
+SW_API sw_status sw_trainer_part(const sw_trainer *trainer, const sw_value *parameter, int64_t *period,
+                                 int64_t *first, int64_t *count);
+
+/* This rank's shard is the elements [*first, *first + *count) of its part: a run of whole rows, maybe empty.
+ */
 SW_API sw_status sw_trainer_shard(const sw_trainer *trainer, const sw_value *parameter, int64_t *first,
                                   int64_t *count);
 

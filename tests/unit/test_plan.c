@@ -24,7 +24,8 @@ static void plan_all(planned *p, const char *settings, const char *mesh, int n_r
     REQUIRE_OK(sw_grid_parse(mesh, n_ranks, &whole.grid));
     whole.dims = sw_grid_all_dims(&whole.grid);
     sw_trainer_options options = {sizeof options, batch, .precision = SW_PRECISION_FP32, .mesh = &whole};
-    REQUIRE_OK(sw_job_init(&p->job, p->graph, &options, sw_settings_config(p->settings), n_ranks, 1));
+    REQUIRE_OK(
+        sw_job_init(&p->job, p->graph, &options, sw_settings_config(p->settings), sw_grid_plain(n_ranks), 1));
     p->job.grain = tiny_grain;
     for (int rank = 0; rank < n_ranks; rank++)
         REQUIRE_OK(sw_plan_build(&p->job, rank, choice, INT64_MAX, &p->plans[rank]));

@@ -1,0 +1,39 @@
+/* Where a job's ranks are, and the links between them. */
+#ifndef SHARDWEAVE_TOPOLOGY_H
+#define SHARDWEAVE_TOPOLOGY_H
+
+#include <shardweave/context.h>
+
+SW_BEGIN_DECLS
+
+/* Lists are written as in "0-3,8". */
+typedef struct sw_rank_info {
+    size_t size;
+    char host[64];
+    int host_index;      /* hosts are numbered from 0, in the order in which meshes go through them */
+    char processor[64];  /* its model */
+    char numa_nodes[32]; /* that its cores are on */
+    char caches[32];     /* the same for last-level caches */
+    char cpus[96];       /* the hardware threads of its own cores */
+    int n_cores, n_workers;
+    int n_host_cores;     /* that the host, or its cgroup, has for the job */
+    int n_stranded_cores; /* of those, the ones that mpirun's default binding keeps all ranks from */
+    double budget_mib;    /* of resident memory */
+} sw_rank_info;
+
+/* Any rank can describe any other. */
+SW_API sw_status sw_context_describe_rank(const sw_context *context, int rank, sw_rank_info *info);
+SW_API int sw_context_n_hosts(const sw_context *context);
+
+typedef struct sw_link_info {
+    size_t size;
+    double bytes_per_s; /* that a host sends while it receives as much, on the slowest link; 0 on one host */
+    double latency_s;
+} sw_link_info;
+
+/* Collective. The first call on several hosts takes about half a second, and later ones repeat its result. */
+SW_API sw_status sw_context_measure_links(sw_context *context, sw_link_info *info);
+
+SW_END_DECLS
+
+#endif
