@@ -47,7 +47,7 @@ sw_status sw_fail_memory(const char *what)
 
 static sw_status declared_size(const void *theirs, const char *type_name, size_t *size)
 {
-    enum { LARGEST_STRUCT = 4096 };
+    enum { LARGEST_STRUCT = 16384 };
     memcpy(size, theirs, sizeof *size);
     if (*size <= sizeof *size || *size > LARGEST_STRUCT)
         return sw_fail(SW_ERR_ARGUMENT, "%s.size is %zu; set it to sizeof(%s)", type_name, *size, type_name);

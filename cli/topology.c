@@ -103,8 +103,7 @@ static void draw(const cli_job *job, const sw_mesh *mesh, const sw_link_info *li
 {
     draw_hosts(job->context, mesh);
     if (sw_context_n_hosts(job->context) > 1)
-        printf("between hosts: %sbit/s, %.2g ms\n", cli_quantity(link->bytes_per_s * 8).text,
-               link->latency_s * 1e3);
+        printf("between hosts: %.3g Gbit/s, %.2g ms\n", link->bytes_per_s * 8e-9, link->latency_s * 1e3);
     draw_mesh(mesh);
     cli_note_stranded_cores(job->context);
 }

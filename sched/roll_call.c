@@ -56,11 +56,30 @@ static sw_status compare_calls(const int64_t *words)
                    one == other ? " with other arguments" : "");
 }
 
+/* Ranks in different calls send each other messages of the wrong size, and the transport may notice that
+ * before the roll call is answered. The mismatch is the cause, so it gets a moment to show. */
+static void look_for_mismatch(sw_context *context)
+{
+    const double until_s = sw_now_s() + 1;
+    for (sw_roll_call *call = context->roll_calls; call && context->broken.status == SW_OK;
+         call = call->next) {
+        while (sw_pending_test(&call->pending) == SW_OK && call->pending && sw_now_s() < until_s)
+            sw_sleep_s(100e-6);
+        if (call->pending)
+            return;
+        sw_error_keep(&context->broken, compare_calls(call->words));
+    }
+}
+
 sw_status sw_context_break(sw_context *context, sw_status status)
 {
     if (status == SW_OK)
         return SW_OK;
-    sw_watchdog_alarm(context->watchdog, status);
+    sw_error failure = {0};
+    sw_error_keep(&failure, status);
+    if (status == SW_ERR_PEER_LOST)
+        look_for_mismatch(context);
+    sw_watchdog_alarm(context->watchdog, sw_error_raise(&failure));
     sw_error_keep(&context->broken, context->watchdog ? sw_watchdog_status(context->watchdog) : status);
     return sw_error_raise(&context->broken);
 }
@@ -118,7 +137,7 @@ sw_status sw_context_check_waiting(sw_context *context)
 
 sw_status sw_context_announce(sw_context *context, sw_call_kind call, uint64_t detail)
 {
-    SW_TRY(sw_context_check(context));
+    SW_TRY(sw_error_raise(&context->broken));
     sw_roll_call **last = &context->roll_calls;
     while (*last)
         last = &(*last)->next;
@@ -126,8 +145,9 @@ sw_status sw_context_announce(sw_context *context, sw_call_kind call, uint64_t d
     if (!*last)
         return sw_context_break(context, sw_fail_memory("a roll call"));
     answer(context, call, detail, SW_OK, (*last)->words);
-    return sw_context_break(
-        context, sw_transport_start_max(context->transport, (*last)->words, N_WORDS, &(*last)->pending));
+    SW_TRY(sw_context_break(
+        context, sw_transport_start_max(context->transport, (*last)->words, N_WORDS, &(*last)->pending)));
+    return sw_context_check(context);
 }
 
 /* Earlier roll calls come first: after a mismatch in one, the next would never be answered. */

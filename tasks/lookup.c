@@ -18,6 +18,13 @@ typedef struct lookup {
     sw_view operands[MOST_RANKS][N_OPERANDS]; /* for each rank's micro-batch */
 } lookup;
 
+/* Between hosts a table crosses the link once, but a row once for each owner beyond it. */
+static int64_t cost_of_a_row(const sw_job *job, int n_owners)
+{
+    int64_t ranks_a_host = sw_ceil_div(sw_grid_n_ranks(&job->grid), sw_grid_n_hosts(&job->grid));
+    return (int64_t)n_owners * sw_job_n_parts(job) > ranks_a_host ? 4 * ranks_a_host : 2;
+}
+
 bool sw_is_remote_lookup(const sw_planner *p, const sw_stage *stage)
 {
     sw_tensor_type table = sw_type_of(p->program, stage->operands[TABLE].tensor);
@@ -27,7 +34,8 @@ bool sw_is_remote_lookup(const sw_planner *p, const sw_stage *stage)
     int n_owners = p->sharding->banks.at[placement->bank].owners.size;
     int64_t most_rows = sw_ceil_div(sw_job_most_samples(p->job), p->n_micro_batches) * stage->positions;
     return !p->job->has_collectives && n_owners > 1 && n_owners <= MOST_RANKS &&
-           2 * most_rows * n_owners <= placement->even_elements / placement->even_width &&
+           cost_of_a_row(p->job, n_owners) * most_rows * n_owners <=
+               placement->even_elements / placement->even_width &&
            sw_type_of(p->program, stage->operands[IDS].tensor).role == SW_BATCHED;
 }
 

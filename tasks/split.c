@@ -28,15 +28,19 @@ sw_status sw_check_splits(const sw_graph *graph, int n_parts, int n_ranks)
     const sw_value *parameter = coarsest(graph);
     if (!parameter || parameter->split.groups >= n_parts)
         return SW_OK;
-    char sizes[128] = "1";
+    char sizes[128] = "";
+    int last = 1;
     for (int size = 2; size <= parameter->split.groups; size++)
-        if (n_ranks % size == 0)
-            sw_append(sizes, sizeof sizes, ", %d", size);
+        if (n_ranks % size == 0) {
+            sw_append(sizes, sizeof sizes, "%s%d", *sizes ? ", " : "", last);
+            last = size;
+        }
     return sw_fail(
         SW_ERR_SETTING,
-        "the mesh has tensor=%d, but '%s' cannot be split into more than %lld parts (in attention, one for "
-        "each key head); on %d ranks, tensor can be %s",
-        n_parts, sw_value_name(parameter), (long long)parameter->split.groups, n_ranks, sizes);
+        "the mesh has tensor=%d, but '%s' can be split at most %lld-fold (in attention, once for each "
+        "key head); on %d ranks, tensor can be %s%s%d",
+        n_parts, sw_value_name(parameter), (long long)parameter->split.groups, n_ranks, sizes,
+        *sizes ? " or " : "", last);
 }
 
 /* ---- Between the whole and the part ---- */

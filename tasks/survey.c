@@ -35,12 +35,13 @@ static sw_status time_workers(void *argument)
 }
 
 /* All ranks measure at once, as they will work. */
-static sw_status measure(sw_context *context, const sw_job *job, int n_running, sw_survey *survey)
+static sw_status measure(sw_context *context, const sw_job *job, int n_running, bool speeds_are_wanted,
+                         sw_survey *survey)
 {
     timing t = {.job = job, .n_running = n_running};
     SW_TRY(sw_agree(context, sw_context_on_own_cores(context, time_workers, &t)));
     double speed = t.mean_flops_per_s * n_running;
-    if (survey->speeds)
+    if (speeds_are_wanted)
         SW_TRY(sw_context_break(
             context, sw_transport_all_gather(context->transport, &speed, sizeof speed, survey->speeds)));
     if (!sw_job_needs_mesh_choice(job))
@@ -70,15 +71,14 @@ static sw_status take(sw_context *context, const sw_job *job, profile *all, sw_s
     bool asked = strcmp(job->config->shares, "auto") == 0,
          left_open = !*job->config->shares && !job->has_collectives;
     bool measures = !job->shares && (asked || (left_open && hardware_differs));
-    double *speeds = survey->speeds;
-    survey->speeds = measures ? speeds : NULL;
-    sw_status status =
-        measures || sw_job_needs_mesh_choice(job) ? measure(context, job, (int)own.n_running, survey) : SW_OK;
-    if (measures || (!job->shares && left_open && workers_differ))
-        survey->speeds = speeds;
-    else
-        free(speeds);
-    return status;
+    bool counts_workers = !job->shares && left_open && workers_differ;
+    if (!measures && !counts_workers) {
+        free(survey->speeds);
+        survey->speeds = NULL;
+    }
+    return measures || sw_job_needs_mesh_choice(job)
+               ? measure(context, job, (int)own.n_running, measures, survey)
+               : SW_OK;
 }
 
 sw_status sw_survey_take(sw_context *context, const sw_job *job, sw_survey *survey)

@@ -152,11 +152,11 @@ typedef struct candidate {
     double step_s;
 } candidate;
 
-static sw_status try_mesh(const tuner *t, int n_replicas, int n_parts, candidate *other)
+static sw_status try_mesh(const tuner *t, int n_replicas, int n_parts, candidate *rival)
 {
-    other->grid = grid_of(t, n_replicas, n_parts);
-    SW_TRY(arrange_on(t, other->grid));
-    return sw_budget_time(t->job, t->budget, &t->survey->machine, &other->step_s);
+    rival->grid = grid_of(t, n_replicas, n_parts);
+    SW_TRY(arrange_on(t, rival->grid));
+    return sw_budget_time(t->job, t->budget, &t->survey->machine, &rival->step_s);
 }
 
 static void explain_mesh(const tuner *t, const candidate *best, const candidate *plain, char *reasons)
@@ -184,7 +184,7 @@ static sw_status choose_mesh(const tuner *t, sw_grid *chosen, char *reasons)
     bool shares_are_pinned = t->job->shares && !t->survey->speeds; /* by rank, which "tensor" would group */
     int most_parts =
         shares_are_pinned ? 1 : (int)sw_min(sw_most_parts(t->job->graph), t->n_ranks / roster->n_hosts);
-    candidate plain, best, other;
+    candidate plain, best, rival;
     SW_TRY(try_mesh(t, 1, 1, &plain));
     best = plain;
     for (int n_parts = 1; n_parts <= most_parts; n_parts++) {
@@ -194,10 +194,10 @@ static sw_status choose_mesh(const tuner *t, sw_grid *chosen, char *reasons)
         for (int n_replicas = n_parts == 1 ? 2 : 1; n_replicas <= roster->n_hosts; n_replicas++) {
             if (roster->n_hosts % n_replicas || t->n_ranks % (n_replicas * n_parts))
                 continue;
-            SW_TRY(try_mesh(t, n_replicas, n_parts, &other));
-            if (isinf(other.step_s)) /* more replicas take more memory */
+            SW_TRY(try_mesh(t, n_replicas, n_parts, &rival));
+            if (isinf(rival.step_s)) /* more replicas take more memory */
                 break;
-            best = other.step_s * MESH_MUST_GAIN < best.step_s ? other : best;
+            best = rival.step_s * MESH_MUST_GAIN < best.step_s ? rival : best;
         }
         if (n_parts > 1 && isfinite(before_s) && best.step_s >= before_s)
             break;

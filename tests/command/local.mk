@@ -2,6 +2,8 @@
 COMMAND_TESTS = \
 	tests/command/test_parity.py \
 	tests/command/test_train.py \
+	tests/command/test_mesh.py \
+	tests/command/test_hosts.py \
 	tests/command/test_eval.py \
 	tests/command/test_generate.py \
 	tests/command/test_lora.py \

@@ -125,7 +125,7 @@ class Budget(CommandTest):
 
             choice = re.search(r"^settings: (.*)$", job.stderr, re.MULTILINE)[1]
             choices.add(choice)
-            again = self.train(*flags, ranks=2, env=dict(word.split("=") for word in choice.split()))
+            again = self.train(*flags, ranks=2, env=dict(word.split("=", 1) for word in choice.split()))
             self.assertEqual(bits(again), bits(map(parse_json, metrics.read_text().splitlines())))
         self.assertEqual(len(choices), 3)
 

@@ -17,6 +17,12 @@ static sw_value *parameter(sw_graph *graph, const char *unit, const char *name, 
     return sw_parameter(graph, full, shape, sw_init_normal(mean, 0.3));
 }
 
+static sw_value *split(sw_graph *graph, sw_value *parameter, int axis)
+{
+    sw_split(graph, parameter, (sw_split_options){.axis = axis});
+    return parameter;
+}
+
 static sw_value *norm(sw_graph *graph, const char *unit, sw_value *x)
 {
     sw_value *gain = parameter(graph, unit, "gain", SW_SHAPE(TINY_WIDTH), 1);
@@ -28,11 +34,13 @@ static sw_value *block(sw_graph *graph, const char *unit, sw_value *x, double dr
     enum { C = TINY_WIDTH, HIDDEN = 23 };
     sw_unit(graph, unit);
     sw_value *h = norm(graph, unit, x), *weight = parameter(graph, unit, "qkv", SW_SHAPE(C, 3L * C), 0);
-    h = sw_linear_transposed(graph, h, weight, parameter(graph, unit, "qkv_bias", SW_SHAPE(3L * C), 0));
+    h = sw_linear_transposed(graph, h, split(graph, weight, 1),
+                             parameter(graph, unit, "qkv_bias", SW_SHAPE(3L * C), 0));
     sw_attention_options attention = {sizeof attention, .heads = 2, .causal = true, .dropout = dropout};
     x = sw_add(graph, x, sw_dropout(graph, sw_packed_attention(graph, h, &attention), dropout));
-    h = sw_gelu_tanh(graph, sw_linear(graph, x, parameter(graph, unit, "up", SW_SHAPE(HIDDEN, C), 0), NULL));
-    weight = parameter(graph, unit, "down", SW_SHAPE(C, HIDDEN), 0);
+    weight = split(graph, parameter(graph, unit, "up", SW_SHAPE(HIDDEN, C), 0), 0);
+    h = sw_gelu_tanh(graph, sw_linear(graph, x, weight, NULL));
+    weight = split(graph, parameter(graph, unit, "down", SW_SHAPE(C, HIDDEN), 0), 1);
     return sw_add(graph, x, sw_linear(graph, h, weight, parameter(graph, unit, "down_bias", SW_SHAPE(C), 0)));
 }
 
@@ -45,7 +53,7 @@ sw_graph *tiny_model(int n_blocks, double dropout)
     sw_value *targets = sw_input(graph, "targets", SW_I32, SW_SHAPE(TINY_LENGTH));
     sw_value *tokens = parameter(graph, "embed", "tokens", SW_SHAPE(TINY_VOCABULARY, TINY_WIDTH), 0);
     sw_value *places = parameter(graph, "embed", "places", SW_SHAPE(TINY_LENGTH + 2, TINY_WIDTH), 0);
-    sw_value *x = sw_embedding(graph, tokens, ids);
+    sw_value *x = sw_embedding(graph, split(graph, tokens, 0), ids);
     x = sw_add(graph, x, sw_embedding(graph, places, sw_positions(graph, ids)));
     for (int i = 0; i < n_blocks; i++) {
         char unit[32];

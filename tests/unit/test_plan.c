@@ -11,24 +11,38 @@ enum { MOST_RANKS = 12 };
 typedef struct planned {
     sw_settings *settings;
     sw_graph *graph;
+    sw_roster *roster;
     sw_job job;
     int n_ranks;
     sw_plan plans[MOST_RANKS];
 } planned;
 
-static void plan_all(planned *p, const char *settings, const char *mesh, int n_ranks, int64_t batch,
-                     sw_choice choice)
+/* The ranks are dealt to the hosts in turn. */
+static void plan_on_hosts(planned *p, const char *settings, const char *mesh, int n_ranks, int n_hosts,
+                          int64_t batch, sw_choice choice)
 {
     *p = (planned){settings_from(settings), tiny_model(4, 0), .n_ranks = n_ranks};
+    sw_seat seats[MOST_RANKS] = {0};
+    for (int rank = 0; rank < n_ranks; rank++)
+        seats[rank].host[0] = (char)('a' + rank % n_hosts);
+    sw_grid world = sw_grid_plain(n_ranks);
+    REQUIRE_OK(sw_roster_create(seats, (int[MOST_RANKS]){0}, n_ranks, &p->roster));
+    world.roster = p->roster;
     sw_mesh whole = {0};
     REQUIRE_OK(sw_grid_parse(mesh, n_ranks, &whole.grid));
+    whole.grid.roster = p->roster;
     whole.dims = sw_grid_all_dims(&whole.grid);
     sw_trainer_options options = {sizeof options, batch, .precision = SW_PRECISION_FP32, .mesh = &whole};
-    REQUIRE_OK(
-        sw_job_init(&p->job, p->graph, &options, sw_settings_config(p->settings), sw_grid_plain(n_ranks), 1));
+    REQUIRE_OK(sw_job_init(&p->job, p->graph, &options, sw_settings_config(p->settings), world, 1));
     p->job.grain = tiny_grain;
     for (int rank = 0; rank < n_ranks; rank++)
         REQUIRE_OK(sw_plan_build(&p->job, rank, choice, INT64_MAX, &p->plans[rank]));
+}
+
+static void plan_all(planned *p, const char *settings, const char *mesh, int n_ranks, int64_t batch,
+                     sw_choice choice)
+{
+    plan_on_hosts(p, settings, mesh, n_ranks, 1, batch, choice);
 }
 
 static void forget(planned *p)
@@ -36,6 +50,7 @@ static void forget(planned *p)
     for (int rank = 0; rank < p->n_ranks; rank++)
         sw_plan_free(&p->plans[rank]);
     sw_job_free(&p->job);
+    sw_roster_destroy(p->roster);
     sw_graph_destroy(p->graph);
     sw_settings_destroy(p->settings);
 }
@@ -120,11 +135,12 @@ TEST(random_jobs_have_sound_plans)
     static const struct {
         const char *mesh;
         int n_ranks;
-    } meshes[] = {{NULL, 1},  {NULL, 2},          {NULL, 5},
-                  {NULL, 11}, {"replicate=2", 6}, {"replicate=3,shard,tensor=2", 12}};
+    } meshes[] = {{NULL, 1},      {NULL, 2},          {NULL, 5},
+                  {NULL, 11},     {"replicate=2", 6}, {"replicate=3,shard,tensor=2", 12},
+                  {"tensor=3", 6}};
     static planned p;
-    for (uint64_t seed = 0; seed < 24; seed++) {
-        int64_t draw[8];
+    for (uint64_t seed = 0; seed < 56; seed++) {
+        int64_t draw[9];
         for (uint64_t i = 0; i < SW_COUNT(draw); i++)
             draw[i] = (int64_t)(sw_random(seed, i) >> 8);
         char settings[128];
@@ -132,7 +148,8 @@ TEST(random_jobs_have_sound_plans)
                  (int)(1 + draw[0] % 3), (int)(1 + draw[1] % 12000), seed % 5 ? "fp32" : "bf16");
         sw_choice choice = {2 + draw[2] % 3, draw[3] % 3, draw[4] % 7, {draw[5] % 3, draw[6] % 3}};
         size_t m = seed % SW_COUNT(meshes);
-        plan_all(&p, settings, meshes[m].mesh, meshes[m].n_ranks, 1 + draw[7] % 7, choice);
+        plan_on_hosts(&p, settings, meshes[m].mesh, meshes[m].n_ranks, 1 + (int)(draw[8] % 4),
+                      1 + draw[7] % 7, choice);
         check_shards_tile_every_bucket(&p);
         check_slots_hold_one_buffer_at_a_time(&p.plans[(int)seed % p.n_ranks]);
         check_collectives_meet(&p);
@@ -145,27 +162,29 @@ static bool is(const sw_planned_task *task, sw_task_kind kind, const char *unit)
     return task->task.kind == kind && strcmp(task->task.unit, unit) == 0;
 }
 
-/* Whether the first task of a kind and a unit waits for any of another kind and unit,
- * directly or not. */
-static bool waits_for(const sw_plan *plan, sw_task_kind kind, const char *unit, sw_task_kind cause,
-                      const char *cause_unit)
+/* Whether the first or the last task of a kind and a unit waits for any of another kind and unit, directly or
+ * not. */
+static bool one_waits_for(const sw_plan *plan, bool last, sw_task_kind kind, const char *unit,
+                          sw_task_kind cause, const char *cause_unit)
 {
     sw_dependencies graph;
     REQUIRE_OK(sw_dependencies_find(plan, plan->routines[SW_TRAIN], 1, &graph));
     static bool tainted[4096];
     CU_ASSERT_FATAL(graph.n_nodes <= (int64_t)SW_COUNT(tainted));
-    int64_t node = 0;
-    for (; node < graph.n_nodes; node++) {
+    int64_t found = -1;
+    for (int64_t node = 0; node < graph.n_nodes && (last || found < 0); node++) {
         tainted[node] = is(sw_task_of(&graph, node), cause, cause_unit);
         for (int64_t edge = graph.first[node]; edge < graph.first[node + 1]; edge++)
             tainted[node] |= tainted[graph.before.at[edge]];
-        if (is(sw_task_of(&graph, node), kind, unit))
-            break;
+        found = is(sw_task_of(&graph, node), kind, unit) ? node : found;
     }
-    CU_ASSERT(node < graph.n_nodes);
     sw_dependencies_free(&graph);
-    return tainted[node];
+    CU_ASSERT(found >= 0);
+    return found >= 0 && tainted[found];
 }
+
+#define waits_for(plan, ...) one_waits_for(plan, false, __VA_ARGS__)
+#define last_waits_for(plan, ...) one_waits_for(plan, true, __VA_ARGS__)
 
 TEST(overlap_follows_from_the_dependencies)
 {
@@ -181,6 +200,49 @@ TEST(overlap_follows_from_the_dependencies)
     plan_all(&p, "SHARDWEAVE_COLLECTIVE=3K", NULL, 2, 4, (sw_choice){2, .prefetch = 0, .reshard = SW_ALWAYS});
     CU_ASSERT(waits_for(plan, SW_UNSHARD, "block.2", SW_FORWARD, "block.1"));
     forget(&p);
+}
+
+TEST(tensor_parallelism_does_not_hold_up_the_next_unshard)
+{
+    static planned p;
+    for (int prefetch = 0; prefetch < 2; prefetch++) {
+        plan_all(&p, "SHARDWEAVE_COLLECTIVE=3K", "shard=2,tensor=2", 4, 4,
+                 (sw_choice){2, prefetch, .reshard = SW_ALWAYS});
+        for (const sw_plan *plan = p.plans; plan < p.plans + p.n_ranks; plan++) {
+            CU_ASSERT_EQUAL(waits_for(plan, SW_UNSHARD, "block.2", SW_FORWARD, "block.1"), !prefetch);
+            CU_ASSERT_EQUAL(last_waits_for(plan, SW_UNSHARD, "block.1", SW_BACKWARD, "block.2"), !prefetch);
+            CU_ASSERT(last_waits_for(plan, SW_UNSHARD, "block.1", SW_FORWARD, "block.1"));
+        }
+        forget(&p);
+    }
+}
+
+static int64_t bytes_between_hosts(const planned *p)
+{
+    int64_t bytes = 0;
+    for (int rank = 0; rank < p->n_ranks; rank++) {
+        const sw_plan *plan = &p->plans[rank];
+        for (int64_t t = plan->routines[SW_TRAIN].begin; t < plan->routines[SW_TRAIN].end; t++)
+            for (int64_t m = plan->tasks.at[t].messages.begin; m < plan->tasks.at[t].messages.end; m++)
+                if (plan->messages.at[m].send &&
+                    p->roster->hosts[plan->messages.at[m].peer] != p->roster->hosts[rank] &&
+                    plan->tasks.at[t].task.kind == SW_UNSHARD)
+                    bytes += plan->messages.at[m].bytes;
+    }
+    return bytes;
+}
+
+TEST(weights_cross_a_link_once_however_many_ranks_a_host_has)
+{
+    static planned p;
+    int64_t bytes[2];
+    for (int crowded = 0; crowded < 2; crowded++) {
+        plan_on_hosts(&p, NULL, NULL, crowded ? 12 : 3, 3, 12, (sw_choice){.micro_batch = 4});
+        bytes[crowded] = bytes_between_hosts(&p);
+        forget(&p);
+    }
+    CHECK(bytes[0] > 0 && bytes[0] == bytes[1], "%lld and %lld bytes", (long long)bytes[0],
+          (long long)bytes[1]);
 }
 
 static int64_t count_collectives(const sw_plan *plan, int64_t *wire_bytes)

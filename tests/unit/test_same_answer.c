@@ -22,6 +22,8 @@ TEST(every_layout_gives_one_ranks_answer)
         {.settings = "SHARDWEAVE_MICRO_BATCH=1", .mesh = "replicate"},
         {.mesh = "replicate", .options = {.shares = shares, .n_shares = 3}},
         {.mesh = "tensor"},
+        {.settings = "SHARDWEAVE_WORKERS=2 SHARDWEAVE_TILES=5 SHARDWEAVE_RECOMPUTE=always", .mesh = "tensor"},
+        {.settings = "SHARDWEAVE_SHARDS=1,0,7"},
         {.settings = "SHARDWEAVE_WORKERS=2 SHARDWEAVE_TILES=7 SHARDWEAVE_MICRO_BATCH=2", .alone = true},
     };
     train_tiny((training){"SHARDWEAVE_WORKERS=1", .alone = true, .grain = &sw_default_grain}, &wanted);
@@ -39,7 +41,9 @@ TEST(ranks_may_differ_in_workers_policy_and_budget)
     int rank = 0;
     REQUIRE_OK(sw_job_join(&rank, NULL));
     train_tiny((training){.settings = "SHARDWEAVE_TILES=3"}, &wanted);
-    train_tiny((training){.settings = own[rank % 3]}, &got);
+    char settings[128];
+    snprintf(settings, sizeof settings, "%s SHARDWEAVE_SHARES=equal SHARDWEAVE_SHARDS=equal", own[rank % 3]);
+    train_tiny((training){.settings = settings}, &got);
     CHECK(same_bits(&wanted, &got), "the same layout is off by %g", difference(&wanted, &got));
 }
 
