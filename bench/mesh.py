@@ -44,13 +44,17 @@ def across_a_link(case: Case, rate: str, n_rounds: int) -> dict[str, bool]:
     """Every weight must cross once a step, and its gradient once the other way."""
     print(f"{case.model} on two hosts of two ranks, {rate} apart", flush=True)
     flags = {"default": "", **{mesh: f"--mesh {mesh}" for mesh in MESHES}}
-    results = take_turns({name: partial(train, case, [""] * 4, each, rate) for name, each in flags.items()}, n_rounds)
+    results = take_turns(
+        {name: partial(train, case, [""] * 4, each, rate) for name, each in flags.items()}, n_rounds
+    )
     element_bytes = 2 if case.precision == "bf16" else 4
     least = 2 * element_bytes * run_plan(case, "--gflops", 50)[0]["parameters"] * (1 + case.steps)
     excess = {mesh: max(each.usage.wire_bytes for each in results[mesh]) / least for mesh in MESHES}
     print_choice(results["default"][0])
     print_speeds(results, case.tokens)
-    print_table(["", "Bytes that crossed, over the least"], [[mesh, f"{x:.3f}"] for mesh, x in excess.items()])
+    print_table(
+        ["", "Bytes that crossed, over the least"], [[mesh, f"{x:.3f}"] for mesh, x in excess.items()]
+    )
     fastest = min(map(median_step_s, results.values()))
     return {
         "every mesh sends within 15% of the least": max(excess.values()) < 1.15,
@@ -86,9 +90,14 @@ def with_a_slow_rank(case: Case, n_rounds: int) -> dict[str, bool]:
     print_choice(results["auto"][0])
     of_sum, over_equal = [], []
     for auto, equal, first, second in zip(*results.values(), strict=True):
-        of_sum.append(case.tokens / auto.step_s / (large.tokens / first.step_s + small.tokens / second.step_s))
+        of_sum.append(
+            case.tokens / auto.step_s / (large.tokens / first.step_s + small.tokens / second.step_s)
+        )
         over_equal.append(equal.step_s / auto.step_s)
-    rows = [["the sum of the speeds alone", spread(of_sum, ".2f")], ["equal shares", spread(over_equal, ".2f")]]
+    rows = [
+        ["the sum of the speeds alone", spread(of_sum, ".2f")],
+        ["equal shares", spread(over_equal, ".2f")],
+    ]
     print_table(["Speed of --shares auto over", ""], rows)
     return {
         "auto reaches 85% of the sum of the speeds": statistics.median(of_sum) >= 0.85,

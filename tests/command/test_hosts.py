@@ -39,7 +39,9 @@ class Hosts(CommandTest):
                 out = self.scratch / mesh
                 steps = self.train(*flags, out, "--mesh", mesh, **on_hosts(*slots))
                 self.assert_same_steps(steps, alone, loss=1e-4, grad_norm=1e-4)
-                self.assertLess(distance(read_weights(out), wanted, start), 1e-4 * distance(start, wanted, start))
+                self.assertLess(
+                    distance(read_weights(out), wanted, start), 1e-4 * distance(start, wanted, start)
+                )
 
     def test_each_byte_crosses_the_link_once(self):
         """With two hosts, every weight must cross once a step, and its gradient once the other way."""
