@@ -31,24 +31,18 @@ static sw_status parse_link(const char *text, double *bytes_per_s)
                : sw_fail(SW_ERR_SETTING, "--link is '%s', but takes a rate such as 400mbit or 25gbit", text);
 }
 
-static void print_json(const sw_prediction *p, double tokens)
+static void print_json(const cli_job *job, const sw_prediction *p, double tokens)
 {
     const struct {
         const char *key;
         double value;
-    } numbers[] = {{"peak_mib", p->peak_mib},
-                   {"step_s", p->step_s},
-                   {"state_mib", p->state_mib},
-                   {"gathered_mib", p->gathered_mib},
-                   {"work_mib", p->work_mib},
-                   {"compute_s", p->compute_s},
-                   {"wait_s", p->wait_s},
-                   {"tokens_per_s", tokens / p->step_s},
-                   {"sent_mib", p->sent_mib},
-                   {"gflops", p->gflops},
-                   {"workers", p->workers},
-                   {"tasks", (double)p->n_tasks},
-                   {"collectives", (double)p->n_collectives}};
+    } numbers[] = {{"peak_mib", p->peak_mib},     {"step_s", p->step_s},
+                   {"state_mib", p->state_mib},   {"gathered_mib", p->gathered_mib},
+                   {"work_mib", p->work_mib},     {"compute_s", p->compute_s},
+                   {"wait_s", p->wait_s},         {"tokens_per_s", tokens / p->step_s},
+                   {"sent_mib", p->sent_mib},     {"parameters", (double)job->model_info.n_parameters},
+                   {"gflops", p->gflops},         {"workers", p->workers},
+                   {"tasks", (double)p->n_tasks}, {"collectives", (double)p->n_collectives}};
     for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
         printf("%s\"%s\": %s", i ? ", " : "{", numbers[i].key, cli_json_real(numbers[i].value).text);
     printf(", \"layout\": \"%s\", \"settings\": \"%s\"}\n", p->layout, p->choice);
@@ -99,7 +93,7 @@ sw_status cli_plan(cli_job *job)
     CLI_TRY(cli_job_agree(job, job->rank == 0 ? predict(job, &prediction) : SW_OK));
     double tokens = (double)job->flags.batch * (double)job->seq_len;
     if (job->rank == 0 && job->flags.json)
-        print_json(&prediction, tokens);
+        print_json(job, &prediction, tokens);
     else if (job->rank == 0)
         print_for_people(job, &prediction, tokens);
     return SW_OK;

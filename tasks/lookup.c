@@ -22,7 +22,7 @@ typedef struct lookup {
 static int64_t cost_of_a_row(const sw_job *job, int n_owners)
 {
     int64_t ranks_a_host = sw_ceil_div(sw_grid_n_ranks(&job->grid), sw_grid_n_hosts(&job->grid));
-    return (int64_t)n_owners * sw_job_n_parts(job) > ranks_a_host ? 4 * ranks_a_host : 2;
+    return (int64_t)n_owners * sw_job_n_parts(job) > ranks_a_host ? 2 * ranks_a_host : 2;
 }
 
 bool sw_is_remote_lookup(const sw_planner *p, const sw_stage *stage)

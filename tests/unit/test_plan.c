@@ -237,7 +237,7 @@ TEST(weights_cross_a_link_once_however_many_ranks_a_host_has)
     static planned p;
     int64_t bytes[2];
     for (int crowded = 0; crowded < 2; crowded++) {
-        plan_on_hosts(&p, NULL, NULL, crowded ? 12 : 3, 3, 12, (sw_choice){.micro_batch = 4});
+        plan_on_hosts(&p, NULL, NULL, crowded ? 12 : 3, 3, 24, (sw_choice){.micro_batch = 8});
         bytes[crowded] = bytes_between_hosts(&p);
         forget(&p);
     }
