@@ -54,6 +54,7 @@ include codelets/optimizers/local.mk
 include formats/local.mk
 include sched/local.mk
 include tasks/local.mk
+include tasks/checkpoint/local.mk
 include models/local.mk
 include cli/local.mk
 include tests/local.mk

@@ -239,6 +239,11 @@ sw_status sw_draft_publish(sw_draft *draft)
     return sw_sync_folder(dirname(copy.text));
 }
 
+void sw_draft_uncache(sw_draft *draft)
+{
+    posix_fadvise(draft->descriptor, 0, 0, POSIX_FADV_DONTNEED);
+}
+
 void sw_draft_close(sw_draft *draft)
 {
     if (draft->path)

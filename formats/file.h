@@ -61,6 +61,9 @@ sw_status sw_draft_sync(sw_draft *draft);
 /* Syncs the draft and renames it over any file of its final name. */
 sw_status sw_draft_publish(sw_draft *draft);
 
+/* Lets the kernel drop what it has synced, for a file that will not be read soon. */
+void sw_draft_uncache(sw_draft *draft);
+
 /* Removes the file unless it was published. */
 void sw_draft_close(sw_draft *draft);
 

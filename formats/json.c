@@ -141,7 +141,7 @@ bool sw_json_has(const json_t *object, const char *field, const char *text)
 }
 
 /* Jansson's default of 17 digits is exact but turns 0.1 into 0.10000000000000001, so 15 are tried first. */
-static char *dump_exactly(const json_t *value, size_t flags)
+char *sw_json_dump(const json_t *value, size_t flags)
 {
     char *text = json_dumps(value, flags | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     json_t *read_back = text ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
@@ -155,7 +155,7 @@ static char *dump_exactly(const json_t *value, size_t flags)
 
 sw_status sw_json_save(const json_t *object, const char *folder, const char *name)
 {
-    char *text = dump_exactly(object, JSON_INDENT(2));
+    char *text = sw_json_dump(object, JSON_INDENT(2));
     if (!text)
         return sw_fail_memory(name);
     size_t bytes = strlen(text);
@@ -175,7 +175,7 @@ sw_status sw_json_save(const json_t *object, const char *folder, const char *nam
 sw_json_excerpt sw_json_quote(const json_t *value)
 {
     sw_json_excerpt excerpt = {"missing"};
-    char *text = value ? dump_exactly(value, JSON_ENSURE_ASCII) : NULL;
+    char *text = value ? sw_json_dump(value, JSON_ENSURE_ASCII) : NULL;
     if (text && snprintf(excerpt.text, sizeof excerpt.text, "%s", text) >= (int)sizeof excerpt.text)
         memcpy(excerpt.text + sizeof excerpt.text - sizeof "...", "...", sizeof "...");
     free(text);

@@ -4,6 +4,7 @@
 
 #include "base/list.h"
 #include "formats/file.h"
+#include "formats/utf8.h"
 
 /* ---- Reading ---- */
 
@@ -48,6 +49,10 @@ typedef struct sw_tensor_entry {
     const char *name;
     sw_shape shape;
 } sw_tensor_entry;
+
+/* Appends all that precedes the values in a file of these tensors, which are SW_F32 or SW_BF16. */
+sw_status sw_safetensors_header(const sw_tensor_entry *tensors, size_t n_tensors, sw_dtype dtype,
+                                sw_bytes *header);
 
 /* Streams one file: the header, then the values of the tensors in the order listed. A zeroed one is closed.
  */

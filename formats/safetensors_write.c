@@ -7,59 +7,74 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Lists a tensor after those that `writer` already expects. */
-static bool add_entry(json_t *header, const sw_tensor_entry *tensor, sw_safetensors_writer *writer)
+static int64_t n_elements_of(const sw_tensor_entry *tensor)
+{
+    int64_t n_elements = 1;
+    for (int i = 0; i < tensor->shape.n_dims; i++)
+        n_elements *= tensor->shape.dims[i];
+    return n_elements;
+}
+
+/* Lists a tensor whose values start at `*offset`, and moves that past them. */
+static bool add_entry(json_t *header, const sw_tensor_entry *tensor, sw_dtype dtype, json_int_t *offset)
 {
     json_t *shape = json_array();
     bool built = true;
-    int64_t n_elements = 1;
-    for (int i = 0; i < tensor->shape.n_dims; i++) {
+    for (int i = 0; i < tensor->shape.n_dims; i++)
         built &= json_array_append_new(shape, json_integer(tensor->shape.dims[i])) == 0;
-        n_elements *= tensor->shape.dims[i];
-    }
-    json_int_t begin = writer->n_missing * sw_dtype_bytes(writer->dtype);
-    writer->n_missing += n_elements;
-    json_int_t end = writer->n_missing * sw_dtype_bytes(writer->dtype);
-    json_t *entry = json_pack("{s:s, s:o, s:[I,I]}", "dtype", writer->dtype == SW_BF16 ? "BF16" : "F32",
-                              "shape", shape, "data_offsets", begin, end);
+    json_int_t begin = *offset;
+    *offset += n_elements_of(tensor) * sw_dtype_bytes(dtype);
+    json_t *entry = json_pack("{s:s, s:o, s:[I,I]}", "dtype", dtype == SW_BF16 ? "BF16" : "F32", "shape",
+                              shape, "data_offsets", begin, *offset);
     return json_object_set_new(header, tensor->name, entry) == 0 && built;
 }
 
-static char *header_text(const sw_tensor_entry *tensors, size_t n_tensors, sw_safetensors_writer *writer)
+static char *header_text(const sw_tensor_entry *tensors, size_t n_tensors, sw_dtype dtype)
 {
     json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
+    json_int_t offset = 0;
     bool built = header != NULL;
     for (size_t i = 0; built && i < n_tensors; i++)
-        built = add_entry(header, &tensors[i], writer);
+        built = add_entry(header, &tensors[i], dtype, &offset);
     char *text = built ? json_dumps(header, JSON_COMPACT) : NULL;
     json_decref(header);
     return text;
 }
 
-/* Spaces pad the header, so that readers who map the file find the data aligned. */
-static sw_status write_header(sw_draft *draft, const char *text)
+/* Spaces pad the text, so that readers who map the file find the data aligned. */
+static sw_status frame(sw_span text, sw_bytes *header)
 {
     static const char spaces[] = "        ";
-    size_t length = strlen(text);
-    uint64_t padded = (uint64_t)sw_round_up((int64_t)length, sizeof spaces - 1);
-    SW_TRY(sw_draft_write(draft, &padded, sizeof padded));
-    SW_TRY(sw_draft_write(draft, text, length));
-    return sw_draft_write(draft, spaces, padded - length);
+    uint64_t padded = (uint64_t)sw_round_up((int64_t)text.n, sizeof spaces - 1);
+    SW_TRY(sw_bytes_append(header, (sw_span){(const char *)&padded, sizeof padded}));
+    SW_TRY(sw_bytes_append(header, text));
+    return sw_bytes_append(header, (sw_span){spaces, padded - text.n});
+}
+
+sw_status sw_safetensors_header(const sw_tensor_entry *tensors, size_t n_tensors, sw_dtype dtype,
+                                sw_bytes *header)
+{
+    if (dtype != SW_F32 && dtype != SW_BF16)
+        return sw_fail(SW_ERR_ARGUMENT, "weights are saved as SW_F32 or SW_BF16, not as type %d", dtype);
+    char *text = header_text(tensors, n_tensors, dtype);
+    sw_status status = text ? frame(sw_span_of(text), header) : sw_fail_memory("a safetensors header");
+    free(text);
+    return status;
 }
 
 sw_status sw_safetensors_begin(sw_safetensors_writer *writer, const char *folder, const char *name,
                                const sw_tensor_entry *tensors, size_t n_tensors, sw_dtype dtype)
 {
     *writer = (sw_safetensors_writer){.dtype = dtype};
-    if (dtype != SW_F32 && dtype != SW_BF16)
-        return sw_fail(SW_ERR_ARGUMENT, "weights are saved as SW_F32 or SW_BF16, not as type %d", dtype);
-    char *text = header_text(tensors, n_tensors, writer);
-    if (!text)
-        return sw_fail_memory("a safetensors header");
-    sw_status status = sw_draft_open(&writer->draft, folder, name);
+    for (size_t i = 0; i < n_tensors; i++)
+        writer->n_missing += n_elements_of(&tensors[i]);
+    sw_bytes header = {0};
+    sw_status status = sw_safetensors_header(tensors, n_tensors, dtype, &header);
     if (status == SW_OK)
-        status = write_header(&writer->draft, text);
-    free(text);
+        status = sw_draft_open(&writer->draft, folder, name);
+    if (status == SW_OK)
+        status = sw_draft_write(&writer->draft, header.at, header.n);
+    free(header.at);
     return status;
 }
 

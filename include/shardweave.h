@@ -15,6 +15,7 @@
 #ifndef SHARDWEAVE_H
 #define SHARDWEAVE_H
 
+#include <shardweave/checkpoint.h>
 #include <shardweave/collectives.h>
 #include <shardweave/context.h>
 #include <shardweave/custom.h>

@@ -21,6 +21,8 @@ typedef enum sw_call_kind {
     SW_IN_FILL,
     SW_IN_READ,
     SW_IN_TENSOR,
+    SW_IN_OPEN_SAVER,
+    SW_IN_CHECK_SAVER,
     SW_IN_SAVE,
     SW_IN_AWAIT_SAVE,
     SW_IN_RESUME,

@@ -7,6 +7,7 @@ libcore_la_SOURCES += \
 	sched/lane.c sched/lane.h \
 	sched/links.c \
 	sched/policy.c sched/policy.h \
+	sched/reading.c sched/reading.h \
 	sched/roll_call.c \
 	sched/run.h \
 	sched/runtime.c sched/runtime.h \

@@ -3,14 +3,12 @@
 #include "base/random.h"
 #include "base/text.h"
 
-enum { MOST_CONTENTS = 2 + SW_MAX_STATES + SW_MAX_COUNTERS };
-
 static sw_shape at_least_one_axis(sw_shape shape)
 {
     return shape.n_dims ? shape : SW_SHAPE(1);
 }
 
-static size_t list_contents(const sw_trainer *trainer, const sw_value *parameter, sw_content *all)
+size_t sw_contents_list(const sw_trainer *trainer, const sw_value *parameter, sw_content *all)
 {
     const sw_placement *placement = &trainer->plan.sharding.placements[parameter->ordinal];
     const sw_optimizer *optimizer = trainer->job.treatments[parameter->ordinal].optimizer;
@@ -56,18 +54,18 @@ static size_t list_contents(const sw_trainer *trainer, const sw_value *parameter
 
 const char *sw_trainer_content_name(const sw_trainer *trainer, const sw_value *parameter, size_t index)
 {
-    sw_content all[MOST_CONTENTS];
+    sw_content all[SW_MOST_CONTENTS];
     if (!trainer || sw_expect_parameter(trainer->job.graph, parameter) != SW_OK)
         return NULL;
-    return index < list_contents(trainer, parameter, all) ? all[index].name : NULL;
+    return index < sw_contents_list(trainer, parameter, all) ? all[index].name : NULL;
 }
 
 sw_status sw_content_find(const sw_trainer *trainer, const sw_value *parameter, const char *name,
                           sw_content *content)
 {
     SW_TRY(sw_expect_parameter(trainer->job.graph, parameter));
-    sw_content all[MOST_CONTENTS];
-    size_t n = list_contents(trainer, parameter, all);
+    sw_content all[SW_MOST_CONTENTS];
+    size_t n = sw_contents_list(trainer, parameter, all);
     for (size_t i = 0; name && i < n; i++)
         if (strcmp(name, all[i].name) == 0) {
             *content = all[i];
@@ -98,6 +96,13 @@ sw_range sw_content_shard(const sw_content *content, int owner)
     return elements_of_rows(content, sw_rows_of_span(content->placement, own));
 }
 
+bool sw_content_is_spare(const sw_content *content)
+{
+    int owner = content->bank->owners.index;
+    return !content->width && owner > 0 &&
+           (content->kind == SW_HOLDS_COUNTER || content->bank->cuts[owner] > content->placement->span.begin);
+}
+
 sw_status sw_trainer_content_shard(const sw_trainer *trainer, const sw_value *parameter, const char *content,
                                    sw_shape *shape, int64_t *first, int64_t *count)
 {
@@ -105,7 +110,7 @@ sw_status sw_trainer_content_shard(const sw_trainer *trainer, const sw_value *pa
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_content_shard: the trainer is NULL");
     sw_content found;
     SW_TRY(sw_content_find(trainer, parameter, content, &found));
-    sw_range shard = sw_content_shard(&found, found.bank->owners.index);
+    sw_range shard = sw_content_own_shard(&found);
     if (shape)
         *shape = found.shape;
     if (first)

@@ -22,12 +22,24 @@ static inline bool sw_content_is_divided(const sw_content *content)
     return sw_length(content->stripe.kept) < content->stripe.period;
 }
 
+/* Whether this rank's shard is a copy of an earlier owner's, as with a content that several have whole. */
+bool sw_content_is_spare(const sw_content *content);
+
+/* Returns how many it put in `all`. */
+enum { SW_MOST_CONTENTS = 2 + SW_MAX_STATES + SW_MAX_COUNTERS };
+size_t sw_contents_list(const sw_trainer *trainer, const sw_value *parameter, sw_content *all);
+
 /* Checks its arguments but for the trainer. */
 sw_status sw_content_find(const sw_trainer *trainer, const sw_value *parameter, const char *name,
                           sw_content *content);
 
 /* The elements that one of the bank's owners has. */
 sw_range sw_content_shard(const sw_content *content, int owner);
+
+static inline sw_range sw_content_own_shard(const sw_content *content)
+{
+    return sw_content_shard(content, content->bank->owners.index);
+}
 
 /* Stands for a content in a roll call, whether or not there is such a one. */
 uint64_t sw_content_key(const sw_trainer *trainer, const sw_value *parameter, const char *name);

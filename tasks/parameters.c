@@ -14,11 +14,6 @@ sw_status sw_trainer_shard(const sw_trainer *trainer, const sw_value *parameter,
     return sw_trainer_content_shard(trainer, parameter, "weight", NULL, first, count);
 }
 
-static sw_range own_shard(const sw_content *content)
-{
-    return sw_content_shard(content, content->bank->owners.index);
-}
-
 static sw_status check_range(const sw_content *content, int64_t first, int64_t count)
 {
     int64_t size = sw_shape_size(content->shape);
@@ -51,7 +46,7 @@ static sw_status supply(void *user, const sw_value *parameter, int64_t first, in
 
 static sw_status fill_one(sw_trainer *trainer, const sw_content *content, sw_source_fn *source, void *user)
 {
-    return sw_content_visit(trainer, content, own_shard(content), SW_UPDATES, supply,
+    return sw_content_visit(trainer, content, sw_content_own_shard(content), SW_UPDATES, supply,
                             &(supplier){content->stripe, source, user});
 }
 
@@ -149,7 +144,7 @@ static sw_status check_covers(const sw_trainer *trainer, const sw_value *paramet
     sw_content content;
     SW_TRY(sw_content_find(trainer, parameter, name, &content));
     SW_TRY(check_range(&content, first, count));
-    sw_range own = sw_stripe_hull(content.stripe, own_shard(&content)),
+    sw_range own = sw_stripe_hull(content.stripe, sw_content_own_shard(&content)),
              given = {first, values ? first + count : first};
     if (sw_length(sw_overlap(own, given)) < sw_length(own))
         return sw_fail(
@@ -207,9 +202,9 @@ sw_status sw_trainer_read_shard(sw_trainer *trainer, const sw_value *parameter, 
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_read_shard: the trainer is NULL");
     sw_content found;
     SW_TRY(sw_content_find(trainer, parameter, content, &found));
-    if (!out && sw_length(own_shard(&found)))
+    if (!out && sw_length(sw_content_own_shard(&found)))
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_read_shard: the place for the values is NULL");
-    return read_own(trainer, &found, own_shard(&found), out);
+    return read_own(trainer, &found, sw_content_own_shard(&found), out);
 }
 
 /* What each rank tells the others of a read. */
@@ -222,11 +217,8 @@ typedef struct offer {
 /* Of a content that several have whole, the first supplies all. */
 static offer offer_of(const sw_content *content, sw_range elements, bool wants)
 {
-    int owner = content->bank->owners.index;
-    bool is_spare =
-        !content->width && owner > 0 &&
-        (content->kind == SW_HOLDS_COUNTER || content->bank->cuts[owner] > content->placement->span.begin);
-    sw_range supplied = sw_overlap(sw_stripe_part(content->stripe, elements), own_shard(content));
+    bool is_spare = sw_content_is_spare(content);
+    sw_range supplied = sw_overlap(sw_stripe_part(content->stripe, elements), sw_content_own_shard(content));
     return (offer){content->stripe, is_spare || sw_length(supplied) == 0 ? (sw_range){0} : supplied, wants};
 }
 

@@ -20,12 +20,14 @@ static void keep_result(sw_trainer *trainer, const sw_step *step)
     *kept = (sw_kept_result){step->ticket, step->data.result, step->data.outcome};
     double now_s = sw_now_s(), waited_s = sw_idle_waiting_s();
     double busy_s = now_s - fmax(totals->last_end_s, step->submitted_s);
-    kept->result.step_s = step->number > 1 ? now_s - totals->last_training_end_s : busy_s;
+    kept->result.step_s =
+        step->number > 0 && totals->n_steps > 0 ? now_s - totals->last_training_end_s : busy_s;
     kept->result.wait_s = fmin((waited_s - totals->waited_s) / trainer->job.n_workers, busy_s);
     totals->last_end_s = now_s;
     totals->waited_s = waited_s;
     if (step->number > 0) {
         totals->last_training_end_s = now_s;
+        totals->n_steps++;
         totals->step_s += busy_s;
         totals->wait_s += kept->result.wait_s;
     }
@@ -207,6 +209,11 @@ sw_status sw_trainer_submit(sw_trainer *trainer, int64_t n_samples, const void *
     if (ticket)
         *ticket = trainer->n_submitted;
     return SW_OK;
+}
+
+int64_t sw_trainer_n_steps(const sw_trainer *trainer)
+{
+    return trainer ? trainer->n_trained : 0;
 }
 
 sw_status sw_trainer_step(sw_trainer *trainer, int64_t n_samples, const void *const *inputs,

@@ -34,8 +34,8 @@ static void add_operation(sw_summary *summary, const char *name, double seconds)
 static void summarise_own(const sw_trainer *trainer, sw_summary *summary)
 {
     const sw_context *context = trainer->context;
-    double n_steps = (double)sw_max(trainer->n_trained, 1);
-    *summary = (sw_summary){.n_steps = trainer->n_trained, .slowest_rank = context->rank};
+    double n_steps = (double)sw_max(trainer->totals.n_steps, 1);
+    *summary = (sw_summary){.n_steps = trainer->totals.n_steps, .slowest_rank = context->rank};
     memcpy(summary->slowest_host, context->seats[context->rank].host, sizeof summary->slowest_host);
     for (const sw_workplace *place = trainer->workplaces; place < trainer->workplaces + trainer->n_workplaces;
          place++)

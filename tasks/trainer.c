@@ -52,6 +52,8 @@ static sw_status make_plan(sw_trainer *trainer)
     SW_TRY(sw_plan_choose(&trainer->job, &budget, &trainer->plan));
     sw_job_describe_layout(&trainer->job, &trainer->plan.choice, trainer->layout, sizeof trainer->layout);
     sw_job_describe_choice(&trainer->job, &trainer->plan.choice, trainer->choice, sizeof trainer->choice);
+    if (context->rank == 0)
+        SW_TRY(sw_pins_check(&trainer->pins, trainer->layout));
     const char *path = context->config->graph_path;
     return context->rank == 0 && *path ? sw_write_dot(&trainer->plan, path) : SW_OK;
 }
@@ -83,9 +85,9 @@ static sw_status set_up(sw_trainer *trainer, sw_graph *graph, const sw_trainer_o
     sw_context *context = trainer->context;
     sw_grid world = sw_grid_plain(context->n_ranks);
     world.roster = context->roster;
-    sw_status status =
-        sw_job_init(&trainer->job, graph, options, context->config, world, context->runtime.n_workers);
-    SW_TRY(sw_context_meet(context, SW_IN_CREATE, 0, status));
+    const sw_config *config = trainer->pins.layout ? &trainer->pins.config : context->config;
+    sw_status status = sw_job_init(&trainer->job, graph, options, config, world, context->runtime.n_workers);
+    SW_TRY(sw_context_meet(context, SW_IN_CREATE, trainer->pins.layout != NULL, status));
     trainer->serial = context->n_trainers_made++;
     trainer->job.grain = *grain;
     trainer->graph = graph;
@@ -101,18 +103,15 @@ static sw_status set_up(sw_trainer *trainer, sw_graph *graph, const sw_trainer_o
     return SW_OK;
 }
 
-sw_status sw_trainer_create_with(sw_context *context, sw_graph *graph, const sw_trainer_options *options,
-                                 const sw_grain *grain, sw_trainer **trainer)
+/* With the layout of `pinned`, unless that is NULL. */
+static sw_status create(sw_context *context, sw_graph *graph, const sw_trainer_options *options,
+                        const sw_grain *grain, const sw_checkpoint *pinned, sw_trainer **trainer)
 {
-    if (!context)
-        return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_create: the context is NULL");
-    if (!trainer)
-        return sw_context_meet(
-            context, SW_IN_CREATE, 0,
-            sw_fail(SW_ERR_ARGUMENT, "sw_trainer_create: the place for the result is NULL"));
     *trainer = calloc(1, sizeof **trainer);
     if (!*trainer)
-        return sw_context_meet(context, SW_IN_CREATE, 0, sw_fail_memory("the trainer"));
+        return sw_context_meet(context, SW_IN_CREATE, pinned != NULL, sw_fail_memory("the trainer"));
+    if (pinned)
+        sw_pins_set(&(*trainer)->pins, pinned, context->config);
     (*trainer)->context = context;
     context->n_holders++;
     pthread_mutex_init(&(*trainer)->mutex, NULL);
@@ -124,6 +123,23 @@ sw_status sw_trainer_create_with(sw_context *context, sw_graph *graph, const sw_
         *trainer = NULL;
     }
     return sw_error_raise(&failure);
+}
+
+sw_status sw_trainer_create_with(sw_context *context, sw_graph *graph, const sw_trainer_options *options,
+                                 const sw_grain *grain, sw_trainer **trainer)
+{
+    if (!context)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_create: the context is NULL");
+    if (!trainer)
+        return sw_context_meet(
+            context, SW_IN_CREATE, 0,
+            sw_fail(SW_ERR_ARGUMENT, "sw_trainer_create: the place for the result is NULL"));
+    sw_trainer_options given;
+    if (sw_struct_import(&given, sizeof given, options, "sw_trainer_options") == SW_OK &&
+        sw_pins_may_hold(given.resumes, context) &&
+        create(context, graph, options, grain, given.resumes, trainer) == SW_OK)
+        return SW_OK;
+    return create(context, graph, options, grain, NULL, trainer);
 }
 
 sw_status sw_trainer_create(sw_context *context, sw_graph *graph, const sw_trainer_options *options,

@@ -6,6 +6,7 @@
 
 #include "sched/context.h"
 #include "sched/idle.h"
+#include "tasks/checkpoint/pins.h"
 #include "tasks/plan.h"
 #include "tasks/step_codelets.h"
 
@@ -56,6 +57,7 @@ typedef struct sw_callbacks sw_callbacks;
 struct sw_trainer {
     sw_context *context;
     uint64_t serial; /* among the context's trainers */
+    sw_pins pins;
     sw_job job;
     sw_mesh mesh;
     sw_graph *graph; /* that it holds */
@@ -75,7 +77,7 @@ struct sw_trainer {
 
     sw_step steps[SW_STEPS_IN_FLIGHT];
     sw_ticket n_submitted;
-    int64_t n_trained;
+    int64_t n_trained; /* a checkpoint's steps count too */
     sw_trace *trace;
     sw_callbacks *callbacks; /* NULL where there will be none to run */
 
@@ -85,7 +87,8 @@ struct sw_trainer {
     struct sw_totals {
         double last_end_s, last_training_end_s;
         double waited_s;       /* sw_idle_waiting_s() at last_end_s */
-        double step_s, wait_s; /* over the training steps, while they were in flight */
+        int64_t n_steps;       /* of training, that have ended in this process */
+        double step_s, wait_s; /* over those, while they were in flight */
     } totals;
 };
 

@@ -17,5 +17,6 @@ include tests/api/local.mk
 include tests/ops/local.mk
 include tests/optimizers/local.mk
 include tests/tensors/local.mk
+include tests/checkpoints/local.mk
 endif
 include tests/command/local.mk

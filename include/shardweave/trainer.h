@@ -9,6 +9,7 @@
 SW_BEGIN_DECLS
 
 typedef struct sw_trainer sw_trainer;
+typedef struct sw_checkpoint sw_checkpoint;
 
 /* ---- Creating ---- */
 
@@ -40,6 +41,10 @@ typedef struct sw_trainer_options {
     size_t n_shares;
     bool forward_only; /* for evaluation alone: no gradients and no optimizer state */
     double clip_value; /* limit of each element of the gradient, after clipping by norm; 0 is none */
+
+    /* The checkpoint that will be loaded, or NULL. What the options and the settings leave open is chosen as
+     * it was then, if that gives the same layout and fits the budget, so that the run keeps its bits. */
+    const sw_checkpoint *resumes;
 } sw_trainer_options;
 
 /* Collective. Plans the step, checks that all ranks planned the same one, and allocates all tensor memory.
@@ -95,6 +100,9 @@ typedef struct sw_step_result {
 } sw_step_result;
 
 typedef uint64_t sw_ticket;
+
+/* The training steps submitted so far, with those of a checkpoint that was loaded. */
+SW_API int64_t sw_trainer_n_steps(const sw_trainer *trainer);
 
 /* Collective. Starts a training step on a batch of `n_samples`, at most the trainer's, and returns without
  * waiting for it unless two are already in flight. inputs[i] holds this rank's samples of the graph's i-th

@@ -4,6 +4,8 @@
 
 #include <shardweave/starpu.h>
 
+#include "tasks/checkpoint/shelf.h"
+
 #include <errno.h>
 #include <search.h>
 #include <stdio.h>
@@ -142,6 +144,25 @@ static sw_status using_a_trainer(sw_context *context)
     return status;
 }
 
+static sw_status using_checkpoints(sw_context *context)
+{
+    char folder[64];
+    snprintf(folder, sizeof folder, "/tmp/shardweave-test-%d", getpid());
+    sw_saver *saver = NULL;
+    sw_checkpoint *checkpoint = NULL;
+    sw_status status = sw_saver_open(context, folder, NULL, &saver, NULL);
+    status = status ? status : sw_saver_check(saver, standing);
+    status = status ? status : sw_saver_save(saver, standing, "mine", 4);
+    status = status ? status : sw_saver_wait(saver);
+    sw_saver_destroy(saver);
+    status = status ? status : sw_checkpoint_open(context, folder, &checkpoint);
+    status = status ? status : sw_checkpoint_read(checkpoint, "table", "weight", 0, 1, &(float){0});
+    status = status ? status : sw_checkpoint_load(checkpoint, standing);
+    sw_checkpoint_destroy(checkpoint);
+    sw_remove_tree(folder);
+    return status;
+}
+
 static sw_status starting(sw_context *context)
 {
     sw_status status = sw_context_create(NULL, &context);
@@ -165,6 +186,7 @@ TEST(every_failed_allocation_is_reported)
     REQUIRE_OK(declare(&graph));
     standing = trainer_for(context, graph, options);
     fail_each("using a trainer", using_a_trainer, context, 10);
+    fail_each("using checkpoints", using_checkpoints, context, 30);
     train_briefly(standing, &result);
     destroy_all(standing, graph, context);
 }

@@ -1,0 +1,116 @@
+/* Checkpoints: all that a trainer needs to go on, on any ranks, mesh, devices and precision.
+ *
+ * A saver looks after a run's folder, and writes checkpoints/step-N/ in it while training goes on:
+ *
+ *     sw_saver_open(context, "run", NULL, &saver, &latest);
+ *     options.resumes = latest;
+ *     sw_trainer_create(context, graph, &options, &trainer);
+ *     if (latest)
+ *         sw_checkpoint_load(latest, trainer);
+ *     for (int64_t step = sw_trainer_n_steps(trainer) + 1; step <= n_steps && !result.should_stop; step++) {
+ *         sw_trainer_step(trainer, n_samples, inputs, &result);
+ *         if (step % 100 == 0 || result.should_save || result.should_stop)
+ *             sw_saver_save(saver, trainer, NULL, 0);
+ *     }
+ *     sw_saver_wait(saver);
+ */
+#ifndef SHARDWEAVE_CHECKPOINT_H
+#define SHARDWEAVE_CHECKPOINT_H
+
+#include <shardweave/trainer.h>
+
+SW_BEGIN_DECLS
+
+/* Something that must not change during a run and that a trainer does not know of, such as the data. Both are
+ * UTF-8, and the value may have several lines. */
+typedef struct sw_fact {
+    const char *name, *value;
+} sw_fact;
+
+/* ---- Reading ---- */
+
+/* Collective. Opens a checkpoint's own folder, or the newest whole checkpoint in a run's. Every byte is
+ * checked, with the ranks sharing the work. A later version of the format is SW_ERR_UNSUPPORTED. With a NULL
+ * context this process does it alone. */
+SW_API sw_status sw_checkpoint_open(sw_context *context, const char *path, sw_checkpoint **checkpoint);
+SW_API void sw_checkpoint_destroy(sw_checkpoint *checkpoint);
+
+/* What it points to lives as long as the checkpoint. */
+typedef struct sw_checkpoint_info {
+    size_t size;
+    const char *path;
+    const char *warning; /* NULL, or which newer checkpoints were passed over and why */
+    int version;         /* of the format */
+    const char *time;    /* of saving, as in ISO 8601 */
+    int64_t step, bytes;
+    int n_ranks;
+    const char *layout, *choice; /* as sw_trainer_layout() and sw_trainer_choice() gave them */
+    const char *optimizer;       /* the name of the first trained parameter's */
+    int64_t n_parameters;        /* elements, of the parameters whose weights it holds */
+    const sw_fact *facts;        /* n_facts of them, as the saver was given them */
+    size_t n_facts;
+    const void *caller_data; /* as given to sw_saver_save(), with a zero after it */
+    size_t caller_bytes;
+} sw_checkpoint_info;
+
+SW_API sw_status sw_checkpoint_describe(const sw_checkpoint *checkpoint, sw_checkpoint_info *info);
+
+/* Whether it holds a content of a parameter, such as "weight" or "exp_avg". `shape` may be NULL. */
+SW_API bool sw_checkpoint_has(const sw_checkpoint *checkpoint, const char *parameter, const char *content,
+                              sw_shape *shape);
+
+/* Reads the elements [first, first + count) of one, from whichever ranks' parts hold them. */
+SW_API sw_status sw_checkpoint_read(sw_checkpoint *checkpoint, const char *parameter, const char *content,
+                                    int64_t first, int64_t count, float *out);
+
+/* Collective. Gives the trainer the weights, optimizer state, learning rates and count of steps; a
+ * forward_only one takes the weights alone. Each rank reads only its own shards.
+ *
+ * Other parameters, shapes, freezing, optimizer options, clipping or seed are SW_ERR_MISMATCH, which names
+ * the difference and changes nothing. After another failure the trainer's state is unspecified. */
+SW_API sw_status sw_checkpoint_load(const sw_checkpoint *checkpoint, sw_trainer *trainer);
+
+/* ---- Writing ---- */
+
+typedef struct sw_saver sw_saver;
+
+typedef struct sw_saver_options {
+    size_t size;
+    int64_t keep;      /* the newest so many checkpoints; 3 by default */
+    double interval_s; /* a step's result has `should_save` this long after the last save; by default never */
+    bool omit_frozen;  /* leaves out the weights that are not trained, which loading then does not set */
+    const sw_fact *facts; /* n_facts of them, for each checkpoint to record */
+    size_t n_facts;
+} sw_saver_options;
+
+/* Collective. Makes the folder and locks it, until the saver is destroyed or its process ends. A file named
+ * STOP in it acts as sw_request_stop(), and is removed with the saver. `options` may be NULL.
+ *
+ * *latest gets the newest whole checkpoint, for the caller to destroy, or NULL if there never was one. The
+ * call fails, and removes nothing, if none is whole, or the newest whole one records another value for one of
+ * the facts, or there is a checkpoint and `latest` is NULL. */
+SW_API sw_status sw_saver_open(sw_context *context, const char *folder, const sw_saver_options *options,
+                               sw_saver **saver, sw_checkpoint **latest);
+
+/* Collective. Lets a save in flight end, but only sw_saver_wait() tells how it went. */
+SW_API void sw_saver_destroy(sw_saver *saver);
+
+/* Collective. Finds out before training what would spoil every save: that the ranks do not share the folder,
+ * or that it has no room for one checkpoint. */
+SW_API sw_status sw_saver_check(sw_saver *saver, const sw_trainer *trainer);
+
+/* Collective. Starts a checkpoint of the trainer as the steps submitted so far leave it, with rank 0's
+ * `caller_data`, which is copied. It waits for the save before and for the last step's result, but not for
+ * the disk, and copies no tensor: a task that would change one waits until that is written.
+ *
+ * If the save before has failed, it returns that failure and starts none; the steps' results have
+ * `should_save` until then. After a failure the earlier checkpoints are whole and training may go on. */
+SW_API sw_status sw_saver_save(sw_saver *saver, sw_trainer *trainer, const void *caller_data,
+                               size_t caller_bytes);
+
+/* Collective. Returns once the latest save is on disk under its final name, or with its failure. */
+SW_API sw_status sw_saver_wait(sw_saver *saver);
+
+SW_END_DECLS
+
+#endif

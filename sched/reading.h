@@ -1,0 +1,24 @@
+/* A reading: a task that reads one slot for a thread of ours, which may take its time over it. Like a
+ * collective it runs nowhere, so it takes no worker, and it holds up only the tasks that write that slot. */
+#ifndef SW_SCHED_READING_H
+#define SW_SCHED_READING_H
+
+#include "sched/slots.h"
+
+#include <semaphore.h>
+
+/* It stays in place from its submission to its end. */
+typedef struct sw_reading {
+    sw_slot *slot;
+    struct starpu_task *task;
+    sem_t arrived;
+} sw_reading;
+
+/* For the thread that submits tasks. A reading that was submitted must begin and end. */
+sw_status sw_reading_submit(sw_reading *reading, sw_slot *slot);
+
+/* For any other. Waits for the slot's earlier writers, and only then brings it to host memory. */
+const void *sw_reading_begin(sw_reading *reading);
+void sw_reading_end(sw_reading *reading);
+
+#endif

@@ -1,0 +1,279 @@
+/* Finding a whole checkpoint, and reading it without a trainer. */
+#include "tasks/checkpoint/checkpoint.h"
+
+#include "base/text.h"
+#include "codelets/op.h"
+#include "formats/ranks.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+/* ---- Opening one ---- */
+
+static sw_listed_file part_at(const sw_manifest *manifest, size_t index)
+{
+    return sw_listed_file_of(json_array_get(manifest->parts, index));
+}
+
+/* The blocks of all parts, end to end, are dealt out in runs. */
+static sw_status check_own_blocks(const sw_checkpoint *checkpoint, const sw_context *context)
+{
+    const sw_manifest *manifest = &checkpoint->manifest;
+    size_t n_parts = json_array_size(manifest->parts);
+    int64_t n_blocks = 0;
+    for (size_t i = 0; i < n_parts; i++)
+        n_blocks += (int64_t)json_array_size(part_at(manifest, i).checksums);
+    sw_range own = sw_part(n_blocks, sw_ranks_count(context), sw_ranks_own(context));
+    for (size_t i = 0; i < n_parts; i++) {
+        sw_listed_file part = part_at(manifest, i);
+        int64_t n = (int64_t)json_array_size(part.checksums);
+        sw_range blocks = sw_overlap(own, (sw_range){0, n});
+        if (sw_length(blocks) > 0)
+            SW_TRY(sw_listed_file_check(manifest, checkpoint->path.text, part, blocks));
+        own = (sw_range){own.begin - n, own.end - n};
+    }
+    return SW_OK;
+}
+
+static sw_status read_caller_data(sw_checkpoint *checkpoint)
+{
+    const sw_manifest *manifest = &checkpoint->manifest;
+    sw_listed_file listed = sw_listed_file_of(manifest->caller);
+    if (manifest->caller)
+        SW_TRY(sw_listed_file_check(manifest, checkpoint->path.text, listed,
+                                    (sw_range){0, (int64_t)json_array_size(listed.checksums)}));
+    checkpoint->caller_bytes = listed.bytes;
+    checkpoint->caller_data = calloc((size_t)listed.bytes + 1, 1);
+    if (!checkpoint->caller_data)
+        return sw_fail_memory("a checkpoint's caller data");
+    if (!manifest->caller)
+        return SW_OK;
+    sw_path path;
+    sw_file file;
+    SW_TRY(sw_path_join(&path, checkpoint->path.text, listed.name));
+    SW_TRY(sw_file_open(&file, path.text));
+    sw_status status = sw_file_read(&file, 0, listed.bytes, checkpoint->caller_data);
+    sw_file_close(&file);
+    return status;
+}
+
+static sw_status open_here(const sw_context *context, const char *path, int64_t step, sw_checkpoint **opened)
+{
+    sw_checkpoint *checkpoint = *opened = calloc(1, sizeof *checkpoint);
+    if (!checkpoint)
+        return sw_fail_memory("a checkpoint");
+    SW_TRY(step == SW_NO_STEP ? sw_path_join(&checkpoint->path, "", path)
+                              : sw_shelf_path(&checkpoint->path, path, step));
+    SW_TRY(sw_manifest_read(&checkpoint->manifest, checkpoint->path.text));
+    if (step != SW_NO_STEP && checkpoint->manifest.step != step)
+        return sw_fail(SW_ERR_FORMAT, "'%s' is misnamed: it holds step %lld", checkpoint->path.text,
+                       (long long)checkpoint->manifest.step);
+    const char *name;
+    json_t *value;
+    json_object_foreach (checkpoint->manifest.facts, name, value)
+        if (!SW_PUSH(checkpoint->facts, (sw_fact){name, json_string_value(value)}))
+            return sw_fail_memory("a checkpoint's facts");
+    SW_TRY(read_caller_data(checkpoint));
+    return check_own_blocks(checkpoint, context);
+}
+
+/* Collective. `path` is a shelf, or with SW_NO_STEP the checkpoint itself. */
+static sw_status open_one(sw_context *context, const char *path, int64_t step, sw_checkpoint **checkpoint)
+{
+    sw_status status = sw_ranks_agree(context, open_here(context, path, step, checkpoint));
+    if (status == SW_OK && *checkpoint)
+        status = sw_ranks_compare(context, (*checkpoint)->manifest.checksum, "the checkpoint that it sees");
+    if (status != SW_OK) {
+        sw_checkpoint_destroy(*checkpoint);
+        *checkpoint = NULL;
+    }
+    return status;
+}
+
+static void close_parts(sw_checkpoint *checkpoint)
+{
+    for (size_t i = 0; checkpoint->parts && i < json_array_size(checkpoint->manifest.parts); i++)
+        sw_part_close(&checkpoint->parts[i]);
+    free(checkpoint->parts);
+    checkpoint->parts = NULL;
+}
+
+void sw_checkpoint_destroy(sw_checkpoint *checkpoint)
+{
+    if (!checkpoint)
+        return;
+    close_parts(checkpoint);
+    sw_manifest_close(&checkpoint->manifest);
+    free(checkpoint->facts.at);
+    free(checkpoint->caller_data);
+    free(checkpoint);
+}
+
+/* ---- Finding the newest ---- */
+
+/* Collective. Rank 0's listing counts: another host's view of it may be out of date. */
+static sw_status step_before(sw_context *context, const char *shelf, int64_t *step)
+{
+    SW_TRY(sw_ranks_agree(context, sw_ranks_own(context) == 0 ? sw_shelf_latest(shelf, *step, step) : SW_OK));
+    return sw_ranks_broadcast(context, step, sizeof *step);
+}
+
+sw_status sw_checkpoint_find(sw_context *context, const char *shelf, sw_checkpoint **checkpoint,
+                             sw_steps *damaged)
+{
+    char faults[SW_MESSAGE_BYTES] = "";
+    *checkpoint = NULL;
+    for (int64_t step = INT64_MAX; !*checkpoint;) {
+        SW_TRY(step_before(context, shelf, &step));
+        if (step == SW_NO_STEP && !*faults)
+            return SW_OK;
+        if (step == SW_NO_STEP)
+            return sw_fail(SW_ERR_FORMAT, "no checkpoint in '%s' is whole, and nothing was removed: %s",
+                           shelf, faults);
+        sw_status status = open_one(context, shelf, step, checkpoint);
+        if (status == SW_ERR_FORMAT || status == SW_ERR_IO) {
+            sw_append(faults, sizeof faults, "%s%s", *faults ? "; " : "", sw_last_error());
+            status = sw_ranks_agree(context, SW_PUSH(*damaged, step) ? SW_OK : sw_fail_memory("a list"));
+        }
+        SW_TRY(status);
+    }
+    if (*faults)
+        sw_append((*checkpoint)->warning, sizeof(*checkpoint)->warning,
+                  "step %lld is the newest whole checkpoint: %s", (long long)(*checkpoint)->manifest.step,
+                  faults);
+    return SW_OK;
+}
+
+/* A run's folder gives way to its shelf. */
+static sw_status resolve(const char *given, sw_path *path, bool *is_shelf)
+{
+    struct stat facts;
+    if (stat(given, &facts) != 0)
+        return sw_fail(SW_ERR_IO, "cannot open the checkpoint '%s': %s", given, strerror(errno));
+    SW_TRY(sw_path_join(path, given, SW_SHELF_FOLDER));
+    if (!sw_path_exists(path->text))
+        SW_TRY(sw_path_join(path, "", given));
+    int64_t step;
+    SW_TRY(sw_shelf_latest(path->text, INT64_MAX, &step));
+    *is_shelf = step != SW_NO_STEP;
+    sw_path manifest;
+    SW_TRY(sw_path_join(&manifest, path->text, SW_MANIFEST_FILE));
+    if (!*is_shelf && !sw_path_exists(manifest.text))
+        return sw_fail(SW_ERR_IO, "'%s' holds no checkpoint: it has no " SW_MANIFEST_FILE " and no step-N",
+                       path->text);
+    return SW_OK;
+}
+
+sw_status sw_checkpoint_open(sw_context *context, const char *path, sw_checkpoint **checkpoint)
+{
+    if (checkpoint)
+        *checkpoint = NULL;
+    if (!path || !checkpoint)
+        return sw_ranks_agree(context, sw_fail(SW_ERR_ARGUMENT, "sw_checkpoint_open: an argument is NULL"));
+    sw_path found;
+    bool is_shelf = false;
+    SW_TRY(sw_ranks_agree(context, resolve(path, &found, &is_shelf)));
+    SW_TRY(sw_ranks_broadcast(context, &is_shelf, sizeof is_shelf));
+    if (!is_shelf)
+        return open_one(context, found.text, SW_NO_STEP, checkpoint);
+    sw_steps damaged = {0};
+    sw_status status = sw_checkpoint_find(context, found.text, checkpoint, &damaged);
+    free(damaged.at);
+    return status == SW_OK && !*checkpoint ? sw_fail(SW_ERR_IO, "'%s' holds no checkpoint", path) : status;
+}
+
+/* ---- What it holds ---- */
+
+sw_status sw_checkpoint_describe(const sw_checkpoint *checkpoint, sw_checkpoint_info *info)
+{
+    if (!checkpoint)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_checkpoint_describe: the checkpoint is NULL");
+    const sw_manifest *manifest = &checkpoint->manifest;
+    sw_checkpoint_info ours = {
+        .path = checkpoint->path.text,
+        .warning = *checkpoint->warning ? checkpoint->warning : NULL,
+        .version = manifest->version,
+        .time = manifest->time,
+        .step = manifest->step,
+        .bytes = checkpoint->caller_bytes,
+        .n_ranks = manifest->n_ranks,
+        .layout = manifest->layout,
+        .choice = manifest->choice,
+        .optimizer = sw_json_text(json_object_get(json_array_get(manifest->optimizers, 0), "name")).at,
+        .facts = checkpoint->facts.at,
+        .n_facts = checkpoint->facts.n,
+        .caller_data = checkpoint->caller_data,
+        .caller_bytes = (size_t)checkpoint->caller_bytes};
+    for (size_t i = 0; i < json_array_size(manifest->parts); i++)
+        ours.bytes += part_at(manifest, i).bytes;
+    const char *name;
+    json_t *entry;
+    sw_shape shape;
+    json_object_foreach (manifest->parameters, name, entry)
+        if (sw_manifest_has(manifest, name, "weight", &shape))
+            ours.n_parameters += sw_shape_size(shape);
+    return sw_struct_export(info, &ours, sizeof ours, "sw_checkpoint_info");
+}
+
+bool sw_checkpoint_has(const sw_checkpoint *checkpoint, const char *parameter, const char *content,
+                       sw_shape *shape)
+{
+    return checkpoint && parameter && content &&
+           sw_manifest_has(&checkpoint->manifest, parameter, content, shape ? shape : &(sw_shape){0});
+}
+
+sw_status sw_checkpoint_fail_cover(const sw_checkpoint *checkpoint)
+{
+    return sw_fail(SW_ERR_FORMAT, "'%s' is malformed: its parts do not hold each element once",
+                   checkpoint->path.text);
+}
+
+/* Parked, as there may be more parts than a process has descriptors. */
+static sw_status open_parts(sw_checkpoint *checkpoint)
+{
+    size_t n_parts = json_array_size(checkpoint->manifest.parts);
+    checkpoint->parts = calloc(n_parts, sizeof *checkpoint->parts);
+    if (!checkpoint->parts)
+        return sw_fail_memory("a checkpoint's parts");
+    for (size_t i = 0; i < n_parts; i++) {
+        sw_status status =
+            sw_part_open(&checkpoint->parts[i], &checkpoint->manifest, checkpoint->path.text, i);
+        if (status != SW_OK) {
+            close_parts(checkpoint);
+            return status;
+        }
+        sw_file_park(checkpoint->parts[i].set.files.at);
+    }
+    return SW_OK;
+}
+
+sw_status sw_checkpoint_read(sw_checkpoint *checkpoint, const char *parameter, const char *content,
+                             int64_t first, int64_t count, float *out)
+{
+    sw_shape shape;
+    if (!checkpoint || !parameter || !content || (!out && count > 0))
+        return sw_fail(SW_ERR_ARGUMENT, "sw_checkpoint_read: an argument is NULL");
+    if (!sw_manifest_has(&checkpoint->manifest, parameter, content, &shape))
+        return sw_fail(SW_ERR_ARGUMENT, "'%s' holds no %s of '%s'", checkpoint->path.text, content,
+                       parameter);
+    int64_t size = sw_shape_size(shape);
+    if (first < 0 || count < 0 || first > size || count > size - first)
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "the %s of '%s' has %" PRId64 " elements, so not %" PRId64 " from element %" PRId64
+                       " on",
+                       content, parameter, size, count, first);
+    if (!checkpoint->parts)
+        SW_TRY(open_parts(checkpoint));
+    sw_range wanted = {first, first + count};
+    sw_cover expected = {0}, found = {0};
+    sw_cover_add(&expected, parameter, content, wanted);
+    for (size_t i = 0; i < json_array_size(checkpoint->manifest.parts); i++) {
+        const sw_part_file *part = &checkpoint->parts[i];
+        sw_range excerpts = sw_part_find(part, parameter, content);
+        for (int64_t e = excerpts.begin; e < excerpts.end; e++)
+            SW_TRY(sw_excerpt_read(part, &part->excerpts.at[e], sw_whole_stripe(size), wanted, out, &found));
+    }
+    return sw_cover_equals(found, expected) ? SW_OK : sw_checkpoint_fail_cover(checkpoint);
+}

@@ -1,0 +1,29 @@
+/* A checkpoint that has been opened and found whole. */
+#ifndef SW_TASKS_CHECKPOINT_CHECKPOINT_H
+#define SW_TASKS_CHECKPOINT_CHECKPOINT_H
+
+#include <shardweave/checkpoint.h>
+
+#include "base/error.h"
+#include "tasks/checkpoint/part.h"
+#include "tasks/checkpoint/shelf.h"
+
+struct sw_checkpoint {
+    sw_path path;
+    sw_manifest manifest;
+    char *caller_data;
+    int64_t caller_bytes;
+    SW_LIST(sw_fact) facts;
+    char warning[SW_MESSAGE_BYTES];
+    sw_part_file *parts; /* all of them, from the first sw_checkpoint_read() on */
+};
+
+/* Collective. Opens the newest whole checkpoint on a shelf, and lists the newer ones in `damaged`. An empty
+ * shelf gives NULL, and one where none is whole is a failure. */
+sw_status sw_checkpoint_find(sw_context *context, const char *shelf, sw_checkpoint **checkpoint,
+                             sw_steps *damaged);
+
+/* The failure for parts that match their checksums, but leave elements out or hold them twice. */
+sw_status sw_checkpoint_fail_cover(const sw_checkpoint *checkpoint);
+
+#endif

@@ -1,0 +1,12 @@
+pkginclude_HEADERS += include/shardweave/checkpoint.h
+libcore_la_SOURCES += \
+	tasks/checkpoint/checkpoint.c tasks/checkpoint/checkpoint.h \
+	tasks/checkpoint/load.c \
+	tasks/checkpoint/manifest.c tasks/checkpoint/manifest.h \
+	tasks/checkpoint/part.c tasks/checkpoint/part.h \
+	tasks/checkpoint/pins.c tasks/checkpoint/pins.h \
+	tasks/checkpoint/record.c tasks/checkpoint/record.h \
+	tasks/checkpoint/save.c tasks/checkpoint/save.h \
+	tasks/checkpoint/saver.c \
+	tasks/checkpoint/shelf.c tasks/checkpoint/shelf.h \
+	tasks/checkpoint/snapshot.c tasks/checkpoint/snapshot.h

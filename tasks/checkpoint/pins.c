@@ -1,0 +1,45 @@
+#include "tasks/checkpoint/pins.h"
+
+#include "sched/setting_table.h"
+#include "tasks/checkpoint/checkpoint.h"
+
+#include <stdio.h>
+
+bool sw_pins_may_hold(const sw_checkpoint *checkpoint, const sw_context *context)
+{
+    return checkpoint && checkpoint->manifest.n_ranks == context->n_ranks;
+}
+
+static bool is_open(const char *text)
+{
+    return !*text || strcmp(text, "auto") == 0;
+}
+
+static bool is_left_open(const sw_config *config, const char *name)
+{
+    return (strcmp(name, "SHARDWEAVE_MICRO_BATCH") == 0 && config->micro_batch == SW_AUTO) ||
+           (strcmp(name, "SHARDWEAVE_TILES") == 0 && config->tiles == SW_AUTO) ||
+           (strcmp(name, "SHARDWEAVE_MESH") == 0 && is_open(config->mesh)) ||
+           (strcmp(name, "SHARDWEAVE_SHARES") == 0 && is_open(config->shares)) ||
+           (strcmp(name, "SHARDWEAVE_SHARDS") == 0 && is_open(config->shards));
+}
+
+void sw_pins_set(sw_pins *pins, const sw_checkpoint *checkpoint, const sw_config *config)
+{
+    pins->layout = checkpoint->manifest.layout;
+    pins->config = *config;
+    snprintf(pins->texts, sizeof pins->texts, "%s", checkpoint->manifest.choice);
+    for (char *rest = pins->texts, *value; (value = strsep(&rest, " "));) {
+        const char *name = strsep(&value, "=");
+        for (size_t i = 0; value && is_left_open(config, name) && i < SW_N_SETTINGS; i++)
+            if (strcmp(name, sw_setting_table[i].name) == 0)
+                sw_setting_parse(&sw_setting_table[i], value, &pins->config);
+    }
+}
+
+sw_status sw_pins_check(const sw_pins *pins, const char *layout)
+{
+    if (!pins->layout || strcmp(layout, pins->layout) == 0)
+        return SW_OK;
+    return sw_fail(SW_ERR_MISMATCH, "the layout is %s, and was %s", layout, pins->layout);
+}

@@ -1,0 +1,393 @@
+/* The saver: a run's folder, and a thread that saves into it. Between saves the thread watches the clock and
+ * looks for the STOP file. */
+#include "tasks/checkpoint/save.h"
+
+#include "base/clock.h"
+#include "base/random.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/statvfs.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { DEFAULT_KEEP = 3 };
+static const double TICK_S = 0.1, CHECK_INTERVAL_S = 20e-3;
+
+struct sw_saver {
+    sw_save_rules rules;
+    sw_path folder, stop_file;
+    sw_lock lock; /* rank 0's */
+    double interval_s;
+    pthread_t thread;
+    bool running;
+    sw_save save; /* the thread's while it is busy */
+
+    pthread_mutex_t mutex; /* guards the rest */
+    pthread_cond_t changed;
+    bool busy, leaving;
+    sw_error failure;    /* of the latest save, until the caller has heard of it */
+    int64_t newest_step; /* that has a whole checkpoint */
+    double saved_s;      /* when the latest began */
+};
+
+/* ---- The thread ---- */
+
+static void look_for_stop_file(const sw_saver *saver)
+{
+    if (saver->rules.context->rank == 0 && sw_path_exists(saver->stop_file.text))
+        sw_request(SW_REQUEST_STOP);
+}
+
+/* With the mutex held. */
+static void note_outcome(sw_saver *saver, int64_t step, sw_status status)
+{
+    char rest[80] = "there is no earlier one";
+    if (saver->newest_step != SW_NO_STEP)
+        snprintf(rest, sizeof rest, "the earlier ones are whole, up to step %" PRId64, saver->newest_step);
+    if (status == SW_OK)
+        saver->newest_step = step;
+    else
+        sw_error_keep(&saver->failure,
+                      sw_fail(status, "the checkpoint of step %" PRId64 " was not saved (%s): %s", step, rest,
+                              sw_last_error()));
+    saver->busy = false;
+    pthread_cond_broadcast(&saver->changed);
+}
+
+static void *serve(void *argument)
+{
+    sw_saver *saver = argument;
+    prctl(PR_SET_NAME, "sw-saver");
+    pthread_mutex_lock(&saver->mutex);
+    while (saver->busy || !saver->leaving) {
+        bool saves = saver->busy;
+        pthread_mutex_unlock(&saver->mutex);
+        look_for_stop_file(saver);
+        sw_status status = saves ? sw_save_carry_out(&saver->save, &saver->rules) : SW_OK;
+        pthread_mutex_lock(&saver->mutex);
+        if (saves)
+            note_outcome(saver, saver->save.step, status);
+        bool is_due = saver->interval_s > 0 && sw_now_s() - saver->saved_s > saver->interval_s;
+        if (is_due || saver->failure.status != SW_OK)
+            sw_request(SW_REQUEST_SAVE);
+        if (!saver->busy && !saver->leaving)
+            sw_cond_wait_s(&saver->changed, &saver->mutex, TICK_S);
+    }
+    pthread_mutex_unlock(&saver->mutex);
+    return NULL;
+}
+
+static void stop(void *argument)
+{
+    sw_saver *saver = argument;
+    if (!saver->running)
+        return;
+    pthread_mutex_lock(&saver->mutex);
+    saver->leaving = true;
+    pthread_cond_broadcast(&saver->changed);
+    pthread_mutex_unlock(&saver->mutex);
+    pthread_join(saver->thread, NULL);
+    saver->running = false;
+}
+
+static sw_status await_parts(void *context)
+{
+    return sw_watchdog_check(((sw_context *)context)->watchdog, SW_OTHER_RANKS,
+                             "waits for the other ranks to write a checkpoint");
+}
+
+static sw_status start(sw_saver *saver)
+{
+    sw_save_rules *rules = &saver->rules;
+    SW_TRY(sw_transport_duplicate(rules->context->transport, &rules->transport));
+    sw_transport_set_patience(rules->transport, await_parts, rules->context);
+    saver->saved_s = sw_now_s();
+    look_for_stop_file(saver);
+    int code = pthread_create(&saver->thread, NULL, serve, saver);
+    if (code != 0)
+        return sw_fail(SW_ERR_RUNTIME, "cannot start the saver's thread: %s", strerror(code));
+    saver->running = true;
+    sw_transport_before_finalising(rules->transport, stop, saver);
+    return SW_OK;
+}
+
+/* ---- Opening and closing ---- */
+
+static bool is_text(const char *text)
+{
+    return text && sw_utf8_valid_bytes(sw_span_of(text)) == strlen(text);
+}
+
+static sw_status take_options(sw_saver *saver, const char *folder, const sw_saver_options *theirs)
+{
+    sw_save_rules *rules = &saver->rules;
+    sw_saver_options options;
+    SW_TRY(sw_struct_import(&options, sizeof options, theirs, "sw_saver_options"));
+    if (!folder || !*folder)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_saver_open: the folder is NULL or empty");
+    if (options.keep < 0 || !(options.interval_s >= 0))
+        return sw_fail(SW_ERR_ARGUMENT, "keep is %" PRId64 " and interval_s %g, but both must be 0 or more",
+                       options.keep, options.interval_s);
+    SW_TRY(sw_path_join(&saver->folder, "", folder));
+    SW_TRY(sw_path_join(&saver->stop_file, folder, "STOP"));
+    SW_TRY(sw_path_join(&rules->shelf, folder, SW_SHELF_FOLDER));
+    saver->interval_s = rules->context->rank == 0 ? options.interval_s : 0;
+    rules->keep = options.keep ? options.keep : DEFAULT_KEEP;
+    rules->omit_frozen = options.omit_frozen;
+    int failed = !(rules->facts = json_object());
+    for (size_t i = 0; i < options.n_facts; i++) {
+        if (!options.facts || !is_text(options.facts[i].name) || !is_text(options.facts[i].value))
+            return sw_fail(SW_ERR_ARGUMENT, "fact %zu has a name or a value that is NULL or not UTF-8", i);
+        failed |=
+            json_object_set_new(rules->facts, options.facts[i].name, json_string(options.facts[i].value));
+    }
+    return failed ? sw_fail_memory("a saver's facts") : SW_OK;
+}
+
+/* On rank 0. */
+static sw_status take_folder(sw_saver *saver)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    saver->rules.job =
+        sw_random(sw_random((uint64_t)getpid(), (uint64_t)now.tv_sec), (uint64_t)now.tv_nsec) >> 32;
+    SW_TRY(sw_make_folder(saver->folder.text));
+    return sw_lock_take(&saver->lock, saver->folder.text);
+}
+
+static sw_status check_vacant(const sw_saver *saver)
+{
+    int64_t step;
+    SW_TRY(sw_shelf_latest(saver->rules.shelf.text, INT64_MAX, &step));
+    if (step == SW_NO_STEP)
+        return SW_OK;
+    return sw_fail(SW_ERR_STATE,
+                   "the folder '%s' already holds a checkpoint, of step %" PRId64
+                   "; resume that run, or choose another folder",
+                   saver->folder.text, step);
+}
+
+static sw_status find_latest(sw_saver *saver, sw_checkpoint **latest)
+{
+    sw_save_rules *rules = &saver->rules;
+    SW_TRY(sw_checkpoint_find(rules->context, rules->shelf.text, latest, &rules->damaged));
+    saver->newest_step = *latest ? (*latest)->manifest.step : SW_NO_STEP;
+    return sw_agree(rules->context, *latest ? sw_record_compare_facts(*latest, rules->facts) : SW_OK);
+}
+
+static sw_status set_up(sw_saver *saver, const char *folder, const sw_saver_options *options,
+                        sw_checkpoint **latest)
+{
+    sw_context *context = saver->rules.context;
+    bool leads = context->rank == 0;
+    SW_TRY(sw_context_meet(context, SW_IN_OPEN_SAVER, latest != NULL, take_options(saver, folder, options)));
+    SW_TRY(sw_agree(context, leads ? take_folder(saver) : SW_OK));
+    SW_TRY(sw_broadcast(context, &saver->rules.job, sizeof saver->rules.job));
+    SW_TRY(latest ? find_latest(saver, latest) : sw_agree(context, leads ? check_vacant(saver) : SW_OK));
+    if (leads) {
+        sw_sweep_drafts(saver->folder.text);
+        sw_sweep_drafts(saver->rules.shelf.text);
+    }
+    return sw_agree(context, start(saver));
+}
+
+static void release(sw_saver *saver)
+{
+    stop(saver);
+    sw_withdraw_requests(SW_REQUEST_SAVE);
+    sw_lock_release(&saver->lock);
+    sw_save_free(&saver->save);
+    sw_transport_destroy(saver->rules.transport);
+    json_decref(saver->rules.facts);
+    free(saver->rules.damaged.at);
+    pthread_cond_destroy(&saver->changed);
+    pthread_mutex_destroy(&saver->mutex);
+    sw_error earlier = {0}; /* a program that cleans up after a failure still wants its message */
+    sw_error_keep(&earlier, SW_ERR_STATE);
+    sw_context_destroy(saver->rules.context);
+    sw_error_raise(&earlier);
+    free(saver);
+}
+
+sw_status sw_saver_open(sw_context *context, const char *folder, const sw_saver_options *options,
+                        sw_saver **saver, sw_checkpoint **latest)
+{
+    if (saver)
+        *saver = NULL;
+    if (latest)
+        *latest = NULL;
+    if (!context)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_saver_open: the context is NULL");
+    sw_saver *made = saver ? calloc(1, sizeof *made) : NULL;
+    if (!made)
+        return sw_context_meet(context, SW_IN_OPEN_SAVER, latest != NULL,
+                               saver ? sw_fail_memory("a saver")
+                                     : sw_fail(SW_ERR_ARGUMENT, "sw_saver_open: the place for it is NULL"));
+    made->rules.context = context;
+    made->newest_step = SW_NO_STEP;
+    context->n_holders++;
+    pthread_mutex_init(&made->mutex, NULL);
+    sw_cond_init(&made->changed);
+    sw_status status = set_up(made, folder, options, latest);
+    if (status == SW_OK) {
+        *saver = made;
+        return SW_OK;
+    }
+    if (latest) {
+        sw_checkpoint_destroy(*latest);
+        *latest = NULL;
+    }
+    release(made);
+    return status;
+}
+
+void sw_saver_destroy(sw_saver *saver)
+{
+    if (!saver)
+        return;
+    stop(saver);
+    if (saver->rules.context->rank == 0 && unlink(saver->stop_file.text) == 0)
+        sw_withdraw_requests(SW_REQUEST_STOP);
+    release(saver);
+}
+
+/* ---- Before training ---- */
+
+static sw_status check_trainer(const sw_saver *saver, const sw_trainer *trainer)
+{
+    if (!trainer || trainer->context != saver->rules.context)
+        return sw_fail(SW_ERR_ARGUMENT, "the trainer to save is NULL, or of another context than the saver");
+    if (!trainer->job.training)
+        return sw_fail(SW_ERR_STATE, "the trainer is forward_only; sw_trainer_save() writes its weights");
+    return SW_OK;
+}
+
+static sw_status write_probe(const sw_saver *saver, const char *probe)
+{
+    if (!sw_path_exists(probe))
+        return sw_fail(
+            SW_ERR_IO,
+            "'%s' is not the folder that rank 0 has; each rank writes its own part of a checkpoint, "
+            "so it must be on a file system that all hosts share",
+            saver->folder.text);
+    sw_draft draft;
+    SW_TRY(sw_draft_open(&draft, probe, "probe"));
+    sw_status status = sw_draft_write(&draft, "", 1);
+    sw_draft_close(&draft);
+    return status;
+}
+
+/* Collective. */
+static sw_status check_shared(const sw_saver *saver)
+{
+    sw_context *context = saver->rules.context;
+    sw_path probe = {""};
+    sw_status status = sw_shelf_draft_path(&probe, saver->folder.text, 0, saver->rules.job);
+    SW_TRY(sw_agree(context, status == SW_OK && context->rank == 0 ? sw_make_folder(probe.text) : status));
+    status = sw_agree(context, write_probe(saver, probe.text));
+    if (context->rank == 0)
+        sw_remove_tree(probe.text);
+    return status;
+}
+
+static sw_status check_room(const sw_saver *saver, const sw_save *save)
+{
+    double needed = 0;
+    for (int rank = 0; rank < saver->rules.context->n_ranks; rank++)
+        needed += (double)save->sizes[rank].bytes;
+    struct statvfs disk;
+    if (statvfs(saver->folder.text, &disk) != 0 || disk.f_blocks == 0) /* some file systems do not say */
+        return SW_OK;
+    double available = (double)disk.f_bavail * (double)disk.f_frsize;
+    if (available >= needed)
+        return SW_OK;
+    return sw_fail(
+        SW_ERR_IO,
+        "the folder '%s' has %.1f MiB of space, and a checkpoint takes %.1f MiB; make room or choose "
+        "another",
+        saver->folder.text, available / SW_MIB, needed / SW_MIB);
+}
+
+sw_status sw_saver_check(sw_saver *saver, const sw_trainer *trainer)
+{
+    if (!saver)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_saver_check: the saver is NULL");
+    sw_context *context = saver->rules.context;
+    SW_TRY(sw_context_meet(context, SW_IN_CHECK_SAVER, 0, check_trainer(saver, trainer)));
+    SW_TRY(check_shared(saver));
+    sw_save save;
+    sw_status status = sw_save_measure(&save, &saver->rules, trainer);
+    if (status == SW_OK)
+        status = sw_agree(context, context->rank == 0 ? check_room(saver, &save) : SW_OK);
+    sw_save_free(&save);
+    return status;
+}
+
+/* ---- Saving ---- */
+
+/* A disk that never answers holds the thread for good; the watchdog then fails the job. */
+static sw_status await_thread(sw_saver *saver)
+{
+    sw_context *context = saver->rules.context;
+    sw_status status = SW_OK;
+    pthread_mutex_lock(&saver->mutex);
+    while (saver->busy && status == SW_OK) {
+        sw_cond_wait_s(&saver->changed, &saver->mutex, CHECK_INTERVAL_S);
+        sw_watchdog_check(context->watchdog, SW_OWN_WORK, "waits for the disk to take a checkpoint");
+        status = sw_watchdog_status(context->watchdog);
+    }
+    sw_error failure = saver->failure;
+    saver->failure.status = SW_OK;
+    sw_withdraw_requests(SW_REQUEST_SAVE);
+    pthread_mutex_unlock(&saver->mutex);
+    SW_TRY(sw_context_check(context));
+    sw_save_free(&saver->save);
+    return sw_error_raise(&failure);
+}
+
+static sw_status check_moment(const sw_saver *saver, const sw_trainer *trainer)
+{
+    for (const sw_step *step = trainer->steps; step < trainer->steps + SW_STEPS_IN_FLIGHT; step++)
+        if (step->ticket == trainer->n_submitted && step->data.gradient.awaits_update)
+            return sw_fail(SW_ERR_STATE, "a checkpoint holds no gradient; call sw_trainer_update() first");
+    if (trainer->n_trained >= saver->newest_step)
+        return SW_OK;
+    return sw_fail(SW_ERR_STATE,
+                   "the trainer is at step %" PRId64 ", but '%s' has a checkpoint of step %" PRId64
+                   "; load that first, or choose another folder",
+                   trainer->n_trained, saver->folder.text, saver->newest_step);
+}
+
+sw_status sw_saver_save(sw_saver *saver, sw_trainer *trainer, const void *caller_data, size_t caller_bytes)
+{
+    if (!saver)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_saver_save: the saver is NULL");
+    SW_TRY(sw_context_meet(saver->rules.context, SW_IN_SAVE,
+                           sw_random(trainer ? trainer->serial : 0, saver->rules.omit_frozen),
+                           check_trainer(saver, trainer)));
+    if (trainer->n_submitted > 0)
+        SW_TRY(sw_steps_await_verdict(trainer, trainer->n_submitted));
+    SW_TRY(await_thread(saver));
+    SW_TRY(check_moment(saver, trainer));
+    sw_parameters_initialise(trainer);
+    SW_TRY(sw_save_prepare(&saver->save, &saver->rules, trainer, caller_data, caller_bytes));
+    pthread_mutex_lock(&saver->mutex);
+    saver->busy = true;
+    saver->saved_s = sw_now_s();
+    sw_withdraw_requests(SW_REQUEST_SAVE);
+    pthread_cond_broadcast(&saver->changed);
+    pthread_mutex_unlock(&saver->mutex);
+    return SW_OK;
+}
+
+sw_status sw_saver_wait(sw_saver *saver)
+{
+    if (!saver)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_saver_wait: the saver is NULL");
+    SW_TRY(sw_context_meet(saver->rules.context, SW_IN_AWAIT_SAVE, 0, SW_OK));
+    return await_thread(saver);
+}

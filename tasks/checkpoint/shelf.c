@@ -1,0 +1,191 @@
+#include "tasks/checkpoint/shelf.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/numbers.h"
+#include "base/progress.h"
+#include "base/text.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <ftw.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#define PREFIX "step-"
+
+sw_status sw_shelf_path(sw_path *path, const char *shelf, int64_t step)
+{
+    char name[32];
+    snprintf(name, sizeof name, PREFIX "%" PRId64, step);
+    return sw_path_join(path, shelf, name);
+}
+
+/* In the form of sw_draft_open()'s names. */
+static sw_status hidden_path(sw_path *path, const char *shelf, int64_t step, uint64_t job, bool is_old)
+{
+    char name[64];
+    snprintf(name, sizeof name, "." PREFIX "%" PRId64 ".%" PRIu64 "-%d.tmp", step, job, is_old);
+    return sw_path_join(path, shelf, name);
+}
+
+sw_status sw_shelf_draft_path(sw_path *path, const char *shelf, int64_t step, uint64_t job)
+{
+    return hidden_path(path, shelf, step, job, false);
+}
+
+static int64_t step_named(const char *name)
+{
+    int64_t step;
+    if (strncmp(name, PREFIX, strlen(PREFIX)) != 0)
+        return SW_NO_STEP;
+    name += strlen(PREFIX);
+    return (name[0] != '0' || !name[1]) && sw_parse_count(name, &step) ? step : SW_NO_STEP;
+}
+
+sw_status sw_shelf_latest(const char *shelf, int64_t end, int64_t *step)
+{
+    *step = SW_NO_STEP;
+    DIR *listing = opendir(shelf);
+    if (!listing && errno == ENOENT && !sw_path_exists(shelf))
+        return SW_OK;
+    for (const struct dirent *entry; listing && (errno = 0, entry = readdir(listing));) {
+        int64_t named = step_named(entry->d_name);
+        *step = named < end ? sw_max(*step, named) : *step;
+    }
+    int reason = errno;
+    if (listing)
+        closedir(listing);
+    return reason ? sw_fail(SW_ERR_IO, "cannot list the folder '%s': %s", shelf, strerror(reason)) : SW_OK;
+}
+
+/* ---- Removing ---- */
+
+static int remove_entry(const char *path, const struct stat *facts, int type, struct FTW *walk)
+{
+    (void)facts, (void)type, (void)walk;
+    remove(path);
+    sw_note_progress();
+    return 0;
+}
+
+void sw_remove_tree(const char *path)
+{
+    nftw(path, remove_entry, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+void sw_sweep_drafts(const char *folder)
+{
+    DIR *listing = opendir(folder);
+    sw_path path;
+    for (const struct dirent *entry; listing && (entry = readdir(listing));)
+        if (fnmatch(".?*.+([0-9])-+([0-9]).tmp", entry->d_name, FNM_EXTMATCH) == 0 &&
+            sw_path_join(&path, folder, entry->d_name) == SW_OK)
+            sw_remove_tree(path.text);
+    if (listing)
+        closedir(listing);
+}
+
+/* It loses its name first, so that a kill leaves no half of a checkpoint under one. */
+static void discard(const char *shelf, int64_t step, uint64_t job)
+{
+    sw_path path, old;
+    if (sw_shelf_path(&path, shelf, step) == SW_OK && hidden_path(&old, shelf, step, job, true) == SW_OK &&
+        rename(path.text, old.text) == 0)
+        sw_remove_tree(old.text);
+}
+
+void sw_shelf_prune(const char *shelf, int64_t step, int64_t keep, const sw_steps *damaged, uint64_t job)
+{
+    for (int64_t n_kept = 1; sw_shelf_latest(shelf, step, &step) == SW_OK && step != SW_NO_STEP;) {
+        bool stays = n_kept < keep;
+        SW_EACH (each, *damaged)
+            stays &= *each != step;
+        n_kept += stays;
+        if (!stays)
+            discard(shelf, step, job);
+    }
+}
+
+sw_status sw_shelf_publish(const char *shelf, int64_t step, uint64_t job)
+{
+    sw_path draft, path, parent;
+    SW_TRY(sw_shelf_draft_path(&draft, shelf, step, job));
+    SW_TRY(sw_shelf_path(&path, shelf, step));
+    SW_TRY(sw_path_join(&parent, "", shelf));
+    if (renameat2(AT_FDCWD, draft.text, AT_FDCWD, path.text, RENAME_EXCHANGE) != 0) {
+        if (sw_path_exists(path.text)) /* on a file system that cannot exchange */
+            discard(shelf, step, job);
+        if (rename(draft.text, path.text) != 0)
+            return sw_fail(SW_ERR_IO, "cannot make '%s': %s", path.text, strerror(errno));
+    }
+    SW_TRY(sw_sync_folder(shelf));
+    SW_TRY(sw_sync_folder(dirname(parent.text)));
+    sw_remove_tree(draft.text);
+    return SW_OK;
+}
+
+/* ---- The lock. It is the kernel's, so it ends with its process, however that does. ---- */
+
+/* The ranks of a killed job take a moment to die. */
+static const double LOCK_PATIENCE_S = 2;
+
+static sw_status refuse(int descriptor, const char *folder)
+{
+    char holder[128] = "";
+    ssize_t length = pread(descriptor, holder, sizeof holder - 1, 0);
+    return sw_fail(SW_ERR_STATE,
+                   "the folder '%s' is in use by another job%s%s%s; wait for its end, or choose another",
+                   folder, length > 0 ? " (" : "", holder, length > 0 ? ")" : "");
+}
+
+/* A job that ends removes the file, and a lock on one that has lost its name would keep nobody out. */
+static bool is_still_named(int descriptor, const char *path)
+{
+    struct stat ours, named;
+    return fstat(descriptor, &ours) == 0 && stat(path, &named) == 0 && ours.st_ino == named.st_ino;
+}
+
+static void sign(int descriptor)
+{
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, sizeof host - 1);
+    if (ftruncate(descriptor, 0) == 0)
+        dprintf(descriptor, "process %d on %s", getpid(), host);
+}
+
+sw_status sw_lock_take(sw_lock *lock, const char *folder)
+{
+    sw_path path;
+    SW_TRY(sw_path_join(&path, folder, ".lock"));
+    for (double start_s = sw_now_s();; sw_sleep_s(20e-3)) {
+        int descriptor = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+        if (descriptor < 0)
+            return sw_fail(SW_ERR_IO, "cannot write '%s': %s", path.text, strerror(errno));
+        bool is_free =
+            flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; /* some have no locks */
+        if (is_free && is_still_named(descriptor, path.text)) {
+            sign(descriptor);
+            *lock = (sw_lock){path, descriptor};
+            return SW_OK;
+        }
+        sw_status status = sw_now_s() - start_s > LOCK_PATIENCE_S ? refuse(descriptor, folder) : SW_OK;
+        close(descriptor);
+        sw_note_progress();
+        SW_TRY(status);
+    }
+}
+
+void sw_lock_release(sw_lock *lock)
+{
+    if (!*lock->path.text)
+        return;
+    unlink(lock->path.text);
+    close(lock->descriptor);
+    *lock->path.text = '\0';
+}

@@ -1,0 +1,46 @@
+/* The shelf: the folder that holds a run's checkpoints, each as step-N. Whatever has such a name was whole
+ * when it got it; drafts and what is being removed have hidden names. One process changes it at a time. */
+#ifndef SW_TASKS_CHECKPOINT_SHELF_H
+#define SW_TASKS_CHECKPOINT_SHELF_H
+
+#include "base/list.h"
+#include "formats/file.h"
+
+#define SW_SHELF_FOLDER "checkpoints"
+
+enum { SW_NO_STEP = -1 };
+
+typedef SW_LIST(int64_t) sw_steps;
+
+sw_status sw_shelf_path(sw_path *path, const char *shelf, int64_t step);
+
+/* `job` is a random number, so that what is left of a killed job never writes into the next one's draft. */
+sw_status sw_shelf_draft_path(sw_path *path, const char *shelf, int64_t step, uint64_t job);
+
+/* The latest step before `end` that has a folder, or SW_NO_STEP. A shelf that does not exist is empty. */
+sw_status sw_shelf_latest(const char *shelf, int64_t end, int64_t *step);
+
+/* Gives a draft its final name, on disk, in place of any folder of that name. */
+sw_status sw_shelf_publish(const char *shelf, int64_t step, uint64_t job);
+
+/* Up to `step`, removes all but the newest `keep` checkpoints that are not `damaged`. */
+void sw_shelf_prune(const char *shelf, int64_t step, int64_t keep, const sw_steps *damaged, uint64_t job);
+
+/* Removes a folder with all that it holds, as far as it can. */
+void sw_remove_tree(const char *path);
+
+/* Removes the drafts that killed jobs have left in a folder, both ours and those of sw_draft_open(). */
+void sw_sweep_drafts(const char *folder);
+
+/* ---- The lock on a run's folder ---- */
+
+/* A zeroed one is not held. */
+typedef struct sw_lock {
+    sw_path path;
+    int descriptor;
+} sw_lock;
+
+sw_status sw_lock_take(sw_lock *lock, const char *folder);
+void sw_lock_release(sw_lock *lock);
+
+#endif

@@ -1,0 +1,14 @@
+CHECKPOINT_TESTS = tests/checkpoints/alone tests/checkpoints/together.mpi4
+check_PROGRAMS += $(CHECKPOINT_TESTS)
+TESTS += $(CHECKPOINT_TESTS)
+
+checkpoint_test_sources = tests/checkpoints/session.c tests/checkpoints/session.h tests/checkpoints/test_saver.c
+checkpoint_test_wraps = -Wl,--wrap=write,--wrap=fsync,--wrap=rename
+
+tests_checkpoints_alone_SOURCES = $(checkpoint_test_sources) tests/checkpoints/test_damage.c
+tests_checkpoints_alone_LDFLAGS = $(checkpoint_test_wraps)
+tests_checkpoints_alone_LDADD = tests/optimizers/libnetwork.la
+
+tests_checkpoints_together_mpi4_SOURCES = $(checkpoint_test_sources) tests/checkpoints/test_resume.c
+tests_checkpoints_together_mpi4_LDFLAGS = $(checkpoint_test_wraps)
+tests_checkpoints_together_mpi4_LDADD = tests/optimizers/libnetwork.la

@@ -1,0 +1,205 @@
+/* Going on from a checkpoint, on the same layout and on others. Runs on four ranks. */
+#include "tests/checkpoints/session.h"
+
+#include <math.h>
+
+extern const char *const all_optimizers[];
+
+static const char *const ONE_WORKER = "SHARDWEAVE_WORKERS=1 SHARDWEAVE_TILES=2";
+static const char *const meshes[] = {"shard", "replicate=2,shard=2", "shard=2,tensor=2",
+                                     "replicate=2,tensor=2"};
+
+static state wanted, got;
+
+/* The first run goes on while it saves, so its checkpoint is right only if the updates wait for it. */
+TEST(every_optimizer_goes_on_with_the_same_bits)
+{
+    sw_context *context = context_with(ONE_WORKER, false);
+    for (size_t i = 0; all_optimizers[i]; i++) {
+        sw_path folder = make_folder(context);
+        session s = {context, &folder, meshes[i % SW_COUNT(meshes)],
+                     .options = {.optimizer = all_optimizers[i],
+                                 .seed = UINT64_MAX - i,
+                                 .precision = i % 3 ? SW_PRECISION_FP32 : SW_PRECISION_BF16}};
+        REQUIRE_OK(session_begin(&s));
+        submit_up_to(&s, 1);
+        REQUIRE_OK(sw_trainer_set_lr(s.trainer, SW_ALL_GROUPS, 0.02 / 3));
+        submit_up_to(&s, 2);
+        REQUIRE_OK(sw_saver_save(s.saver, s.trainer, NULL, 0));
+        double loss = train_up_to(&s, 4).loss;
+        read_state(&s, &wanted);
+        session_end(&s);
+
+        REQUIRE_OK(session_begin(&s));
+        CHECK(sw_trainer_n_steps(s.trainer) == 2, "it resumes at step %lld",
+              (long long)sw_trainer_n_steps(s.trainer));
+        CHECK(train_up_to(&s, 4).loss == loss, "%s gives another loss", all_optimizers[i]);
+        read_state(&s, &got);
+        CHECK(same_state(&wanted, &got), "%s on %s gives other bits", all_optimizers[i], s.mesh);
+        session_end(&s);
+        remove_folder(context, &folder);
+    }
+    sw_context_destroy(context);
+}
+
+static void read_from_files(const session *s, state *out)
+{
+    const char *name;
+    sw_shape shape;
+    out->n = 0;
+    SW_EACH (parameter, s->graph->parameters)
+        for (size_t i = 0; (name = sw_trainer_content_name(s->trainer, *parameter, i)); i++) {
+            if (!sw_checkpoint_has(s->latest, sw_value_name(*parameter), name, &shape))
+                continue;
+            for (int64_t first = 0, count; first < sw_shape_size(shape); first += count, out->n += count) {
+                count = sw_min(37, sw_shape_size(shape) - first);
+                REQUIRE_OK(sw_checkpoint_read(s->latest, sw_value_name(*parameter), name, first, count,
+                                              out->at + out->n));
+            }
+        }
+}
+
+/* Each mesh loads what the one before saved. Adafactor has state without rows, and Muon keeps matrices whole.
+ */
+TEST(any_mesh_gets_exactly_the_state_that_another_saved)
+{
+    static const char *const optimizers[] = {"nadam", "adafactor", "muon"};
+    static const size_t tour[] = {0, 2, 3, 1, 2, 0};
+    sw_context *context = context_with("SHARDWEAVE_WORKERS=1 SHARDWEAVE_SHARDS=5,0,2,1", false);
+    for (size_t i = 0; i < SW_COUNT(optimizers); i++) {
+        sw_path folder = make_folder(context);
+        for (size_t leg = 0; leg < SW_COUNT(tour); leg++) {
+            session s = {context, &folder, meshes[tour[leg]], .options = {.optimizer = optimizers[i]}};
+            REQUIRE_OK(session_begin(&s));
+            if (leg > 0) {
+                read_state(&s, &got);
+                CHECK(same_state(&wanted, &got), "%s: %s loads other values", optimizers[i], s.mesh);
+                read_from_files(&s, &got);
+                CHECK(same_state(&wanted, &got), "%s: the files of leg %zu give others", optimizers[i], leg);
+            }
+            save_at(&s, (int64_t)leg + 1);
+            read_state(&s, &wanted);
+            session_end(&s);
+        }
+        remove_folder(context, &folder);
+    }
+    sw_context_destroy(context);
+}
+
+static void expect_layout(const char *settings, const sw_path *folder, const char *words)
+{
+    session s = {context_with(settings, false), .folder = folder};
+    REQUIRE_OK(session_begin(&s));
+    CHECK(strstr(sw_trainer_layout(s.trainer), words), "with '%s' the layout is %s", settings,
+          sw_trainer_layout(s.trainer));
+    session_end(&s);
+    sw_context_destroy(s.context);
+}
+
+TEST(what_is_left_open_is_chosen_as_it_was)
+{
+    session s = {.context = context_with("SHARDWEAVE_WORKERS=1 SHARDWEAVE_TILES=3 SHARDWEAVE_MICRO_BATCH=1 "
+                                         "SHARDWEAVE_MESH=replicate=2 SHARDWEAVE_SHARES=2,0,1,2 "
+                                         "SHARDWEAVE_SHARDS=3,1,3,1",
+                                         false)};
+    sw_path folder = make_folder(s.context);
+    s.folder = &folder;
+    REQUIRE_OK(session_begin(&s));
+    save_at(&s, 1);
+    session_end(&s);
+    sw_context_destroy(s.context);
+
+    static const char *const AS_IT_WAS =
+        "mesh replicate=2,shard=2, micro-batch 1, tiles 3, wire fp32, shares 2,0,1,2, shards 3,1,3,1";
+    expect_layout("SHARDWEAVE_WORKERS=1", &folder, AS_IT_WAS);
+    expect_layout("SHARDWEAVE_WORKERS=2 SHARDWEAVE_SHARES=auto SHARDWEAVE_TILES=3", &folder, AS_IT_WAS);
+    expect_layout("SHARDWEAVE_WORKERS=1 SHARDWEAVE_MESH=shard=4", &folder,
+                  "tiles 1, wire fp32, shares 2,1,1,1");
+    expect_layout("SHARDWEAVE_WORKERS=1 SHARDWEAVE_MESH=tensor=2", &folder, "tiles 1, wire fp32, shares 3,2");
+    s.context = context_with(ONE_WORKER, false);
+    remove_folder(s.context, &folder);
+    sw_context_destroy(s.context);
+}
+
+TEST(a_changed_run_is_named_and_refused)
+{
+    static const sw_fact data = {"the data", "one\ntwo\n"}, other_data = {"the data", "one\nthree\n"};
+    static const sw_group group = {"*.up", .settings = "eps=1e-3"};
+    sw_context *context = context_with(ONE_WORKER, false);
+    sw_path folder = make_folder(context);
+    session s = {context, &folder, .n_blocks = 2, .saving = {.facts = &data, .n_facts = 1}};
+    REQUIRE_OK(session_begin(&s));
+    save_at(&s, 1);
+    session_end(&s);
+
+    struct {
+        session changed;
+        const char *words;
+    } cases[] = {
+        {{.n_blocks = 3}, "the checkpoint has no parameter 'block.2.gain'"},
+        {{.n_blocks = 1}, "this run has no parameter 'block.1.gain'"},
+        {{.frozen = "head.bias"}, "'head.bias' is trained in the checkpoint, and frozen in this run"},
+        {{.options.optimizer = "adam"}, "the checkpoint has \"adamw\", and this run \"adam\""},
+        {{.options.optimizer = "adamw:amsgrad=true"}, "amsgrad for 'embed.tokens' has changed"},
+        {{.options = {.groups = &group, .n_groups = 1}}, "eps for 'block.0.up' has changed"},
+        {{.options.seed = 1}, "seed has changed"},
+        {{.options.clip_norm = 2}, "clip_norm has changed: the checkpoint has 1.0, and this run 2.0"},
+        {{.saving = {.facts = &other_data, .n_facts = 1}},
+         "the data has changed: the checkpoint has two, and this run three"},
+    };
+    for (size_t i = 0; i < SW_COUNT(cases); i++) {
+        s = cases[i].changed;
+        s.context = context;
+        s.folder = &folder;
+        s.n_blocks = s.n_blocks ? s.n_blocks : 2;
+        CHECK_FAILS(session_begin(&s), SW_ERR_MISMATCH, cases[i].words);
+        CHECK(sw_trainer_n_steps(s.trainer) == 0, "a refusal changed the trainer");
+        session_end(&s);
+    }
+    CHECK(strcmp(shelf_of(&folder), "step-1") == 0, "the shelf has %s", shelf_of(&folder));
+    remove_folder(context, &folder);
+    sw_context_destroy(context);
+}
+
+TEST(frozen_weights_can_be_left_out_and_evaluation_takes_the_weights_alone)
+{
+    sw_context *context = context_with(ONE_WORKER, false);
+    sw_path folder = make_folder(context);
+    session s = {context, &folder, "shard=2,tensor=2", .saving.omit_frozen = true, .frozen = "embed.tokens"};
+    tiny_batch batch;
+    sw_step_result results[2] = {{.size = sizeof *results}, {.size = sizeof *results}};
+    for (int i = 0; i < 2; i++) {
+        s.options.forward_only = i == 1;
+        REQUIRE_OK(session_begin(&s));
+        if (i == 0)
+            save_at(&s, 3);
+        else
+            CHECK(!sw_checkpoint_has(s.latest, "embed.tokens", "weight", NULL), "a frozen table was saved");
+        tiny_batch_fill(&batch, s.trainer, TINY_BATCH, 0);
+        REQUIRE_OK(sw_trainer_evaluate(s.trainer, TINY_BATCH, batch.inputs, &results[i]));
+        session_end(&s);
+    }
+    CHECK(fabs(results[0].loss - results[1].loss) < 1e-6, "the losses are %g and %g", results[0].loss,
+          results[1].loss);
+    remove_folder(context, &folder);
+    sw_context_destroy(context);
+}
+
+TEST(steps_that_are_not_finite_count_on_across_a_resume)
+{
+    sw_context *context = context_with(ONE_WORKER, false);
+    sw_path folder = make_folder(context);
+    session s = {context, .folder = &folder};
+    float gain[TINY_WIDTH] = {INFINITY};
+    REQUIRE_OK(session_begin(&s));
+    REQUIRE_OK(sw_trainer_write_content(s.trainer, sw_graph_find_parameter(s.graph, "head.gain"), "weight", 0,
+                                        TINY_WIDTH, gain));
+    save_at(&s, 18);
+    session_end(&s);
+    REQUIRE_OK(session_begin(&s));
+    CHECK(train_up_to(&s, 19).skipped, "an infinite gain gave a finite gradient");
+    CHECK_FAILS(sw_trainer_wait(s.trainer, submit_up_to(&s, 20), NULL), SW_ERR_NUMERIC, "20 steps in a row");
+    session_end(&s);
+    remove_folder(context, &folder);
+    sw_context_destroy(context);
+}
