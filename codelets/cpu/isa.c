@@ -4,7 +4,9 @@ const sw_cpu_kernels *sw_cpu_kernels_up_to(sw_isa limit)
 {
 #ifdef __x86_64__
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    if (limit >= SW_ISA_AVX512 && avx2 && __builtin_cpu_supports("avx512f"))
+    bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                  __builtin_cpu_supports("avx512vl");
+    if (limit >= SW_ISA_AVX512 && avx512)
         return &sw_kernels_avx512;
     if (limit >= SW_ISA_AVX2 && avx2)
         return &sw_kernels_avx2;

@@ -6,6 +6,11 @@
 
 extern const sw_cpu_kernels sw_kernels_plain, sw_kernels_avx2, sw_kernels_avx512;
 
+static inline bool sw_is_avx512(const sw_cpu_kernels *kernels)
+{
+    return strcmp(kernels->isa, "avx512") == 0;
+}
+
 /* The vector kernels' attention takes this many queries against this many keys at a time, and pads a head's
  * rows to a multiple of the former. */
 enum { SW_QUERY_BLOCK = 32, SW_KEY_BLOCK = 48 };

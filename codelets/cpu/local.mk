@@ -25,11 +25,12 @@ noinst_LTLIBRARIES += codelets/cpu/libavx2.la codelets/cpu/libavx512.la
 libcore_la_LIBADD += codelets/cpu/libavx2.la codelets/cpu/libavx512.la
 
 codelets_cpu_libavx2_la_SOURCES = $(VECTOR_KERNEL_FILES) codelets/cpu/vector/lanes_avx2.h \
-	codelets/cpu/vector/product.c
+	codelets/cpu/vector/product_avx2.c
 codelets_cpu_libavx2_la_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma
 
-codelets_cpu_libavx512_la_SOURCES = $(VECTOR_KERNEL_FILES) codelets/cpu/vector/lanes_avx512.h
-codelets_cpu_libavx512_la_CFLAGS = $(AM_CFLAGS) -mavx512f -mfma \
+codelets_cpu_libavx512_la_SOURCES = $(VECTOR_KERNEL_FILES) codelets/cpu/vector/lanes_avx512.h \
+	codelets/cpu/vector/product_avx512.c codelets/cpu/vector/words.h
+codelets_cpu_libavx512_la_CFLAGS = $(AM_CFLAGS) -mavx512bw -mavx512dq -mavx512vl -mfma \
 	-DSW_LANES_HEADER='<codelets/cpu/vector/lanes_avx512.h>'
 endif
 

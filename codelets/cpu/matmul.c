@@ -1,5 +1,4 @@
-/* Chooses who multiplies: oneDNN in bf16 where the processor has it, our own product on AVX2, and oneDNN in
- * fp32 elsewhere. */
+/* Chooses who multiplies: our own products on AVX2 and AVX-512, and oneDNN on AMX and on other processors. */
 #include "codelets/cpu/matmul.h"
 
 #include "codelets/cpu/isa.h"
@@ -9,11 +8,13 @@
 #include "codelets/cpu/vector/product.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 struct sw_multiplier {
     sw_stage wide, narrow; /* in fp32, and in bf16 where there are such products */
-    sw_onednn *onednn;     /* NULL if neither uses it */
-    float *memory;         /* the stages', then the packing's; pages that are never used cost nothing */
+    sw_stage row;          /* for a single row, where that needs a method of its own */
+    sw_onednn *onednn;     /* NULL if no stage uses it */
+    float *memory;         /* the packing's, then the stages'; pages that are never used cost nothing */
 };
 
 static sw_status on_onednn(void *multiplier, const sw_product *block)
@@ -21,47 +22,74 @@ static sw_status on_onednn(void *multiplier, const sw_product *block)
     return sw_onednn_multiply(((sw_multiplier *)multiplier)->onednn, block);
 }
 
+static sw_stage stage_of(sw_multiplier *m, const sw_cpu_kernels *kernels, sw_intake intake,
+                         sw_status (*multiply)(void *multiplier, const sw_product *block))
+{
+    return (sw_stage){kernels, m->memory + SW_PACKING_FLOATS, intake, multiply, m};
+}
+
 #ifdef __x86_64__
 static sw_status on_avx2(void *multiplier, const sw_product *block)
 {
-    sw_multiply_avx2(block, ((sw_multiplier *)multiplier)->memory + SW_STAGE_FLOATS);
+    sw_multiply_avx2(block, ((sw_multiplier *)multiplier)->memory);
     return SW_OK;
 }
 
-static sw_stage avx2_stage(sw_multiplier *m, const sw_cpu_kernels *kernels)
+static sw_status on_avx512(void *multiplier, const sw_product *block)
 {
-    return (sw_stage){kernels, m->memory, SW_TAKES_EITHER, on_avx2, m};
+    sw_multiply_avx512(block, ((sw_multiplier *)multiplier)->memory, false);
+    return SW_OK;
+}
+
+static sw_status in_pairs(void *multiplier, const sw_product *block)
+{
+    sw_multiply_avx512(block, ((sw_multiplier *)multiplier)->memory, true);
+    return SW_OK;
 }
 
 /* The two stages can share their memory: the inner one needs only the part for c, and only if the outer one
  * has left c as it is. */
-static sw_status in_bf16(void *multiplier, const sw_product *block)
+static sw_status on_amx(void *multiplier, const sw_product *block)
 {
     sw_multiplier *m = multiplier;
     sw_status status = sw_onednn_multiply(m->onednn, block);
-    if (status != SW_ERR_UNSUPPORTED)
-        return status;
-    sw_stage widening = avx2_stage(m, m->narrow.kernels);
-    return sw_multiply_staged(&widening, block);
+    return status == SW_ERR_UNSUPPORTED ? sw_multiply_staged(&m->wide, block) : status;
 }
 
 bool sw_has_bf16_products(const sw_cpu_kernels *kernels)
 {
-    return kernels == &sw_kernels_avx512 && sw_onednn_has_bf16();
+    return sw_is_avx512(kernels) && __builtin_cpu_supports("avx512bf16");
+}
+
+static bool uses_onednn(const sw_cpu_kernels *kernels)
+{
+    return sw_is_avx512(kernels) ? sw_has_bf16_products(kernels) && sw_onednn_has_amx()
+                                 : kernels != &sw_kernels_avx2;
 }
 
 static void prefer_faster_stages(sw_multiplier *m, const sw_cpu_kernels *kernels)
 {
     if (kernels == &sw_kernels_avx2)
-        m->wide = avx2_stage(m, kernels);
+        m->wide = stage_of(m, kernels, SW_TAKES_EITHER, on_avx2);
+    if (!sw_is_avx512(kernels))
+        return;
+    m->wide = stage_of(m, kernels, SW_TAKES_EITHER, on_avx512);
+    m->row = stage_of(m, kernels, SW_TAKES_EITHER, on_avx2);
     if (sw_has_bf16_products(kernels))
-        m->narrow = (sw_stage){kernels, m->memory, SW_TAKES_BF16, in_bf16, m};
+        m->narrow = uses_onednn(kernels) ? stage_of(m, kernels, SW_TAKES_BF16, on_amx)
+                                         : stage_of(m, kernels, SW_TAKES_SHALLOW, in_pairs);
 }
 #else
 bool sw_has_bf16_products(const sw_cpu_kernels *kernels)
 {
     (void)kernels;
     return false;
+}
+
+static bool uses_onednn(const sw_cpu_kernels *kernels)
+{
+    (void)kernels;
+    return true;
 }
 
 static void prefer_faster_stages(sw_multiplier *m, const sw_cpu_kernels *kernels)
@@ -71,14 +99,18 @@ static void prefer_faster_stages(sw_multiplier *m, const sw_cpu_kernels *kernels
 }
 #endif
 
+/* On small pages, parts of a packed block would fall on the same sets of the cache. */
 static sw_status set_up(sw_multiplier *m, const sw_cpu_kernels *kernels)
 {
-    m->memory = aligned_alloc(64, (SW_STAGE_FLOATS + SW_PACKING_FLOATS) * sizeof *m->memory);
+    const int64_t huge_page = 2 * SW_MIB, size = sizeof *m->memory;
+    m->memory = aligned_alloc(huge_page,
+                              (size_t)sw_round_up((SW_PACKING_FLOATS + SW_STAGE_FLOATS) * size, huge_page));
     if (!m->memory)
         return sw_fail_memory("the working memory of matrix products");
-    m->wide = (sw_stage){kernels, m->memory, SW_TAKES_F32, on_onednn, m};
+    madvise(m->memory, SW_PACKING_FLOATS * size, MADV_HUGEPAGE);
+    m->wide = stage_of(m, kernels, SW_TAKES_F32, on_onednn);
     prefer_faster_stages(m, kernels);
-    return m->wide.multiply == on_onednn || m->narrow.multiply ? sw_onednn_create(&m->onednn) : SW_OK;
+    return uses_onednn(kernels) ? sw_onednn_create(&m->onednn) : SW_OK;
 }
 
 sw_status sw_multiplier_create(const sw_cpu_kernels *kernels, sw_multiplier **multiplier)
@@ -122,17 +154,24 @@ sw_status sw_multiplier_run(sw_multiplier *multiplier, const sw_product *product
     }
     bool narrow = multiplier->narrow.multiply &&
                   (product->a.array.dtype == SW_BF16 || product->b.array.dtype == SW_BF16);
+    const sw_stage *stage = narrow ? &multiplier->narrow : &multiplier->wide;
+    if (product->m == 1 && !product->a.transposed && multiplier->row.multiply)
+        stage = &multiplier->row;
     unsigned mode = sw_flush_subnormals();
-    sw_status status = sw_multiply_staged(narrow ? &multiplier->narrow : &multiplier->wide, product);
+    sw_status status = sw_multiply_staged(stage, product);
     sw_restore_subnormals(mode);
     return status;
 }
 
 int64_t sw_multiplier_bytes(const sw_cpu_kernels *kernels, sw_dtype dtype)
 {
-    int64_t bytes = (SW_PACKING_FLOATS + (dtype == SW_F32 ? 0 : SW_STAGE_FLOATS)) * (int64_t)sizeof(float);
+    const int64_t size = sizeof(float);
+    /* Our own products use no more of a stage than its block for c. */
+    if (!uses_onednn(kernels))
+        return (SW_PACKING_FLOATS / (sw_is_avx512(kernels) ? 1 : 2) +
+                (dtype == SW_F32 ? 0 : SW_STAGE_FLOATS / 3)) *
+               size;
     /* oneDNN has packing buffers and code, and may keep the fp32 sums of a bf16 result apart. */
-    if (strcmp(kernels->isa, "avx2") != 0)
-        bytes += 20 * SW_MIB + (dtype == SW_F32 ? 0 : SW_STAGE_LARGEST_NARROW_C * (int64_t)sizeof(float));
-    return bytes;
+    return 20 * SW_MIB +
+           (SW_PACKING_FLOATS + (dtype == SW_F32 ? 0 : SW_STAGE_FLOATS + SW_STAGE_LARGEST_NARROW_C)) * size;
 }

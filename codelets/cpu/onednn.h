@@ -16,5 +16,6 @@ sw_status sw_onednn_multiply(sw_onednn *onednn, const sw_product *product);
 
 /* Whether oneDNN will use the processor's bf16 dot products, rather than imitate them. */
 bool sw_onednn_has_bf16(void);
+bool sw_onednn_has_amx(void);
 
 #endif

@@ -31,7 +31,7 @@ static int64_t run_length(int64_t total)
 /* The type in which the multiplier gets a or b. */
 static sw_dtype factor_type(const sw_stage *stage, sw_matrix factor)
 {
-    if (stage->intake == SW_TAKES_EITHER)
+    if (stage->intake == SW_TAKES_EITHER || stage->intake == SW_TAKES_SHALLOW)
         return factor.array.dtype;
     return stage->intake == SW_TAKES_BF16 ? SW_BF16 : SW_F32;
 }
@@ -44,6 +44,7 @@ static bool takes_factors(const sw_stage *stage, const sw_product *p)
 static bool takes_whole(const sw_stage *stage, const sw_product *p)
 {
     bool takes_c = p->c.array.dtype == SW_F32 ||
+                   (stage->intake == SW_TAKES_SHALLOW && p->k <= SW_STAGE_DEEPEST_NARROW_SUM) ||
                    (stage->intake == SW_TAKES_BF16 && p->m * p->n <= SW_STAGE_LARGEST_NARROW_C);
     bool takes_bias = !p->bias.data || p->bias.dtype == SW_F32 || stage->intake != SW_TAKES_F32;
     return takes_factors(stage, p) && takes_c && takes_bias;

@@ -141,6 +141,21 @@ TEST(products_of_several_blocks_are_right)
     check_multipliers(cases, SW_COUNT(cases), 11);
 }
 
+/* Sums that end in a later pass, and a transposed a that is too large to be packed at once. */
+TEST(deep_products_are_right)
+{
+    static const sizes cases[] = {{7, 70, 4096}, {2, 17, 4097}, {3, 3, 8300}};
+    check_multipliers(cases, SW_COUNT(cases), 13);
+    for (const sw_cpu_kernels *const *set = kernel_sets(); *set; set++) {
+        sw_multiplier *multiplier = NULL;
+        REQUIRE_OK(sw_multiplier_create(*set, &multiplier));
+        const method one = {(*set)->isa, on_multiplier, multiplier};
+        check_product(&one, 1, (sizes){1800, 2, 512}, A_TRANSPOSED | BIASED);
+        check_product(&one, 1, (sizes){450, 2, 4090}, A_TRANSPOSED | BIASED | 3);
+        sw_multiplier_destroy(multiplier);
+    }
+}
+
 TEST(products_of_one_row_are_right)
 {
     static const sizes cases[] = {{1, 8, 8}, {1, 16, 24}, {1, 43, 29}, {1, 1100, 3}, {1, 3, 2100}};

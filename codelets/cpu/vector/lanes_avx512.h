@@ -1,4 +1,5 @@
-/* What vector.h needs of an instruction set, for AVX-512F. lanes_avx2.h states the contracts. */
+/* What vector.h needs of an instruction set, for AVX-512 (F, BW, DQ and VL). lanes_avx2.h states the
+ * contracts. */
 #ifndef SW_CODELETS_CPU_VECTOR_LANES_AVX512_H
 #define SW_CODELETS_CPU_VECTOR_LANES_AVX512_H
 

@@ -1,14 +1,19 @@
-/* Our own matrix product, for processors with AVX2 and FMA. There it is up to a tenth faster than oneDNN's
- * with a few hundred tokens, keeps its speed where strides are multiples of the page size, and widens bf16
- * for free. */
+/* Our own matrix products. They are faster than oneDNN's on a training step's shapes, where each weight comes
+ * from memory and is used for a few hundred rows, and they convert between types as they pack.
+ *
+ * `memory` is SW_PACKING_FLOATS, aligned to 64. a, b and the bias may be of either type. */
 #ifndef SW_CODELETS_CPU_VECTOR_PRODUCT_H
 #define SW_CODELETS_CPU_VECTOR_PRODUCT_H
 
 #include "codelets/cpu/matmul.h"
 
-enum { SW_PACKING_FLOATS = 320 * 1024 };
+enum { SW_PACKING_FLOATS = 1024 * 1024 };
 
-/* c is fp32; the other operands may be of either type. `memory` is SW_PACKING_FLOATS, aligned to 64. */
+/* c is fp32. It touches the first half of the memory at most. */
 void sw_multiply_avx2(const sw_product *product, float *memory);
+
+/* c is fp32. If `paired`, which takes a processor with bf16, a and b are rounded to bf16, and c may be bf16
+ * too while k is SW_STAGE_DEEPEST_NARROW_SUM at most. */
+void sw_multiply_avx512(const sw_product *product, float *memory, bool paired);
 
 #endif

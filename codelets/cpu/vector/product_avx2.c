@@ -9,7 +9,7 @@
 /* A block of a is [HEIGHT, DEPTH], and a block of b [DEPTH, WIDTH]. */
 enum { HEIGHT = 171 * TILE_ROWS, DEPTH = 256, WIDTH = 12 * TILE_COLS };
 
-_Static_assert((HEIGHT + WIDTH) * DEPTH + LANES <= SW_PACKING_FLOATS, "the blocks and a spill must fit");
+_Static_assert((HEIGHT + WIDTH) * DEPTH + LANES <= SW_PACKING_FLOATS / 2, "the blocks and a spill must fit");
 
 /* ---- Packing ---- */
 
@@ -145,7 +145,7 @@ __attribute__((noinline)) static void multiply_block(const block *p)
  * Each element of b is used once, so packing it would cost more than the product. b is read in place, several
  * lines at a time to keep the memory busy. `lines` and `dtype`, which is b's, are constants. */
 
-enum { LINES = 8, LONGEST_ROW = SW_PACKING_FLOATS - LANES };
+enum { LINES = 8, LONGEST_ROW = SW_PACKING_FLOATS / 2 - LANES };
 
 /* c[j + i] += a . (column j + i of b), from contiguous columns. */
 INLINE void add_dots(const sw_product *p, const float *a, int64_t j, int lines, sw_dtype dtype)
