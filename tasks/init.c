@@ -84,19 +84,54 @@ sw_status sw_init_check(const sw_value *parameter)
     return SW_OK;
 }
 
+/* ---- Normal draws ----
+ * A large model starts with billions of them. The series below vectorise, which the C library's functions do
+ * not, and give the same bits with any library. */
+
+typedef union word {
+    float real;
+    uint32_t bits;
+} word;
+
+/* For a normal x > 0: its exponent, and the series of 2 artanh for the factor near 1 that is left. */
+static inline float logarithm(float x)
+{
+    uint32_t bits = (word){x}.bits, exponent = (bits - (word){(float)M_SQRT1_2}.bits) & 0xff800000U;
+    float factor = (word){.bits = bits - exponent}.real, s = (factor - 1) / (factor + 1), square = s * s;
+    float series = 2 + square * (2.0F / 3 + square * (2.0F / 5 + square * (2.0F / 7 + square * (2.0F / 9))));
+    return (float)(int32_t)exponent * ((float)M_LN2 * 0x1p-23F) + s * series;
+}
+
+/* Of an angle in 2^-32 turns: Taylor's series about the nearest half turn. */
+static inline float sine(uint32_t angle)
+{
+    uint32_t half_turn = (angle + 0x40000000U) & 0x80000000U;
+    float x = (float)(int32_t)(angle - half_turn) * ((float)M_PI * 0x1p-31F), square = x * x;
+    float series = 1.0F / 362880 - square * (1.0F / 39916800);
+    series = -1.0F / 6 + square * (1.0F / 120 + square * (-1.0F / 5040 + square * series));
+    return (word){.bits = (word){x + x * square * series}.bits ^ half_turn}.real;
+}
+
 /* Box and Muller's transform gives elements 2k and 2k + 1 from one draw. */
 static void draw_normal(uint64_t key, float mean, float deviation, int64_t first, int64_t count, float *out)
 {
-    for (int64_t pair = first / 2; 2 * pair < first + count; pair++) {
-        uint64_t bits = sw_random(key, (uint64_t)pair);
-        float radius = deviation * sqrtf(-2 * logf(((float)(uint32_t)(bits >> 32) + 1) * 0x1p-32F)), sine,
-              cosine;
-        sincosf((float)(int32_t)(uint32_t)bits * ((float)M_PI * 0x1p-31F), &sine, &cosine);
-        int64_t at = 2 * pair - first;
-        if (at >= 0)
-            out[at] = mean + radius * cosine;
-        if (at + 1 < count)
-            out[at + 1] = mean + radius * sine;
+    enum { PAIRS = 64 };
+    for (int64_t pair = first / 2; 2 * pair < first + count; pair += PAIRS) {
+        float units[PAIRS], drawn[PAIRS][2];
+        uint32_t angles[PAIRS];
+        for (int i = 0; i < PAIRS; i++) {
+            uint64_t bits = sw_random(key, (uint64_t)(pair + i));
+            units[i] = (float)((int64_t)(bits >> 32) + 1) * 0x1p-32F;
+            angles[i] = (uint32_t)bits;
+        }
+        for (int i = 0; i < PAIRS; i++) {
+            float radius = deviation * sqrtf(-2 * logarithm(units[i]));
+            drawn[i][0] = mean + radius * sine(angles[i] + 0x40000000U);
+            drawn[i][1] = mean + radius * sine(angles[i]);
+        }
+        sw_range wanted = sw_overlap((sw_range){first, first + count}, (sw_range){2 * pair, 2 * (pair + PAIRS)});
+        memcpy(out + (wanted.begin - first), (float *)drawn + (wanted.begin - 2 * pair),
+               (size_t)sw_length(wanted) * sizeof *out);
     }
 }
 
