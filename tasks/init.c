@@ -129,7 +129,8 @@ static void draw_normal(uint64_t key, float mean, float deviation, int64_t first
             drawn[i][0] = mean + radius * sine(angles[i] + 0x40000000U);
             drawn[i][1] = mean + radius * sine(angles[i]);
         }
-        sw_range wanted = sw_overlap((sw_range){first, first + count}, (sw_range){2 * pair, 2 * (pair + PAIRS)});
+        sw_range wanted =
+            sw_overlap((sw_range){first, first + count}, (sw_range){2 * pair, 2 * (pair + PAIRS)});
         memcpy(out + (wanted.begin - first), (float *)drawn + (wanted.begin - 2 * pair),
                (size_t)sw_length(wanted) * sizeof *out);
     }

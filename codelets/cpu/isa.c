@@ -15,13 +15,34 @@ const sw_cpu_kernels *sw_cpu_kernels_up_to(sw_isa limit)
     return &sw_kernels_plain;
 }
 
+bool sw_has_bf16_products(const sw_cpu_kernels *kernels)
+{
+#ifdef __x86_64__
+    if (sw_is_avx512(kernels))
+        return __builtin_cpu_supports("avx512bf16");
+#endif
+    (void)kernels;
+    return false;
+}
+
+sw_attention_kernels sw_fastest_attention(const sw_cpu_kernels *kernels, const sw_attention_problem *problem)
+{
+#ifdef __x86_64__
+    if (problem->q.dtype == SW_BF16 && problem->k.dtype == SW_BF16 && problem->v.dtype == SW_BF16 &&
+        sw_has_bf16_products(kernels))
+        return sw_attention_in_pairs;
+#endif
+    (void)problem;
+    return (sw_attention_kernels){kernels->attention_forward, kernels->attention_backward};
+}
+
 /* The vector kernels' backward pass needs the most: one head's keys, values and their gradients, six forms of
- * a block of queries, and two blocks of scores. */
+ * a block of queries, and three blocks of scores. */
 int64_t sw_attention_scratch_bytes(int64_t n_queries, int64_t n_keys, int64_t head_dim)
 {
     (void)n_queries;
-    int64_t rows = 4 * n_keys + INT64_C(6) * SW_QUERY_BLOCK;
+    int64_t rows = 4 * sw_round_up(n_keys, 2) + INT64_C(6) * SW_QUERY_BLOCK;
     int64_t floats =
-        rows * sw_round_up(head_dim, SW_QUERY_BLOCK) + INT64_C(2) * SW_KEY_BLOCK * SW_QUERY_BLOCK;
+        rows * sw_round_up(head_dim, SW_QUERY_BLOCK) + INT64_C(3) * SW_KEY_BLOCK * SW_QUERY_BLOCK;
     return floats * (int64_t)sizeof(float);
 }

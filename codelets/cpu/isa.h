@@ -5,6 +5,7 @@
 #include "codelets/cpu/kernels.h"
 
 extern const sw_cpu_kernels sw_kernels_plain, sw_kernels_avx2, sw_kernels_avx512;
+extern const sw_attention_kernels sw_attention_in_pairs;
 
 static inline bool sw_is_avx512(const sw_cpu_kernels *kernels)
 {

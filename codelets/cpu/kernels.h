@@ -176,4 +176,16 @@ typedef enum sw_isa { SW_ISA_PLAIN, SW_ISA_AVX2, SW_ISA_AVX512 } sw_isa;
 /* The widest kernels that this processor runs, up to `limit`. */
 const sw_cpu_kernels *sw_cpu_kernels_up_to(sw_isa limit);
 
+/* Whether products in bf16 are faster here than in fp32. Where they are not, operands are widened. */
+bool sw_has_bf16_products(const sw_cpu_kernels *kernels);
+
+typedef struct sw_attention_kernels {
+    void (*forward)(const sw_attention_problem *problem, sw_range queries, sw_array out, float *lse);
+    void (*backward)(const sw_attention_problem *problem, const sw_attention_gradients *gradients);
+} sw_attention_kernels;
+
+/* The table's own, unless q, k and v are bf16 and so can the products be. Those round their other factors to
+ * bf16 too: d_out, the weights, and the scores' gradients. */
+sw_attention_kernels sw_fastest_attention(const sw_cpu_kernels *kernels, const sw_attention_problem *problem);
+
 #endif

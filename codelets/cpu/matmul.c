@@ -56,11 +56,6 @@ static sw_status on_amx(void *multiplier, const sw_product *block)
     return status == SW_ERR_UNSUPPORTED ? sw_multiply_staged(&m->wide, block) : status;
 }
 
-bool sw_has_bf16_products(const sw_cpu_kernels *kernels)
-{
-    return sw_is_avx512(kernels) && __builtin_cpu_supports("avx512bf16");
-}
-
 static bool uses_onednn(const sw_cpu_kernels *kernels)
 {
     return sw_is_avx512(kernels) ? sw_has_bf16_products(kernels) && sw_onednn_has_amx()
@@ -80,12 +75,6 @@ static void prefer_faster_stages(sw_multiplier *m, const sw_cpu_kernels *kernels
                                          : stage_of(m, kernels, SW_TAKES_SHALLOW, in_pairs);
 }
 #else
-bool sw_has_bf16_products(const sw_cpu_kernels *kernels)
-{
-    (void)kernels;
-    return false;
-}
-
 static bool uses_onednn(const sw_cpu_kernels *kernels)
 {
     (void)kernels;

@@ -31,9 +31,6 @@ sw_status sw_multiplier_create(const sw_cpu_kernels *kernels, sw_multiplier **mu
 void sw_multiplier_destroy(sw_multiplier *multiplier);
 sw_status sw_multiplier_run(sw_multiplier *multiplier, const sw_product *product);
 
-/* Whether products in bf16 are faster here than in fp32. Where they are not, operands are widened. */
-bool sw_has_bf16_products(const sw_cpu_kernels *kernels);
-
 /* A bound on the resident memory that one multiplier comes to, with operands of this type and fp32. */
 int64_t sw_multiplier_bytes(const sw_cpu_kernels *kernels, sw_dtype dtype);
 

@@ -80,8 +80,8 @@ static sw_status forward(const sw_call *call)
 {
     for (int64_t row = 0; row < call->rows;) {
         stretch own = stretch_at(call, row);
-        sw_cpu(call)->attention_forward(&own.problem, own.queries, row_of(call, OUT, row),
-                                        row_of(call, LSE, row).data);
+        sw_fastest_attention(sw_cpu(call), &own.problem)
+            .forward(&own.problem, own.queries, row_of(call, OUT, row), row_of(call, LSE, row).data);
         row += own.n_rows;
     }
     return SW_OK;
@@ -99,7 +99,7 @@ static sw_status backward(const sw_call *call)
                                             .dq = part_of(call, D_Q, Q, row),
                                             .dk = part_of(call, D_Q, K, row),
                                             .dv = part_of(call, D_Q, V, row)};
-        sw_cpu(call)->attention_backward(&own.problem, &gradients);
+        sw_fastest_attention(sw_cpu(call), &own.problem).backward(&own.problem, &gradients);
         row += own.n_rows;
     }
     return SW_OK;

@@ -52,11 +52,13 @@ TEST(normal_draws_are_box_and_mullers)
     uint64_t seed = 3, key = sw_random_named(sw_random_named(seed, "init"), "w");
     sw_graph *graph = NULL;
     REQUIRE_OK(sw_graph_create(&graph));
-    REQUIRE_OK(sw_initial_values(&seed, sw_parameter(graph, "w", SW_SHAPE(N), sw_init_normal(0, 1)), 0, N, all));
+    REQUIRE_OK(
+        sw_initial_values(&seed, sw_parameter(graph, "w", SW_SHAPE(N), sw_init_normal(0, 1)), 0, N, all));
     double worst = 0;
     for (int i = 0; i < N; i++) {
         uint64_t bits = sw_random(key, (uint64_t)i / 2);
-        double radius = sqrt(-2 * log((float)((bits >> 32) + 1) * 0x1p-32)), angle = (uint32_t)bits * 0x1p-31 * M_PI;
+        double radius = sqrt(-2 * log((float)((bits >> 32) + 1) * 0x1p-32)),
+               angle = (uint32_t)bits * 0x1p-31 * M_PI;
         worst = fmax(worst, fabs(all[i] - radius * (i % 2 ? sin(angle) : cos(angle))) / radius);
     }
     CHECK(worst < 0x1p-21, "a draw is off by %g of its radius", worst);

@@ -1,178 +1,42 @@
 /* Attention, a block of queries against a block of keys at a time, with a running softmax.
  *
  * Scores are held as [keys, queries], so each query has a lane to itself: the softmax needs no sums across
- * lanes, and keys and values are never transposed. Every sum runs over keys or queries in their order, so its
- * bits do not depend on which rows were asked for. */
+ * lanes, and keys and values are never transposed. Every sum runs over keys or queries in their order, so in
+ * fp32 its bits do not depend on which rows were asked for. */
 #ifndef SW_CODELETS_CPU_VECTOR_ATTENTION_H
 #define SW_CODELETS_CPU_VECTOR_ATTENTION_H
 
-#include "codelets/cpu/isa.h"
 #include "codelets/cpu/subnormals.h"
-#include "codelets/cpu/vector/tile.h"
+#include "codelets/cpu/vector/attention_head.h"
 
 #include <float.h>
 #include <math.h>
 
-enum { QUERIES = SW_QUERY_BLOCK, KEYS = SW_KEY_BLOCK, QUERY_VECTORS = QUERIES / LANES };
+/* ---- What the including file brings: attention_floats.h or attention_pairs.c ---- */
 
-/* ---- Products of blocks ---- */
+/* Both lay their rows out as the products below want them. Padding is cleared, so that what it holds cannot
+ * matter. Of queries there are QUERIES at most. */
+static void load_keys(const head *h, float *keyed, head_rows from, sw_range keys);
+static void load_block(const head *h, float *queried, float *queried_t, head_rows from, int64_t count);
 
-/* c [rows, cols] = a [rows, depth] b [depth, cols], plus c if `adds`. b and c are dense. */
-typedef struct block_product {
-    float *c;
-    const float *a, *b;
-    int64_t a_row_stride, a_col_stride;
-    int64_t rows, depth, cols; /* cols is a multiple of TILE_COLS */
-    bool adds;
-} block_product;
+/* The three products, with `block` [KEYS, QUERIES] at the keys given. */
 
-INLINE void multiply_strip(const block_product *p, int64_t first_row, int rows)
-{
-    const int64_t cols = p->cols, row_stride = p->a_row_stride, col_stride = p->a_col_stride;
-    for (int64_t j = 0; j < cols; j += TILE_COLS) {
-        const float *a = p->a + first_row * row_stride, *b = p->b + j;
-        float *c = p->c + first_row * cols + j;
-        tile t = {0};
-        if (p->adds)
-            tile_load(&t, rows, c, cols);
-        for (int64_t left = p->depth; left > 0; left--, a += col_stride, b += cols)
-            tile_step(&t, rows, a, row_stride, b);
-        tile_store(&t, rows, c, cols);
-    }
-}
-
-static void multiply_blocks(const block_product *p)
-{
-    int64_t row = 0;
-    /* Two strips of four beat one of six and one of two, which has too few sums to hide their latency. */
-    for (; p->rows - row >= TILE_ROWS && p->rows - row != 8; row += TILE_ROWS)
-        multiply_strip(p, row, TILE_ROWS);
-    for (; p->rows - row >= 4; row += 4)
-        multiply_strip(p, row, 4);
-    for (; row < p->rows; row++)
-        multiply_strip(p, row, 1);
-}
-
-/* ---- One head's working memory. sw_attention_scratch_bytes() counts it. ---- */
-
-typedef struct head {
-    const sw_attention_problem *problem;
-    int64_t index;                 /* of the query head */
-    int64_t width;                 /* head_dim, padded with zeros */
-    float *k, *v, *dk, *dv;        /* [n_keys, width] */
-    float *q, *d_out, *rows;       /* [QUERIES, width]; q has the scale in it, and `rows` is a spare */
-    float *q_t, *d_out_t, *sums_t; /* [width, QUERIES]; the sums become the output, or dq */
-    float *scores, *d_scores;      /* [KEYS, QUERIES] */
-} head;
-
-static float *take(float **next, int64_t count)
-{
-    *next += count;
-    return *next - count;
-}
-
-static head lay_out(const sw_attention_problem *p)
-{
-    head h = {.problem = p, .width = sw_round_up(p->head_dim, QUERIES)};
-    float *next = p->scratch;
-    float **of_queries[] = {&h.q, &h.d_out, &h.rows, &h.q_t, &h.d_out_t, &h.sums_t};
-    float **of_keys[] = {&h.k, &h.v, &h.dk, &h.dv};
-    h.scores = take(&next, (int64_t)KEYS * QUERIES);
-    h.d_scores = take(&next, (int64_t)KEYS * QUERIES);
-    for (size_t i = 0; i < SW_COUNT(of_queries); i++)
-        *of_queries[i] = take(&next, QUERIES * h.width);
-    for (size_t i = 0; i < SW_COUNT(of_keys); i++)
-        *of_keys[i] = take(&next, p->n_keys * h.width);
-    return h;
-}
-
-static void clear_rows(const head *h, float *rows, int64_t count)
-{
-    memset(rows, 0, (size_t)(count * h->width) * sizeof *rows);
-}
-
-/* One head's part of the rows of an array. */
-typedef struct head_rows {
-    sw_array first;
-    int64_t stride;
-} head_rows;
-
-static head_rows rows_of(const head *h, sw_array array, int64_t stride, int64_t first_row, int64_t index)
-{
-    return (head_rows){sw_array_at(array, first_row * stride + index * h->problem->head_dim), stride};
-}
-
-static void load_rows(const head *h, float *to, head_rows from, int64_t count, float factor)
-{
-    const int64_t d = h->problem->head_dim, width = h->width;
-    for (int64_t r = 0; r < count; r++) {
-        sw_array row = sw_array_at(from.first, r * from.stride);
-        for (int64_t i = 0; i < width; i += LANES)
-            vec_write(to + r * width + i, i < d ? vec_load(row, i, d) * factor : vec_all(0));
-    }
-}
-
-static void store_rows(const head *h, head_rows to, const float *from, int64_t count, float factor)
-{
-    const int64_t d = h->problem->head_dim, width = h->width;
-    for (int64_t r = 0; r < count; r++) {
-        sw_array row = sw_array_at(to.first, r * to.stride);
-        for (int64_t i = 0; i < d; i += LANES)
-            vec_store(row, i, d, vec_read(from + r * width + i) * factor);
-    }
-}
-
-static void transpose(float *to, const float *from, int64_t rows, int64_t cols)
-{
-    for (int64_t r = 0; r < rows; r += 8)
-        for (int64_t c = 0; c < cols; c += 4)
-            transpose_8x4(to + c * rows + r, rows, floats(from + r * cols + c), cols);
-}
-
-/* Loads up to QUERIES rows, both ways round. */
-static void load_block(const head *h, float *to, float *to_t, head_rows from, int64_t count, float factor)
-{
-    load_rows(h, to, from, count, factor);
-    clear_rows(h, to + count * h->width, QUERIES - count);
-    transpose(to_t, to, QUERIES, h->width);
-}
-
-/* Padding is cleared, so that what it holds cannot matter. */
-static void load_keys(const head *h, int64_t kv_head, sw_range keys)
-{
-    const sw_attention_problem *p = h->problem;
-    int64_t offset = keys.begin * h->width;
-    load_rows(h, h->k + offset, rows_of(h, p->k, p->kv_stride, keys.begin, kv_head), sw_length(keys), 1);
-    load_rows(h, h->v + offset, rows_of(h, p->v, p->kv_stride, keys.begin, kv_head), sw_length(keys), 1);
-    for (int64_t key = keys.begin; p->key_mask && key < keys.end; key++)
-        if (!p->key_mask[key]) {
-            clear_rows(h, h->k + key * h->width, 1);
-            clear_rows(h, h->v + key * h->width, 1);
-        }
-}
-
-/* The three products, with `keyed` [n_keys, width] and `block` [KEYS, QUERIES] at the keys given. */
-
-/* block = keyed queried_t */
-static void dot_keys(const head *h, float *block, const float *keyed, sw_range keys, const float *queried_t)
-{
-    multiply_blocks(&(block_product){block, keyed + keys.begin * h->width, queried_t, h->width, 1,
-                                     sw_length(keys), h->problem->head_dim, QUERIES, false});
-}
+/* block = factor keyed queried_t */
+static void dot_keys(const head *h, float *block, const float *keyed, sw_range keys, const float *queried_t,
+                     float factor);
 
 /* sums_t += transpose(keyed) block */
-static void sum_over_keys(const head *h, const float *keyed, sw_range keys, const float *block)
-{
-    multiply_blocks(&(block_product){h->sums_t, keyed + keys.begin * h->width, block, 1, h->width,
-                                     h->problem->head_dim, sw_length(keys), QUERIES, true});
-}
+static void sum_over_keys(const head *h, const float *keyed, sw_range keys, const float *block);
 
-/* keyed += block queried, over the first `count` queries */
-static void sum_over_queries(const head *h, float *keyed, sw_range keys, const float *block,
-                             const float *queried, int64_t count)
+/* sums [n_keys, width] += block queried, over the first `count` queries */
+static void sum_over_queries(const head *h, float *sums, sw_range keys, const float *block,
+                             const float *queried, int64_t count);
+
+static void load_keys_and_values(const head *h, int64_t kv_head, sw_range keys)
 {
-    multiply_blocks(&(block_product){keyed + keys.begin * h->width, block, queried, QUERIES, 1,
-                                     sw_length(keys), count, h->width, true});
+    const sw_attention_problem *p = h->problem;
+    load_keys(h, h->k, rows_of(h, p->k, p->kv_stride, 0, kv_head), keys);
+    load_keys(h, h->v, rows_of(h, p->v, p->kv_stride, 0, kv_head), keys);
 }
 
 /* ---- Who sees what ---- */
@@ -197,7 +61,7 @@ static sw_range first_key_block(sw_range keys)
 static void score(const head *h, int64_t first_query, sw_range keys)
 {
     const sw_attention_problem *p = h->problem;
-    dot_keys(h, h->scores, h->k, keys, h->q_t);
+    dot_keys(h, h->scores, h->k, keys, h->q_t, p->scale);
     for (int64_t key = keys.begin; key < keys.end; key++) {
         sw_range seers = {0, p->key_mask && !p->key_mask[key] ? 0 : QUERIES};
         if (p->causal) {
@@ -257,8 +121,7 @@ static void weigh(const head *h, softmax *s, int64_t count)
 static void attend(const head *h, sw_range queries, head_rows out, float *lse)
 {
     const sw_attention_problem *p = h->problem;
-    load_block(h, h->q, h->q_t, rows_of(h, p->q, p->q_stride, queries.begin, h->index), sw_length(queries),
-               p->scale);
+    load_block(h, h->q, h->q_t, rows_of(h, p->q, p->q_stride, queries.begin, h->index), sw_length(queries));
     clear_rows(h, h->sums_t, QUERIES);
     softmax s = {0};
     for (int j = 0; j < QUERY_VECTORS; j++)
@@ -288,7 +151,7 @@ static void attention_forward(const sw_attention_problem *problem, sw_range quer
     int64_t heads = problem->heads, group = heads / problem->kv_heads;
     for (head h = lay_out(problem); h.index < heads; h.index++) {
         if (h.index % group == 0)
-            load_keys(&h, h.index / group, keys_seen(problem, queries));
+            load_keys_and_values(&h, h.index / group, keys_seen(problem, queries));
         for (int64_t row = 0; row < sw_length(queries); row += QUERIES)
             attend(&h, sw_overlap(queries, (sw_range){queries.begin + row, queries.begin + row + QUERIES}),
                    rows_of(&h, out, heads * problem->head_dim, row, h.index), lse + row * heads + h.index);
@@ -308,14 +171,17 @@ static query_terms load_queries(const head *h, const sw_attention_gradients *g, 
 {
     const sw_attention_problem *p = h->problem;
     int64_t count = sw_length(queries), stride = p->heads * p->head_dim;
-    load_block(h, h->q, h->q_t, rows_of(h, p->q, p->q_stride, queries.begin, h->index), count, p->scale);
-    load_block(h, h->d_out, h->d_out_t, rows_of(h, g->d_out, stride, queries.begin, h->index), count, 1);
-    load_rows(h, h->rows, rows_of(h, g->out, stride, queries.begin, h->index), count, 1);
+    head_rows out = rows_of(h, g->out, stride, queries.begin, h->index);
+    head_rows d_out = rows_of(h, g->d_out, stride, queries.begin, h->index);
+    load_block(h, h->q, h->q_t, rows_of(h, p->q, p->q_stride, queries.begin, h->index), count);
+    load_block(h, h->d_out, h->d_out_t, d_out, count);
     query_terms terms = {0};
     for (int64_t r = 0; r < count; r++) {
         vec sum = {0};
-        for (int64_t i = r * h->width; i < (r + 1) * h->width; i += LANES)
-            sum = vec_fma(vec_read(h->rows + i), vec_read(h->d_out + i), sum);
+        fetch_next_head(row_at(out, r), p->head_dim);
+        for (int64_t i = 0; i < p->head_dim; i += LANES)
+            sum = vec_fma(vec_load(row_at(out, r), i, p->head_dim),
+                          vec_load(row_at(d_out, r), i, p->head_dim), sum);
         terms.mean[r] = vec_sum(sum);
         /* A query that sees no key has -infinity, and so have its scores: their difference would be NaN. */
         float lse = g->lse[(queries.begin + r) * p->heads + h->index];
@@ -328,7 +194,7 @@ static query_terms load_queries(const head *h, const sw_attention_gradients *g, 
 static void differentiate(const head *h, const query_terms *terms, int64_t first_query, sw_range keys)
 {
     score(h, first_query, keys);
-    dot_keys(h, h->d_scores, h->v, keys, h->d_out_t);
+    dot_keys(h, h->d_scores, h->v, keys, h->d_out_t, 1);
     drop(h, h->d_scores, first_query, keys);
     float *scores = h->scores, *d_scores = h->d_scores;
     for (int64_t j = 0; j < QUERIES; j += LANES) {
@@ -389,13 +255,14 @@ static void attention_backward(const sw_attention_problem *problem, const sw_att
     head h = lay_out(problem);
     float *dk = h.dk + wanted.begin * h.width, *dv = h.dv + wanted.begin * h.width;
     for (int64_t kv_head = 0; kv_head < problem->kv_heads; kv_head++) {
-        load_keys(&h, kv_head, needed);
+        load_keys_and_values(&h, kv_head, needed);
         clear_rows(&h, dk, count);
         clear_rows(&h, dv, count);
         for (h.index = kv_head * group; h.index < (kv_head + 1) * group; h.index++)
             head_backward(&h, gradients);
         if (count > 0) {
-            store_rows(&h, rows_of(&h, gradients->dk, problem->kv_stride, 0, kv_head), dk, count, 1);
+            store_rows(&h, rows_of(&h, gradients->dk, problem->kv_stride, 0, kv_head), dk, count,
+                       problem->scale);
             store_rows(&h, rows_of(&h, gradients->dv, problem->kv_stride, 0, kv_head), dv, count, 1);
         }
     }

@@ -1,6 +1,6 @@
 /* The vector kernels. This file is compiled once for each instruction set, so the kernels are static
  * functions in headers, and the table is its only symbol. */
-#include "codelets/cpu/vector/attention.h"
+#include "codelets/cpu/vector/attention_floats.h"
 #include "codelets/cpu/vector/elementwise.h"
 #include "codelets/cpu/vector/functions.h"
 #include "codelets/cpu/vector/rows.h"

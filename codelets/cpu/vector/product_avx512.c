@@ -6,7 +6,7 @@
 #include "codelets/cpu/staging.h"
 #include "codelets/cpu/vector/words.h"
 
-enum { ROWS = 6, VECTORS = 4, COLS = VECTORS * LANES, CACHE_LINE = 64 };
+enum { ROWS = 6, VECTORS = 4, COLS = VECTORS * LANES };
 
 /* In words. Sums of fp32 are cut shorter, since they round better so and their c is fp32 anyway. */
 enum { PAIRED_DEPTH = SW_STAGE_DEEPEST_NARROW_SUM / 2, SINGLE_DEPTH = 512 };

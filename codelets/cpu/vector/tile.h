@@ -4,8 +4,13 @@
 
 #include "codelets/cpu/vector/vector.h"
 
-/* Twelve sums, two vectors of b and an element of a fill all but one of AVX2's registers. */
-enum { TILE_ROWS = 6, TILE_COLS = 2 * LANES };
+/* On AVX2, twelve sums, two vectors of b and an element of a fill all but one of the registers. */
+enum { TILE_ROWS = LANES == 8 ? 6 : 8, TILE_COLS = 2 * LANES };
+
+/* A file whose factors are not fp32 brings its own. */
+#ifndef TILE_MULTIPLY_ADD
+#define TILE_MULTIPLY_ADD vec_fma
+#endif
 
 /* Each function takes `rows` as a constant, so that its loops unroll and the tile stays in registers. */
 typedef struct tile {
@@ -14,7 +19,7 @@ typedef struct tile {
 
 INLINE void tile_load(tile *t, int rows, const float *from, int64_t stride)
 {
-#pragma GCC unroll 6
+#pragma GCC unroll 8
     for (int64_t i = 0; i < rows; i++) {
         t->left[i] = vec_read(from + i * stride);
         t->right[i] = vec_read(from + i * stride + LANES);
@@ -23,16 +28,25 @@ INLINE void tile_load(tile *t, int rows, const float *from, int64_t stride)
 
 INLINE void tile_add(tile *t, int rows, const float *from, int64_t stride)
 {
-#pragma GCC unroll 6
+#pragma GCC unroll 8
     for (int64_t i = 0; i < rows; i++) {
         t->left[i] += vec_read(from + i * stride);
         t->right[i] += vec_read(from + i * stride + LANES);
     }
 }
 
+INLINE void tile_scale(tile *t, int rows, float factor)
+{
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < rows; i++) {
+        t->left[i] *= factor;
+        t->right[i] *= factor;
+    }
+}
+
 INLINE void tile_store(const tile *t, int rows, float *to, int64_t stride)
 {
-#pragma GCC unroll 6
+#pragma GCC unroll 8
     for (int64_t i = 0; i < rows; i++) {
         vec_write(to + i * stride, t->left[i]);
         vec_write(to + i * stride + LANES, t->right[i]);
@@ -43,11 +57,11 @@ INLINE void tile_store(const tile *t, int rows, float *to, int64_t stride)
 INLINE void tile_step(tile *t, int rows, const float *a, int64_t a_stride, const float *b)
 {
     vec left = vec_read(b), right = vec_read(b + LANES);
-#pragma GCC unroll 6
+#pragma GCC unroll 8
     for (int64_t i = 0; i < rows; i++) {
         vec factor = vec_all(a[i * a_stride]);
-        t->left[i] = vec_fma(factor, left, t->left[i]);
-        t->right[i] = vec_fma(factor, right, t->right[i]);
+        t->left[i] = TILE_MULTIPLY_ADD(factor, left, t->left[i]);
+        t->right[i] = TILE_MULTIPLY_ADD(factor, right, t->right[i]);
     }
 }
 

@@ -14,6 +14,8 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
+enum { CACHE_LINE = 64 };
+
 INLINE sw_array floats(const float *data)
 {
     return (sw_array){(void *)data, SW_F32};

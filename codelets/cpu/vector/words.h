@@ -24,6 +24,20 @@ INLINE __m256i round_to_halves(vec x)
     return halves;
 }
 
+/* The words of two vectors' elements, one vector after the other; and of their pairs, lane by lane. */
+INLINE vec round_along(vec first, vec second)
+{
+    vec words;
+    __asm__("vcvtne2ps2bf16 %1, %2, %0" : "=v"(words) : "v"(first), "v"(second));
+    return words;
+}
+
+INLINE vec round_across(vec first, vec second)
+{
+    ivec sources = vec_index() * 0x10001 + (LANES << 16);
+    return (vec)_mm512_permutexvar_epi16((__m512i)sources, (__m512i)round_along(first, second));
+}
+
 INLINE __mmask16 first_lanes(int64_t count)
 {
     return (__mmask16)(count >= LANES ? 0xffff : (1U << sw_max(count, 0)) - 1);
