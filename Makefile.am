@@ -8,7 +8,7 @@ AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffp-contract=off -fno-math-er
 # All of the library's code, with its internal names still visible to the unit tests.
 noinst_LTLIBRARIES = libcore.la
 libcore_la_SOURCES =
-libcore_la_LIBADD = $(STARPU_LIBS) $(MPI_LIBS) $(HWLOC_LIBS) $(JANSSON_LIBS) $(TEXT_LIBS) $(NETTLE_LIBS) $(DNNL_LIBS) -lm
+libcore_la_LIBADD = $(STARPU_LIBS) $(STARPU_RPATH) $(MPI_LIBS) $(HWLOC_LIBS) $(JANSSON_LIBS) $(TEXT_LIBS) $(NETTLE_LIBS) $(DNNL_LIBS) -lm
 
 lib_LTLIBRARIES = libshardweave.la
 libshardweave_la_SOURCES =
@@ -22,7 +22,8 @@ check_PROGRAMS =
 check_LTLIBRARIES =
 EXTRA_PROGRAMS =
 TESTS =
-EXTRA_DIST = LICENSE README.md docs bootstrap .ci/install-packages tests/hosts tests/launch tests/leaks.supp \
+CLEANFILES =
+EXTRA_DIST = LICENSE README.md docs bootstrap .ci/install-packages deps tests/hosts tests/launch tests/leaks.supp \
 	demo/config.json demo/run demo/tokenizer.json
 
 # Tests find the command, the launcher (RANKS COMMAND...) and their data through these variables. Open MPI

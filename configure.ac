@@ -13,7 +13,12 @@ LT_INIT([disable-static])
 AC_CANONICAL_HOST
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 
-PKG_CHECK_MODULES([STARPU], [starpu-1.4], [], [PKG_CHECK_MODULES([STARPU], [starpu-1.3])])
+AC_ARG_WITH([starpu], [AS_HELP_STRING([--with-starpu=DIR], [take StarPU from there, as deps/starpu builds it])])
+AS_CASE([$with_starpu], [/*], [export PKG_CONFIG_PATH="$with_starpu/lib/pkgconfig:$PKG_CONFIG_PATH"
+                               AC_SUBST([STARPU_RPATH], ["-R$with_starpu/lib"])],
+        [""], [], [AC_MSG_ERROR([--with-starpu takes an absolute path])])
+PKG_CHECK_MODULES([STARPU], [starpu-1.4], [starpu=starpu-1.4],
+                  [PKG_CHECK_MODULES([STARPU], [starpu-1.3], [starpu=starpu-1.3])])
 PKG_CHECK_MODULES([MPI], [ompi-c], [], [PKG_CHECK_MODULES([MPI], [mpi-c])])
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0])
 PKG_CHECK_MODULES([JANSSON], [jansson])
@@ -29,12 +34,15 @@ AC_CHECK_HEADER([dnnl.h], [], [AC_MSG_ERROR([oneDNN's headers are missing (Debia
 AC_CHECK_LIB([dnnl], [dnnl_engine_create], [AC_SUBST([DNNL_LIBS], [-ldnnl])],
              [AC_MSG_ERROR([oneDNN is missing (Debian: libdnnl-dev)])])
 
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make compiler warnings errors])])
+SW_FIND_OPENCL
+SW_FIND_CUDA
+
 dnl Other people's headers are system headers, so that our warnings stay ours.
-DEPS_CFLAGS=`echo " $STARPU_CFLAGS $MPI_CFLAGS $HWLOC_CFLAGS $JANSSON_CFLAGS $TEXT_CFLAGS $NETTLE_CFLAGS $CURL_CFLAGS $CUNIT_CFLAGS" | sed 's/ -I/ -isystem /g'`
+DEPS_CFLAGS=`echo " $STARPU_CFLAGS $CUDA_CFLAGS $MPI_CFLAGS $HWLOC_CFLAGS $JANSSON_CFLAGS $TEXT_CFLAGS $NETTLE_CFLAGS $CURL_CFLAGS $CUNIT_CFLAGS" | sed 's/ -I/ -isystem /g'`
 AC_SUBST([DEPS_CFLAGS])
 
 WARN_CFLAGS="-Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla"
-AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make compiler warnings errors])])
 AS_IF([test "$enable_werror" = yes], [WARN_CFLAGS="$WARN_CFLAGS -Werror"])
 AC_SUBST([WARN_CFLAGS])
 
@@ -44,3 +52,7 @@ AS_IF([test "$enable_sanitizers" = yes],
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
+
+echo "StarPU: $($PKG_CONFIG --modversion "$starpu")"
+echo "OpenCL: $have_opencl"
+echo "CUDA:   $have_cuda"

@@ -111,6 +111,8 @@ const cli_flag cli_flag_table[] = {
              "planner's choice)"},
     {"--shares", "A,B,...|auto", AT(shares), CLI_TEXT, RUNS, .setting = "SHARDWEAVE_SHARES",
      .help = "Each rank's weight in the batch; auto measures them (default: that if their hardware differs)"},
+    {"--device", "cpu|cuda|opencl", AT(device), CLI_TEXT, ALL & ~CLI_TOKENIZE, .setting = "SHARDWEAVE_DEVICE",
+     .help = "What this rank computes on"},
     {"--workers", "N", AT(workers), CLI_TEXT, ALL, .setting = "SHARDWEAVE_WORKERS",
      .help = "Worker threads of this rank"},
 

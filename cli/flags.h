@@ -67,7 +67,7 @@ typedef struct cli_flags {
     double temperature, top_p;
 
     int precision; /* sw_precision */
-    const char *mesh, *shares, *workers;
+    const char *mesh, *shares, *device, *workers;
 
     int64_t ranks, hosts;
     double gflops;

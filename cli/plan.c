@@ -36,13 +36,21 @@ static void print_json(const cli_job *job, const sw_prediction *p, double tokens
     const struct {
         const char *key;
         double value;
-    } numbers[] = {{"peak_mib", p->peak_mib},     {"step_s", p->step_s},
-                   {"state_mib", p->state_mib},   {"gathered_mib", p->gathered_mib},
-                   {"work_mib", p->work_mib},     {"compute_s", p->compute_s},
-                   {"wait_s", p->wait_s},         {"tokens_per_s", tokens / p->step_s},
-                   {"sent_mib", p->sent_mib},     {"parameters", (double)job->model_info.n_parameters},
-                   {"gflops", p->gflops},         {"workers", p->workers},
-                   {"tasks", (double)p->n_tasks}, {"collectives", (double)p->n_collectives}};
+    } numbers[] = {{"peak_mib", p->peak_mib},
+                   {"device_mib", p->device_mib},
+                   {"step_s", p->step_s},
+                   {"state_mib", p->state_mib},
+                   {"gathered_mib", p->gathered_mib},
+                   {"work_mib", p->work_mib},
+                   {"compute_s", p->compute_s},
+                   {"wait_s", p->wait_s},
+                   {"tokens_per_s", tokens / p->step_s},
+                   {"sent_mib", p->sent_mib},
+                   {"parameters", (double)job->model_info.n_parameters},
+                   {"gflops", p->gflops},
+                   {"workers", p->workers},
+                   {"tasks", (double)p->n_tasks},
+                   {"collectives", (double)p->n_collectives}};
     for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
         printf("%s\"%s\": %s", i ? ", " : "{", numbers[i].key, cli_json_real(numbers[i].value).text);
     printf(", \"layout\": \"%s\", \"settings\": \"%s\"}\n", p->layout, p->choice);
@@ -58,9 +66,11 @@ static void print_for_people(const cli_job *job, const sw_prediction *p, double 
     if (*p->reasons)
         printf("chosen    %s\n", p->reasons);
     printf("layout    %s\nsettings  %s\n", p->layout, p->choice);
-    printf(
-        "memory    %.0f MiB on the fullest rank: %.0f state, %.0f gathered, %.0f activations and gradients\n",
-        p->peak_mib, p->state_mib, p->gathered_mib, p->work_mib);
+    printf("memory    %.0f MiB on the fullest rank", p->peak_mib);
+    if (p->device_mib > 0)
+        printf(" and %.0f on its accelerator", p->device_mib);
+    printf(": %.0f state, %.0f gathered, %.0f activations and gradients\n", p->state_mib, p->gathered_mib,
+           p->work_mib);
     printf("step      %.3g s: %.3g computing, %.3g communicating or waiting; %s tokens a second\n", p->step_s,
            p->compute_s, p->wait_s, cli_quantity(tokens / p->step_s).text);
     printf("          %" PRId64 " tasks, of which %" PRId64 " collectives that send %.0f MiB a rank\n",

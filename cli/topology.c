@@ -74,6 +74,10 @@ static void draw_hosts(const sw_context *context, const sw_mesh *mesh)
         for (int dim = 0; dim < sw_mesh_n_dims(mesh); dim++)
             printf("%s%s %d", dim ? ", " : "", sw_mesh_dim_name(mesh, dim), coordinate(mesh, index, dim));
         puts("]");
+        if (info.accelerator_index >= 0)
+            printf("%s            %s %d: %s, %.0f MiB%s%s\n", is_last ? "  " : " |", info.device,
+                   info.accelerator_index, info.accelerator, info.device_budget_mib,
+                   *info.fabric ? ", on " : "", info.fabric);
     }
 }
 
@@ -117,10 +121,11 @@ static json_t *describe_rank(const sw_context *context, const sw_mesh *mesh, int
     json_t *place = json_object();
     for (int dim = 0; dim < sw_mesh_n_dims(mesh); dim++)
         json_object_set_new(place, sw_mesh_dim_name(mesh, dim), json_integer(coordinate(mesh, index, dim)));
-    return json_pack("{s:i, s:s, s:s, s:s, s:s, s:s, s:i, s:i, s:f, s:o}", "rank", rank, "host", info.host,
-                     "processor", info.processor, "numa_nodes", info.numa_nodes, "caches", info.caches,
-                     "cpus", info.cpus, "cores", info.n_cores, "workers", info.n_workers, "budget_mib",
-                     info.budget_mib, "place", place);
+    return json_pack("{s:i, s:s, s:s, s:s, s:s, s:s, s:i, s:i, s:f, s:s, s:s, s:i, s:s, s:o}", "rank", rank,
+                     "host", info.host, "processor", info.processor, "numa_nodes", info.numa_nodes, "caches",
+                     info.caches, "cpus", info.cpus, "cores", info.n_cores, "workers", info.n_workers,
+                     "budget_mib", info.budget_mib, "device", info.device, "accelerator", info.accelerator,
+                     "accelerator_index", info.accelerator_index, "fabric", info.fabric, "place", place);
 }
 
 static sw_status print_json(const cli_job *job, const sw_mesh *mesh, const sw_link_info *link)

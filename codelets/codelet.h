@@ -53,6 +53,7 @@ static inline sw_status sw_call_multiply(const sw_call *call, const sw_product *
 
 /* What the planner itself needs. Operands are listed output first. */
 extern const sw_codelet sw_copy_codelet;        /* y = x, converting */
+extern const sw_codelet sw_offload_codelet;     /* the same, always on the host */
 extern const sw_codelet sw_add_codelet;         /* y = a + b */
 extern const sw_codelet sw_zero_codelet;        /* y = 0, for any type */
 extern const sw_codelet sw_ones_codelet;        /* y = 1 */

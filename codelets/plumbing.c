@@ -164,6 +164,7 @@ const sw_codelet sw_cut_codelet = {
 const sw_codelet sw_paste_codelet = {
     "collective", SW_ANY_FLOAT, {[SW_CPU] = paste, SW_ON_ACCELERATORS(launch_paste)}};
 const sw_codelet sw_copy_codelet = {"copy", SW_ANY_FLOAT, {[SW_CPU] = copy, SW_ON_ACCELERATORS(launch_copy)}};
+const sw_codelet sw_offload_codelet = {"offload", SW_ANY_FLOAT, {[SW_CPU] = copy}};
 const sw_codelet sw_add_codelet = {
     "add", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = add, SW_ON_ACCELERATORS(launch_add)}};
 const sw_codelet sw_zero_codelet = {"zero", SW_ANY_FLOAT, {[SW_CPU] = zero, SW_ON_ACCELERATORS(launch_zero)}};

@@ -22,6 +22,7 @@ enum { SW_WIRE_FP32, SW_WIRE_BF16 };
 typedef struct sw_config {
     const char *policy;
     int64_t workers; /* this and the other counts may be SW_AUTO */
+    int64_t device;  /* an sw_device_kind */
     int64_t isa;     /* 0 for plain, 1 for AVX2, 2 for AVX-512 */
 
     int64_t memory_bytes, device_memory_bytes;
@@ -30,9 +31,10 @@ typedef struct sw_config {
     int64_t reshard; /* how many units do */
     sw_recompute recompute;
     int64_t foreach;
+    int64_t offload; /* SW_AUTO, SW_ALWAYS or 0 */
 
     int64_t collective_bytes;
-    int64_t wire;
+    int64_t wire, nccl;
     double poll_s, timeout_s;
 
     const char *trace_path, *graph_path; /* empty for none */

@@ -41,15 +41,25 @@ int64_t sw_default_budget_bytes(int ranks_on_host)
     return sw_host_memory_bytes() / 10 * 9 / ranks_on_host; /* a tenth is left to the system */
 }
 
-static sw_status start_on_own_cores(sw_context *context)
+static sw_status choose_cores(sw_context *context)
 {
     context->cpus = hwloc_bitmap_alloc();
     if (!context->cpus)
         return sw_fail_memory("a set of cores");
     context->n_cores =
         sw_cores_choose(context->topology, context->seats, context->n_ranks, context->rank, context->cpus);
-    return sw_runtime_start(&context->runtime, context->config, context->transport, context->watchdog,
-                            context->topology, context->cpus, context->n_cores);
+    return SW_OK;
+}
+
+/* Collective. */
+static sw_status start_runtime(sw_context *context)
+{
+    SW_TRY(sw_agree(context, choose_cores(context)));
+    SW_TRY(sw_context_claim_device(context));
+    context->runtime = (sw_runtime){context->config, context->watchdog, .attachment = &context->attachment};
+    SW_TRY(sw_agree(context, sw_runtime_start(&context->runtime, context->transport, context->topology,
+                                              context->cpus, context->n_cores)));
+    return sw_context_join_fabric(context);
 }
 
 /* Collective. */
@@ -68,7 +78,7 @@ static sw_status settle_in(sw_context *context)
     if (context->budget_bytes == SW_AUTO)
         context->budget_bytes =
             sw_default_budget_bytes(sw_ranks_on_host(context->seats, context->n_ranks, context->rank));
-    SW_TRY(sw_agree(context, start_on_own_cores(context)));
+    SW_TRY(start_runtime(context));
     return sw_context_call_roster(context);
 }
 
@@ -132,6 +142,7 @@ void sw_context_destroy(sw_context *context)
     hwloc_bitmap_free(context->cpus);
     if (context->topology)
         hwloc_topology_destroy(context->topology);
+    free(context->attachment.members);
     free(context->sites);
     free(context->seats);
     free(context);

@@ -45,6 +45,7 @@ struct sw_context {
     hwloc_bitmap_t cpus; /* of its own cores */
     int n_cores;
     sw_watchdog *watchdog;
+    sw_attachment attachment;
     sw_runtime runtime;
     uint64_t n_trainers_made;
     size_t n_holders; /* trainers; each calls sw_context_destroy(), as the program does */
@@ -88,6 +89,14 @@ sw_status sw_context_on_own_cores(const sw_context *context, sw_status (*work)(v
  * takes one of that kind; NULL is all. Needs only the seats and the topology. */
 sw_status sw_context_choose_accelerator(const sw_context *context, const char *const *pci_ids, int n,
                                         const bool *rivals, int *chosen);
+
+/* ---- attachment.c ---- */
+
+/* Collective. Finds this rank's device, before the runtime starts. */
+sw_status sw_context_claim_device(sw_context *context);
+
+/* Collective, once it has. */
+sw_status sw_context_join_fabric(sw_context *context);
 
 /* ---- context.c ---- */
 

@@ -6,13 +6,21 @@
 #include "sched/lane.h"
 
 /* `longest_nap_s` bounds the cost of a wake-up that nobody announces. */
-void sw_idle_start(sw_lane *lane, double longest_nap_s);
+void sw_idle_start(sw_lane *lane, double longest_nap_s, const sw_attachment *attachment);
 void sw_idle_stop(void);
 
 /* Announces that there may be work. */
 void sw_idle_wake(void);
 
-/* Workers' time asleep so far while a collective was in flight, summed over them. */
+/* A CPU worker says whether it has a task whose data may be on its way from the accelerator. Nobody announces
+ * that it has arrived. */
+void sw_idle_expect_data(bool expects);
+
+/* The accelerator's worker says that a task has entered its queue (+1), or left it (-1). */
+void sw_idle_count_queued(int change);
+
+/* Workers' time asleep so far while a collective was in flight, summed over them; or, on a rank that has an
+ * accelerator, the time for which its queue was empty meanwhile. */
 double sw_idle_waiting_s(void);
 
 #endif

@@ -1,6 +1,7 @@
 #include "sched/lane.h"
 
 #include "base/progress.h"
+#include "sched/carriage.h"
 #include "sched/delay.h"
 
 #include <math.h>
@@ -32,12 +33,7 @@ struct sw_lane {
     _Atomic double last_end_s; /* of a collective */
 };
 
-/* ---- From ready to pinned: StarPU must keep the data in host memory while MPI works on it ---- */
-
-static sw_slot *slot_of(const sw_run *run, size_t access)
-{
-    return &run->owner->slots->at[run->task->accesses[access].slot];
-}
+/* ---- From ready to pinned: StarPU must keep the data in place while it travels ---- */
 
 static void on_pinned(void *argument)
 {
@@ -69,9 +65,9 @@ void sw_lane_take(sw_run *run)
     atomic_store(&run->n_unpinned, n + 1);
     for (size_t i = 0; i < n;
          i++) /* without sequential consistency: the task already holds its place in that */
-        starpu_data_acquire_on_node_cb_sequential_consistency(slot_of(run, i)->handle, STARPU_MAIN_RAM,
-                                                              sw_starpu_mode(run->task->accesses[i].mode),
-                                                              on_pinned, run, 0);
+        starpu_data_acquire_on_node_cb_sequential_consistency(
+            sw_run_slot(run, i)->handle, sw_carriage_node(run), sw_starpu_mode(run->task->accesses[i].mode),
+            on_pinned, run, 0);
     on_pinned(run);
 }
 
@@ -79,9 +75,7 @@ void sw_lane_take(sw_run *run)
 
 static void start(sw_lane *lane, sw_run *run)
 {
-    const sw_task *task = run->task;
-    for (size_t i = 0; i < task->n_accesses; i++)
-        run->addresses[i] = starpu_data_handle_to_pointer(slot_of(run, i)->handle, STARPU_MAIN_RAM);
+    sw_run_take_slots(run);
     run->worker = SW_ON_LANE;
     run->start_s = sw_now_s();
     lane->progress_s = run->start_s;
@@ -89,10 +83,8 @@ static void start(sw_lane *lane, sw_run *run)
     run->next = NULL;
     lane->busy = true;
     if (!sw_lane_has_failed(lane)) {
-        sw_delay(&lane->config->delays, task->kind);
-        sw_watchdog_alarm(lane->watchdog,
-                          sw_transport_start(lane->transport, task->messages, task->n_messages,
-                                             run->addresses, &run->pending));
+        sw_delay(&lane->config->delays, run->task->kind);
+        sw_watchdog_alarm(lane->watchdog, sw_carriage_start(lane->transport, run));
     }
     sw_run **last = &lane->in_flight;
     while (*last)
@@ -106,7 +98,7 @@ static void end(sw_lane *lane, sw_run *run)
     sw_lane_note_progress(lane, run->end_s);
     lane->last_end_s = run->end_s;
     for (size_t i = 0; i < run->task->n_accesses; i++)
-        starpu_data_release_on_node(slot_of(run, i)->handle, STARPU_MAIN_RAM);
+        starpu_data_release_on_node(sw_run_slot(run, i)->handle, sw_carriage_node(run));
     starpu_task_end_dep_release(run->submitted);
 }
 
@@ -115,10 +107,10 @@ static void poll_transfers(sw_lane *lane)
     for (sw_run **place = &lane->in_flight; *place;) {
         sw_run *run = *place;
         if (!sw_lane_has_failed(lane))
-            sw_watchdog_alarm(lane->watchdog, sw_pending_test(&run->pending));
+            sw_watchdog_alarm(lane->watchdog, sw_carriage_test(run));
         if (sw_lane_has_failed(lane))
-            sw_pending_abandon(&run->pending);
-        if (run->pending) {
+            sw_carriage_abandon(run);
+        if (!sw_carriage_is_over(run)) {
             place = &run->next;
         } else {
             *place = run->next;
@@ -134,7 +126,7 @@ static void tell_watchdog(const sw_lane *lane)
     if (!oldest)
         return;
     sw_watchdog_check(lane->watchdog, lane->n_idle_workers > 0 ? SW_OTHER_RANKS : SW_OWN_WORK,
-                      "waits for rank %d in the %s of '%s'", sw_pending_peer(oldest->pending),
+                      "waits for rank %d in the %s of '%s'", sw_carriage_peer(oldest),
                       sw_task_kind_name(oldest->task->kind), oldest->task->unit);
 }
 

@@ -36,7 +36,25 @@ struct sw_run {
     uint64_t turn;            /* of a collective, in their order */
     atomic_size_t n_unpinned; /* of its accesses */
     struct sw_pending *pending;
+    struct sw_carriage *carriage;
     sw_run *next;
 };
+
+static inline sw_slot *sw_run_slot(const sw_run *run, size_t access)
+{
+    return &run->owner->slots->at[run->task->accesses[access].slot];
+}
+
+/* As it starts. A collective gets the host's addresses, which are MPI's. */
+static inline void sw_run_take_slots(sw_run *run)
+{
+    const sw_task *task = run->task;
+    for (size_t i = 0; i < task->n_accesses; i++) {
+        sw_slot *slot = sw_run_slot(run, i);
+        run->addresses[i] = task->on_accelerator && !task->collective ? slot->address : slot->host;
+        if (task->accesses[i].mode & SW_WRITES)
+            slot->used_bytes = task->accesses[i].bytes;
+    }
+}
 
 #endif

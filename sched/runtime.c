@@ -15,6 +15,8 @@
  */
 static const double ANNOUNCED_NAP_S = 5e-3, UNANNOUNCED_NAP_S = 100e-6;
 
+static const double FABRIC_PATIENCE_S = 10;
+
 sw_status sw_runtime_count_workers(const sw_config *config, int n_cores, int *n_workers)
 {
     if (config->workers > STARPU_MAXCPUS)
@@ -22,6 +24,7 @@ sw_status sw_runtime_count_workers(const sw_config *config, int n_cores, int *n_
             SW_ERR_SETTING,
             "%lld workers were asked for, but this StarPU was built for at most %d; run more ranks",
             (long long)config->workers, STARPU_MAXCPUS);
+    n_cores = (int)sw_max(1, n_cores - (config->device != SW_CPU));
     *n_workers = (int)(config->workers == SW_AUTO ? sw_min(n_cores, STARPU_MAXCPUS) : config->workers);
     return SW_OK;
 }
@@ -32,7 +35,7 @@ static int remove_entry(const char *path, const struct stat *info, int type, str
     return remove(path);
 }
 
-static sw_status start_starpu(const sw_config *config, int n_workers)
+static sw_status start_starpu(const sw_config *config, const sw_attachment *attachment, int n_workers)
 {
     /* StarPU insists on writing calibration files, over which ranks would race. Our models need none. */
     char folder[PATH_MAX];
@@ -49,6 +52,13 @@ static sw_status start_starpu(const sw_config *config, int n_workers)
         {.name = "STARPU_DISABLE_KERNELS", .value = "0", .overrides = true},
         {.name = "STARPU_SILENT", .value = "1"},
         {.name = "STARPU_WORKERS_NOBIND", .value = "1"}, /* it would pile all ranks on the first cores */
+        {.name = "STARPU_BUS_ASSUMED", .value = "1"},    /* see deps/ */
+        /* It must count the devices as the driver did. */
+        {.name = "STARPU_OPENCL_ON_CPUS", .value = "0", .overrides = true},
+        {.name = "STARPU_OPENCL_ONLY_ON_CPUS",
+         .value = attachment->accelerator.is_host ? "1" : "0",
+         .overrides = true},
+        {.name = "STARPU_NWORKER_PER_CUDA", .value = "1", .overrides = true},
         /* Both would load every OpenCL driver to count its devices. PoCL's brings 60 MiB of LLVM with it. */
         {.name = "HWLOC_COMPONENTS", .value = "-opencl"},
         {.name = "OCL_ICD_VENDORS", .value = folder},
@@ -61,6 +71,8 @@ static sw_status start_starpu(const sw_config *config, int n_workers)
     conf.sched_policy = sw_policy_select(config->policy, sw_idle_wake);
     conf.ncpus = n_workers;
     conf.ncuda = conf.nopencl = 0;
+    if (attachment->driver)
+        attachment->driver->ask_starpu(&conf, attachment->index);
     conf.catch_signals = 0;
     int code = starpu_init(&conf);
     sw_environment_take_back(loans, SW_COUNT(loans));
@@ -84,30 +96,47 @@ static void bind_worker(void *argument)
     hwloc_bitmap_free(core);
 }
 
+static sw_status open_accelerator(sw_attachment *own)
+{
+    enum starpu_worker_archtype type = (enum starpu_worker_archtype)own->driver->starpu_worker_type;
+    int n_workers = starpu_worker_get_count_by_type(type);
+    own->worker = n_workers == 1 ? starpu_worker_get_by_type(type, 0) : -1;
+    if (own->worker < 0 || starpu_worker_get_devid(own->worker) != own->index)
+        return sw_fail(SW_ERR_RUNTIME,
+                       "StarPU is running with %d %s workers, but must have one, on device %d", n_workers,
+                       own->device->name, own->index);
+    own->node = starpu_worker_get_memory_node((unsigned)own->worker);
+    sw_status status = sw_accelerator_open(own->device, own->index);
+    return status == SW_OK ? SW_OK
+                           : sw_fail(status, "the %s device '%s' cannot be used: %s", own->device->name,
+                                     own->accelerator.name, sw_last_error());
+}
+
 static sw_status start_threads(sw_runtime *runtime, sw_transport *transport, binding *rank, int n_cores)
 {
     SW_TRY(sw_lane_create(transport, runtime->watchdog, runtime->config, &runtime->lane));
     if (!starpu_is_initialized()) {
         int n_workers = 0;
         SW_TRY(sw_runtime_count_workers(runtime->config, n_cores, &n_workers));
-        SW_TRY(start_starpu(runtime->config, n_workers));
+        SW_TRY(start_starpu(runtime->config, runtime->attachment, n_workers));
         runtime->owns_starpu = true;
-        if (n_workers > 1 && n_workers == n_cores)
+        if (n_workers > 1 && n_workers == n_cores && !runtime->attachment->driver)
             starpu_execute_on_each_worker(bind_worker, rank, STARPU_CPU);
     }
     if (starpu_cpu_worker_get_count() == 0)
         return sw_fail(SW_ERR_RUNTIME, "StarPU is running without a CPU worker");
+    if (runtime->attachment->driver)
+        SW_TRY(open_accelerator(runtime->attachment));
     runtime->n_workers = (int)starpu_cpu_worker_get_count();
-    sw_runtime_declare_codelets();
-    sw_idle_start(runtime->lane, runtime->owns_starpu ? ANNOUNCED_NAP_S : UNANNOUNCED_NAP_S);
+    sw_runtime_declare_codelets(runtime->attachment->driver);
+    sw_idle_start(runtime->lane, runtime->owns_starpu ? ANNOUNCED_NAP_S : UNANNOUNCED_NAP_S,
+                  runtime->attachment);
     return SW_OK;
 }
 
-sw_status sw_runtime_start(sw_runtime *runtime, const sw_config *config, sw_transport *transport,
-                           sw_watchdog *watchdog, hwloc_topology_t topology, hwloc_const_bitmap_t cpus,
-                           int n_cores)
+sw_status sw_runtime_start(sw_runtime *runtime, sw_transport *transport, hwloc_topology_t topology,
+                           hwloc_const_bitmap_t cpus, int n_cores)
 {
-    *runtime = (sw_runtime){config, .watchdog = watchdog};
     hwloc_bitmap_t before = hwloc_bitmap_alloc();
     if (!before)
         return sw_fail_memory("a set of cores");
@@ -126,6 +155,11 @@ void sw_runtime_stop(sw_runtime *runtime)
     if (runtime->n_workers > 0)
         sw_idle_stop();
     sw_lane_destroy(runtime->lane);
+    const sw_attachment *attachment = runtime->attachment;
+    if (attachment && attachment->fabric)
+        attachment->fabric->leave(sw_watchdog_has_failed(runtime->watchdog) ? 0 : FABRIC_PATIENCE_S);
+    if (attachment && attachment->driver)
+        sw_accelerator_close(attachment->device);
     if (runtime->owns_starpu)
         starpu_shutdown();
     *runtime = (sw_runtime){0};

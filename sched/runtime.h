@@ -1,4 +1,4 @@
-/* The runtime: StarPU on this rank's cores, and the lane beside it. */
+/* The runtime: StarPU on this rank's cores and accelerator, and the lane beside it. */
 #ifndef SW_SCHED_RUNTIME_H
 #define SW_SCHED_RUNTIME_H
 
@@ -8,22 +8,24 @@
 typedef struct sw_runtime {
     const sw_config *config;
     sw_watchdog *watchdog;
+    sw_attachment *attachment;
     sw_lane *lane;
-    int n_workers;
-    bool owns_starpu; /* false if the program had started it, whose workers and policy then serve */
+    int n_workers;         /* on the CPU */
+    double queue_passed_s; /* when the accelerator last ended a task */
+    bool owns_starpu;      /* false if the program had started it, whose workers and policy then serve */
 } sw_runtime;
 
-/* The workers that a rank with this many cores gets. */
+/* The CPU workers that a rank with this many cores gets. An accelerator's worker takes one of the cores. */
 sw_status sw_runtime_count_workers(const sw_config *config, int n_cores, int *n_workers);
 
-/* Starts the workers and the lane on `cpus`, which are `n_cores` cores of this rank's own. */
-sw_status sw_runtime_start(sw_runtime *runtime, const sw_config *config, sw_transport *transport,
-                           sw_watchdog *watchdog, hwloc_topology_t topology, hwloc_const_bitmap_t cpus,
-                           int n_cores);
+/* Starts the workers and the lane on `cpus`, which are `n_cores` cores of this rank's own, and opens the
+ * accelerator. The runtime's first three fields must be set. */
+sw_status sw_runtime_start(sw_runtime *runtime, sw_transport *transport, hwloc_topology_t topology,
+                           hwloc_const_bitmap_t cpus, int n_cores);
 void sw_runtime_stop(sw_runtime *runtime);
 
 /* Resets what StarPU noted in our codelets, which does not survive its shutdown. */
-void sw_runtime_declare_codelets(void);
+void sw_runtime_declare_codelets(const sw_driver *driver);
 
 /* Hands a run to StarPU. Its accesses alone order it after the runs submitted before. */
 sw_status sw_runtime_submit(sw_runtime *runtime, sw_run *run);

@@ -1,6 +1,7 @@
 #include "sched/setting_table.h"
 
 #include "base/text.h"
+#include "codelets/device.h"
 #include "mesh/weights.h"
 #include "sched/policy.h"
 
@@ -128,18 +129,24 @@ const sw_setting sw_setting_table[] = {
     {"STARPU_SCHED", "shardweave", "shardweave or one of StarPU's policies",
      "The scheduling policy.",
      .parse = parse_policy, FIELD(policy)},
+    {"SHARDWEAVE_DEVICE", "cpu", "cpu, cuda or opencl",
+     "What this rank computes on.",
+     .parse = parse_word, FIELD(device), .words = {{"cpu", SW_CPU}, {"cuda", SW_CUDA}, {"opencl", SW_OPENCL}}},
     {"SHARDWEAVE_WORKERS", "auto", "auto or a number from 1",
      "CPU workers of this rank; by default one for each of its cores.",
      .parse = parse_count, FIELD(workers), .words = {{"auto", SW_AUTO}}, .least = 1},
     {"SHARDWEAVE_ISA", "auto", "auto, avx512, avx2 or plain",
-     "The widest vector instructions that the kernels may use.",
+     "The widest vector instructions that the kernels may use. On a GPU, plain does without cuDNN.",
      .parse = parse_word, FIELD(isa), .words = {{"auto", 2}, {"avx512", 2}, {"avx2", 1}, {"plain", 0}}},
     {"SHARDWEAVE_MEMORY", "auto", "auto or a size such as 1500M or 12G",
      "This rank's budget of resident memory; by default its part of what the machine or its cgroup allows.",
      .parse = parse_bytes, FIELD(memory_bytes), .words = {{"auto", SW_AUTO}}},
     {"SHARDWEAVE_DEVICE_MEMORY", "auto", "auto or a size such as 1500M or 12G",
-     "This rank's budget of accelerator memory. A CPU rank uses none.",
+     "This rank's budget of accelerator memory; by default its part of the device's. A CPU rank uses none.",
      .parse = parse_bytes, FIELD(device_memory_bytes), .words = {{"auto", SW_AUTO}}},
+    {"SHARDWEAVE_OFFLOAD", "auto", "auto, always or never",
+     "Whether the host keeps and updates the optimizer's state for this rank's accelerator; by default only if nothing else fits. Part of the layout.",
+     .parse = parse_word, FIELD(offload), .words = {{"auto", SW_AUTO}, {"always", SW_ALWAYS}, {"never", 0}}},
     {"SHARDWEAVE_MESH", "auto", "auto or a list such as replicate=2,shard=4,tensor=2",
      "The mesh, unless the program gives one; by default the quickest for the links and the budget. Part of the layout.",
      .job_wide = true, .parse = parse_text, FIELD(mesh)},
@@ -176,6 +183,9 @@ const sw_setting sw_setting_table[] = {
      "The type in which gradients travel; by default that of the products. Sums are fp32. Part of the layout.",
      .job_wide = true, .parse = parse_word, FIELD(wire),
      .words = {{"auto", SW_AUTO}, {"fp32", SW_WIRE_FP32}, {"bf16", SW_WIRE_BF16}}},
+    {"SHARDWEAVE_NCCL", "1", "1 or 0",
+     "Whether ranks that each have a CUDA device of their own talk through NCCL, or through the host and MPI.",
+     .job_wide = true, .parse = parse_word, FIELD(nccl), .words = {{"1", 1}, {"0", 0}}},
     {"SHARDWEAVE_POLL", "2ms", "a time such as 500us or 2ms",
      "How often the lane looks at MPI while every worker is busy. While one is idle it looks far more often.",
      .parse = parse_duration, FIELD(poll_s)},

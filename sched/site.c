@@ -35,6 +35,12 @@ static void describe(const sw_context *context, sw_rank_info *info)
     snprintf(info->processor, sizeof info->processor, "%s", model ? model : "unknown processor");
     for (size_t n = strlen(info->processor); n > 0 && info->processor[n - 1] == ' ';)
         info->processor[--n] = '\0';
+    const sw_attachment *own = &context->attachment;
+    snprintf(info->device, sizeof info->device, "%s", own->device->name);
+    memcpy(info->accelerator, own->accelerator.name, sizeof info->accelerator);
+    snprintf(info->fabric, sizeof info->fabric, "%s", own->fabric ? own->fabric->name : "");
+    info->accelerator_index = own->driver ? own->index : -1;
+    info->device_budget_mib = (double)own->budget_bytes / SW_MIB;
     hwloc_bitmap_list_snprintf(info->cpus, sizeof info->cpus, context->cpus);
     list_objects(topology, context->cpus, HWLOC_OBJ_NUMANODE, info->numa_nodes, sizeof info->numa_nodes);
     list_objects(topology, context->cpus,

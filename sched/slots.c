@@ -5,41 +5,123 @@
 
 static const size_t HUGE_PAGE_BYTES = 2 * SW_MIB, PAGE_BYTES = 4 * SW_KIB;
 
-/* Maps `bytes` on huge pages where the kernel has them, and touches them, so that no step takes a page fault.
- */
-static char *map_resident(sw_slots *slots, size_t bytes)
+/* ---- To StarPU a slot is a variable, which we tell it how to copy ---- */
+
+typedef struct replica {
+    struct starpu_variable_interface variable;
+    const sw_slot *slot;
+} replica;
+
+static int copy_replica(void *from, unsigned from_node, void *to, unsigned to_node, void *request)
 {
-    slots->mapping_bytes = bytes + HUGE_PAGE_BYTES;
-    void *mapping =
-        mmap(NULL, slots->mapping_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const replica *source = from, *target = to;
+    const sw_slot *slot = source->slot;
+    if (!slot->segment)
+        return 0;
+    return starpu_interface_copy(source->variable.dev_handle, source->variable.offset, from_node,
+                                 target->variable.dev_handle, target->variable.offset, to_node,
+                                 (size_t)slot->used_bytes, request);
+}
+
+static void register_slot(sw_slot *slot, const sw_attachment *attachment)
+{
+    static const struct starpu_data_copy_methods methods = {.any_to_any = copy_replica};
+    static struct starpu_data_interface_ops operations;
+    if (!operations.copy_methods) {
+        operations = starpu_interface_variable_ops;
+        operations.copy_methods = &methods;
+        operations.interface_size = sizeof(replica);
+    }
+    uintptr_t host = (uintptr_t)slot->host;
+    replica home = {{STARPU_VARIABLE_INTERFACE_ID, host, host, .elemsize = (size_t)slot->bytes}, slot};
+    starpu_data_register(&slot->handle, STARPU_MAIN_RAM, &home, &operations);
+    ((replica *)starpu_data_get_interface_on_node(slot->handle, STARPU_MAIN_RAM))->slot = slot;
+    if (!attachment->driver)
+        return;
+    const sw_segment *segment = slot->segment;
+    starpu_variable_ptr_register(slot->handle, attachment->node, (uintptr_t)slot->address,
+                                 segment ? (uintptr_t)segment->handle : 0,
+                                 segment ? (size_t)(slot->address - segment->address) : 0);
+    ((replica *)starpu_data_get_interface_on_node(slot->handle, attachment->node))->slot = slot;
+}
+
+/* ---- Their places ---- */
+
+/* Gives the slots with these sides the next places in the mapping, and returns where those end. */
+static char *line_up(sw_slots *slots, const sw_sides *sides, size_t n, sw_sides which, char *next)
+{
+    for (size_t i = 0; i < n; i++)
+        if (sides[i] == which) {
+            slots->at[i].host = slots->at[i].address = next;
+            next += slots->at[i].bytes;
+        }
+    return next;
+}
+
+/* What tasks use is on huge pages where the kernel has them, and touched, so that no step takes a page fault.
+ * What crosses to the accelerator is also pinned. */
+static sw_status place_on_host(sw_slots *slots, const sw_sides *sides, size_t n, const sw_driver *driver)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < n; i++)
+        total += (size_t)slots->at[i].bytes;
+    slots->mapping_bytes = total + HUGE_PAGE_BYTES + PAGE_BYTES;
+    void *mapping = mmap(NULL, slots->mapping_bytes, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | (driver ? MAP_NORESERVE : 0), -1, 0);
     if (mapping == MAP_FAILED)
-        return NULL;
+        return sw_fail(SW_ERR_MEMORY, "cannot allocate %zu MiB of tensor memory; lower SHARDWEAVE_MEMORY",
+                       total / SW_MIB);
     slots->mapping = mapping;
     char *start =
         (char *)mapping + (HUGE_PAGE_BYTES - (uintptr_t)mapping % HUGE_PAGE_BYTES) % HUGE_PAGE_BYTES;
-    madvise(start, bytes, MADV_HUGEPAGE);
-    for (size_t at = 0; at < bytes; at += PAGE_BYTES)
-        ((volatile char *)start)[at] = 0;
-    return start;
+    int64_t crossing_bytes =
+        sw_round_up(line_up(slots, sides, n, SW_ON_BOTH_SIDES, start) - start, (int64_t)PAGE_BYTES);
+    char *end = line_up(slots, sides, n, SW_ON_HOST, start + crossing_bytes);
+    line_up(slots, sides, n, SW_ON_ACCELERATOR, end);
+    madvise(start, (size_t)(end - start), MADV_HUGEPAGE);
+    for (volatile char *page = start; page < end; page += PAGE_BYTES)
+        *page = 0;
+    if (!driver || !driver->pin || crossing_bytes == 0)
+        return SW_OK;
+    SW_TRY(driver->pin(start, crossing_bytes));
+    slots->pinned_by = driver;
+    slots->pinned = start;
+    return SW_OK;
 }
 
-sw_status sw_slots_create(sw_slots *slots, const int64_t *bytes, size_t n)
+static sw_status place_on_accelerator(sw_slots *slots, const sw_sides *sides, size_t n, sw_worker *stream)
 {
-    *slots = (sw_slots){0};
-    size_t total = 0;
-    for (size_t i = 0; i < n; i++)
-        total += (size_t)bytes[i];
-    slots->at = calloc(n + 1, sizeof *slots->at);
-    char *next = slots->at ? map_resident(slots, total) : NULL;
-    if (!next)
-        return sw_fail(SW_ERR_MEMORY, "cannot allocate %zu MiB of tensor memory; lower SHARDWEAVE_MEMORY",
-                       total / SW_MIB);
-    for (; slots->n < n; next += bytes[slots->n++]) {
-        sw_slot *slot = &slots->at[slots->n];
-        slot->bytes = bytes[slots->n];
-        atomic_init(&slot->last_worker, -1);
-        starpu_variable_data_register(&slot->handle, STARPU_MAIN_RAM, (uintptr_t)next, (size_t)slot->bytes);
+    int64_t *bytes = calloc(n + 1, sizeof *bytes);
+    void **addresses = calloc(n + 1, sizeof *addresses);
+    for (size_t i = 0; bytes && i < n; i++)
+        bytes[i] = sides[i] & SW_ON_ACCELERATOR ? slots->at[i].bytes : 0;
+    sw_status status = bytes && addresses ? sw_stream_allocate(stream, bytes, n, addresses)
+                                          : sw_fail_memory("the list of slots");
+    for (size_t i = 0; status == SW_OK && addresses && i < n; i++)
+        if (addresses[i]) {
+            slots->at[i].address = addresses[i];
+            slots->at[i].segment = sw_stream_segment((sw_stream *)stream, addresses[i]);
+        }
+    free(bytes);
+    free(addresses);
+    return status;
+}
+
+sw_status sw_slots_create(sw_slots *slots, const int64_t *bytes, const sw_sides *sides, size_t n,
+                          const sw_attachment *attachment, sw_worker *stream)
+{
+    *slots = (sw_slots){.at = calloc(n + 1, sizeof *slots->at)};
+    if (!slots->at)
+        return sw_fail_memory("the list of slots");
+    for (size_t i = 0; i < n; i++) {
+        slots->at[i].bytes = slots->at[i].used_bytes = bytes[i];
+        atomic_init(&slots->at[i].last_worker, -1);
     }
+    SW_TRY(place_on_host(slots, sides, n, attachment->driver));
+    if (stream)
+        SW_TRY(place_on_accelerator(slots, sides, n, stream));
+    while (slots->n < n)
+        register_slot(&slots->at[slots->n++], attachment);
     return SW_OK;
 }
 
@@ -47,16 +129,20 @@ void sw_slots_destroy(sw_slots *slots, bool keep_mapping)
 {
     for (size_t i = 0; i < slots->n; i++)
         starpu_data_unregister_no_coherency(slots->at[i].handle);
+    if (slots->pinned)
+        slots->pinned_by->unpin(slots->pinned);
     if (slots->mapping && !keep_mapping)
         munmap(slots->mapping, slots->mapping_bytes);
     free(slots->at);
     *slots = (sw_slots){0};
 }
 
+/* ---- Lending ---- */
+
 void *sw_slot_acquire(sw_slot *slot, sw_mode mode)
 {
     starpu_data_acquire(slot->handle, sw_starpu_mode(mode));
-    return starpu_data_handle_to_pointer(slot->handle, STARPU_MAIN_RAM);
+    return slot->host;
 }
 
 void sw_slot_release(sw_slot *slot)

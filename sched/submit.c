@@ -2,20 +2,24 @@
 #include "sched/runtime.h"
 
 #include "sched/delay.h"
+#include "sched/idle.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 static void compute(void *buffers[], void *argument)
 {
     sw_run *run = argument;
     sw_lane *lane = run->runtime->lane;
+    (void)buffers;
     run->worker = starpu_worker_get_id();
-    for (size_t i = 0; i < run->task->n_accesses; i++) {
-        run->addresses[i] =
-            (void *)STARPU_VARIABLE_GET_PTR(buffers[i]); /* NOLINT(performance-no-int-to-ptr) */
-        sw_slot *slot = &run->owner->slots->at[run->task->accesses[i].slot];
-        atomic_store_explicit(&slot->last_worker, run->worker, memory_order_relaxed);
-    }
+    sw_run_take_slots(run);
+    for (size_t i = 0; i < run->task->n_accesses; i++)
+        atomic_store_explicit(&sw_run_slot(run, i)->last_worker, run->worker, memory_order_relaxed);
+    if (run->task->on_accelerator)
+        sw_idle_count_queued(+1);
+    else
+        sw_idle_expect_data(false);
     run->start_s = sw_now_s();
     if (!sw_lane_has_failed(lane)) {
         sw_delay(&run->runtime->config->delays, run->task->kind);
@@ -30,9 +34,27 @@ static void hand_to_lane(void *argument)
     sw_lane_take(argument);
 }
 
+static void expect_data(void *unused)
+{
+    (void)unused;
+    sw_idle_expect_data(true);
+}
+
+/* On an accelerator, compute() only filled the queue, where the task before may still have been at work. */
+static void leave_queue(sw_run *run)
+{
+    sw_runtime *runtime = run->runtime;
+    run->start_s = fmax(run->start_s, runtime->queue_passed_s);
+    run->end_s = runtime->queue_passed_s = sw_now_s();
+    sw_lane_note_progress(runtime->lane, run->end_s);
+    sw_idle_count_queued(-1);
+}
+
 static void tell_owner(void *argument)
 {
     sw_run *run = argument;
+    if (run->task->on_accelerator && !run->task->collective)
+        leave_queue(run);
     run->owner->done(run);
 }
 
@@ -45,10 +67,14 @@ static double expected_us(struct starpu_task *task, struct starpu_perfmodel_arch
 }
 
 static struct starpu_perfmodel model;
-static struct starpu_codelet compute_codelet, collective_codelet;
+static struct starpu_codelet compute_codelet, launch_codelet, collective_codelet;
 
-void sw_runtime_declare_codelets(void)
+void sw_runtime_declare_codelets(const sw_driver *driver)
 {
+    launch_codelet =
+        (struct starpu_codelet){.nbuffers = STARPU_VARIABLE_NBUFFERS, .model = &model, .name = "launch"};
+    if (driver)
+        driver->declare(&launch_codelet, compute);
     if (model.is_init) /* the program's StarPU has it from an earlier context, and keeps it until shutdown */
         return;
     model = (struct starpu_perfmodel){
@@ -76,7 +102,7 @@ static bool declare_accesses(struct starpu_task *task, const sw_run *run)
     }
     task->nbuffers = (int)n;
     for (size_t i = 0; i < n; i++) {
-        handles[i] = run->owner->slots->at[run->task->accesses[i].slot].handle;
+        handles[i] = sw_run_slot(run, i)->handle;
         modes[i] = sw_starpu_mode(run->task->accesses[i].mode);
     }
     return true;
@@ -93,13 +119,17 @@ sw_status sw_runtime_submit(sw_runtime *runtime, sw_run *run)
     run->submitted = task;
     task->name = sw_task_kind_name(run->task->kind);
     task->priority = run->task->priority;
-    task->cl = run->task->collective ? &collective_codelet : &compute_codelet;
+    task->cl = run->task->collective       ? &collective_codelet
+               : run->task->on_accelerator ? &launch_codelet
+                                           : &compute_codelet;
     task->cl_arg = task->callback_arg = run;
     task->callback_func = tell_owner;
     if (run->task->collective) {
         task->prologue_callback_pop_func = hand_to_lane;
         task->prologue_callback_pop_arg = run;
         sw_lane_book(runtime->lane, run);
+    } else if (runtime->attachment->driver && !run->task->on_accelerator) {
+        task->prologue_callback_pop_func = expect_data;
     }
     int code = starpu_task_submit(task);
     return code == 0 ? SW_OK : sw_fail(SW_ERR_RUNTIME, "StarPU refused a task: %s", strerror(-code));

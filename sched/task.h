@@ -24,12 +24,17 @@ enum { SW_MOST_RUNS_IN_FLIGHT = 4096 };
 typedef struct sw_access {
     int32_t slot;
     sw_mode mode;
+    int64_t bytes; /* of the slot, that are in use once the task has run */
 } sw_access;
+
+/* The memories in which tasks use a slot. */
+typedef enum sw_sides { SW_ON_HOST = 1, SW_ON_ACCELERATOR = 2, SW_ON_BOTH_SIDES = 3 } sw_sides;
 
 typedef struct sw_task {
     sw_task_kind kind;
-    const char *unit; /* its name */
-    bool collective;  /* it runs on the lane, not on a worker */
+    const char *unit;    /* its name */
+    bool collective;     /* it runs on the lane, not on a worker */
+    bool on_accelerator; /* its slots are in that memory, and if it computes, it does so there */
 
     sw_access *accesses; /* each slot once */
     size_t n_accesses;

@@ -25,7 +25,7 @@ typedef struct setting {
 } setting;
 
 /* Over all ranks. */
-enum { FAILED, EXCESS_BYTES, PEAK_BYTES, STEP_NS, N_FIGURES };
+enum { FAILED, EXCESS_BYTES, PEAK_BYTES, ACCELERATOR_MISSED, STEP_NS, N_FIGURES };
 
 typedef struct search {
     const sw_job *job;
@@ -38,6 +38,7 @@ typedef struct search {
     setting best;
     double best_s;
     int64_t least_peak_bytes, excess_bytes; /* the second, of the latest trial */
+    int64_t least_missed_bytes; /* the least that a trial needed of an accelerator that had less; or 0 */
 } search;
 
 /* Recomputation spreads over the units twice: first what is cheap, then everything. */
@@ -65,9 +66,14 @@ sw_choice sw_fastest_choice(const sw_job *job)
     return choice_of(job, (setting){.micro_batch = largest_micro_batch(job)});
 }
 
-static void weigh(const search *s, int64_t plan_bytes, int64_t *figures)
+static void weigh(const search *s, int64_t plan_bytes, int64_t accelerator_bytes, int64_t *figures)
 {
     int64_t peak = s->budget->process_bytes + plan_bytes;
+    if (s->budget->accelerator_bytes) {
+        int64_t excess = accelerator_bytes - s->budget->accelerator_bytes;
+        figures[EXCESS_BYTES] = sw_max(figures[EXCESS_BYTES], excess);
+        figures[ACCELERATOR_MISSED] = sw_max(figures[ACCELERATOR_MISSED], excess > 0 ? accelerator_bytes : 0);
+    }
     figures[PEAK_BYTES] = sw_max(figures[PEAK_BYTES], peak);
     figures[EXCESS_BYTES] = sw_max(figures[EXCESS_BYTES], peak - s->budget->bytes);
 }
@@ -93,11 +99,12 @@ static bool fits(search *s, setting tried, double *step_s)
         sw_trial trial;
         status = sw_try_choice(s->job, s->budget->ranks[i], choice_of(s->job, tried),
                                step_s ? &s->machine : NULL, &trial);
-        weigh(s, trial.peak_bytes + s->margin_bytes, figures);
+        weigh(s, trial.peak_bytes + s->margin_bytes, trial.accelerator_bytes + s->margin_bytes, figures);
         figures[STEP_NS] = sw_max(figures[STEP_NS], (int64_t)fmin(trial.timing.step_s * 1e9, 0x1p62));
     }
     hold_vote(s, status, figures);
     s->least_peak_bytes = sw_min(s->least_peak_bytes, figures[PEAK_BYTES]);
+    s->least_missed_bytes = sw_min(s->least_missed_bytes, figures[ACCELERATOR_MISSED]);
     s->excess_bytes = figures[EXCESS_BYTES];
     if (step_s)
         *step_s = (double)figures[STEP_NS] * 1e-9;
@@ -208,6 +215,22 @@ sw_status sw_budget_spare(const sw_job *job, const sw_budget *budget, bool leane
     return sw_error_raise(&s.error);
 }
 
+sw_status sw_budget_choose_offload(sw_job *job, const sw_budget *budget)
+{
+    if (!job->device->driver || !budget->accelerator_bytes || !job->training ||
+        job->config->offload != SW_AUTO)
+        return SW_OK;
+    sw_budget alone = *budget;
+    alone.bytes = INT64_MAX / 2;
+    alone.vote = NULL;
+    job->offloads = false;
+    search s = start_search(job, &alone);
+    setting leanest = leanest_setting(&s), unsharded = leanest;
+    unsharded.knobs[RESHARD] = 0;
+    job->offloads = !fits(&s, leanest, NULL) && !fits(&s, unsharded, NULL);
+    return sw_error_raise(&s.error);
+}
+
 /* ---- Refusing ---- */
 
 static bool fits_on(const search *s, int n_ranks)
@@ -220,7 +243,8 @@ static bool fits_on(const search *s, int n_ranks)
         return false;
     sw_apportion(larger.batch, NULL, n_ranks, larger.first_samples);
     sw_budget alone = {s->budget->bytes, sw_max(s->budget->process_bytes, sw_typical_process_bytes(n_ranks)),
-                       .ranks = (int[]){0, n_ranks - 1}, .n_ranks = 2};
+                       .ranks = (int[]){0, n_ranks - 1}, .n_ranks = 2,
+                       .accelerator_bytes = s->budget->accelerator_bytes};
     search there = start_search(&larger, &alone);
     bool enough = fits(&there, leanest_setting(&there), NULL);
     free(larger.first_samples);
@@ -244,8 +268,20 @@ static int fewest_ranks(const search *s)
     return enough;
 }
 
+static sw_status refuse_for_accelerator(const search *s)
+{
+    long long needed_mib = sw_ceil_div(s->least_missed_bytes, SW_MIB);
+    return sw_fail(SW_ERR_MEMORY,
+                   "the job needs %lld MiB on an accelerator whose budget is less; set "
+                   "SHARDWEAVE_DEVICE_MEMORY=%lldM%s, or run it on more ranks",
+                   needed_mib, needed_mib,
+                   s->job->training && s->job->config->offload == 0 ? " or SHARDWEAVE_OFFLOAD=auto" : "");
+}
+
 static sw_status refuse(search *s)
 {
+    if (s->least_missed_bytes > 0)
+        return refuse_for_accelerator(s);
     int64_t figures[N_FIGURES] = {[EXCESS_BYTES] = -s->budget->bytes};
     hold_vote(s, SW_OK, figures);
     SW_TRY(sw_error_raise(&s->error));
@@ -270,7 +306,7 @@ sw_status sw_plan_choose(const sw_job *job, const sw_budget *budget, sw_plan *pl
     search s = start_search(job, budget);
     *plan = (sw_plan){0};
     for (;;) {
-        s.least_peak_bytes = INT64_MAX;
+        s.least_peak_bytes = s.least_missed_bytes = INT64_MAX;
         search_micro_batches(&s);
         SW_TRY(sw_error_raise(&s.error));
         if (isinf(s.best_s))
@@ -279,7 +315,7 @@ sw_status sw_plan_choose(const sw_job *job, const sw_budget *budget, sw_plan *pl
         int64_t figures[N_FIGURES] = {[EXCESS_BYTES] = 0};
         sw_status status = sw_plan_build(job, budget->ranks[0], choice_of(job, s.best), INT64_MAX, plan);
         if (status == SW_OK)
-            weigh(&s, sw_plan_peak_bytes(job, plan), figures);
+            weigh(&s, sw_plan_peak_bytes(job, plan), sw_plan_accelerator_bytes(job, plan), figures);
         hold_vote(&s, status, figures);
         SW_TRY(sw_error_raise(&s.error));
         if (figures[EXCESS_BYTES] <= 0)

@@ -14,6 +14,8 @@ typedef struct sw_budget {
     /* NULL, or collective: the maximum of each value over all who choose together. */
     sw_status (*vote)(void *voters, int64_t *values, int n);
     void *voters;
+
+    int64_t accelerator_bytes; /* 0 for no limit */
 } sw_budget;
 
 /* Builds the plan for the first of the budget's ranks, with its priorities. Whatever the settings pin stays
@@ -29,6 +31,10 @@ sw_status sw_budget_time(const sw_job *job, const sw_budget *budget, const sw_ma
 /* What is left of the budget, on the rank that has least left, by the fastest choice or by the leanest. It
  * may be negative. */
 sw_status sw_budget_spare(const sw_job *job, const sw_budget *budget, bool leanest, int64_t *bytes);
+
+/* Where the settings leave it open, makes the job offload if nothing would fit on the accelerator otherwise.
+ * That is each rank's own matter, so there is no vote. */
+sw_status sw_budget_choose_offload(sw_job *job, const sw_budget *budget);
 
 /* The choice where memory is no object. */
 sw_choice sw_fastest_choice(const sw_job *job);

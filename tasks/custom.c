@@ -2,6 +2,7 @@
 #include "tasks/custom.h"
 
 #include "base/random.h"
+#include "codelets/accelerator/driver.h"
 #include "tasks/graph.h"
 
 #include <math.h>
@@ -36,8 +37,24 @@ double sw_tile_random(const sw_tile *tile, int64_t row, int64_t index)
                 : NAN;
 }
 
-static sw_status run(const sw_call *call, sw_kernel_fn *kernel)
+static _Thread_local const sw_stream *running_on;
+
+void *sw_tile_buffer(const sw_tile *tile, const void *array, size_t *offset_bytes)
 {
+    const sw_segment *segment = tile && running_on ? sw_stream_segment(running_on, array) : NULL;
+    if (offset_bytes)
+        *offset_bytes = segment ? (size_t)((const char *)array - segment->address) : 0;
+    return segment ? segment->handle : NULL;
+}
+
+static const sw_kernels *kernels_for(const sw_operation *operation, sw_device_kind kind)
+{
+    return kind == SW_CUDA ? &operation->cuda : kind == SW_OPENCL ? &operation->opencl : &operation->cpu;
+}
+
+static sw_status run(const sw_call *call, bool backward)
+{
+    const sw_device *device = call->worker->device;
     const custom *c = custom_of(call->attributes);
     const sw_array *at = call->operands;
     sw_tile tile = c->blank;
@@ -57,17 +74,22 @@ static sw_status run(const sw_call *call, sw_kernel_fn *kernel)
     tile.scratch = call->worker->scratch;
     tile.key = call->key;
     sw_fail(SW_OK, "the kernel failed without calling sw_fail()"); /* or an older message would stand */
-    return kernel(&tile);
+    const sw_kernels *kernels = kernels_for(&c->operation, device->kind);
+    tile.stream = device->driver ? device->driver->queue() : NULL;
+    running_on = device->driver ? (const sw_stream *)call->worker : NULL;
+    sw_status status = (backward ? kernels->backward : kernels->forward)(&tile);
+    running_on = NULL;
+    return status;
 }
 
-static sw_status forward_on_cpu(const sw_call *call)
+static sw_status run_forward(const sw_call *call)
 {
-    return run(call, custom_of(call->attributes)->operation.cpu.forward);
+    return run(call, false);
 }
 
-static sw_status backward_on_cpu(const sw_call *call)
+static sw_status run_backward(const sw_call *call)
 {
-    return run(call, custom_of(call->attributes)->operation.cpu.backward);
+    return run(call, true);
 }
 
 /* ---- Shapes ---- */
@@ -283,8 +305,11 @@ static sw_status define(const sw_graph *graph, custom *c, const sw_operation *op
     c->op.backward = c->operation.cpu.backward ? add_backward : NULL;
     for (int i = 0; i < c->op.n_inputs; i++)
         c->op.integer |= (unsigned)(c->operation.inputs[i] == SW_TAKE_INTEGERS) << i;
-    c->forward = (sw_codelet){c->op.name, 0, {[SW_CPU] = forward_on_cpu}};
-    c->backward = (sw_codelet){c->op.name, 0, {[SW_CPU] = backward_on_cpu}};
+    c->forward.name = c->backward.name = c->op.name;
+    for (sw_device_kind kind = 0; kind < SW_N_DEVICE_KINDS; kind++) {
+        c->forward.run[kind] = kernels_for(&c->operation, kind)->forward ? run_forward : NULL;
+        c->backward.run[kind] = kernels_for(&c->operation, kind)->backward ? run_backward : NULL;
+    }
     return SW_OK;
 }
 

@@ -62,12 +62,13 @@ static int64_t count_taken_messages(const sw_plan *plan)
     return plan->tasks.n ? plan->tasks.at[plan->tasks.n - 1].messages.end : 0;
 }
 
-static bool add_task(sw_planner *p, sw_task_kind kind, int32_t unit)
+static bool add_task(sw_planner *p, sw_task_kind kind, int32_t unit, const sw_device *device)
 {
     int64_t n_messages = count_taken_messages(p->plan);
-    sw_planned_task task = {
-        {.kind = kind, .unit = unit == SW_NO_UNIT ? "all units" : p->job->graph->units.at[unit]},
-        .messages = {n_messages, n_messages}};
+    sw_planned_task task = {{.kind = kind,
+                             .unit = unit == SW_NO_UNIT ? "all units" : p->job->graph->units.at[unit],
+                             .on_accelerator = device->driver != NULL},
+                            .messages = {n_messages, n_messages}};
     p->out_of_memory = p->out_of_memory || !SW_PUSH(p->plan->tasks, task);
     return !p->out_of_memory;
 }
@@ -85,7 +86,7 @@ void sw_hold_task(sw_planner *p, int64_t strand)
 /* A short call may trail a task, and any call may fill up a short one. It cannot move ahead of a task that it
  * must follow. */
 static bool may_join(const sw_planner *p, const struct sw_open_task *open, const sw_view *views, size_t n,
-                     double call_s)
+                     const sw_device *device, double call_s)
 {
     if (open->task == NO_TASK || open->span != p->span)
         return false;
@@ -96,10 +97,10 @@ static bool may_join(const sw_planner *p, const struct sw_open_task *open, const
             (views[i].mode & SW_WRITES ? buffer->last_user : buffer->last_writer) > open->task)
             return false;
     }
-    double grain_s = p->job->device->grain_s;
-    return task->task.kind == p->kind &&
+    double grain_s = device->grain_s;
+    return task->task.kind == p->kind && task->task.on_accelerator == (device->driver != NULL) &&
            (open->held || (call_s < grain_s ? open->small_s < 4 * grain_s
-                                            : sw_expected_s(task, p->job->device->nominal_speed) < grain_s));
+                                            : sw_expected_s(task, device->nominal_speed) < grain_s));
 }
 
 void sw_add_call(sw_planner *p, int64_t strand, sw_planned_call call, const sw_view *views, size_t n,
@@ -113,16 +114,17 @@ void sw_add_call(sw_planner *p, int64_t strand, sw_planned_call call, const sw_v
         cost.memory_bytes += (double)((views[i].fresh ? sw_max(count, views[i].count) : count) *
                                       sw_dtype_bytes(views[i].dtype));
     }
-    double call_s = sw_expected_s(&cost, p->job->device->nominal_speed);
+    const sw_device *device = sw_device_for(p, call.codelet);
+    double call_s = sw_expected_s(&cost, device->nominal_speed);
 
     struct sw_open_task *open = &p->open[strand];
-    if (!may_join(p, open, views, n, call_s)) {
-        if (!add_task(p, p->kind, p->unit))
+    if (!may_join(p, open, views, n, device, call_s)) {
+        if (!add_task(p, p->kind, p->unit, device))
             return;
         *open = (struct sw_open_task){(int64_t)plan->tasks.n - 1, p->span, 0, false};
     }
     open->held = false;
-    open->small_s += call_s < p->job->device->grain_s ? call_s : 0;
+    open->small_s += call_s < device->grain_s ? call_s : 0;
     plan->tasks.at[open->task].flops += cost.flops;
     plan->tasks.at[open->task].memory_bytes += cost.memory_bytes;
 
@@ -170,7 +172,8 @@ void sw_add_collective(sw_planner *p, sw_task_kind kind, int32_t unit, sw_buffer
 {
     sw_plan *plan = p->plan;
     int64_t index = (int64_t)plan->tasks.n, n_taken = count_taken_messages(plan);
-    if ((int64_t)plan->messages.n == n_taken || !add_task(p, kind, unit))
+    const sw_device *side = kind == SW_NORM ? &sw_cpu_device : p->job->device; /* reports are the host's */
+    if ((int64_t)plan->messages.n == n_taken || !add_task(p, kind, unit, side))
         return;
     sw_planned_task *task = &plan->tasks.at[index];
     task->task.collective = true;

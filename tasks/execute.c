@@ -40,10 +40,9 @@ static sw_status execute_call(const sw_run *run, const sw_planned_call *planned,
         if (view->fresh && planned->codelet->flags & SW_OVERWRITES && call.rows > 0)
             call.accumulate = false;
         else if (view->fresh)
-            trainer->job.device->zero(worker, call.operands[i].data,
-                                      view->count * sw_dtype_bytes(view->dtype));
+            worker->device->zero(worker, call.operands[i].data, view->count * sw_dtype_bytes(view->dtype));
     }
-    return call.rows > 0 ? planned->codelet->run[trainer->job.device->kind](&call) : SW_OK;
+    return call.rows > 0 ? planned->codelet->run[worker->device->kind](&call) : SW_OK;
 }
 
 void sw_step_spoil(sw_step *step, sw_status status)
@@ -67,8 +66,18 @@ void sw_execute(sw_run *run)
             sw_step_spoil(step, sw_fail(status, "%s in unit '%s': %s", call->codelet->name, run->task->unit,
                                         sw_last_error()));
         double end_s = sw_now_s();
-        if (step->routine == SW_TRAIN)
+        if (step->routine == SW_TRAIN && !run->task->on_accelerator)
             add_time(workplace, call->codelet->name, end_s - start_s);
         start_s = end_s;
     }
+    if (run->task->on_accelerator)
+        sw_step_spoil(step, sw_stream_flush(workplace->worker));
+}
+
+void sw_time_queued_run(const sw_run *run)
+{
+    const sw_step *step = (const sw_step *)run->owner;
+    if (step->routine == SW_TRAIN && run->task->on_accelerator && !run->task->collective)
+        add_time(&step->trainer->workplaces[run->worker], sw_task_kind_name(run->task->kind),
+                 run->end_s - run->start_s);
 }

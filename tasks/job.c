@@ -1,6 +1,7 @@
 #include "tasks/job.h"
 
 #include "base/text.h"
+#include "codelets/accelerator/driver.h"
 #include "codelets/ops/ops.h"
 #include "mesh/weights.h"
 #include "tasks/collectives.h"
@@ -153,13 +154,15 @@ static sw_status check_options(const sw_graph *graph, const sw_trainer_options *
 }
 
 sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *options,
-                      const sw_config *config, sw_grid world, int n_workers)
+                      const sw_config *config, sw_grid world, int n_cpu_workers)
 {
     *job = (sw_job){0};
     sw_trainer_options given;
     SW_TRY(sw_struct_import(&given, sizeof given, options, "sw_trainer_options"));
     SW_TRY(check_options(graph, &given));
     SW_TRY(sw_graph_seal(graph));
+    const sw_device *device = sw_device_of((sw_device_kind)config->device);
+    int n_workers = device->driver ? 1 : n_cpu_workers;
     int64_t tiles = config->tiles == SW_AUTO ? n_workers : config->tiles;
     *job = (sw_job){.graph = graph,
                     .batch = given.batch,
@@ -170,8 +173,11 @@ sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *op
                     .micro_batch = given.micro_batch ? given.micro_batch : config->micro_batch,
                     .grain = sw_default_grain,
                     .config = config,
-                    .device = &sw_cpu_device,
+                    .device = device,
                     .n_workers = n_workers,
+                    .n_cpu_workers = n_cpu_workers,
+                    .offloads = device->driver && !given.forward_only && config->offload == SW_ALWAYS,
+                    .stages = device->driver && !(device->driver->fabric && config->nccl),
                     .tiles = tiles};
     SW_TRY(make_rules(job, &given));
     SW_TRY(place_on_mesh(job, &given, world));
@@ -219,6 +225,8 @@ void sw_job_describe_layout(const sw_job *job, const sw_choice *choice, char *te
         sw_append(text, capacity, ", shards ");
         sw_weights_describe(job->shard_weights, sw_grid_n_ranks(&job->grid), text, capacity);
     }
+    if (job->offloads)
+        sw_append(text, capacity, ", optimizer offloaded");
     if (sw_grid_n_hosts(&job->grid) > 1)
         sw_append(text, capacity, ", %d hosts", sw_grid_n_hosts(&job->grid));
 }
@@ -261,6 +269,8 @@ void sw_job_describe_choice(const sw_job *job, const sw_choice *choice, char *te
                   (long long)choice->recompute.light);
     else
         describe_units("SHARDWEAVE_RECOMPUTE", choice->recompute.whole, n_units, text, capacity);
+    if (job->offloads)
+        sw_append(text, capacity, " SHARDWEAVE_OFFLOAD=always");
     if (sw_grid_n_ranks(&job->grid) > 1)
         describe_arrangement(job, text, capacity);
 }

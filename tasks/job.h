@@ -65,7 +65,10 @@ typedef struct sw_job {
     /* This rank's own */
     const sw_config *config;
     const sw_device *device;
-    int n_workers;
+    int n_workers; /* that share the device's work: an accelerator is one */
+    int n_cpu_workers;
+    bool offloads; /* the optimizer's work and state, from the accelerator to the host */
+    bool stages;   /* some messages pass from the accelerator through the host */
 } sw_job;
 
 /* What the memory budget decides. Only the micro-batch changes the results' bits. */
@@ -78,7 +81,7 @@ typedef struct sw_choice {
 /* Checks the options and works out the job, as if every rank were like this one. `world` is the plain grid of
  * all ranks, whose roster must outlive the job. Free it even after a failure. */
 sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *options,
-                      const sw_config *config, sw_grid world, int n_workers);
+                      const sw_config *config, sw_grid world, int n_cpu_workers);
 void sw_job_free(sw_job *job);
 
 /* Sets `narrow`, and with it the default for `wire`. */

@@ -46,6 +46,7 @@ libcore_la_SOURCES += \
 	tasks/rounds.c \
 	tasks/routes.c \
 	tasks/sharding.c tasks/sharding.h \
+	tasks/sides.c \
 	tasks/simulate.c \
 	tasks/split.c tasks/split.h \
 	tasks/split_rules.c \
@@ -63,4 +64,5 @@ libcore_la_SOURCES += \
     tasks/tuning.h \
 	tasks/units.c tasks/units.h \
 	tasks/unshard.c \
-	tasks/update.c
+	tasks/update.c \
+	tasks/workplaces.c

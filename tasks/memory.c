@@ -198,12 +198,13 @@ static int32_t declare(void *context, sw_plan *plan, sw_buffer_id id, sw_mode mo
         mode = SW_UPDATES;
     int64_t *latest = &d->access_of[buffer->slot];
     if (*latest <= d->first_access) {
-        d->out_of_memory = d->out_of_memory || !SW_PUSH(plan->accesses, (sw_access){buffer->slot, mode});
+        d->out_of_memory = d->out_of_memory || !SW_PUSH(plan->accesses, (sw_access){.slot = buffer->slot});
         *latest = (int64_t)plan->accesses.n;
     }
     if (d->out_of_memory)
         return 0;
     plan->accesses.at[*latest - 1].mode |= mode;
+    plan->accesses.at[*latest - 1].bytes = buffer->bytes;
     return (int32_t)(*latest - 1 - d->first_access);
 }
 

@@ -104,8 +104,10 @@ typedef struct sw_plan {
 
     SW_LIST(sw_buffer) buffers;
     SW_LIST(int64_t) slot_bytes;
+    sw_sides *slot_sides;
     int64_t pool_bytes[SW_N_POOLS];
-    int64_t scratch_bytes; /* for each worker */
+    int64_t host_bytes, accelerator_bytes; /* of the slots, that may become resident on each side */
+    int64_t scratch_bytes;                 /* for each worker */
 } sw_plan;
 
 /* Plans only the step, and at most `micro_batch_limit` micro-batches of it, which is enough to judge a choice

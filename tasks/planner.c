@@ -143,7 +143,10 @@ static sw_status add_routines(sw_planner *p, sw_program *programs)
     for (sw_routine routine = 0; routine < SW_N_ROUTINES; routine++)
         if (goals[routine] && !add_routine(*p, routine, &programs[routine]))
             return sw_fail_memory("the plan");
-    return sw_lay_out_memory(plan, job->n_workers) ? SW_OK : sw_fail_memory("the plan");
+    int n_at_once = job->n_workers + job->offloads; /* a gradient crosses while the next is computed */
+    return sw_lay_out_memory(plan, n_at_once) && sw_find_sides(job, p->rank, plan)
+               ? SW_OK
+               : sw_fail_memory("the plan");
 }
 
 sw_status sw_plan_build(const sw_job *job, int rank, sw_choice choice, int64_t micro_batch_limit,

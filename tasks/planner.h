@@ -260,4 +260,15 @@ void sw_add_rounds(sw_planner *planner);
 /* Gives buffers their slots and tasks their accesses. */
 bool sw_lay_out_memory(sw_plan *plan, int n_workers);
 
+/* ---- sides.c ---- */
+
+/* The device that runs a call of this codelet at the planner's present place. */
+const sw_device *sw_device_for(const sw_planner *planner, const sw_codelet *codelet);
+
+/* If the job offloads, sends a block's finished gradient to the host, which frees its place. */
+void sw_offload_gradient(sw_planner *planner, int64_t block);
+
+/* Once the memory is laid out. */
+bool sw_find_sides(const sw_job *job, int rank, sw_plan *plan);
+
 #endif

@@ -44,6 +44,7 @@ static sw_status add_rank(const sw_job *job, const sw_plan *plan, const sw_machi
         prediction->gathered_mib = mib(plan->pool_bytes[SW_POOL_WEIGHTS]);
         prediction->work_mib = mib(plan->pool_bytes[SW_POOL_WORK] + plan->pool_bytes[SW_POOL_EXCHANGE]);
     }
+    prediction->device_mib = fmax(prediction->device_mib, mib(sw_plan_accelerator_bytes(job, plan)));
     sw_timing timing = {0};
     SW_TRY(sw_plan_simulate(job, plan, machine, &timing));
     if (timing.step_s > prediction->step_s) {
@@ -70,6 +71,8 @@ static sw_status plan_for(const sw_job *job, int rank, sw_choice choice, sw_plan
 static sw_status choose(const sw_job *job, sw_budget *budget, sw_plan *plan)
 {
     budget->bytes = job->config->memory_bytes;
+    if (budget->bytes == SW_AUTO && budget->accelerator_bytes)
+        budget->bytes = INT64_MAX / 2;
     if (budget->bytes != SW_AUTO)
         return sw_plan_choose(job, budget, plan);
     sw_choice modest = sw_fastest_choice(job);
@@ -90,7 +93,7 @@ static sw_status choose(const sw_job *job, sw_budget *budget, sw_plan *plan)
 static sw_status predict_ranks(const sw_job *job, sw_budget *budget, const int *ranks, int n,
                                const sw_machine *machine, sw_prediction *prediction)
 {
-    prediction->peak_mib = prediction->step_s = 0;
+    prediction->peak_mib = prediction->device_mib = prediction->step_s = 0;
     sw_plan plan = {0};
     sw_status status = choose(job, budget, &plan);
     sw_choice choice = plan.choice;
@@ -107,13 +110,19 @@ static sw_status predict_ranks(const sw_job *job, sw_budget *budget, const int *
     return status;
 }
 
+static int64_t stated_accelerator_bytes(const sw_job *job)
+{
+    return job->device->driver ? sw_max(0, job->config->device_memory_bytes) : 0;
+}
+
 /* With no budget stated, memory is no object. */
 static sw_status choose_mesh(sw_job *job, const sw_machine *machine, char *reasons)
 {
     int64_t bytes = job->config->memory_bytes;
     sw_budget budget = {bytes == SW_AUTO ? INT64_MAX / 2 : bytes,
                         sw_typical_process_bytes(sw_grid_n_ranks(&job->grid)), .ranks = (int[]){0},
-                        .n_ranks = 1};
+                        .n_ranks = 1, .accelerator_bytes = stated_accelerator_bytes(job)};
+    SW_TRY(sw_budget_choose_offload(job, &budget));
     return sw_tune(job, &(sw_survey){.machine = *machine}, &budget, reasons);
 }
 
@@ -135,7 +144,9 @@ static sw_status predict(sw_job *job, const sw_cluster *cluster, sw_prediction *
      * more. */
     sw_budget budget = {.process_bytes = sw_typical_process_bytes(cluster->n_ranks),
                         .ranks = ranks,
-                        .n_ranks = cluster->n_ranks > 4 * MOST_RANKS_PLANNED ? 1 : (size_t)n};
+                        .n_ranks = cluster->n_ranks > 4 * MOST_RANKS_PLANNED ? 1 : (size_t)n,
+                        .accelerator_bytes = stated_accelerator_bytes(job)};
+    SW_TRY(sw_budget_choose_offload(job, &budget));
     for (int64_t room = 0;; budget.process_bytes += room) {
         SW_TRY(predict_ranks(job, &budget, ranks, n, &machine, prediction));
         int64_t excess = (int64_t)(prediction->peak_mib * SW_MIB) - budget.bytes;

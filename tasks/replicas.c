@@ -24,6 +24,19 @@ static sw_view own_run(const sw_sum_route *sum, sw_view block)
     return sw_part_view(&sum->deal, block, sum->deal.peers.index, SW_READS);
 }
 
+static void return_sums(sw_planner *p, const struct sw_block_state *first, const struct sw_block_state *end)
+{
+    for (sw_hop hop = 0; hop < SW_N_HOPS; hop++) {
+        for (const struct sw_block_state *block = first; block < end; block++)
+            sw_add_gathering(p, &block->sum.deal, hop, own_run(&block->sum, block->sum.outgoing),
+                             block->sum.outgoing);
+        sw_add_collective(p, SW_REDUCE, p->unit, 0);
+    }
+    for (const struct sw_block_state *block = first; block < end; block++)
+        add_copy(p, block->sum.terms, block->sum.outgoing);
+    sw_end_task(p, SW_STRAND_SHARDS);
+}
+
 /* On a bf16 wire the sum returns rounded, so the replica that made it rounds its own copy too. */
 static void sum_and_return(sw_planner *p, const sw_bucket *bucket)
 {
@@ -39,17 +52,10 @@ static void sum_and_return(sw_planner *p, const sw_bucket *bucket)
         if (own.count)
             add_squares(p, block - p->blocks, own);
     }
-    if (bucket->bank->replicas.size == 1)
-        return;
-    for (sw_hop hop = 0; hop < SW_N_HOPS; hop++) {
-        for (const struct sw_block_state *block = first; block < end; block++)
-            sw_add_gathering(p, &block->sum.deal, hop, own_run(&block->sum, block->sum.outgoing),
-                             block->sum.outgoing);
-        sw_add_collective(p, SW_REDUCE, p->unit, 0);
-    }
-    for (const struct sw_block_state *block = first; block < end; block++)
-        add_copy(p, block->sum.terms, block->sum.outgoing);
-    sw_end_task(p, SW_STRAND_SHARDS);
+    if (bucket->bank->replicas.size > 1)
+        return_sums(p, first, end);
+    for (int64_t block = blocks.begin; block < blocks.end; block++)
+        sw_offload_gradient(p, block);
 }
 
 void sw_complete_gradient(sw_planner *p, int64_t index)

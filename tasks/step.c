@@ -38,6 +38,7 @@ static void on_run_done(sw_run *run)
     sw_step *step = (sw_step *)run->owner;
     sw_trainer *trainer = step->trainer;
     bool is_verdict = run - step->runs == step->verdict_task;
+    sw_time_queued_run(run);
     pthread_mutex_lock(&trainer->mutex);
     if (is_verdict)
         keep_result(trainer, step);

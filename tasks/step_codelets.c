@@ -1,5 +1,6 @@
 #include "tasks/step_codelets.h"
 
+#include "codelets/accelerator/launch.h"
 #include "codelets/cpu/subnormals.h"
 #include "mesh/host_memory.h"
 
@@ -31,15 +32,28 @@ void sw_request_stop(void)
     sw_request(SW_REQUEST_STOP);
 }
 
-static sw_status feed(const sw_call *call)
+static const void *batch_rows(const sw_call *call, int64_t *bytes)
 {
     const sw_step_data *step = call->step;
     const sw_value *input = call->attributes;
     sw_array batch = {step->inputs[input->ordinal], call->operands[0].dtype};
-    memcpy(call->operands[0].data,
-           sw_array_at(batch, (call->first_row - step->first_sample) * call->widths[0]).data,
-           (size_t)(sw_call_elements(call, 0) * sw_dtype_bytes(batch.dtype)));
+    *bytes = sw_call_elements(call, 0) * sw_dtype_bytes(batch.dtype);
+    return sw_array_at(batch, (call->first_row - step->first_sample) * call->widths[0]).data;
+}
+
+static sw_status feed(const sw_call *call)
+{
+    int64_t bytes;
+    const void *rows = batch_rows(call, &bytes);
+    memcpy(call->operands[0].data, rows, (size_t)bytes);
     return SW_OK;
+}
+
+static sw_status launch_feed(const sw_call *call)
+{
+    int64_t bytes;
+    const void *rows = batch_rows(call, &bytes);
+    return sw_upload(call->worker, call->operands[0].data, rows, bytes);
 }
 
 /* ---- The verdict ---- */
@@ -49,6 +63,14 @@ static sw_status report_squares(const sw_call *call)
     if (((const sw_step_data *)call->step)->half != SW_UPDATE_ALONE) /* then the report has them already */
         ((sw_report *)call->operands[0].data)->sum_squares += *(const double *)call->operands[1].data;
     return SW_OK;
+}
+
+static sw_status launch_report_squares(const sw_call *call)
+{
+    if (((const sw_step_data *)call->step)->half == SW_UPDATE_ALONE)
+        return SW_OK;
+    return sw_sum_doubles(call->worker, (char *)call->operands[0].data + offsetof(sw_report, sum_squares),
+                          SW_ADD_TO_DOUBLE, call->operands[1].data, 1);
 }
 
 static sw_status finish_report(const sw_call *call)
@@ -179,9 +201,14 @@ static int round_of(const sw_call *call)
     return round;
 }
 
+static sw_device_kind device_of(const sw_update *u)
+{
+    return u->call->worker->device->kind;
+}
+
 static void do_offer(const sw_optimizer_kind *kind, const sw_update *u)
 {
-    kind->rounds[round_of(u->call)].offer[SW_CPU](u);
+    kind->rounds[round_of(u->call)].offer[device_of(u)](u);
 }
 
 /* If it fails, the parameter stays where it is but for its decay. */
@@ -191,11 +218,12 @@ static void do_transform(const sw_optimizer_kind *kind, const sw_update *u)
     sw_update whole = *u;
     whole.shared[0] = u->shared[round];
     sw_status status =
-        kind->rounds[round].transform[SW_CPU](&whole, u->call->operands[SW_SCRATCH_OPERAND].data);
+        kind->rounds[round].transform[device_of(u)](&whole, u->call->operands[SW_SCRATCH_OPERAND].data);
     if (status == SW_OK)
         return;
-    memset(whole.shared[0].data, 0,
-           (size_t)(u->call->widths[SW_SHARED_OPERANDS + round] * sw_dtype_bytes(whole.shared[0].dtype)));
+    sw_worker *worker = u->call->worker;
+    worker->device->zero(worker, whole.shared[0].data,
+                         u->call->widths[SW_SHARED_OPERANDS + round] * sw_dtype_bytes(whole.shared[0].dtype));
     sw_step_data *step = u->call->step;
     if (!atomic_exchange(&step->failed_late, true))
         sw_error_keep(&step->late_failure,
@@ -204,7 +232,7 @@ static void do_transform(const sw_optimizer_kind *kind, const sw_update *u)
 
 static void do_update(const sw_optimizer_kind *kind, const sw_update *u)
 {
-    kind->update[SW_CPU](u);
+    kind->update[device_of(u)](u);
 }
 
 /* Where gradients stay zero, moments decay into the subnormals, hence the flushing. */
@@ -255,10 +283,13 @@ static sw_status update(const sw_call *call)
     return unless_skipped(call, do_update);
 }
 
-const sw_codelet sw_feed_codelet = {"batch", 0, {[SW_CPU] = feed}};
-const sw_codelet sw_report_squares_codelet = {"gradient norm", 0, {[SW_CPU] = report_squares}};
+const sw_codelet sw_feed_codelet = {"batch", 0, {[SW_CPU] = feed, SW_ON_ACCELERATORS(launch_feed)}};
+const sw_codelet sw_report_squares_codelet = {
+    "gradient norm", 0, {[SW_CPU] = report_squares, SW_ON_ACCELERATORS(launch_report_squares)}};
 const sw_codelet sw_report_codelet = {"gradient norm", 0, {[SW_CPU] = finish_report}};
 const sw_codelet sw_verdict_codelet = {"gradient norm", 0, {[SW_CPU] = decide}};
-const sw_codelet sw_offer_codelet = {"update", SW_ANY_FLOAT, {[SW_CPU] = offer}};
-const sw_codelet sw_transform_codelet = {"update", SW_ANY_FLOAT, {[SW_CPU] = transform}};
-const sw_codelet sw_update_codelet = {"update", SW_ANY_FLOAT, {[SW_CPU] = update}};
+const sw_codelet sw_offer_codelet = {"update", SW_ANY_FLOAT, {[SW_CPU] = offer, SW_ON_ACCELERATORS(offer)}};
+const sw_codelet sw_transform_codelet = {
+    "update", SW_ANY_FLOAT, {[SW_CPU] = transform, SW_ON_ACCELERATORS(transform)}};
+const sw_codelet sw_update_codelet = {
+    "update", SW_ANY_FLOAT, {[SW_CPU] = update, SW_ON_ACCELERATORS(update)}};

@@ -38,8 +38,10 @@ static void summarise_own(const sw_trainer *trainer, sw_summary *summary)
     *summary = (sw_summary){.n_steps = trainer->totals.n_steps, .slowest_rank = context->rank};
     memcpy(summary->slowest_host, context->seats[context->rank].host, sizeof summary->slowest_host);
     for (const sw_workplace *place = trainer->workplaces; place < trainer->workplaces + trainer->n_workplaces;
-         place++)
-        for (size_t i = 0; i < SW_COUNT(place->times) && place->times[i].name; i++)
+         place++) /* beside an accelerator, the host's work is not the step's time */
+        for (size_t i = 0; i < SW_COUNT(place->times) && place->times[i].name &&
+                           place->worker->device == trainer->job.device;
+             i++)
             add_operation(summary, place->times[i].name,
                           place->times[i].seconds / n_steps / trainer->job.n_workers);
     qsort(summary->operations, summary->n_operations, sizeof *summary->operations, longest_first);
@@ -160,13 +162,15 @@ static void advise(const sw_trainer *trainer, sw_summary *summary, double least_
     if (summary->compute_s == 0)
         return;
     int n_workers = trainer->job.n_workers, n_cores = (int)sw_min(context->n_cores, STARPU_MAXCPUS);
-    ADVISE(&a, summary->compute_s * (1 - (double)n_workers / n_cores),
+    bool on_cpu = !trainer->job.device->driver; /* the simulator knows too little of the others */
+    ADVISE(&a, on_cpu ? summary->compute_s * (1 - (double)n_workers / n_cores) : 0,
            "SHARDWEAVE_WORKERS=%d: rank %d leaves some of its cores unused", n_cores, context->rank);
     if (summary->compute_s > 1.15 * least_compute_s)
         ADVISE(&a, (summary->compute_s - least_compute_s) / 2,
                "--shares, with less for rank %d: it computes %.1f times as long as the quickest rank",
                context->rank, summary->compute_s / fmax(least_compute_s, 0.01 * summary->compute_s));
-    advise_on_plan(&a);
+    if (on_cpu)
+        advise_on_plan(&a);
     if (*summary->advice)
         sw_append(summary->advice, sizeof summary->advice, " (about %.0f%% of a step)",
                   100 * a.best_s / summary->step_s);

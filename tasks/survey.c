@@ -22,7 +22,10 @@ typedef struct timing {
 static profile own_profile(const sw_context *context, const sw_job *job)
 {
     uint64_t hardware = sw_random_named(0, context->sites[context->rank].processor);
-    hardware = sw_random_named(hardware, job->device->name);
+    const sw_attachment *own = &context->attachment;
+    if (own->driver) /* its host's processor matters little */
+        return (profile){sw_random_named(sw_random_named(0, own->accelerator.name), own->device->name), 1,
+                         own->budget_bytes, job->config->device_memory_bytes != SW_AUTO};
     return (profile){sw_random_named(hardware, job->device->kernels_name(job->config->isa)),
                      sw_max(1, sw_min(job->n_workers, context->n_cores)), context->budget_bytes,
                      job->config->memory_bytes != SW_AUTO};

@@ -117,8 +117,11 @@ static void write_events(const sw_trainer *trainer, FILE *out)
     write_event(json_pack("{ss,ss,si,s{so}}", "ph", "M", "name", "process_name", "pid", rank, "args", "name",
                           text_value(text)),
                 out);
-    for (int worker = 0; worker < trainer->job.n_workers; worker++)
-        name_track(rank, worker, "worker", worker, out);
+    for (int worker = 0; worker < (int)trainer->n_workplaces; worker++) {
+        const sw_worker *each = trainer->workplaces[worker].worker;
+        if (each)
+            name_track(rank, worker, each->device->driver ? each->device->name : "worker", worker, out);
+    }
 
     double ends_s[MOST_COLLECTIVE_TRACKS] = {0};
     SW_EACH (each, trace->slices) {

@@ -47,8 +47,13 @@ static sw_status make_plan(sw_trainer *trainer)
     sw_context *context = trainer->context;
     int64_t typical = sw_typical_process_bytes(context->n_ranks);
     trainer->process_bytes = typical + sw_round_up(sw_max(0, sw_resident_bytes() - typical), step_bytes);
-    sw_budget budget = {context->budget_bytes, trainer->process_bytes, &context->rank, 1, vote, context};
+    sw_budget budget = {
+        context->budget_bytes,           trainer->process_bytes, &context->rank, 1, vote, context,
+        context->attachment.budget_bytes};
+    trainer->job.stages = context->attachment.stages;
+    SW_TRY(sw_agree(context, sw_budget_choose_offload(&trainer->job, &budget))); /* for the tuner's trials */
     SW_TRY(tune_job(trainer, &budget));
+    SW_TRY(sw_agree(context, sw_budget_choose_offload(&trainer->job, &budget)));
     SW_TRY(sw_plan_choose(&trainer->job, &budget, &trainer->plan));
     sw_job_describe_layout(&trainer->job, &trainer->plan.choice, trainer->layout, sizeof trainer->layout);
     sw_job_describe_choice(&trainer->job, &trainer->plan.choice, trainer->choice, sizeof trainer->choice);
@@ -64,19 +69,13 @@ static sw_status allocate(void *argument)
     const sw_job *job = &trainer->job;
     trainer->lr = calloc(job->n_rules, sizeof *trainer->lr);
     trainer->initialised = calloc(job->graph->parameters.n + 1, sizeof *trainer->initialised);
-    trainer->workplaces = calloc(starpu_worker_get_count(), sizeof *trainer->workplaces);
-    if (!trainer->lr || !trainer->initialised || !trainer->workplaces)
+    if (!trainer->lr || !trainer->initialised)
         return sw_fail_memory("the trainer");
     for (size_t rule = 0; rule < job->n_rules; rule++)
         trainer->lr[rule] = job->rules[rule].optimizer.options[SW_LR];
-    trainer->n_workplaces = starpu_worker_get_count();
-    for (size_t id = 0; id < trainer->n_workplaces; id++)
-        if (starpu_worker_get_type((int)id) == STARPU_CPU_WORKER)
-            SW_TRY(job->device->worker_create(job->config->isa, trainer->plan.scratch_bytes,
-                                              &trainer->workplaces[id].worker));
     SW_TRY(sw_steps_create(trainer));
     SW_TRY(sw_trace_create(trainer));
-    return sw_slots_create(&trainer->slots, trainer->plan.slot_bytes.at, trainer->plan.slot_bytes.n);
+    return sw_workplaces_create(trainer);
 }
 
 static sw_status set_up(sw_trainer *trainer, sw_graph *graph, const sw_trainer_options *options,
@@ -159,12 +158,9 @@ void sw_trainer_destroy(sw_trainer *trainer)
         if (sw_steps_drain(trainer) == SW_OK && status == SW_OK)
             sw_trace_write(trainer);
     }
-    sw_slots_destroy(&trainer->slots, trainer->created && trainer->context->broken.status != SW_OK);
+    sw_workplaces_destroy(trainer);
     sw_trace_destroy(trainer->trace);
     sw_steps_destroy(trainer);
-    for (size_t id = 0; id < trainer->n_workplaces; id++)
-        trainer->job.device->worker_destroy(trainer->workplaces[id].worker);
-    free(trainer->workplaces);
     free(trainer->initialised);
     free(trainer->lr);
     sw_plan_free(&trainer->plan);

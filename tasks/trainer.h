@@ -96,6 +96,12 @@ struct sw_trainer {
 sw_status sw_trainer_create_with(sw_context *context, sw_graph *graph, const sw_trainer_options *options,
                                  const sw_grain *grain, sw_trainer **trainer);
 
+/* ---- workplaces.c ---- */
+
+/* With the slots. */
+sw_status sw_workplaces_create(sw_trainer *trainer);
+void sw_workplaces_destroy(sw_trainer *trainer);
+
 /* ---- step.c ---- */
 
 sw_status sw_steps_create(sw_trainer *trainer);
@@ -114,6 +120,9 @@ sw_status sw_steps_drain(sw_trainer *trainer);
 
 /* Runs a task's calls on a worker. */
 void sw_execute(sw_run *run);
+
+/* Once a run has ended. Calls on an accelerator are only queued, so its time goes by the kind of task. */
+void sw_time_queued_run(const sw_run *run);
 
 /* Makes this thread's latest error the step's, unless `status` is SW_OK. */
 void sw_step_spoil(sw_step *step, sw_status status);

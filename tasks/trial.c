@@ -30,16 +30,15 @@ static int64_t list_bytes(const sw_plan *plan)
 int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan)
 {
     enum {
-        HANDLE_BYTES = 6 << 10,
+        HANDLE_BYTES = (2 << 10) + 16 * STARPU_MAXNODES * STARPU_MAXNODES,
         STARPU_TASK_BYTES = 2 << 10,
         TRACED_TASK_BYTES = 32,
         FILE_BYTES = 3 << 20
     };
     int64_t bytes = (int64_t)plan->slot_bytes.n * HANDLE_BYTES + sw_callbacks_bytes(job);
-    for (int pool = 0; pool < SW_N_POOLS; pool++)
-        bytes += plan->pool_bytes[pool];
+    bytes += plan->host_bytes;
     bytes +=
-        job->n_workers * (job->device->worker_bytes(job->config->isa, job->narrow) + plan->scratch_bytes);
+        job->n_cpu_workers * (job->device->worker_bytes(job->config->isa, job->narrow) + plan->scratch_bytes);
     SW_EACH (input, job->graph->inputs) /* the caller's copy, and one for each step */
         bytes += 3 * sw_job_most_samples(job) * sw_value_n_elements(*input) * (int64_t)sizeof(float);
 
@@ -51,6 +50,13 @@ int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan)
 
     /* Between steps the process loads or saves, or tries other plans for the summary's advice. */
     return bytes + sw_max(FILE_BYTES, 2 * each_bytes * sw_min(n_micro_batches, TRIAL_MICRO_BATCHES));
+}
+
+int64_t sw_plan_accelerator_bytes(const sw_job *job, const sw_plan *plan)
+{
+    return job->device->driver ? plan->accelerator_bytes + job->device->workspace_bytes +
+                                     plan->scratch_bytes + SW_DEVICE_ALIGNMENT
+                               : 0;
 }
 
 static sw_status time_plan(const sw_job *job, sw_plan *plan, const sw_machine *machine, sw_timing *timing)
@@ -69,8 +75,10 @@ sw_status sw_try_choice(const sw_job *job, int rank, sw_choice choice, const sw_
     sw_plan plan;
     *trial = (sw_trial){0};
     sw_status status = sw_plan_build(job, rank, choice, TRIAL_MICRO_BATCHES, &plan);
-    if (status == SW_OK)
+    if (status == SW_OK) {
         trial->peak_bytes = sw_plan_peak_bytes(job, &plan);
+        trial->accelerator_bytes = sw_plan_accelerator_bytes(job, &plan);
+    }
     if (status == SW_OK && machine)
         status = time_plan(job, &plan, machine, &trial->timing);
     sw_plan_free(&plan);

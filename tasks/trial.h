@@ -6,6 +6,7 @@
 
 typedef struct sw_trial {
     int64_t peak_bytes; /* without the process's own */
+    int64_t accelerator_bytes;
     sw_timing timing;
 } sw_trial;
 
@@ -19,7 +20,10 @@ int64_t sw_typical_process_bytes(int n_ranks);
 /* The most that running a plan adds to that. */
 int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan);
 
-/* Of that, the copies that host callbacks work from. */
+/* All that it allocates on the accelerator, if there is one. */
+int64_t sw_plan_accelerator_bytes(const sw_job *job, const sw_plan *plan);
+
+/* Of the host's, the copies that host callbacks work from. */
 int64_t sw_callbacks_bytes(const sw_job *job);
 
 /* How many of a step's tasks a trace has room for, over all its steps. */

@@ -97,12 +97,12 @@ static void worker_destroy(sw_worker *worker)
 
 static sw_status worker_create(int64_t isa, int64_t scratch_bytes, sw_worker **worker)
 {
-    (void)isa;
     sw_stream *stream = calloc(1, sizeof *stream);
     if (!stream)
         return sw_fail_memory("a worker");
     stream->base.device = opened;
     stream->driver = opened->driver;
+    stream->is_plain = isa == 0;
     sw_status status = add_segment(stream, opened->workspace_bytes + scratch_bytes + SW_DEVICE_ALIGNMENT,
                                    &stream->workspace);
     if (status != SW_OK) {

@@ -6,6 +6,7 @@
 #ifndef SW_CODELETS_ACCELERATOR_DRIVER_H
 #define SW_CODELETS_ACCELERATOR_DRIVER_H
 
+#include "codelets/accelerator/fabric.h"
 #include "codelets/accelerator/kernels/arguments.h"
 #include "codelets/device.h"
 
@@ -35,11 +36,18 @@ typedef struct sw_segment {
     int64_t bytes;
 } sw_segment;
 
+/* One end of a copy: an address in a segment or, without one, on the host. */
+typedef struct sw_spot {
+    const sw_segment *segment;
+    char *address;
+} sw_spot;
+
 /* An accelerator's worker. */
 typedef struct sw_stream {
     sw_worker base;
     const struct sw_driver *driver;
     sw_segment segments[SW_SEGMENTS];
+    bool is_plain;   /* it uses our own kernels where a library has faster ones */
     char *workspace; /* driver->staging_bytes, of which nothing outlives a call; then the driver's own */
 
     struct sw_loaded_kernel {
@@ -73,6 +81,10 @@ typedef struct sw_driver {
     sw_status (*pin)(void *data, int64_t bytes);
     void (*unpin)(void *data);
 
+    /* For one thread that is not the worker, on a queue of its own. */
+    sw_status (*copy)(sw_spot to, sw_spot from, int64_t bytes);
+    sw_status (*finish_copies)(void);
+
     sw_status (*load_kernel)(const char *name, void **handle);
     void (*drop_kernel)(void *handle);
     sw_status (*launch)(sw_stream *stream, void *kernel, int64_t n_groups, const void *arguments,
@@ -89,7 +101,7 @@ typedef struct sw_driver {
     /* NULL, or a library's attention. Where that cannot take the problem, `done` stays false. */
     sw_status (*attend)(sw_stream *stream, const sw_attention_arguments *problem, bool *done);
 
-    bool has_fabric; /* see mesh/fabric.h */
+    const sw_fabric *fabric; /* or NULL */
 } sw_driver;
 
 extern const sw_driver sw_cuda_driver, sw_opencl_driver;

@@ -182,7 +182,7 @@ sw_status sw_attend(sw_worker *worker, const sw_attention_arguments *p)
     sw_stream *stream = (sw_stream *)worker;
     bool done = false;
     SW_TRY(sw_stream_flush(worker));
-    if (stream->driver->attend)
+    if (stream->driver->attend && !stream->is_plain)
         SW_TRY(keep(stream, stream->driver->attend(stream, p, &done)));
     if (done)
         return SW_OK;

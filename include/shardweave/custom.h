@@ -68,8 +68,8 @@ typedef struct sw_tile {
 
 /* Kernels run on the workers, several at once, and forward may run twice on the same rows when activations
  * are recomputed. So a kernel must be a function of its tile alone, and must not block. Of the library it
- * may call sw_tile_random() and sw_fail() only. If it returns sw_fail(...), the step fails on all ranks with
- * that status and message, changes nothing, and training may go on. */
+ * may call sw_tile_random(), sw_tile_buffer() and sw_fail() only. If it returns sw_fail(...), the step fails
+ * on all ranks with that status and message, changes nothing, and training may go on. */
 typedef sw_status sw_kernel_fn(const sw_tile *tile);
 
 typedef struct sw_kernels {
@@ -95,7 +95,10 @@ typedef struct sw_operation {
      * sums wait for one another. With this it is called once, and no float input's d_in is NULL. */
     bool all_gradients;
 
-    sw_kernels cpu, cuda, opencl; /* the trainer's device picks; this release has the CPU alone */
+    /* The rank's device picks. A pass that it has no kernel for runs on the CPU, and its tiles are moved
+     * there and back. The others are host functions too: they put work on the tile's stream, and do not wait
+     * for it. */
+    sw_kernels cpu, cuda, opencl;
 } sw_operation;
 
 /* Adds a node and returns its result. `inputs` has an entry for each of the operation's. `attributes` are
@@ -108,6 +111,10 @@ SW_API sw_value *sw_apply(sw_graph *graph, const sw_operation *operation, sw_val
  * node and the row's place in the job's batch, so it is the same in forward, recomputation and backward, and
  * on any number of ranks. */
 SW_API double sw_tile_random(const sw_tile *tile, int64_t row, int64_t index);
+
+/* OpenCL has no addresses, so its kernels get arrays that only stand for places. This returns the cl_mem that
+ * one of the tile's lies in, and where in it; or NULL, outside an `opencl` or `cuda` kernel. */
+SW_API void *sw_tile_buffer(const sw_tile *tile, const void *array, size_t *offset_bytes);
 
 /* ---- Checking derivatives ----
  * The gradient that a training step derives in fp32 is compared, element by element, with the slope of the

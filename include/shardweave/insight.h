@@ -35,6 +35,7 @@ typedef struct sw_prediction {
     char layout[SW_LINE_BYTES];  /* as sw_trainer_layout() */
     char choice[SW_LINE_BYTES];  /* as sw_trainer_choice() */
     char reasons[SW_LINE_BYTES]; /* as sw_trainer_reasons() */
+    double device_mib; /* on the fullest accelerator, which then has the state, gathered and work above */
 } sw_prediction;
 
 /* Makes the plan that sw_trainer_create() would, and simulates it. `settings` may be NULL, for those of the

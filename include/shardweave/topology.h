@@ -19,6 +19,12 @@ typedef struct sw_rank_info {
     int n_host_cores;     /* that the host, or its cgroup, has for the job */
     int n_stranded_cores; /* of those, the ones that mpirun's default binding keeps all ranks from */
     double budget_mib;    /* of resident memory */
+
+    char device[16];       /* as in SHARDWEAVE_DEVICE */
+    char accelerator[96];  /* its model; empty on the CPU */
+    int accelerator_index; /* among those of its kind that the rank sees; negative on the CPU */
+    char fabric[16];       /* "NCCL", or empty if MPI carries all of the rank's messages */
+    double device_budget_mib;
 } sw_rank_info;
 
 /* Any rank can describe any other. */

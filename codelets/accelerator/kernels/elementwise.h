@@ -35,6 +35,16 @@ KERNEL(move_block, sw_arguments)
     }
 }
 
+/* Of matrices whose rows are widths[1] long in x, and widths[0] in y. */
+KERNEL(transpose, sw_arguments)
+{
+    array y = ARRAY(a.at[0]), x = ARRAY(a.at[1]);
+    EACH_ITEM (i, a.n) {
+        long within = i % (a.widths[0] * a.widths[1]);
+        move(y, i, x, i - within + within % a.widths[0] * a.widths[1] + within / a.widths[0]);
+    }
+}
+
 /* ---- Functions ---- */
 
 typedef struct point {

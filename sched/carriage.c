@@ -1,0 +1,145 @@
+#include "sched/carriage.h"
+
+#include "sched/runtime.h"
+
+#include <stdlib.h>
+
+/* A collective on an accelerator. */
+typedef struct sw_carriage {
+    sw_passage direct;
+    int direct_peer;
+    size_t n_staged;
+    sw_message staged[];
+} sw_carriage;
+
+int sw_carriage_node(const sw_run *run)
+{
+    return run->task->on_accelerator ? (int)run->runtime->attachment->node : STARPU_MAIN_RAM;
+}
+
+static const sw_slot *slot_of(const sw_run *run, const sw_message *message)
+{
+    return sw_run_slot(run, (size_t)message->access);
+}
+
+static sw_spot on_host(const sw_run *run, const sw_message *message)
+{
+    return (sw_spot){NULL, slot_of(run, message)->host + message->offset_bytes};
+}
+
+static sw_spot on_accelerator(const sw_run *run, const sw_message *message)
+{
+    const sw_slot *slot = slot_of(run, message);
+    return (sw_spot){slot->segment, slot->address + message->offset_bytes};
+}
+
+/* ---- Starting ---- */
+
+static void sort_messages(const sw_run *run, int rank, sw_carriage *c)
+{
+    const sw_attachment *attachment = run->runtime->attachment;
+    for (const sw_message *m = run->task->messages; m < run->task->messages + run->task->n_messages; m++) {
+        if (m->peer == rank)
+            continue;
+        if (attachment->fabric && attachment->members[m->peer] != SW_OFF_FABRIC) {
+            c->direct.legs[c->direct.n_legs++] =
+                (sw_leg){attachment->members[m->peer], m->send, on_accelerator(run, m).address, m->bytes};
+            c->direct_peer = m->peer;
+        } else {
+            c->staged[c->n_staged++] = *m;
+        }
+    }
+}
+
+static sw_status copy_locally(const sw_run *run, int rank)
+{
+    const sw_message *from = run->task->messages, *end = from + run->task->n_messages;
+    for (const sw_message *to = from; to < end; to++)
+        if (to->peer == rank && !to->send) {
+            while (from->peer != rank || !from->send)
+                from++;
+            SW_TRY(run->runtime->attachment->driver->copy(on_accelerator(run, to),
+                                                          on_accelerator(run, from++), to->bytes));
+        }
+    return SW_OK;
+}
+
+/* A shard goes to all peers in a row, and leaves the accelerator once. */
+static sw_status fetch_sent(const sw_run *run, const sw_carriage *c)
+{
+    const sw_message *last = NULL;
+    for (const sw_message *m = c->staged; m < c->staged + c->n_staged; m++) {
+        if (!m->send || (last && m->access == last->access && m->offset_bytes == last->offset_bytes &&
+                         m->bytes == last->bytes))
+            continue;
+        SW_TRY(run->runtime->attachment->driver->copy(on_host(run, m), on_accelerator(run, m), m->bytes));
+        last = m;
+    }
+    return SW_OK;
+}
+
+sw_status sw_carriage_start(sw_transport *transport, sw_run *run)
+{
+    const sw_task *task = run->task;
+    if (!task->on_accelerator)
+        return sw_transport_start(transport, task->messages, task->n_messages, run->addresses, &run->pending);
+
+    const sw_attachment *attachment = run->runtime->attachment;
+    sw_carriage *c = run->carriage =
+        calloc(1, sizeof *c + task->n_messages * (sizeof(sw_message) + sizeof(sw_leg)));
+    if (!c)
+        return sw_fail_memory("a collective's messages");
+    c->direct.legs = (sw_leg *)(c->staged + task->n_messages);
+    sort_messages(run, sw_transport_rank(transport), c);
+    c->direct.is_over = c->direct.n_legs == 0;
+    if (!c->direct.is_over)
+        attachment->fabric->start(&c->direct);
+    SW_TRY(copy_locally(run, sw_transport_rank(transport)));
+    SW_TRY(fetch_sent(run, c));
+    SW_TRY(attachment->driver->finish_copies());
+    return c->n_staged ? sw_transport_start(transport, c->staged, c->n_staged, run->addresses, &run->pending)
+                       : SW_OK;
+}
+
+/* ---- Ending ---- */
+
+static sw_status deliver_received(const sw_run *run, sw_carriage *c)
+{
+    const sw_driver *driver = run->runtime->attachment->driver;
+    for (const sw_message *m = c->staged; m < c->staged + c->n_staged; m++)
+        if (!m->send)
+            SW_TRY(driver->copy(on_accelerator(run, m), on_host(run, m), m->bytes));
+    c->n_staged = 0;
+    return driver->finish_copies();
+}
+
+sw_status sw_carriage_test(sw_run *run)
+{
+    sw_carriage *c = run->carriage;
+    SW_TRY(sw_pending_test(&run->pending));
+    if (!c)
+        return SW_OK;
+    if (!run->pending && c->n_staged)
+        SW_TRY(deliver_received(run, c));
+    if (!c->direct.is_over)
+        SW_TRY(run->runtime->attachment->fabric->poll(&(bool){false}));
+    if (!run->pending && c->direct.is_over) {
+        free(c);
+        run->carriage = NULL;
+    }
+    return SW_OK;
+}
+
+void sw_carriage_abandon(sw_run *run)
+{
+    sw_pending_abandon(&run->pending);
+    if (run->carriage && !run->carriage->direct.is_over)
+        run->runtime->attachment->fabric->leave(0);
+    free(run->carriage);
+    run->carriage = NULL;
+}
+
+int sw_carriage_peer(const sw_run *run)
+{
+    return run->pending ? sw_pending_peer(run->pending) : run->carriage->direct_peer;
+}
