@@ -49,7 +49,27 @@ static job job_for(uint64_t seed)
     j.options.n_shares = roll(&d, 4) ? 0 : SW_COUNT(j.shares);
     for (size_t i = 0; i < j.options.n_shares; i++)
         j.shares[i] = roll(&d, 3) + (i == seed % 3);
+    if (seed % 3 == 0 && j.options.precision == SW_PRECISION_FP32) {
+        j.mesh = "tensor";
+        j.options.n_shares = 0;
+    }
     return j;
+}
+
+/* Splits most parameters along some axis that has a group for each of three ranks. */
+static void split_at_random(sw_graph *graph, uint64_t seed)
+{
+    dice d = {.seed = sw_random(seed, 1)};
+    SW_EACH (parameter, graph->parameters) {
+        sw_shape shape = sw_value_shape(*parameter);
+        int axis = roll(&d, shape.n_dims);
+        int64_t length = shape.n_dims ? shape.dims[axis] : 0, sections = 1 + roll(&d, 3),
+                granule = 1 + roll(&d, 4);
+        sections = length % sections == 0 && length / sections >= 3 ? sections : 1;
+        granule = length % (sections * granule) == 0 && length / (sections * granule) >= 3 ? granule : 1;
+        if (length >= 3 && roll(&d, 5))
+            sw_split(graph, *parameter, (sw_split_options){axis, length / (sections * granule), sections});
+    }
 }
 
 static sw_status of_graph(uint64_t seed, sw_status status)
@@ -64,6 +84,7 @@ static void solve(sw_context *context, uint64_t seed, bool alone, answer *result
     static float weights[MOST_WEIGHTS];
     job j = job_for(seed);
     sw_graph *graph = random_graph(seed);
+    split_at_random(graph, seed);
     sw_mesh *mesh = NULL;
     REQUIRE_OK(sw_mesh_create(context, alone ? NULL : j.mesh, &mesh));
     j.options.mesh = mesh;
