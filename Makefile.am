@@ -23,7 +23,7 @@ check_LTLIBRARIES =
 EXTRA_PROGRAMS =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md docs bootstrap .ci/install-packages deps tests/hosts tests/launch tests/leaks.supp \
+EXTRA_DIST = LICENSE README.md docs bootstrap .ci/install-packages deps tests/fresh-system tests/hosts tests/launch tests/leaks.supp \
 	demo/config.json demo/run demo/tokenizer.json
 
 # Tests find the command, the launcher (RANKS COMMAND...) and their data through these variables. Open MPI
@@ -61,3 +61,4 @@ include cli/local.mk
 include tests/local.mk
 include examples/local.mk
 include bench/local.mk
+include packaging/local.mk

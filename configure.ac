@@ -3,12 +3,16 @@ AC_INIT([Shardweave], [0.1.0], [], [shardweave])
 AC_CONFIG_SRCDIR([include/shardweave.h])
 AC_CONFIG_AUX_DIR([aux])
 AC_CONFIG_MACRO_DIR([m4])
+AS_CASE([`cd "$srcdir" && pwd`:`pwd`], [*\ *],
+        [AC_MSG_ERROR([the path of the sources or of the build has a space, which libtool cannot handle; move them])])
 AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall])
 AM_SILENT_RULES([yes])
 
 : "${CFLAGS=-O2 -g}"
 AC_PROG_CC
 AM_PROG_AR
+AC_CHECK_TOOL([OBJCOPY], [objcopy], [objcopy])
+dnl The static library is made from the shared one's objects, in packaging/local.mk.
 LT_INIT([disable-static])
 AC_CANONICAL_HOST
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
@@ -17,6 +21,10 @@ AC_ARG_WITH([starpu], [AS_HELP_STRING([--with-starpu=DIR], [take StarPU from the
 AS_CASE([$with_starpu], [/*], [export PKG_CONFIG_PATH="$with_starpu/lib/pkgconfig:$PKG_CONFIG_PATH"
                                AC_SUBST([STARPU_RPATH], ["-R$with_starpu/lib"])],
         [""], [], [AC_MSG_ERROR([--with-starpu takes an absolute path])])
+dnl One that lies in the sources or the build may go when they do, so it is installed with the library.
+AS_CASE([$with_starpu], ["`cd "$srcdir" && pwd`"/* | "`pwd`"/*],
+        [AC_SUBST([OWN_STARPU], [$with_starpu/lib])
+         STARPU_RPATH="$STARPU_RPATH -R\$(pkglibdir)"])
 PKG_CHECK_MODULES([STARPU], [starpu-1.4], [starpu=starpu-1.4],
                   [PKG_CHECK_MODULES([STARPU], [starpu-1.3], [starpu=starpu-1.3])])
 PKG_CHECK_MODULES([MPI], [ompi-c], [], [PKG_CHECK_MODULES([MPI], [mpi-c])])

@@ -20,3 +20,4 @@ include tests/tensors/local.mk
 include tests/checkpoints/local.mk
 endif
 include tests/command/local.mk
+include tests/installed/local.mk
