@@ -23,6 +23,12 @@ from presets import config_of
 BENCH = Path(__file__).resolve().parent
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--stdin", "none"]
 UNLIMITED = float("inf")  # as a link: TCP, at the loopback's own speed
+WITHOUT_AVX512 = {
+    "SHARDWEAVE_ISA": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 @dataclass(frozen=True)
@@ -38,14 +44,20 @@ class Case:
     precision: str
     steps: int  # that are timed
     link: float | None = None  # the bits a second that each rank can send; None is shared memory
+    isa: str = "auto"
+    data_batches: int = 4  # a longer run goes through them again
 
     def __str__(self) -> str:
         shape = f"{self.model}, {self.batch} x {self.seq_len} tokens, {self.precision}"
+        shape += ", AVX2" if self.isa == "avx2" else ""
         return f"{shape}, ranks x workers {self.ranks} x {self.workers}, {describe_link(self.link)}"
 
     @property
     def tokens(self) -> int:
         return self.batch * self.seq_len
+
+    def environment(self) -> dict[str, str]:
+        return WITHOUT_AVX512 if self.isa == "avx2" else {}
 
     def flags(self) -> list[object]:
         shape = ["--batch", self.batch, "--seq-len", self.seq_len, "--precision", self.precision]
@@ -67,6 +79,7 @@ class Result:
     step_s: float
     peak_mib: float  # of the fullest rank
     usage: Usage
+    start_up_s: float = 0  # from the launch to the end of the first step, less a steady step
 
 
 class JobFailed(SystemExit):
@@ -121,8 +134,8 @@ def launch(
 
 
 def write_random_tokens(path: Path, case: Case) -> None:
-    """Four whole batches, which a longer run goes through again."""
-    ids = random.Random(0).choices(range(config_of(case.model)["vocab_size"]), k=4 * case.tokens + 1)
+    count = case.data_batches * case.tokens + 1
+    ids = random.Random(0).choices(range(config_of(case.model)["vocab_size"]), k=count)
     header = struct.pack("<3i", 20240801, 7, len(ids)).ljust(1024, b"\0")
     path.write_bytes(header + array.array("I", ids).tobytes())
 
@@ -144,12 +157,15 @@ def run_ours(
             metrics,
             *(["--out", out] if out else []),
         ]
-        usage = launch(words, env or {}, case.ranks, case.link)
+        launched = time.time()
+        usage = launch(words, {**case.environment(), **(env or {})}, case.ranks, case.link)
+        until_last_step_s = metrics.stat().st_mtime - launched
         steps = [json.loads(line) for line in metrics.read_text().splitlines()]
     if any(step.get("skipped") or step["tokens"] != case.tokens for step in steps):
         raise SystemExit(f"{case}: a step was skipped or short, so its time would mislead: {steps}")
     step_s = statistics.median(step["step_s"] for step in steps[1:] or steps)
-    return Result(step_s, max(usage.peaks_mib), usage)
+    start_up_s = until_last_step_s - sum(step["step_s"] for step in steps[1:]) - step_s
+    return Result(step_s, max(usage.peaks_mib), usage, start_up_s)
 
 
 def run_plan(case: Case, *flags: object, env: Mapping[str, str] | None = None) -> tuple[Any, Usage]:
@@ -157,11 +173,11 @@ def run_plan(case: Case, *flags: object, env: Mapping[str, str] | None = None) -
     link = ["--link", f"{case.link / 1e6:g}mbit"] if case.link and case.link != UNLIMITED else []
     with model_folder(case) as folder:
         words = [case.command, "plan", "--json", "--model", folder, "--ranks", case.ranks, *case.flags()]
-        usage = launch([*words, *link, *flags], env or {})
+        usage = launch([*words, *link, *flags], {**case.environment(), **(env or {})})
     return json.loads(usage.output), usage
 
 
-def run_peer(case: Case, python: str, script: Path, flags: Sequence[str]) -> Result:
+def run_peer(case: Case, command: Sequence[object]) -> Result:
     """Runs fsdp2.py, or a script with its flags and its output."""
     if case.batch % case.ranks:
         raise SystemExit(f"PyTorch needs a --batch that the {case.ranks} ranks divide, not {case.batch}")
@@ -171,10 +187,10 @@ def run_peer(case: Case, python: str, script: Path, flags: Sequence[str]) -> Res
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(case.ranks)}
-    env |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": str(case.workers)}
+    env |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": str(case.workers), **case.environment()}
     as_rank = ["sh", "-c", 'RANK=$OMPI_COMM_WORLD_RANK LD_PRELOAD=$0 exec "$@"', tcmalloc]
     with model_folder(case) as folder:
-        words = [*as_rank, python, script, "--model", folder, "--precision", case.precision, *flags]
+        words = [*as_rank, *command, "--model", folder, "--precision", case.precision]
         words += ["--batch", case.batch // case.ranks, "--seq", case.seq_len, "--steps", case.steps]
         usage = launch([*words, "--threads", case.workers], env, case.ranks, case.link)
     # Its own figure for memory is the fairer: PyTorch pages in a further 100 MiB of libraries as it exits.

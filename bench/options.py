@@ -1,7 +1,9 @@
 """The flags that all the benchmarks take. Their defaults are the standard case."""
 
 import argparse
+import os
 import re
+import sys
 from pathlib import Path
 
 from jobs import BENCH, UNLIMITED, Case
@@ -53,9 +55,25 @@ def make_parser(description: str, steps: int = 2, rounds: int = 3) -> argparse.A
     add("--ranks", type=positive, default=2, help="processes")
     add("--workers", type=positive, default=1, help="threads that compute on each rank")
     add("--precision", choices=["fp32", "bf16"], default=faster_precision(), help="of matrix products")
+    add(
+        "--isa",
+        choices=["auto", "avx2"],
+        default="auto",
+        help="avx2 keeps all from AVX-512; use it with fp32",
+    )
     add("--steps", type=positive, default=steps, help="steps timed in each run, after its warm-up")
     add("--rounds", type=positive, default=rounds, help="times that each run is made")
     return parser
+
+
+def add_peer_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--python", default=os.environ.get("TORCH_PYTHON", sys.executable), help="an interpreter with PyTorch"
+    )
+    add(
+        "--peer", type=Path, default=BENCH / "fsdp2.py", help="a script with the flags and output of fsdp2.py"
+    )
 
 
 def case_of(args: argparse.Namespace, **changes: object) -> Case:

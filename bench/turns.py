@@ -16,7 +16,8 @@ def take_turns(contenders: Mapping[str, Callable[[], Result]], n_rounds: int) ->
         for name in reversed(results) if number % 2 else results:
             result = contenders[name]()
             results[name].append(result)
-            progress = f"{result.step_s:.4g} s a step, {result.peak_mib:.0f} MiB"
+            progress = f"{result.step_s:.4g} s a step"
+            progress += f", {result.peak_mib:.0f} MiB" if result.peak_mib else ""
             print(f"round {number + 1} of {n_rounds}, {name}: {progress}", file=sys.stderr)
     return results
 
@@ -60,7 +61,7 @@ def print_speeds(results: Mapping[str, Rounds], tokens_a_step: int) -> None:
             name,
             spread(result.step_s for result in rounds),
             f"{tokens_a_step / median_step_s(rounds):.1f}",
-            f"{peak_mib(rounds):.0f}",
+            f"{peak_mib(rounds):.0f}" if peak_mib(rounds) else "",
             "" if rounds is first else spread(speed_ratios(first, rounds), ".2f"),
         ]
         for name, rounds in results.items()
