@@ -17,72 +17,11 @@ INLINE int64_t per_word(bool paired)
     return paired ? 2 : 1;
 }
 
-/* ---- Packing ---- */
-
 /* A factor as a matrix [depth, count] of elements, whichever of the two it is. */
 typedef struct factor {
     sw_matrix matrix;
     int64_t depth, count;
 } factor;
-
-/* LANES words of LANES columns, from element (k, j): a vector for each column, or else for each word. */
-INLINE void load_square(vec square[LANES], factor f, int64_t k, int64_t j, bool by_column, bool paired)
-{
-    sw_array first = sw_matrix_at(f.matrix, k, j).array;
-    int64_t stride = f.matrix.stride, depth = f.depth - k, count = f.count - j, step = per_word(paired);
-#pragma GCC unroll 16
-    for (int64_t i = 0; i < LANES; i++)
-        square[i] = f.matrix.transposed
-                        ? words_along(sw_array_at(first, i * stride), i < count ? depth : 0, paired)
-                        : words_across(sw_array_at(first, i * step * stride), stride, count, depth - i * step,
-                                       paired);
-    if (f.matrix.transposed != by_column)
-        transpose_words(square);
-}
-
-/* a becomes rows of `pitch` words, and b panels [pitch, COLS]. Both are padded with zeros to whole squares.
- */
-INLINE void pack_square(float *to, int64_t pitch, factor f, int64_t k, int64_t j, bool is_a, bool paired)
-{
-    vec square[LANES];
-    int64_t word = k / per_word(paired);
-    load_square(square, f, k, j, is_a, paired);
-    to += is_a ? j * pitch + word : j / COLS * COLS * pitch + word * COLS + j % COLS;
-#pragma GCC unroll 16
-    for (int64_t i = 0; i < LANES; i++)
-        vec_write(to + i * (is_a ? pitch : COLS), square[i]);
-}
-
-/* Squares go in the order of the source. Whole ones of the usual type take a path without masks. */
-INLINE void pack_as(float *to, int64_t pitch, factor f, bool transposed, bool is_a, bool paired)
-{
-    f.matrix.transposed = transposed;
-    int64_t height = LANES * per_word(paired), n_down = sw_ceil_div(f.depth, height);
-    int64_t n_across = sw_ceil_div(f.count, LANES);
-    sw_dtype usual = paired ? SW_BF16 : SW_F32;
-    for (int64_t outer = 0; outer < (transposed ? n_across : n_down); outer++)
-        for (int64_t inner = 0; inner < (transposed ? n_down : n_across); inner++) {
-            int64_t k = (transposed ? inner : outer) * height, j = (transposed ? outer : inner) * LANES;
-            factor whole = {
-                {{f.matrix.array.data, usual}, f.matrix.stride, transposed}, k + height, j + LANES};
-            if (f.matrix.array.dtype == usual && whole.depth <= f.depth && whole.count <= f.count)
-                pack_square(to, pitch, whole, k, j, is_a, paired);
-            else
-                pack_square(to, pitch, f, k, j, is_a, paired);
-        }
-}
-
-static void pack(float *to, int64_t pitch, const factor *f, bool is_a, bool paired)
-{
-    if (paired && f->matrix.transposed)
-        pack_as(to, pitch, *f, true, is_a, true);
-    else if (paired)
-        pack_as(to, pitch, *f, false, is_a, true);
-    else if (f->matrix.transposed)
-        pack_as(to, pitch, *f, true, is_a, false);
-    else
-        pack_as(to, pitch, *f, false, is_a, false);
-}
 
 /* ---- Fetching ahead ---- */
 
@@ -98,6 +37,13 @@ static fetcher fetcher_of(factor f)
                      f.matrix.stride * size, f.matrix.transposed ? f.count : f.depth};
 }
 
+INLINE void skip_runs(fetcher *f, int64_t count)
+{
+    f->run += count * f->stride_bytes;
+    f->runs_left -= count;
+    f->at = 0;
+}
+
 INLINE void fetch_line(fetcher *f)
 {
     if (f->runs_left <= 0)
@@ -105,7 +51,68 @@ INLINE void fetch_line(fetcher *f)
     __builtin_prefetch(f->run + f->at, 0, 2);
     f->at += CACHE_LINE;
     if (f->at >= f->run_bytes)
-        *f = (fetcher){f->run + f->stride_bytes, 0, f->run_bytes, f->stride_bytes, f->runs_left - 1};
+        skip_runs(f, 1);
+}
+
+/* ---- Packing ---- */
+
+/* The first LANES words of the first LANES columns: a vector for each column, or else for each word. */
+INLINE void pack_square(float *to, int64_t to_stride, factor f, bool by_column, bool paired)
+{
+    vec square[LANES];
+    sw_array line = f.matrix.array;
+    int64_t stride = f.matrix.stride, step = per_word(paired);
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < LANES; i++) {
+        square[i] = f.matrix.transposed ? words_along(line, i < f.count ? f.depth : 0, paired)
+                                        : words_across(line, stride, f.count, f.depth - i * step, paired);
+        line = sw_array_at(line, f.matrix.transposed ? stride : step * stride);
+    }
+    if (f.matrix.transposed != by_column)
+        transpose_words(square);
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < LANES; i++)
+        vec_write(to + i * to_stride, square[i]);
+}
+
+/* Squares go in the order of the source, a band of lines at a time, while the next band is fetched. Whole
+ * ones of the usual type take a path without masks. */
+INLINE void pack_as(float *to, int64_t pitch, factor f, bool transposed, bool is_a, bool paired)
+{
+    f.matrix.transposed = transposed;
+    int64_t height = LANES * per_word(paired), n_down = sw_ceil_div(f.depth, height);
+    int64_t n_across = sw_ceil_div(f.count, LANES);
+    sw_dtype usual = paired ? SW_BF16 : SW_F32;
+    fetcher ahead = fetcher_of(f);
+    skip_runs(&ahead, transposed ? LANES : height);
+    for (int64_t outer = 0; outer < (transposed ? n_across : n_down); outer++)
+        for (int64_t inner = 0; inner < (transposed ? n_down : n_across); inner++) {
+            int64_t k = (transposed ? inner : outer) * height, j = (transposed ? outer : inner) * LANES;
+            factor square = {sw_matrix_at(f.matrix, k, j), f.depth - k, f.count - j};
+            factor whole = {{{square.matrix.array.data, usual}, f.matrix.stride, transposed}, height, LANES};
+            int64_t word = k / per_word(paired);
+            float *place = to + (is_a ? j * pitch + word : j / COLS * COLS * pitch + word * COLS + j % COLS);
+            for (int line = 0; line < LANES; line++)
+                fetch_line(&ahead);
+            if (f.matrix.array.dtype == usual && square.depth >= height && square.count >= LANES)
+                pack_square(place, is_a ? pitch : COLS, whole, is_a, paired);
+            else
+                pack_square(place, is_a ? pitch : COLS, square, is_a, paired);
+        }
+}
+
+/* a becomes rows of `pitch` words, and b panels [pitch, COLS]. Both are padded with zeros to whole squares.
+ */
+static void pack(float *to, int64_t pitch, const factor *f, bool is_a, bool paired)
+{
+    if (paired && f->matrix.transposed)
+        pack_as(to, pitch, *f, true, is_a, true);
+    else if (paired)
+        pack_as(to, pitch, *f, false, is_a, true);
+    else if (f->matrix.transposed)
+        pack_as(to, pitch, *f, true, is_a, false);
+    else
+        pack_as(to, pitch, *f, false, is_a, false);
 }
 
 /* ---- Multiplying ---- */

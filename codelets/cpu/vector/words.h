@@ -32,10 +32,14 @@ INLINE vec round_along(vec first, vec second)
     return words;
 }
 
+INLINE vec zip_halves(__m512i halves)
+{
+    return (vec)_mm512_permutexvar_epi16((__m512i)(vec_index() * 0x10001 + (LANES << 16)), halves);
+}
+
 INLINE vec round_across(vec first, vec second)
 {
-    ivec sources = vec_index() * 0x10001 + (LANES << 16);
-    return (vec)_mm512_permutexvar_epi16((__m512i)sources, (__m512i)round_along(first, second));
+    return zip_halves((__m512i)round_along(first, second));
 }
 
 INLINE __mmask16 first_lanes(int64_t count)
@@ -70,7 +74,7 @@ INLINE vec words_along(sw_array line, int64_t count, bool paired)
 
 INLINE vec interleave(__m256i first, __m256i second)
 {
-    return (vec)((uvec)_mm512_cvtepu16_epi32(first) | (uvec)_mm512_cvtepu16_epi32(second) << 16);
+    return zip_halves(_mm512_inserti64x4(_mm512_castsi256_si512(first), second, 1));
 }
 
 /* One word of each of `count` neighbouring lines. They have `depth` elements left, `stride` apart. */
