@@ -24,6 +24,7 @@ libcore_la_SOURCES += \
 	tasks/emit.c \
 	tasks/exchange.c \
 	tasks/execute.c \
+	tasks/fuse.c \
 	tasks/graph.c tasks/graph.h \
 	tasks/halves.c \
 	tasks/init.c tasks/init.h \

@@ -319,5 +319,5 @@ sw_status sw_lower(const sw_job *job, const sw_graph *graph, unsigned goals, sw_
     if (!program->loop_rows)
         program->loop = (sw_range){0};
     free(l.values);
-    return program->out_of_memory ? sw_fail_memory("the backward pass") : SW_OK;
+    return program->out_of_memory ? sw_fail_memory("the backward pass") : sw_fuse(program, job->device->kind);
 }

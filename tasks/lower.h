@@ -13,6 +13,9 @@ unsigned sw_goals_of(const sw_job *job);
 /* `graph` is the job's, or a rank's part of it. Free the program even after a failure. */
 sw_status sw_lower(const sw_job *job, const sw_graph *graph, unsigned goals, sw_program *program);
 
+/* sw_lower() ends with this. */
+sw_status sw_fuse(sw_program *program, sw_device_kind device);
+
 /* Makes the backward pass of the chosen units compute again what it needs of their forward pass. */
 sw_status sw_add_recomputation(sw_program *program, sw_recompute recompute);
 

@@ -135,8 +135,23 @@ static void multiply_nothing(const sw_cpu_kernels *kernels, const sw_product *pr
     }
 }
 
+/* For the methods that cannot read one matrix and write another. */
+static sw_product accumulating_in_place(const sw_product *product)
+{
+    sw_product p = *product;
+    for (int64_t r = 0; r < p.m && p.n > 0; r++)
+        memcpy(sw_matrix_at(p.c, r, 0).array.data, p.onto + r * p.c.stride, (size_t)p.n * sizeof *p.onto);
+    p.onto = NULL;
+    return p;
+}
+
 sw_status sw_multiplier_run(sw_multiplier *multiplier, const sw_product *product)
 {
+    sw_product own;
+    if (product->onto && (multiplier->onednn || product->m == 1 || product->k == 0)) {
+        own = accumulating_in_place(product);
+        product = &own;
+    }
     if (product->m == 0 || product->n == 0 || product->k == 0) {
         multiply_nothing(multiplier->wide.kernels, product);
         return SW_OK;

@@ -4,6 +4,7 @@
 #include "codelets/ops/ops.h"
 
 enum { X, WEIGHT, BIAS };
+enum { ADDEND = 4 }; /* among a product's operands */
 
 static bool is_transposed(const void *attributes)
 {
@@ -15,7 +16,7 @@ static sw_matrix matrix(const sw_call *call, int operand, bool transposed)
     return (sw_matrix){call->operands[operand], call->widths[operand], transposed};
 }
 
-/* Operands: the result, the rows, the weight, and maybe a bias. */
+/* Operands: the result, the rows, the weight, and maybe a bias and an addend. */
 static sw_status multiply_rows(const sw_call *call, bool transpose_weight)
 {
     return sw_call_multiply(call, &(sw_product){.m = call->rows,
@@ -24,7 +25,9 @@ static sw_status multiply_rows(const sw_call *call, bool transpose_weight)
                                                 .a = matrix(call, 1, false),
                                                 .b = matrix(call, 2, transpose_weight),
                                                 .c = matrix(call, 0, false),
-                                                .bias = call->operands[3]});
+                                                .bias = call->operands[3],
+                                                .accumulate = call->operands[ADDEND].data,
+                                                .onto = call->operands[ADDEND].data});
 }
 
 static sw_status forward(const sw_call *call)
@@ -74,6 +77,9 @@ static const sw_codelet weight_gradient_codelet = {
     "linear",
     SW_ANY_FLOAT | SW_OVERWRITES,
     {[SW_CPU] = weight_gradient, SW_ON_ACCELERATORS(weight_gradient)}};
+static const sw_codelet forward_and_add_codelet = {"linear", SW_ANY_FLOAT, {[SW_CPU] = forward}};
+static const sw_codelet input_gradient_and_add_codelet = {
+    "linear", SW_ANY_FLOAT, {[SW_CPU] = input_gradient}};
 const sw_codelet sw_bias_gradient_codelet = {
     "bias", SW_ANY_FLOAT, {[SW_CPU] = bias_gradient, SW_ON_ACCELERATORS(launch_bias_gradient)}};
 
@@ -136,6 +142,22 @@ void sw_linear_backward(sw_program *program, const sw_node *node, const sw_wirin
             program, node, slab,
             (sw_stage){.codelet = &input_gradient_codelet,
                        {{w->d_in[X], SW_WRITE}, {w->d_out, SW_READ}, {w->in[WEIGHT], SW_READ_WEIGHT}}});
+}
+
+bool sw_fuse_sum(const sw_program *program, const sw_stage *product, const sw_stage *sum, sw_stage *fused)
+{
+    const sw_operand *terms = sum->operands;
+    sw_id result = product->operands[0].tensor, addend = terms[terms[1].tensor == result ? 2 : 1].tensor;
+    bool forwards = product->codelet == &forward_codelet;
+    if (sum->codelet != &sw_add_codelet || !(forwards || product->codelet == &input_gradient_codelet) ||
+        (terms[1].tensor == result) == (terms[2].tensor == result) ||
+        sw_type_of(program, addend).dtype != SW_F32 || sw_type_of(program, terms[0].tensor).dtype != SW_F32)
+        return false;
+    *fused = *product;
+    fused->codelet = forwards ? &forward_and_add_codelet : &input_gradient_and_add_codelet;
+    fused->operands[0] = terms[0];
+    fused->operands[ADDEND] = (sw_operand){addend, SW_READ};
+    return true;
 }
 
 static void whole_forward(sw_program *program, const sw_node *node, sw_wiring *wiring)

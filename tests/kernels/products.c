@@ -85,6 +85,7 @@ typedef struct method {
     const char *name;
     sw_status (*multiply)(void *context, const sw_product *product);
     void *context;
+    bool takes_onto;
 } method;
 
 static void check_product(const method *methods, size_t n_methods, sizes s, unsigned variant)
@@ -97,6 +98,11 @@ static void check_product(const method *methods, size_t n_methods, sizes s, unsi
     multiply_slowly(&wanted);
     for (size_t i = 0; i < n_methods; i++) {
         memcpy(got.c.array.data, before, bytes);
+        /* Half of the sums that can start from another matrix do. */
+        bool apart = got.accumulate && got.c.array.dtype == SW_F32 && methods[i].takes_onto && s.n % 2;
+        got.onto = apart ? before : NULL;
+        if (apart)
+            memset(got.c.array.data, 0xff, bytes);
         REQUIRE_OK(methods[i].multiply(methods[i].context, &got));
         /* Some sqrt(k) roundings add up, of partial sums that grow as sqrt(k). */
         int64_t at = first_difference(got.c.array, wanted.c.array, extent, 0x1p-24 * (double)(s.k + 8));
@@ -119,7 +125,7 @@ static void check_multipliers(const sizes *cases, size_t n_cases, unsigned step)
     for (const sw_cpu_kernels *const *set = kernel_sets(); *set; set++) {
         sw_multiplier *multiplier = NULL;
         REQUIRE_OK(sw_multiplier_create(*set, &multiplier));
-        methods[n++] = (method){(*set)->isa, on_multiplier, multiplier};
+        methods[n++] = (method){(*set)->isa, on_multiplier, multiplier, true};
     }
     for (size_t i = 0; i < n_cases; i++)
         for (unsigned variant = (unsigned)i % step; variant < VARIANTS; variant += step)
@@ -149,7 +155,7 @@ TEST(deep_products_are_right)
     for (const sw_cpu_kernels *const *set = kernel_sets(); *set; set++) {
         sw_multiplier *multiplier = NULL;
         REQUIRE_OK(sw_multiplier_create(*set, &multiplier));
-        const method one = {(*set)->isa, on_multiplier, multiplier};
+        const method one = {(*set)->isa, on_multiplier, multiplier, true};
         check_product(&one, 1, (sizes){1800, 2, 512}, A_TRANSPOSED | BIASED);
         check_product(&one, 1, (sizes){450, 2, 4090}, A_TRANSPOSED | BIASED | 3);
         sw_multiplier_destroy(multiplier);
@@ -184,7 +190,7 @@ TEST(staging_for_bf16_products_is_right)
     float *memory = malloc(SW_STAGE_FLOATS * sizeof *memory);
     CU_ASSERT_PTR_NOT_NULL_FATAL(memory);
     sw_stage stage = {sw_cpu_kernels_up_to(SW_ISA_AVX512), memory, SW_TAKES_BF16, on_bf16_stand_in, NULL};
-    const method staged = {"staged for bf16", on_stage, &stage};
+    const method staged = {"staged for bf16", on_stage, &stage, false};
     for (size_t i = 0; i < SW_COUNT(cases); i++)
         for (unsigned variant = 0; variant < VARIANTS; variant += i == 0 ? 1 : 3)
             if (type_of(variant, 0) == SW_BF16 || type_of(variant, 1) == SW_BF16)
@@ -210,7 +216,7 @@ TEST(onednn_does_bf16_products_right_or_not_at_all)
     sw_onednn *onednn = NULL;
     REQUIRE_OK(sw_onednn_create(&onednn));
     for (unsigned variant = 3; variant < VARIANTS; variant += 4)
-        check_product(&(method){"oneDNN in bf16", on_onednn_or_slowly, onednn}, 1, (sizes){21, 35, 21},
+        check_product(&(method){"oneDNN in bf16", on_onednn_or_slowly, onednn, false}, 1, (sizes){21, 35, 21},
                       variant);
     sw_onednn_destroy(onednn);
 }

@@ -3,6 +3,7 @@
 
 #include "base/random.h"
 #include "tasks/dependencies.h"
+#include "tasks/lower.h"
 
 #include <stdio.h>
 
@@ -253,6 +254,27 @@ static int64_t count_collectives(const sw_plan *plan, int64_t *wire_bytes)
         *wire_bytes += plan->tasks.at[t].task.wire_bytes;
     }
     return n;
+}
+
+static int count_sums(sw_job *job, sw_device_kind device)
+{
+    sw_program program;
+    job->device = sw_device_of(device);
+    REQUIRE_OK(sw_lower(job, job->graph, SW_FOR_LOSS | SW_FOR_GRADIENTS, &program));
+    int n = 0;
+    SW_EACH (stage, program.stages)
+        n += stage->codelet == &sw_add_codelet;
+    sw_program_free(&program);
+    return n;
+}
+
+TEST(sums_join_their_products_where_the_device_can)
+{
+    planned p;
+    plan_all(&p, "", "shard=1", 1, 2, (sw_choice){.micro_batch = 2});
+    /* Each of four blocks has one forward and one backward, and the head one for each slab but the first. */
+    CU_ASSERT_EQUAL(count_sums(&p.job, SW_OPENCL) - count_sums(&p.job, SW_CPU), 4 * 2 + 4);
+    forget(&p);
 }
 
 TEST(the_size_of_a_collective_splits_and_merges_units)

@@ -9,7 +9,16 @@
 
 enum { SW_PACKING_FLOATS = 1024 * 1024 };
 
-/* c is fp32. It touches the first half of the memory at most. */
+/* What the sums over the run that starts at `k` are added to, laid out as c; its data is NULL if nothing. */
+static inline sw_array sw_addend_at(const sw_product *p, int64_t i, int64_t j, int64_t k)
+{
+    if (k == 0 && !p->accumulate)
+        return (sw_array){0};
+    return sw_array_at(k == 0 && p->onto ? (sw_array){(void *)p->onto, SW_F32} : p->c.array,
+                       i * p->c.stride + j);
+}
+
+/* c is fp32, and a single row has no `onto`. It touches the first half of the memory at most. */
 void sw_multiply_avx2(const sw_product *product, float *memory);
 
 /* c is fp32. If `paired`, which takes a processor with bf16, a and b are rounded to bf16, and c may be bf16

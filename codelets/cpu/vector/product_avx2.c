@@ -91,8 +91,8 @@ typedef struct block {
     const float *a, *b; /* packed */
     float *c;
     int64_t c_stride;
-    bool adds;
-    float bias[WIDTH]; /* what the sums start from */
+    const float *addend; /* or NULL */
+    float bias[WIDTH];   /* what the sums start from */
 } block;
 
 /* For the tiles that c's edge cuts short. */
@@ -102,7 +102,8 @@ static void store_edge(const block *p, int64_t i, int64_t j, const float *sums)
         for (int64_t col = j; col < sw_min(j + TILE_COLS, p->cols); col += LANES) {
             sw_array row = floats(p->c + r * p->c_stride);
             vec sum = vec_read(sums + (col - j));
-            vec_store(row, col, p->cols, p->adds ? sum + vec_load(row, col, p->cols) : sum);
+            vec_store(row, col, p->cols,
+                      p->addend ? sum + vec_load(floats(p->addend + r * p->c_stride), col, p->cols) : sum);
         }
 }
 
@@ -120,8 +121,8 @@ INLINE void multiply_strip(const block *p, int64_t i, int rows)
 
         if (i + rows <= p->rows && j + TILE_COLS <= p->cols) {
             float *c = p->c + i * p->c_stride + j;
-            if (p->adds)
-                tile_add(&t, rows, c, p->c_stride);
+            if (p->addend)
+                tile_add(&t, rows, p->addend + i * p->c_stride + j, p->c_stride);
             tile_store(&t, rows, c, p->c_stride);
         } else {
             float sums[TILE_ROWS * TILE_COLS];
@@ -223,12 +224,12 @@ void sw_multiply_avx2(const sw_product *product, float *memory)
                           .depth = sw_min(DEPTH, p->k - k),
                           .a = a,
                           .b = b,
-                          .c_stride = p->c.stride,
-                          .adds = p->accumulate || k > 0};
+                          .c_stride = p->c.stride};
             pack((packing){a, sw_matrix_at(a_transposed, k, i), part.depth, part.rows, TILE_ROWS});
             for (int64_t j = 0; j < p->n; j += WIDTH) {
                 part.cols = sw_min(WIDTH, p->n - j);
                 part.c = sw_matrix_at(p->c, i, j).array.data;
+                part.addend = sw_addend_at(p, i, j, k).data;
                 for (int64_t col = 0; col < part.cols && p->bias.data && k == 0; col += LANES)
                     vec_write(part.bias + col, vec_load(p->bias, j + col, p->n));
                 pack((packing){b, sw_matrix_at(p->b, k, j), part.depth, part.cols, TILE_COLS});

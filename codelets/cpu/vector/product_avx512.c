@@ -124,8 +124,7 @@ typedef struct block {
     const float *b;
     int64_t b_pitch;
     sw_matrix c;
-    sw_array bias;
-    bool adds;
+    sw_array bias, addend;
     fetcher next;
 } block;
 
@@ -135,7 +134,7 @@ INLINE void store_tile(const block *p, int64_t i, int64_t j, vec sums[ROWS][VECT
 {
     sw_array c = sw_array_at((sw_array){p->c.array.data, dtype}, i * p->c.stride + j);
     const int64_t stride = p->c.stride, rows = p->rows - i, cols = p->cols - j;
-    const bool adds = p->adds;
+    const sw_array addend = {p->addend.data, dtype};
 #pragma GCC unroll 6
     for (int64_t r = 0; r < ROWS; r++)
 #pragma GCC unroll 4
@@ -144,7 +143,9 @@ INLINE void store_tile(const block *p, int64_t i, int64_t j, vec sums[ROWS][VECT
                 return;
             sw_array to = sw_array_at(c, r * stride + v * LANES);
             int64_t count = v + 1 < vectors ? LANES : cols - v * LANES;
-            vec sum = adds ? sums[r][v] + load_floats(to, count) : sums[r][v];
+            vec sum = sums[r][v];
+            if (addend.data)
+                sum += load_floats(sw_array_at(addend, (i + r) * stride + j + v * LANES), count);
             if (dtype == SW_BF16)
                 _mm256_mask_storeu_epi16(to.data, first_lanes(count), round_to_halves(sum));
             else
@@ -188,6 +189,11 @@ INLINE void multiply_tile(block *p, int64_t i, int64_t j, int vectors, bool pair
         a[r] = p->a + sw_min(i + r, p->rows - 1) * p->a_stride_bytes;
 
     fetcher c = fetcher_of((factor){sw_matrix_at(p->c, i, j), sw_min(ROWS, p->rows - i), vectors * LANES});
+    fetcher addend = c;
+    if (!p->addend.data || p->addend.data == p->c.array.data)
+        addend.runs_left = 0;
+    else
+        addend.run = sw_array_at(p->addend, i * p->c.stride + j).data;
     const int64_t words = p->words, strip_bytes = ROWS * p->a_stride_bytes;
     int64_t word = 0;
     for (; word + LANES <= words; word += LANES) {
@@ -197,6 +203,8 @@ INLINE void multiply_tile(block *p, int64_t i, int64_t j, int vectors, bool pair
         fetch_line(&p->next);
         fetch_line(&c);
         fetch_line(&c);
+        fetch_line(&addend);
+        fetch_line(&addend);
 #pragma GCC unroll 2
         for (int64_t w = word; w < word + LANES; w++)
             add_word(sums, a, w, b, vectors, paired);
@@ -243,17 +251,18 @@ static int64_t even_run(int64_t total, int64_t most, int64_t unit)
     return sw_round_up(sw_ceil_div(total, sw_ceil_div(total, sw_max(most / unit, 1) * unit)), unit);
 }
 
-/* Rows of a against all of b, over one run of k. `part` has a and c. */
-static void multiply_rows(block part, factor b, sw_array bias, float *panels, bool paired)
+/* Rows of a against all of b, over one run of k. `part` has all but b, from the first column on. */
+static void multiply_rows(block part, factor b, float *panels, bool paired)
 {
-    sw_matrix c = part.c;
+    const block whole = part;
     part.b = panels;
     part.b_pitch = sw_round_up(part.words, LANES);
     int64_t width = even_run(b.count, B_WORDS_WANTED / part.b_pitch, COLS);
     for (int64_t j = 0; j < b.count; j += width) {
         part.cols = sw_min(width, b.count - j);
-        part.c = sw_matrix_at(c, 0, j);
-        part.bias = bias.data ? sw_array_at(bias, j) : bias;
+        part.c = sw_matrix_at(whole.c, 0, j);
+        part.bias = whole.bias.data ? sw_array_at(whole.bias, j) : whole.bias;
+        part.addend = whole.addend.data ? sw_array_at(whole.addend, j) : whole.addend;
         int64_t end = j + part.cols, next_cols = sw_min(width, b.count - end);
         part.next = next_cols ? fetcher_of((factor){sw_matrix_at(b.matrix, 0, end), b.depth, next_cols})
                               : (fetcher){0};
@@ -281,13 +290,14 @@ void sw_multiply_avx512(const sw_product *product, float *memory, bool paired)
                           .a = a.array.data,
                           .a_stride_bytes = a.stride * sw_dtype_bytes(dtype),
                           .c = sw_matrix_at(p->c, i, 0),
-                          .adds = p->accumulate || k > 0};
+                          .bias = k == 0 ? p->bias : (sw_array){0},
+                          .addend = sw_addend_at(p, i, 0, k)};
             if (!in_place) {
                 a.transposed = !a.transposed;
                 pack(memory + B_WORDS, pitch, &(factor){a, b.depth, part.rows}, true, paired);
                 part.a = (const char *)(memory + B_WORDS);
                 part.a_stride_bytes = pitch * (int64_t)sizeof(float);
             }
-            multiply_rows(part, b, k == 0 ? p->bias : (sw_array){0}, memory, paired);
+            multiply_rows(part, b, memory, paired);
         }
 }
