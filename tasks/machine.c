@@ -27,11 +27,11 @@ sw_machine sw_machine_of(sw_speed worker, double host_bytes_per_s, int ranks_on_
 
 double sw_task_s(const sw_planned_task *task, const sw_machine *machine)
 {
+    double compute_s = task->flops / machine->worker.flops_per_s;
     if (task->task.collective) /* half of the bytes go each way */
-        return (double)(task->task.wire_bytes - task->far_bytes) / 2 / machine->link_bytes_per_s +
+        return compute_s + (double)(task->task.wire_bytes - task->far_bytes) / 2 / machine->link_bytes_per_s +
                (double)task->far_bytes / 2 / machine->far_bytes_per_s;
-    return TASK_OVERHEAD_S + task->flops / machine->worker.flops_per_s +
-           task->memory_bytes / machine->worker.bytes_per_s;
+    return TASK_OVERHEAD_S + compute_s + task->memory_bytes / machine->worker.bytes_per_s;
 }
 
 typedef struct measurement {

@@ -56,7 +56,8 @@ typedef struct sw_planned_task {
     sw_task task;
     sw_range calls, messages, accesses;
     sw_buffer_id after; /* a collective also waits for this buffer's writer, and the next writer for it */
-    double flops, memory_bytes;
+    double flops;       /* of a collective: those that one worker of a busier peer must do first */
+    double memory_bytes;
     int64_t far_bytes;  /* of its wire_bytes, to and from other hosts */
     int64_t live_bytes; /* of all buffers in use at its start */
 } sw_planned_task;

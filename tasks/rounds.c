@@ -5,6 +5,7 @@
  * layout alone, so all ranks plan the same collectives. */
 #include "tasks/planner.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* A wave has about so many buckets for each worker in the job. That bounds its buffers. */
@@ -28,7 +29,9 @@ typedef struct member {
 typedef struct wave {
     sw_planner *p;
     SW_LIST(member) members;
-    double *flops; /* by rank: of its transforms in this wave */
+    struct load {
+        double flops, longest_flops;
+    } * loads; /* by rank: its transforms in this round */
 } wave;
 
 static const sw_round *round_of(const member *m, int round)
@@ -104,8 +107,7 @@ static void add_sums(sw_planner *p, const member *m, int round)
                     sw_subview(all, total.count, all.count - total.count, SW_READS));
 }
 
-/* ---- Transforms: one rank of the whole job does each, so replicas share the work and get the same bits ----
- */
+/* ---- Transforms: one rank of the job does each, so replicas share the work and get the same bits ---- */
 
 static void open_rows(wave *w, member *m, int round)
 {
@@ -114,14 +116,15 @@ static void open_rows(wave *w, member *m, int round)
     sw_range whole = m->placement->span;
     double least = 0;
     for (int rank = 0, n_ranks = sw_grid_n_ranks(&p->job->grid); rank < n_ranks; rank++) {
-        double flops = w->flops[rank] - ROUND_TRIP_FLOPS * (double)sw_length(span_of_rank(m, rank));
+        double flops = w->loads[rank].flops - ROUND_TRIP_FLOPS * (double)sw_length(span_of_rank(m, rank));
         if (rank == 0 || flops < least) {
             least = flops;
             share->root = rank;
         }
     }
-    w->flops[share->root] +=
-        round_of(m, round)->cost(m->optimizer->options, shape_of(p, m), p->job->narrow).flops;
+    double flops = round_of(m, round)->cost(m->optimizer->options, shape_of(p, m), p->job->narrow).flops;
+    struct load *load = &w->loads[share->root];
+    *load = (struct load){load->flops + flops, fmax(load->longest_flops, flops)};
     sw_range held = share->root == p->rank ? whole : span_of_rank(m, p->rank);
     share->view = sw_new_view(p, p->job->narrow, sw_length(held), SW_POOL_WORK);
     share->origin = held.begin;
@@ -143,6 +146,26 @@ static void move_rows(sw_planner *p, const member *m, int round, bool back)
     } else if (back || sw_peer_rank(&peers, m->bank->owners.index) == p->rank) {
         sw_add_message(p, share->root, !back, share->view);
     }
+}
+
+static double busiest_worker_flops(const wave *w, int rank)
+{
+    return fmax(w->loads[rank].longest_flops, w->loads[rank].flops / (double)w->p->job->tiles);
+}
+
+/* A plan is simulated without its peers', so its latest collective stands for the time by which the busiest
+ * of them works longer. */
+static void note_wait(const wave *w)
+{
+    sw_planner *p = w->p;
+    double own = busiest_worker_flops(w, p->rank), most = own;
+    for (int rank = sw_grid_n_ranks(&p->job->grid); rank-- > 0;)
+        most = fmax(most, busiest_worker_flops(w, rank));
+    for (size_t task = p->plan->tasks.n; most > own && task-- > 0;)
+        if (p->plan->tasks.at[task].task.collective) {
+            p->plan->tasks.at[task].flops += most - own;
+            return;
+        }
 }
 
 /* ---- Waves ---- */
@@ -213,12 +236,13 @@ static void add_exchange(wave *w, int round)
         if (transforms_in(m, round))
             move_rows(p, m, round, true);
     sw_add_collective(p, SW_UPDATE, unit, 0);
+    note_wait(w);
 }
 
 static void add_wave(wave *w)
 {
-    memset(w->flops, 0, (size_t)sw_grid_n_ranks(&w->p->job->grid) * sizeof *w->flops);
     for (int round = 0; w->members.n > 0 && round <= SW_MAX_ROUNDS; round++) {
+        memset(w->loads, 0, (size_t)sw_grid_n_ranks(&w->p->job->grid) * sizeof *w->loads);
         w->p->last_updated = NULL;
         add_offers(w, round);
         add_exchange(w, round);
@@ -231,8 +255,8 @@ void sw_add_rounds(sw_planner *p)
     const sw_job *job = p->job;
     int n_ranks = sw_grid_n_ranks(&job->grid);
     int64_t full = WAVE_BUCKETS * job->grain.bucket_elements * job->tiles * n_ranks, elements = 0;
-    wave w = {p, .flops = calloc((size_t)n_ranks, sizeof(double))};
-    bool planned = w.flops != NULL;
+    wave w = {p, .loads = calloc((size_t)n_ranks, sizeof(struct load))};
+    bool planned = w.loads != NULL;
     for (int64_t parameter = 0; planned && parameter < (int64_t)job->graph->parameters.n; parameter++) {
         const sw_placement *placement = &p->sharding->placements[parameter];
         member m = {parameter, job->treatments[parameter].optimizer, placement,
@@ -250,5 +274,5 @@ void sw_add_rounds(sw_planner *p)
         add_wave(&w);
     p->out_of_memory |= !planned;
     free(w.members.at);
-    free(w.flops);
+    free(w.loads);
 }

@@ -124,11 +124,14 @@ static sw_timing play(simulation *s, int n_workers)
 
     sw_timing timing = {.step_s = s->verdict_s[N_STEPS - 1] - s->verdict_s[N_STEPS - 2]};
     for (const sw_planned_task *task = s->graph.tasks; task < s->graph.tasks + s->graph.n_tasks; task++) {
-        double share_s = task->task.collective ? 0 : sw_task_s(task, s->machine) / n_workers;
+        double share_s = task->task.collective ? task->flops / s->machine->worker.flops_per_s
+                                               : sw_task_s(task, s->machine) / n_workers;
         timing.compute_s += share_s;
         timing.update_s += task->task.kind == SW_UPDATE ? share_s : 0;
         timing.sent_bytes += task->task.wire_bytes / 2;
     }
+    /* On a rank without shards nothing waits for a verdict, so the first may come just before the second. */
+    timing.step_s = fmax(timing.step_s, timing.compute_s);
     return timing;
 }
 

@@ -30,12 +30,13 @@ static sw_graph *wide_model(void)
     return g;
 }
 
-static sw_status predict(const char *assignments, int n_ranks, double link_bytes_per_s,
-                         sw_prediction *prediction)
+static sw_status predict_with(const char *optimizer, const char *assignments, int n_ranks,
+                              double link_bytes_per_s, sw_prediction *prediction)
 {
     sw_graph *graph = wide_model();
     sw_settings *settings = settings_from(assignments);
-    sw_trainer_options options = {sizeof options, .batch = 16, .precision = SW_PRECISION_FP32};
+    sw_trainer_options options = {sizeof options, .batch = 16, .optimizer = optimizer,
+                                  .precision = SW_PRECISION_FP32};
     sw_cluster cluster = {sizeof cluster, n_ranks, .workers = 1, .gflops = 100,
                           .link_bytes_per_s = link_bytes_per_s};
     prediction->size = sizeof *prediction;
@@ -43,6 +44,12 @@ static sw_status predict(const char *assignments, int n_ranks, double link_bytes
     sw_settings_destroy(settings);
     sw_graph_destroy(graph);
     return status;
+}
+
+static sw_status predict(const char *assignments, int n_ranks, double link_bytes_per_s,
+                         sw_prediction *prediction)
+{
+    return predict_with(NULL, assignments, n_ranks, link_bytes_per_s, prediction);
 }
 
 static sw_status predict_within(long mib, int n_ranks, sw_prediction *prediction)
@@ -125,4 +132,27 @@ TEST(the_simulator_agrees_with_arithmetic)
     CHECK(got.compute_s > 0.95 * flops_s && got.compute_s < 1.2 * flops_s, "%g s for %g", got.compute_s,
           flops_s);
     CHECK(fabs(got.step_s / wire_s - 1) < 0.01, "%g s on a link that takes %g", got.step_s, wire_s);
+}
+
+/* With more ranks than matrices, most have none to orthogonalise, and wait for those that do. In the last two
+ * cases that holds for all the ranks that a prediction plans: they have fewer rows than the others, or none.
+ */
+TEST(muon_costs_the_busiest_ranks_orthogonalisations)
+{
+    static const struct {
+        int n_ranks, most_matrices;
+        const char *shards;
+    } cases[] = {{8, 4, "equal"}, {200, 1, "1,2x49,1,2x49,1,2x49,1,2x49"}, {200, 1, "0,1x49,0x150"}};
+    const double side = 512, size = 4 * side * side, each_s = 5 * 2 * side * (2 * size + side * side) / 100e9;
+    for (size_t i = 0; i < SW_COUNT(cases); i++) {
+        char settings[256];
+        snprintf(settings, sizeof settings, "SHARDWEAVE_MEMORY=8G SHARDWEAVE_PREFETCH=2 SHARDWEAVE_SHARDS=%s",
+                 cases[i].shards);
+        sw_prediction plain, got;
+        REQUIRE_OK(predict_with("sgd", settings, cases[i].n_ranks, 0, &plain));
+        REQUIRE_OK(predict_with("muon", settings, cases[i].n_ranks, 0, &got));
+        double matrices = (got.step_s - plain.step_s) / each_s;
+        CHECK(fabs(matrices / cases[i].most_matrices - 1) < 0.2, "case %zu takes as long as %g matrices", i,
+              matrices);
+    }
 }
