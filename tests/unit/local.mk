@@ -1,5 +1,7 @@
 check_LTLIBRARIES += tests/unit/libfixture.la
-tests_unit_libfixture_la_SOURCES = tests/unit/fixture.c tests/unit/fixture.h
+tests_unit_libfixture_la_SOURCES = \
+	tests/unit/fixture.c tests/unit/fixture.h \
+	tests/unit/slopes.c tests/unit/slopes.h
 tests_unit_libfixture_la_LIBADD = tests/libharness.la
 
 UNIT_TESTS = tests/unit/alone tests/unit/together.mpi
@@ -17,6 +19,8 @@ tests_unit_alone_SOURCES = \
 tests_unit_alone_LDADD = tests/unit/libfixture.la
 
 tests_unit_together_mpi_SOURCES = \
+	cli/drift.c \
 	tests/unit/test_collectives.c \
+	tests/unit/test_drift.c \
 	tests/unit/test_same_answer.c
 tests_unit_together_mpi_LDADD = tests/unit/libfixture.la

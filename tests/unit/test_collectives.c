@@ -1,8 +1,8 @@
-/* Collective nodes, with uneven and empty parts: their results, and their derivatives. Runs on three ranks.
- */
+/* The results and derivatives of collective nodes, with uneven and empty parts. Runs on three ranks. */
 #include "tests/unit/fixture.h"
 
 #include "base/random.h"
+#include "tests/unit/slopes.h"
 
 #include <math.h>
 
@@ -126,6 +126,7 @@ typedef struct trial {
     bool batched; /* the values exchanged */
     sw_graph *graph;
     sw_trainer *trainer;
+    float weights[SIZE];
 } trial;
 
 /* The loss is either the result's error or a curved function of the result. */
@@ -145,6 +146,7 @@ static void start(trial *t, bool measures_error)
     sw_trainer_options options = {sizeof options, BATCH, .optimizer = "sgd:lr=1",
                                   .precision = SW_PRECISION_FP32, .mesh = t->mesh};
     REQUIRE_OK(sw_trainer_create(t->context, s.g, &options, &t->trainer));
+    read_all_weights(t->trainer, t->weights, SIZE);
 }
 
 static void stop(trial *t)
@@ -153,25 +155,18 @@ static void stop(trial *t)
     sw_graph_destroy(t->graph);
 }
 
-static sw_status from_array(void *weights, const sw_value *parameter, int64_t first, int64_t count,
-                            float *out)
+/* On a short batch, from the trial's weights. */
+static double descend(void *user)
 {
-    (void)parameter;
-    memcpy(out, (float *)weights + first, (size_t)count * sizeof *out);
-    return SW_OK;
-}
-
-/* On a short batch. */
-static double step_from(trial *t, float *weights)
-{
+    trial *t = user;
     float x[BATCH * SIZE];
     int64_t first, count;
     sw_trainer_samples(t->trainer, BATCH - 1, &first, &count);
     for (int64_t i = 0; i < count * SIZE; i++)
         x[i] = (float)(2 * sw_random_unit(3, (uint64_t)(first * SIZE + i)) - 1);
     sw_step_result result = {.size = sizeof result};
-    if (weights)
-        REQUIRE_OK(sw_trainer_fill(t->trainer, NULL, from_array, weights));
+    REQUIRE_OK(
+        sw_trainer_write_content(t->trainer, sw_graph_parameter(t->graph, 0), "weight", 0, SIZE, t->weights));
     REQUIRE_OK(sw_trainer_step(t->trainer, BATCH - 1, (const void *[]){x}, &result));
     return result.loss;
 }
@@ -179,31 +174,22 @@ static double step_from(trial *t, float *weights)
 static void check_result(trial *t)
 {
     start(t, true);
-    double error = step_from(t, NULL);
+    double error = descend(t);
     CHECK(error < 1e-12, "%s is off by %g", cases[t->index].name, sqrt(error));
     stop(t);
 }
 
 static void check_derivative(trial *t)
 {
-    float before[SIZE], after[SIZE];
+    float after[SIZE];
     start(t, false);
-    read_all_weights(t->trainer, before, SIZE);
-    step_from(t, NULL);
+    descend(t);
     read_all_weights(t->trainer, after, SIZE);
-    double largest = 0;
-    for (size_t i = 0; i < SIZE; i++) {
-        const float h = 0x1p-6F, middle = before[i];
-        before[i] = middle + h;
-        double up = step_from(t, before);
-        before[i] = middle - h;
-        double slope = (up - step_from(t, before)) / (2 * h), derived = middle - after[i];
-        before[i] = middle;
-        largest = fmax(largest, fabs(slope));
-        CHECK(fabs(slope - derived) < 1e-5 + 1e-3 * fabs(slope),
-              "%s: weight %zu has slope %g but gradient %g", cases[t->index].name, i, slope, derived);
-    }
-    CHECK(largest > 2e-3, "%s: slopes of at most %g prove little", cases[t->index].name, largest);
+    slopes s = {cases[t->index].name, descend,         t, t->weights, .distance = 0x1p-6F,
+                .absolute = 1e-5,     .relative = 1e-3};
+    for (size_t i = 0; i < SIZE; i++)
+        check_slope(&s, i, t->weights[i] - after[i]);
+    CHECK(s.largest > 2e-3, "%s: slopes of at most %g prove little", s.name, s.largest);
     stop(t);
 }
 

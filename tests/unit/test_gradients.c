@@ -2,8 +2,7 @@
 #include "tests/ops/cases.h"
 
 #include "base/random.h"
-
-#include <math.h>
+#include "tests/unit/slopes.h"
 
 enum { T = 5, C = 6, CLASSES = 7, BATCH = 3, MOST_WEIGHTS = 512 };
 
@@ -93,18 +92,24 @@ static const struct {
     {"attention_with_dropout", attention_with_dropout},
 };
 
-/* One step of plain descent at rate 1, always the first so that dropout draws the same masks. */
-static double step_from(sw_trainer *trainer, float *weights)
+typedef struct descent {
+    sw_trainer *trainer;
+    float weights[MOST_WEIGHTS];
+} descent;
+
+/* One step at rate 1, always the first so that dropout draws the same masks. */
+static double descend(void *user)
 {
+    descent *d = user;
     int32_t ids[BATCH * T], targets[BATCH * T];
     for (uint64_t i = 0; i < SW_COUNT(ids); i++) {
         ids[i] = (int32_t)(sw_random(1, i) % CLASSES);
         targets[i] = i == 4 ? SW_IGNORE : (int32_t)(sw_random(2, i) % C);
     }
     sw_step_result result = {.size = sizeof result};
-    REQUIRE_OK(sw_trainer_fill(trainer, NULL, from_array, weights));
-    trainer->n_trained = 0;
-    REQUIRE_OK(sw_trainer_step(trainer, BATCH, (const void *[]){ids, targets}, &result));
+    REQUIRE_OK(sw_trainer_fill(d->trainer, NULL, from_array, d->weights));
+    d->trainer->n_trained = 0;
+    REQUIRE_OK(sw_trainer_step(d->trainer, BATCH, (const void *[]){ids, targets}, &result));
     return result.loss;
 }
 
@@ -118,27 +123,19 @@ static void check_case(sw_context *context, size_t index)
     REQUIRE_OK(sw_graph_set_loss(g, sw_cross_entropy(g, cases[index].apply(g, x), targets)));
     sw_trainer_options options = {sizeof options, BATCH, .optimizer = "sgd:lr=1",
                                   .precision = SW_PRECISION_FP32};
-    sw_trainer *trainer = NULL;
-    REQUIRE_OK(sw_trainer_create_with(context, g, &options, &(sw_grain){16, 16, 8, 4}, &trainer));
+    descent d = {0};
+    REQUIRE_OK(sw_trainer_create_with(context, g, &options, &(sw_grain){16, 16, 8, 4}, &d.trainer));
 
-    float before[MOST_WEIGHTS], after[MOST_WEIGHTS];
-    size_t n = read_all_weights(trainer, before, MOST_WEIGHTS);
-    step_from(trainer, before);
-    read_all_weights(trainer, after, MOST_WEIGHTS);
-    double largest = 0;
-    for (size_t i = 0; i < n; i++) {
-        const float h = 0x1p-8F, middle = before[i];
-        before[i] = middle + h;
-        double up = step_from(trainer, before);
-        before[i] = middle - h;
-        double slope = (up - step_from(trainer, before)) / (2 * h), derived = middle - after[i];
-        before[i] = middle;
-        largest = fmax(largest, fabs(slope));
-        CHECK(fabs(slope - derived) < 1e-4 + 2e-3 * fabs(slope),
-              "%s: weight %zu has slope %g but gradient %g", cases[index].name, i, slope, derived);
-    }
-    CHECK(largest > 0.02, "%s: slopes of at most %g prove little", cases[index].name, largest);
-    sw_trainer_destroy(trainer);
+    float after[MOST_WEIGHTS];
+    size_t n = read_all_weights(d.trainer, d.weights, MOST_WEIGHTS);
+    descend(&d);
+    read_all_weights(d.trainer, after, MOST_WEIGHTS);
+    slopes s = {cases[index].name, descend,         &d, d.weights, .distance = 0x1p-8F,
+                .absolute = 1e-4,  .relative = 2e-3};
+    for (size_t i = 0; i < n; i++)
+        check_slope(&s, i, d.weights[i] - after[i]);
+    CHECK(s.largest > 0.02, "%s: slopes of at most %g prove little", s.name, s.largest);
+    sw_trainer_destroy(d.trainer);
     sw_graph_destroy(g);
 }
 
@@ -150,24 +147,30 @@ TEST(derivatives_match_finite_differences)
     sw_context_destroy(context);
 }
 
+typedef struct form {
+    op_case *c;
+    sw_trainer *trainer;
+} form;
+
+static double evaluate(void *user)
+{
+    const form *f = user;
+    return run_case(f->c, f->trainer, NULL);
+}
+
 static void check_form(op_case *c, sw_trainer *trainer)
 {
     enum { TRIED = 4 }; /* elements of each operand; tests/ops compares all with PyTorch's */
     float gradients[CASE_WEIGHTS];
     run_case(c, trainer, gradients);
+    slopes s = {c->name,          evaluate,        &(form){c, trainer}, c->weights, .distance = 0x1p-7F,
+                .absolute = 5e-4, .relative = 2e-3};
     size_t first = 0, n_operands = strstr(c->name, "stopped") ? 1 : c->graph->parameters.n - 1;
     for (size_t p = 0; p < n_operands; p++) {
         size_t size = (size_t)sw_value_n_elements(c->graph->parameters.at[p]);
         for (uint64_t trial = 0; trial < TRIED; trial++) {
             size_t i = first + sw_random(first, trial) % size;
-            const float h = 0x1p-7F, middle = c->weights[i];
-            c->weights[i] = middle + h;
-            double up = run_case(c, trainer, NULL);
-            c->weights[i] = middle - h;
-            double slope = (up - run_case(c, trainer, NULL)) / (2 * h);
-            c->weights[i] = middle;
-            CHECK(fabs(slope - gradients[i]) < 5e-4 + 2e-3 * fabs(slope),
-                  "%s: weight %zu has slope %g but gradient %g", c->name, i, slope, gradients[i]);
+            check_slope(&s, i, gradients[i]);
         }
         first += size;
     }
