@@ -44,19 +44,18 @@ typedef struct sw_wiring {
     sw_id targets;  /* set by a loss in which negative targets do not count */
 
     sw_id d_out;
-    sw_id
-        d_in[SW_MAX_INPUTS]; /* 0 where not wanted; that of an unbatched input of a batched node is SW_ADD */
+    sw_id d_in[SW_MAX_INPUTS]; /* 0 where not wanted; SW_ADD for an unbatched input of a batched node */
 } sw_wiring;
 
 typedef struct sw_op {
     const char *name;
     int n_inputs;
     /* Sets of inputs, one bit each */
-    unsigned optional; /* that may be absent */
-    unsigned integer;  /* that are SW_I32 */
-    unsigned untyped;  /* that may be of any type; the rest are floats */
-    unsigned split;  /* whose gradient's codelet can sum any run of rows, so it needs no copy of the whole */
-    unsigned sliced; /* that it can use a slab at a time */
+    unsigned optional;  /* that may be absent */
+    unsigned integer;   /* that are SW_I32 */
+    unsigned untyped;   /* that may be of any type; the rest are floats */
+    unsigned in_blocks; /* whose gradient's codelet can sum any run of rows by itself */
+    unsigned in_slabs;  /* that it can use a slab at a time */
 
     bool narrow;     /* in bf16, its result and its inputs' gradients are bf16 */
     bool rearranges; /* its result holds elements of its first input, so a limit on indices passes back */
@@ -102,8 +101,7 @@ sw_status sw_expect_countable(sw_shape shape);
 /* Fails unless the value has this axis, and makes one that counts from the end count from the start. */
 sw_status sw_resolve_axis(const sw_signature *value, int *axis);
 
-/* NumPy's rule: shapes are aligned at their last axes, and a size of 1 stretches. False if they do not fit.
- */
+/* NumPy's rule: shapes are aligned at their last axes, and a size of 1 stretches. False on a clash. */
 bool sw_broadcast_shapes(sw_shape a, sw_shape b, sw_shape *both);
 
 /* The rule of an element-wise operation on one input. */

@@ -90,14 +90,10 @@ static int cores_of_seat(hwloc_topology_t topology, const sw_seat *seat, hwloc_b
 
 int sw_cores_out_of_reach(hwloc_topology_t topology, const sw_seat *seats, int n_ranks, int rank)
 {
-    sw_seat rest, reached;
-    for (unsigned i = 0; i < SW_COUNT(rest.allowed); i++)
-        rest.allowed[i] = hwloc_bitmap_to_ith_ulong(hwloc_topology_get_allowed_cpuset(topology), i);
-    reached = rest;
+    sw_seat reached = {0};
     for (int other = 0; other < n_ranks; other++)
-        if (sw_share_host(seats, rank, other))
-            leave_out(&rest, &seats[other]);
-    leave_out(&reached, &rest);
+        for (unsigned i = 0; sw_share_host(seats, rank, other) && i < SW_COUNT(reached.allowed); i++)
+            reached.allowed[i] |= seats[other].allowed[i];
     hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
     int count = cpus ? sw_cores_in(topology, hwloc_topology_get_allowed_cpuset(topology)) -
                            cores_of_seat(topology, &reached, cpus)

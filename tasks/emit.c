@@ -52,7 +52,7 @@ static void touch(sw_plan *plan, sw_buffer_id id, bool writes, int64_t task)
 
 /* ---- Tasks ---- */
 
-double sw_expected_s(const sw_planned_task *task, sw_speed speed)
+static double expected_s(const sw_planned_task *task, sw_speed speed)
 {
     return task->flops / speed.flops_per_s + task->memory_bytes / speed.bytes_per_s;
 }
@@ -100,7 +100,7 @@ static bool may_join(const sw_planner *p, const struct sw_open_task *open, const
     double grain_s = device->grain_s;
     return task->task.kind == p->kind && task->task.on_accelerator == (device->driver != NULL) &&
            (open->held || (call_s < grain_s ? open->small_s < 4 * grain_s
-                                            : sw_expected_s(task, device->nominal_speed) < grain_s));
+                                            : expected_s(task, device->nominal_speed) < grain_s));
 }
 
 void sw_add_call(sw_planner *p, int64_t strand, sw_planned_call call, const sw_view *views, size_t n,
@@ -115,7 +115,7 @@ void sw_add_call(sw_planner *p, int64_t strand, sw_planned_call call, const sw_v
                                       sw_dtype_bytes(views[i].dtype));
     }
     const sw_device *device = sw_device_for(p, call.codelet);
-    double call_s = sw_expected_s(&cost, device->nominal_speed);
+    double call_s = expected_s(&cost, device->nominal_speed);
 
     struct sw_open_task *open = &p->open[strand];
     if (!may_join(p, open, views, n, device, call_s)) {

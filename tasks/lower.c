@@ -61,7 +61,7 @@ static void spread_goals(lowering *l)
         for (int i = 0; value->goals && i < SW_MAX_INPUTS; i++)
             if (value->in[i]) {
                 input_of(l, value, i)->goals |= value->goals;
-                input_of(l, value, i)->used_whole |= !(value->node->op->sliced >> i & 1U);
+                input_of(l, value, i)->used_whole |= !(value->node->op->in_slabs >> i & 1U);
             }
 }
 
@@ -232,7 +232,7 @@ static sw_id gradient_target(lowering *l, const lowered *user, int i)
     const lowered *input = input_of(l, user, i);
     if (!input || !input->needs_gradient)
         return 0;
-    if (value->kind == SW_PARAMETER && user->node->op->split >> i & 1U)
+    if (value->kind == SW_PARAMETER && user->node->op->in_blocks >> i & 1U)
         return sw_gradient_of(value->ordinal);
     return add_tensor_for(l, value,
                           user->node->op->narrow && value->signature.batched && input->n_users == 1 &&

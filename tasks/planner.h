@@ -150,8 +150,6 @@ void sw_hold_task(sw_planner *planner, int64_t strand);
 void sw_add_message(sw_planner *planner, int peer, bool send, sw_view view);
 void sw_add_collective(sw_planner *planner, sw_task_kind kind, int32_t unit, sw_buffer_id after);
 
-double sw_expected_s(const sw_planned_task *task, sw_speed speed);
-
 /* ---- outline.c ---- */
 
 bool sw_outline_build(sw_planner *planner);

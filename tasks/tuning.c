@@ -44,7 +44,7 @@ static void drop(double **weights)
 
 /* ---- Shares ---- */
 
-double sw_deal(int64_t total, const double *speeds, int n, double *counts)
+double sw_share_out(int64_t total, const double *speeds, int n, double *counts)
 {
     double sum = 0, left = (double)total, last_done = 0;
     for (int i = 0; i < n; i++)
@@ -68,7 +68,7 @@ static sw_status share_by_speed(const tuner *t)
     sw_job *job = t->job;
     int n = sw_job_n_shares(job);
     sw_least_along(&job->grid, job->batch_dims, t->survey->speeds, t->speeds);
-    double best = sw_deal(job->batch, t->speeds, n, t->counts), equal = 0;
+    double best = sw_share_out(job->batch, t->speeds, n, t->counts), equal = 0;
     for (int i = 0; i < n; i++)
         equal = fmax(equal, (double)sw_length(sw_part(job->batch, n, i)) / t->speeds[i]);
     if (equal <= best * SHARES_MUST_GAIN)

@@ -22,6 +22,6 @@ sw_status sw_tune(sw_job *job, const sw_survey *survey, const sw_budget *budget,
 
 /* Gives each of n workers a count of `total` items, so that the last is done as early as can be. Returns when
  * that is. */
-double sw_deal(int64_t total, const double *speeds, int n, double *counts);
+double sw_share_out(int64_t total, const double *speeds, int n, double *counts);
 
 #endif

@@ -305,8 +305,8 @@ static void fused_backward(sw_program *program, const sw_node *node, sw_wiring *
 static const sw_op fused_op = {
     .name = "linear_cross_entropy",
     .n_inputs = 4,
-    .split = 1U << WEIGHT | 1U << BIAS,
-    .sliced = 1U << WEIGHT,
+    .in_blocks = 1U << WEIGHT | 1U << BIAS,
+    .in_slabs = 1U << WEIGHT,
     .forward = fused_forward,
     .backward = fused_backward,
 };

@@ -1,4 +1,4 @@
-/* Table look-ups, and the positions to look up. */
+/* Table look-ups, and the ids that a graph makes for them: positions, and ids within a part of a table. */
 #include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
 #include "codelets/ops/ops.h"
@@ -84,8 +84,8 @@ const sw_op sw_embedding_op = {
     .name = "embedding",
     .n_inputs = 2,
     .integer = 1U << IDS,
-    .split = 1U << TABLE,
-    .sliced = 1U << TABLE,
+    .in_blocks = 1U << TABLE,
+    .in_slabs = 1U << TABLE,
     .infer = infer_embedding,
     .forward = embedding_forward,
     .backward = embedding_backward,

@@ -64,7 +64,7 @@ void sw_describe_axis(const sw_node *node, FILE *text);
 /* Gives the result of a node that only moves elements the type of its inputs, if they have but one. */
 void sw_keep_dtype(sw_program *program, const sw_node *node, sw_wiring *wiring);
 
-extern const sw_op sw_rope_op; /* x; its attributes are an sw_rope_options */
+extern const sw_op sw_rope_op; /* x, positions; its attributes are an sw_rope_options */
 
 extern const sw_op sw_dropout_op; /* x */
 typedef struct sw_dropout_attributes {

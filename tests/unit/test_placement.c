@@ -180,8 +180,8 @@ TEST(hosts_with_unequal_rank_counts_divide_as_few_groups_as_can_be)
 TEST(the_batch_is_dealt_so_that_the_last_rank_ends_soonest)
 {
     double counts[3];
-    CU_ASSERT_EQUAL(sw_deal(8, (double[]){3, 1}, 2, counts), 2);
+    CU_ASSERT_EQUAL(sw_share_out(8, (double[]){3, 1}, 2, counts), 2);
     CU_ASSERT(counts[0] == 6 && counts[1] == 2);
-    CU_ASSERT_EQUAL(sw_deal(3, (double[]){1, 10, 1}, 3, counts), 0.3);
+    CU_ASSERT_EQUAL(sw_share_out(3, (double[]){1, 10, 1}, 3, counts), 0.3);
     CU_ASSERT(counts[0] == 0 && counts[1] == 3 && counts[2] == 0);
 }
