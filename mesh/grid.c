@@ -12,12 +12,23 @@ sw_grid sw_grid_plain(int n_ranks)
     return (sw_grid){.n_dims = 1, .sizes = {n_ranks}, .names = {"shard"}};
 }
 
+/* With a stray space, "tensor" would be just another dimension to shard over. */
+sw_status sw_grid_check_name(const char *name)
+{
+    size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    if (length == 0 || length >= SW_GRID_NAME_BYTES || name[length])
+        return sw_fail(SW_ERR_SETTING,
+                       "a dimension is named '%.100s', but needs 1 to %d letters, digits and '_'", name,
+                       SW_GRID_NAME_BYTES - 1);
+    return SW_OK;
+}
+
 static sw_status add_dim(sw_grid *grid, const char *name, const char *size_text)
 {
     int64_t size = UNSIZED;
-    if (!*name || strlen(name) >= SW_GRID_NAME_BYTES || sw_grid_dim(grid, name))
-        return sw_fail(SW_ERR_SETTING, "the name '%s' is empty, repeated or longer than %d bytes", name,
-                       SW_GRID_NAME_BYTES - 1);
+    SW_TRY(sw_grid_check_name(name));
+    if (sw_grid_dim(grid, name))
+        return sw_fail(SW_ERR_SETTING, "the name '%s' is repeated", name);
     if (size_text && !(sw_parse_count(size_text, &size) && size >= 1 && size <= INT32_MAX))
         return sw_fail(SW_ERR_SETTING, "the size of '%s' is '%s', but must be a number from 1", name,
                        size_text);

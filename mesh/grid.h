@@ -29,6 +29,8 @@ typedef struct sw_peers {
 /* One dimension, "shard". */
 sw_grid sw_grid_plain(int n_ranks);
 
+sw_status sw_grid_check_name(const char *name);
+
 /* In the syntax of sw_mesh_create(). */
 sw_status sw_grid_parse(const char *dimensions, int n_ranks, sw_grid *grid);
 

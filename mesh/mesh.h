@@ -11,6 +11,7 @@ struct sw_mesh {
     sw_grid grid;
     sw_dims dims;
     int rank;
+    char flat_name[SW_GRID_NAME_BYTES]; /* if not empty, `dims` count as one dimension of this name */
 };
 
 /* From the context, which this folder does not know. */
@@ -18,6 +19,17 @@ sw_roster *sw_context_roster(const sw_context *context);
 
 /* A copy that can outlive the roster. It knows this rank's coordinates, but not which ranks its peers are. */
 sw_mesh sw_mesh_detached(const sw_mesh *mesh);
+
+/* The grid's dimensions that make the mesh's of this name; the empty set if it has none such. */
+sw_dims sw_mesh_dim(const sw_mesh *mesh, const char *name);
+
+/* Appends "replicate=2,shard=4". */
+void sw_mesh_describe(const sw_mesh *mesh, char *text, size_t capacity);
+
+static inline bool sw_mesh_is_flat(const sw_mesh *mesh)
+{
+    return *mesh->flat_name;
+}
 
 /* They point into `mesh`. */
 static inline sw_peers sw_mesh_peers(const sw_mesh *mesh)

@@ -6,11 +6,11 @@
 
 static const int64_t MOST_ELEMENTS = INT64_C(1) << 50;
 
-/* The mesh's dimension number `dim`, as one of its grid's; the empty set if there is none such. */
+/* The mesh's dimension number `dim`, as a set of its grid's; the empty set if there is none such. */
 static sw_dims nth_dim(const sw_mesh *mesh, int dim)
 {
     const char *name = sw_mesh_dim_name(mesh, dim);
-    return name ? sw_grid_dim(&mesh->grid, name) : 0;
+    return name ? sw_mesh_dim(mesh, name) : 0;
 }
 
 static sw_peers cutters(const sw_spread *spread, int axis, int rank)
@@ -33,21 +33,27 @@ static sw_status check_shape(sw_shape shape)
     return SW_OK;
 }
 
+static int axis_of(const sw_spread *spread, const sw_tensor_placement *placement)
+{
+    return placement->axis < 0 ? placement->axis + spread->shape.n_dims : placement->axis;
+}
+
 static sw_status place(sw_spread *spread, int dim, const sw_tensor_placement *placement)
 {
     const char *name = sw_mesh_dim_name(&spread->mesh, dim);
+    int axis = axis_of(spread, placement);
     if ((unsigned)placement->kind > SW_PARTIAL)
         return sw_fail(SW_ERR_ARGUMENT, "the placement along '%s' has the unknown kind %d", name,
                        (int)placement->kind);
-    if (placement->kind == SW_SHARD && (placement->axis < 0 || placement->axis >= spread->shape.n_dims))
+    if (placement->kind == SW_SHARD && (axis < 0 || axis >= spread->shape.n_dims))
         return sw_fail(SW_ERR_SHAPE, "'%s' is to shard axis %d, but the tensor has %d axes", name,
                        placement->axis, spread->shape.n_dims);
-    if (placement->n_sizes && (placement->kind != SW_SHARD || spread->sharded[placement->axis]))
+    if (placement->n_sizes && (placement->kind != SW_SHARD || spread->sharded[axis]))
         return sw_fail(
             SW_ERR_ARGUMENT,
             "the placement along '%s' has sizes, which only the first dimension to shard an axis may", name);
     if (placement->kind == SW_SHARD)
-        spread->sharded[placement->axis] |= nth_dim(&spread->mesh, dim);
+        spread->sharded[axis] |= nth_dim(&spread->mesh, dim);
     if (placement->kind == SW_PARTIAL)
         spread->partial |= nth_dim(&spread->mesh, dim);
     return SW_OK;
@@ -55,7 +61,7 @@ static sw_status place(sw_spread *spread, int dim, const sw_tensor_placement *pl
 
 static sw_status take_sizes(sw_spread *spread, const sw_tensor_placement *placement)
 {
-    int axis = placement->axis;
+    int axis = axis_of(spread, placement);
     size_t n = (size_t)cutters(spread, axis, 0).size;
     if (!placement->sizes || placement->n_sizes != n)
         return sw_fail(SW_ERR_SHAPE,
@@ -102,10 +108,10 @@ void sw_spread_free(sw_spread *spread)
 
 sw_tensor_placement sw_spread_placement(const sw_spread *spread, int dim)
 {
-    sw_dims own = nth_dim(&spread->mesh, dim);
+    sw_dims own = nth_dim(&spread->mesh, dim), earlier = (own & -own) - 1;
     for (int axis = 0; axis < spread->shape.n_dims; axis++)
         if (spread->sharded[axis] & own) {
-            bool has_sizes = spread->sizes[axis] && !(spread->sharded[axis] & (own - 1));
+            bool has_sizes = spread->sizes[axis] && !(spread->sharded[axis] & earlier);
             return (sw_tensor_placement){SW_SHARD, axis, has_sizes ? spread->sizes[axis] : NULL,
                                          has_sizes ? (size_t)cutters(spread, axis, 0).size : 0};
         }

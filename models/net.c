@@ -72,7 +72,8 @@ sw_value *sw_net_parameter(sw_net *net, const char *module, const char *role, sw
 static void divide(sw_net *net, sw_value *parameter, int axis, sw_division division)
 {
     if (parameter && !net->cache)
-        sw_split(net->graph, parameter, (sw_split_options){axis, division.groups, division.sections});
+        sw_split(net->graph, parameter, axis,
+                 &(sw_split_options){sizeof(sw_split_options), division.groups, division.sections});
 }
 
 sw_value *sw_net_vocabulary(sw_net *net, const char *name, sw_shape shape, sw_init init)

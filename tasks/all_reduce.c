@@ -2,10 +2,21 @@
  * It takes fewer passes and bytes than the general exchange, whose peers may differ in every way. */
 #include "tasks/planner.h"
 
-/* Addition commutes, so both get the same bits from one hop, in the type that the terms have. */
+/* Where the graph has collectives of its own, each rank may have come to its term in another type. */
+static sw_view in_common_type(sw_planner *p, sw_view own)
+{
+    if (own.dtype == SW_F32 || !p->job->has_collectives)
+        return own;
+    sw_view wide = sw_new_view(p, SW_F32, own.count, SW_POOL_EXCHANGE);
+    SW_ADD_FLAT(p, SW_TILE_STRANDS, &sw_copy_codelet, NULL, wide, own);
+    return sw_with_mode(wide, SW_READS);
+}
+
+/* Addition commutes, so both get the same bits from one hop. */
 static void add_swap(sw_planner *p, const sw_peers *peers, sw_view result, sw_view own)
 {
     int other = sw_peer_rank(peers, 1 - peers->index);
+    own = in_common_type(p, own);
     sw_view theirs = sw_new_view(p, own.dtype, own.count, SW_POOL_EXCHANGE);
     sw_add_message(p, other, true, own);
     sw_add_message(p, other, false, theirs);

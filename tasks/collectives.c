@@ -3,26 +3,17 @@
 
 #include <shardweave/collectives.h>
 
-#include <stdlib.h>
-
 /* ---- The operation ---- */
 
 /* The planner turns its stage into calls and messages, so it has no implementation of its own. */
 static const sw_codelet exchange_codelet = {.name = "collective", .flags = SW_COLLECTIVE};
 
-static sw_shape with_part(sw_shape shape, sw_division division, int peer)
-{
-    if (division.cuts)
-        shape.dims[division.axis] = division.cuts[peer + 1] - division.cuts[peer];
-    return shape;
-}
-
 static sw_status infer(sw_node *node)
 {
     const sw_exchange *exchange = sw_exchange_of(node->attributes);
     int index = sw_mesh_peers(&exchange->over).index;
-    SW_TRY(sw_expect_shape(node, 0, "part", with_part(exchange->whole, exchange->join, index)));
-    node->out.shape = with_part(exchange->whole, exchange->split, index);
+    SW_TRY(sw_expect_shape(node, 0, "part", sw_cut_shape(exchange->whole, exchange->join, index)));
+    node->out.shape = sw_cut_shape(exchange->whole, exchange->split, index);
     node->positions = 1;
     return SW_OK;
 }
@@ -42,12 +33,12 @@ static void backward(sw_program *program, const sw_node *node, sw_wiring *w)
         (sw_stage){&exchange_codelet, {{w->d_in[0], SW_WRITE}, {w->d_out, SW_READ}}, .positions = 1});
 }
 
-static void describe_division(const char *what, sw_division division, int n_peers, FILE *text)
+static void describe_cutting(const char *what, sw_cutting cutting, int n_peers, FILE *text)
 {
-    for (int i = 0; division.cuts && i < n_peers; i++)
-        fprintf(text, "%s%lld", i ? "," : what, (long long)(division.cuts[i + 1] - division.cuts[i]));
-    if (division.cuts)
-        fprintf(text, " on axis %d", division.axis);
+    for (int i = 0; cutting.cuts && i < n_peers; i++)
+        fprintf(text, "%s%lld", i ? "," : what, (long long)sw_length(sw_cut_part(cutting, i)));
+    if (cutting.cuts)
+        fprintf(text, " on axis %d", cutting.axis);
 }
 
 /* The same on every rank, though their parts are not. */
@@ -57,8 +48,8 @@ static void describe(const sw_node *node, FILE *text)
     char over[128] = "";
     sw_grid_describe(&exchange->over.grid, exchange->over.dims, over, sizeof over);
     fprintf(text, "%s of %s over %s", exchange->name, sw_shape_show(exchange->whole).text, over);
-    describe_division(", split ", exchange->split, sw_mesh_peers(&exchange->over).size, text);
-    describe_division(", joined from ", exchange->join, sw_mesh_peers(&exchange->over).size, text);
+    describe_cutting(", split ", exchange->split, sw_mesh_peers(&exchange->over).size, text);
+    describe_cutting(", joined from ", exchange->join, sw_mesh_peers(&exchange->over).size, text);
     if (exchange->sender != SW_ALL_PEERS)
         fprintf(text, ", from peer %d", exchange->sender);
     fprintf(text, ", one of %lld", (long long)sw_length(exchange->nodes));
@@ -97,8 +88,8 @@ static sw_status divide(sw_cut cut, int64_t total, int n_peers, int64_t *cuts)
     return SW_OK;
 }
 
-/* Sets the division, and the whole length of its axis. */
-static sw_status add_division(sw_exchange *exchange, sw_division *division, sw_cut cut, int64_t *cuts)
+/* Sets the cutting, and the whole length of its axis. */
+static sw_status add_cutting(sw_exchange *exchange, sw_cutting *cutting, sw_cut cut, int64_t *cuts)
 {
     sw_shape *whole = &exchange->whole;
     int n_peers = sw_mesh_peers(&exchange->over).size,
@@ -108,13 +99,13 @@ static sw_status add_division(sw_exchange *exchange, sw_division *division, sw_c
                        cut.axis);
     if (exchange->split.cuts && exchange->split.axis == axis)
         return sw_fail(SW_ERR_SHAPE, "axis %d is both split and joined; reshape it into two", axis);
-    bool splits = division == &exchange->split;
+    bool splits = cutting == &exchange->split;
     SW_TRY(divide(cut, whole->dims[axis] * (splits ? 1 : n_peers), n_peers, cuts));
     if (splits && cuts[n_peers] != whole->dims[axis])
         return sw_fail(SW_ERR_SHAPE, "the parts add up to %lld, but axis %d has length %lld",
                        (long long)cuts[n_peers], axis, (long long)whole->dims[axis]);
     whole->dims[axis] = cuts[n_peers];
-    *division = (sw_division){axis, cuts};
+    *cutting = (sw_cutting){axis, cuts};
     return SW_OK;
 }
 
@@ -134,8 +125,8 @@ static sw_status make_exchange(sw_graph *graph, const request *asked, size_t i, 
     *exchange = (sw_exchange){asked->name, sw_mesh_detached(asked->over), value->signature.shape,
                               .sender = asked->sender ? *asked->sender : SW_ALL_PEERS};
     if (asked->split)
-        SW_TRY(add_division(exchange, &exchange->split, asked->split[i], cuts));
-    return asked->join ? add_division(exchange, &exchange->join, asked->join[i], cuts + n_peers + 1) : SW_OK;
+        SW_TRY(add_cutting(exchange, &exchange->split, asked->split[i], cuts));
+    return asked->join ? add_cutting(exchange, &exchange->join, asked->join[i], cuts + n_peers + 1) : SW_OK;
 }
 
 static void add_exchanges(sw_graph *graph, sw_value **values, size_t n, request asked)
@@ -210,14 +201,4 @@ sw_value *sw_broadcast_from(sw_graph *graph, sw_value *x, const sw_mesh *over, i
 {
     add_exchanges(graph, &x, 1, (request){"broadcast", over, .sender = &root});
     return x;
-}
-
-void sw_mesh_part(const sw_mesh *over, int64_t total, int64_t *first, int64_t *count)
-{
-    sw_range part = over && total > 0 ? sw_part(total, sw_mesh_size(over, NULL), sw_mesh_index(over, NULL))
-                                      : (sw_range){0};
-    if (first)
-        *first = part.begin;
-    if (count)
-        *count = sw_length(part);
 }

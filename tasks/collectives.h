@@ -7,11 +7,24 @@
 #include "mesh/mesh.h"
 #include "tasks/graph.h"
 
-/* An axis divided between the peers; or, without cuts, no division. */
-typedef struct sw_division {
+/* An axis divided between the peers; or, without cuts, none. */
+typedef struct sw_cutting {
     int axis;
     const int64_t *cuts; /* peer i has [cuts[i], cuts[i + 1]) */
-} sw_division;
+} sw_cutting;
+
+static inline sw_range sw_cut_part(sw_cutting cutting, int peer)
+{
+    return (sw_range){cutting.cuts[peer], cutting.cuts[peer + 1]};
+}
+
+/* A shape with the cut axis, if there is one, as long as one peer's part. */
+static inline sw_shape sw_cut_shape(sw_shape shape, sw_cutting cutting, int peer)
+{
+    if (cutting.cuts)
+        shape.dims[cutting.axis] = sw_length(sw_cut_part(cutting, peer));
+    return shape;
+}
 
 enum { SW_ALL_PEERS = -1 };
 
@@ -19,7 +32,7 @@ typedef struct sw_exchange {
     const char *name;
     sw_mesh over;
     sw_shape whole; /* of the value, with neither axis divided */
-    sw_division split, join;
+    sw_cutting split, join;
     int sender;     /* the only one, or SW_ALL_PEERS */
     sw_range nodes; /* the identities of those that go in one collective with this one */
 } sw_exchange;

@@ -15,7 +15,7 @@ typedef struct route {
     const sw_stage *stage;
     sw_peers peers;
     sw_shape whole;
-    sw_division split, join;
+    sw_cutting split, join;
     int sender, receiver;
     bool batched;
 } route;
@@ -35,19 +35,9 @@ static route route_of(sw_planner *p, const sw_stage *stage)
                    .batched = sw_type_of(p->program, stage->operands[SOURCE].tensor).role == SW_BATCHED};
 }
 
-static sw_range part_of(sw_division division, int peer)
-{
-    return (sw_range){division.cuts[peer], division.cuts[peer + 1]};
-}
-
 static sw_shape piece_shape(const route *r, int from, int to)
 {
-    sw_shape shape = r->whole;
-    if (r->split.cuts)
-        shape.dims[r->split.axis] = sw_length(part_of(r->split, to));
-    if (r->join.cuts)
-        shape.dims[r->join.axis] = sw_length(part_of(r->join, from));
-    return shape;
+    return sw_cut_shape(sw_cut_shape(r->whole, r->split, to), r->join, from);
 }
 
 static int64_t samples_of(const route *r, int peer)
@@ -68,19 +58,19 @@ static void add_move(const route *r, int from, int to, bool out_of_source, sw_vi
 {
     sw_planner *p = r->planner;
     sw_shape shape = piece_shape(r, from, to);
-    sw_division division = out_of_source ? r->split : r->join;
+    sw_cutting cutting = out_of_source ? r->split : r->join;
     int64_t size = sw_shape_size(shape), inner = 1;
     sw_planned_call call =
         sw_call_for(r->stage, r->batched ? sw_micro_samples(p, p->rank).begin : 0, piece.count / size);
     call.codelet = out_of_source ? &sw_cut_codelet : &sw_paste_codelet;
     call.batched = r->batched;
     call.slab = call.part = (sw_range){0, size};
-    if (division.cuts) {
-        for (int axis = division.axis + 1; axis < shape.n_dims; axis++)
+    if (cutting.cuts) {
+        for (int axis = cutting.axis + 1; axis < shape.n_dims; axis++)
             inner *= shape.dims[axis];
-        sw_range part = part_of(division, out_of_source ? to : from);
+        sw_range part = sw_cut_part(cutting, out_of_source ? to : from);
         call.part = (sw_range){part.begin * inner, part.end * inner};
-        call.slab.end = r->whole.dims[division.axis] * inner;
+        call.slab.end = r->whole.dims[cutting.axis] * inner;
     }
     piece.width = size;
     sw_add_call(p, out_of_source ? SW_STRAND_SUMS : SW_STRAND_SHARDS, call, (sw_view[]){piece, value}, 2, 0);

@@ -1,6 +1,7 @@
 #include "tasks/graph.h"
 
-#include <math.h>
+#include "tasks/init.h"
+
 #include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -178,10 +179,7 @@ static int compare_names(const void *a, const void *b)
 static sw_status enlist_parameter(sw_graph *graph, sw_value *parameter)
 {
     const char *name = parameter->signature.name;
-    sw_init init = parameter->init;
-    if ((unsigned)init.kind > SW_INIT_UNIFORM || !isfinite(init.a) || !isfinite(init.b))
-        return sw_fail(SW_ERR_ARGUMENT, "the parameter '%s' has an initialiser that is unknown or not finite",
-                       name);
+    SW_TRY(sw_init_check(parameter));
     sw_value **found = tsearch(parameter, &graph->by_name, compare_names);
     if (found && *found != parameter)
         return sw_fail(SW_ERR_ARGUMENT, "two parameters are named '%s'; to share one, use its value again",
@@ -233,25 +231,26 @@ void sw_shard_over(sw_graph *graph, sw_value *parameter, const char *names)
         sw_graph_keep(graph, sw_fail_memory("a parameter's placement"));
 }
 
-static sw_status make_splitting(const sw_value *parameter, sw_split_options asked, sw_splitting *split)
+static sw_status set_splitting(sw_value *parameter, int axis, const sw_split_options *options)
 {
-    SW_TRY(sw_resolve_axis(&parameter->signature, &asked.axis));
-    int64_t length = parameter->signature.shape.dims[asked.axis],
-            sections = asked.sections ? asked.sections : 1;
+    sw_split_options asked;
+    SW_TRY(sw_struct_import(&asked, sizeof asked, options, "sw_split_options"));
+    SW_TRY(sw_resolve_axis(&parameter->signature, &axis));
+    int64_t length = parameter->signature.shape.dims[axis], sections = asked.sections ? asked.sections : 1;
     int64_t groups = asked.groups || sections < 1 ? asked.groups : length / sections;
     if (sections < 1 || groups < 1 || length % sections || length / sections % groups)
         return sw_fail(
             SW_ERR_SHAPE,
-            "axis %d of '%s' has length %lld, which does not make %lld sections of %lld equal groups",
-            asked.axis, parameter->signature.name, (long long)length, (long long)sections, (long long)groups);
-    *split = (sw_splitting){asked.axis, groups, length / sections / groups};
+            "axis %d of '%s' has length %lld, which does not make %lld sections of %lld equal groups", axis,
+            parameter->signature.name, (long long)length, (long long)sections, (long long)groups);
+    parameter->split = (sw_splitting){axis, groups, length / sections / groups};
     return SW_OK;
 }
 
-void sw_split(sw_graph *graph, sw_value *parameter, sw_split_options how)
+void sw_split(sw_graph *graph, sw_value *parameter, int axis, const sw_split_options *options)
 {
     if (may_change(graph) && sw_graph_keep(graph, sw_expect_parameter(graph, parameter)))
-        sw_graph_keep(graph, make_splitting(parameter, how, &parameter->split));
+        sw_graph_keep(graph, set_splitting(parameter, axis, options));
 }
 
 /* ---- Nodes ---- */

@@ -65,6 +65,10 @@ sw_status sw_init_check(const sw_value *parameter)
 {
     const char *name = sw_value_name(parameter);
     sw_shape shape = parameter->signature.shape;
+    if ((unsigned)parameter->init.kind > SW_INIT_UNIFORM || !isfinite(parameter->init.a) ||
+        !isfinite(parameter->init.b))
+        return sw_fail(SW_ERR_ARGUMENT, "the parameter '%s' has an initialiser that is unknown or not finite",
+                       name);
     if ((unsigned)parameter->init.fan > SW_FAN_MEAN)
         return sw_fail(SW_ERR_ARGUMENT, "the parameter '%s' has the fan %d, which is not an sw_fan", name,
                        (int)parameter->init.fan);

@@ -5,7 +5,6 @@
 #include "codelets/ops/ops.h"
 #include "mesh/weights.h"
 #include "tasks/collectives.h"
-#include "tasks/init.h"
 #include "tasks/units.h"
 
 #include <fnmatch.h>
@@ -98,6 +97,8 @@ static sw_status find_grid(sw_job *job, const sw_mesh *mesh, sw_grid world)
     if (mesh && sw_mesh_size(mesh, NULL) != n_ranks)
         return sw_fail(SW_ERR_ARGUMENT, "the trainer's mesh has %d ranks, but must have all %d of the job",
                        sw_mesh_size(mesh, NULL), n_ranks);
+    if (mesh && sw_mesh_is_flat(mesh))
+        return sw_fail(SW_ERR_ARGUMENT, "the trainer's mesh is flattened; give the one that it was made of");
     job->grid = mesh ? mesh->grid : world;
     job->mesh_is_open = !mesh && strcmp(job->config->mesh, "auto") == 0;
     if (!mesh && !job->mesh_is_open)
@@ -148,8 +149,6 @@ static sw_status check_options(const sw_graph *graph, const sw_trainer_options *
         return sw_fail(SW_ERR_ARGUMENT, "clip_value is %g, but must be 0 or more", options->clip_value);
     if ((unsigned)options->precision > SW_PRECISION_BF16)
         return sw_fail(SW_ERR_ARGUMENT, "the precision %d is not an sw_precision", (int)options->precision);
-    SW_EACH (parameter, graph->parameters)
-        SW_TRY(sw_init_check(*parameter));
     return check_sizes(graph, options);
 }
 

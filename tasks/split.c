@@ -160,7 +160,7 @@ sw_status sw_graph_split(const sw_job *job, int rank, sw_graph **part)
         return SW_OK;
     SW_TRY(sw_graph_create(part));
     sw_splitter s = {*part,
-                     {job->grid, sw_grid_dim(&job->grid, "tensor"), rank},
+                     {job->grid, sw_grid_dim(&job->grid, "tensor"), .rank = rank},
                      calloc(job->graph->values.n, sizeof(sw_forms))};
     sw_status status = s.forms ? split_values(&s, job) : sw_fail_memory("a rank's part of the graph");
     free(s.forms);

@@ -1,7 +1,6 @@
 #include "tasks/tensor.h"
 
 #include "base/random.h"
-#include "base/text.h"
 #include "tasks/contents.h"
 
 #include <stdlib.h>
@@ -22,9 +21,8 @@ static sw_status make(sw_context *context, const sw_mesh *mesh, sw_shape shape,
 {
     if (!mesh)
         return sw_fail(SW_ERR_ARGUMENT, "the tensor's mesh is NULL");
-    if (sw_grid_n_ranks(&mesh->grid) != context->n_ranks || mesh->rank != context->rank)
-        return sw_fail(SW_ERR_ARGUMENT, "the tensor's mesh was made for another context, of %d ranks",
-                       sw_grid_n_ranks(&mesh->grid));
+    if (mesh->grid.roster != context->roster) /* which the tensor's copy then needs no hold on */
+        return sw_fail(SW_ERR_ARGUMENT, "the tensor's mesh was made for another context; make it anew");
     sw_tensor *made = *tensor = calloc(1, sizeof *made);
     if (!made)
         return sw_fail_memory("a tensor");
@@ -133,8 +131,8 @@ static sw_status check_alike(const sw_tensor *to, const sw_tensor *from)
     if (to->context == from->context && sw_mesh_equal(&to->spread.mesh, &from->spread.mesh))
         return SW_OK;
     char ours[SW_LINE_BYTES] = "", theirs[SW_LINE_BYTES] = "";
-    sw_grid_describe(&from->spread.mesh.grid, from->spread.mesh.dims, ours, sizeof ours);
-    sw_grid_describe(&to->spread.mesh.grid, to->spread.mesh.dims, theirs, sizeof theirs);
+    sw_mesh_describe(&from->spread.mesh, ours, sizeof ours);
+    sw_mesh_describe(&to->spread.mesh, theirs, sizeof theirs);
     return sw_fail(
         SW_ERR_ARGUMENT,
         "a tensor on the mesh '%s' cannot be copied to another mesh, '%s'; read it whole and write that",

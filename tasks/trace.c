@@ -238,7 +238,7 @@ sw_status sw_trainer_timeline(sw_trainer *trainer, sw_ticket ticket, sw_task_tim
     for (const sw_run *run = step->runs; run < end; run++)
         origin_s = fmin(origin_s, run->start_s);
     for (const sw_run *run = step->runs; run < end; run++)
-        visit(user, &(sw_task_time){sw_task_kind_name(run->task->kind), run->task->unit,
+        visit(user, &(sw_task_time){sizeof(sw_task_time), sw_task_kind_name(run->task->kind), run->task->unit,
                                     run->task->collective ? -1 : run->worker, run->start_s - origin_s,
                                     run->end_s - origin_s});
     return SW_OK;

@@ -94,7 +94,7 @@ static sw_status set_up(sw_trainer *trainer, sw_graph *graph, const sw_trainer_o
     trainer->n_inputs = graph->inputs.n;
     SW_TRY(settle_job(trainer, options));
     SW_TRY(sw_agree(context, make_plan(trainer)));
-    trainer->mesh = (sw_mesh){trainer->job.grid, sw_grid_all_dims(&trainer->job.grid), context->rank};
+    trainer->mesh = (sw_mesh){trainer->job.grid, sw_grid_all_dims(&trainer->job.grid), .rank = context->rank};
     SW_TRY(sw_compare_plans(context, &trainer->plan));
     SW_TRY(sw_agree(context, sw_context_on_own_cores(context, allocate, trainer)));
     sw_trace_start(trainer->trace);

@@ -1,10 +1,10 @@
 /* Collectives as nodes of a graph, each with its derivative. They run on the same lane as the trainer's own,
  * and overlap with whatever does not depend on them.
  *
- * `over` is the trainer's mesh or a slice of it: its ranks are the peers, numbered as sw_mesh_index(over,
- * NULL). Every rank declares the same inputs, parameters and collectives, and its loss reaches the same of
- * them. The operations in between may differ by rank, and a part may be empty. Sums are fp32, in the order of
- * the peers, so all of them get the same bits.
+ * `over` is the trainer's mesh or a slice of it, flattened or not: its ranks are the peers, numbered as by
+ * sw_mesh_index(over, NULL). Every rank declares the same inputs, parameters and collectives, and its loss
+ * reaches the same of them. The operations in between may differ by rank, and a part may be empty. Values
+ * travel and are summed as fp32, in a fixed order, and all peers get the same bits.
  *
  * The job's loss is the mean of all ranks' terms, and a parameter's gradient sums every rank's use of it.
  *
@@ -27,17 +27,14 @@ typedef struct sw_cut {
     const int64_t *sizes; /* or each peer's length */
 } sw_cut;
 
-/* This rank's part [*first, *first + *count) of a length that is divided as evenly as possible. */
-SW_API void sw_mesh_part(const sw_mesh *over, int64_t total, int64_t *first, int64_t *count);
-
 /* The peers' parts, joined along the axis. */
 SW_API sw_value *sw_all_gather(sw_graph *graph, sw_value *part, const sw_mesh *over, sw_cut cut);
 
 /* This rank's part of the sum of the peers' values. */
 SW_API sw_value *sw_reduce_scatter(sw_graph *graph, sw_value *x, const sw_mesh *over, sw_cut cut);
 
-/* The sum of the peers' values. Each peer receives every other's, so on many peers a reduce-scatter and an
- * all-gather move less. */
+/* The sum of the peers' values. Coalesced, or along a dimension that splits the batch, each peer receives
+ * every other's; on many peers, a reduce-scatter and an all-gather then move less. */
 SW_API sw_value *sw_all_reduce(sw_graph *graph, sw_value *x, const sw_mesh *over);
 
 /* Turns a value that is divided along one axis into one that is divided along another: each peer gets its
@@ -47,8 +44,7 @@ SW_API sw_value *sw_all_to_all(sw_graph *graph, sw_value *x, const sw_mesh *over
 /* The value of the peer `root`. The others' give only the shape. */
 SW_API sw_value *sw_broadcast_from(sw_graph *graph, sw_value *x, const sw_mesh *over, int root);
 
-/* The same for n values in one collective, forward and backward. Each of `values` is replaced by its result.
- */
+/* The first three for n values in one collective, forward and backward. Results replace the `values`. */
 SW_API void sw_all_gather_coalesced(sw_graph *graph, sw_value **values, size_t n, const sw_mesh *over,
                                     const sw_cut *cuts);
 SW_API void sw_reduce_scatter_coalesced(sw_graph *graph, sw_value **values, size_t n, const sw_mesh *over,

@@ -170,7 +170,7 @@ enum { SW_CALLBACK_LAG = 4 };
 /* Adds a leaf that shows one to four batched values to `callback`, for a log or a metric: on each rank, once
  * for each micro-batch that has samples, recomputation or not. It runs in steps and evaluations, and in
  * forward runs unless it needs an input that no output needs. A step that has already failed on this rank
- * leaves it out.
+ * leaves it out. Ranks along "tensor" have the same samples, so each of them sees those.
  *
  * The values are copied as soon as they are ready. A thread of the trainer's own then makes the calls, one at
  * a time and step after step, so a slow callback holds up no worker, buffer or result. None is dropped: the

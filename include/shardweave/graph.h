@@ -20,10 +20,17 @@ typedef struct sw_value sw_value; /* owned by its graph */
 /* A parameter [O, I, ...] has the fans I and O, each times the sizes of its further axes. */
 typedef enum sw_fan { SW_NO_FAN, SW_FAN_IN, SW_FAN_OUT, SW_FAN_MEAN } sw_fan;
 
-/* How a parameter starts. Random values depend on the seed, the parameter's name and the element's position,
- * never on how the parameter is sharded. */
+typedef enum sw_init_kind {
+    SW_INIT_CONSTANT,
+    SW_INIT_NORMAL,
+    SW_INIT_TRUNCATED_NORMAL,
+    SW_INIT_UNIFORM,
+} sw_init_kind;
+
+/* How a parameter starts; the calls below make one. Random values depend on the seed, the parameter's name
+ * and the element's position, never on how the parameter is sharded. */
 typedef struct sw_init {
-    enum { SW_INIT_CONSTANT, SW_INIT_NORMAL, SW_INIT_TRUNCATED_NORMAL, SW_INIT_UNIFORM } kind;
+    sw_init_kind kind;
     double a, b;
     double low, high;
     sw_fan fan; /* a and b are divided by its square root */
@@ -72,21 +79,21 @@ SW_API void sw_shard_over(sw_graph *graph, sw_value *parameter, const char *name
 
 /* An axis as `sections` runs of `groups` equal groups each. */
 typedef struct sw_split_options {
-    int axis;         /* negative ones count from the last */
+    size_t size;
     int64_t groups;   /* that stay in one piece, such as heads; by default each element is one */
     int64_t sections; /* 3 where queries, keys and values are packed; 1 by default */
 } sw_split_options;
 
-/* Tensor parallelism: divides a parameter between the ranks along the mesh's "tensor" dimension, each of
- * which takes a run of the groups in every section. The runs need not be equal, but there must be a group for
- * each rank. Each part is then sharded over the other dimensions. Without a "tensor" dimension it changes
- * nothing.
+/* Tensor parallelism: divides an axis of a parameter between the ranks along the mesh's "tensor" dimension,
+ * each of which takes a run of the groups in every section. The runs need not be equal, but there must be a
+ * group for each rank. Each part is then sharded over the other dimensions. Without a "tensor" dimension it
+ * changes nothing. A negative axis counts from the last, and `options` may be NULL.
  *
  * The graph is still written for whole values, and computes the same. The trainer works on parts as far as
  * the operations allow and adds the collectives: a linear layer split by its outputs gives a split result,
  * and one split by its inputs sums over the ranks; attention goes by heads; an embedding and a cross-entropy
  * go by the vocabulary. Any other operation gets its inputs gathered. */
-SW_API void sw_split(sw_graph *graph, sw_value *parameter, sw_split_options how);
+SW_API void sw_split(sw_graph *graph, sw_value *parameter, int axis, const sw_split_options *options);
 
 /* Makes the loss the mean of a batched value's elements over the whole job's batch. When the value is the
  * result of sw_cross_entropy(), ignored targets do not count. Returns the graph's status. */

@@ -26,6 +26,7 @@ typedef struct sw_prediction {
     double state_mib;    /* shards, optimizer state and weights that stay gathered */
     double gathered_mib; /* weights that come and go */
     double work_mib;     /* activations and gradients */
+    double device_mib;   /* on the fullest accelerator, which then has those three */
     double step_s;       /* of the slowest rank. Of that: */
     double compute_s, wait_s;
     double sent_mib; /* by that rank in a step */
@@ -35,7 +36,6 @@ typedef struct sw_prediction {
     char layout[SW_LINE_BYTES];  /* as sw_trainer_layout() */
     char choice[SW_LINE_BYTES];  /* as sw_trainer_choice() */
     char reasons[SW_LINE_BYTES]; /* as sw_trainer_reasons() */
-    double device_mib; /* on the fullest accelerator, which then has the state, gathered and work above */
 } sw_prediction;
 
 /* Makes the plan that sw_trainer_create() would, and simulates it. `settings` may be NULL, for those of the
@@ -46,6 +46,11 @@ SW_API sw_status sw_predict(sw_graph *graph, const sw_trainer_options *options, 
                             const sw_cluster *cluster, sw_prediction *prediction);
 
 /* ---- After ---- */
+
+typedef struct sw_operation_time {
+    char name[24];
+    double seconds;
+} sw_operation_time;
 
 /* Times are for the average training step so far, on the average worker of the slowest rank: the one that
  * computed longest. */
@@ -62,20 +67,17 @@ typedef struct sw_summary {
     double most_wait_s; /* wait_s of the rank that has most of it */
 
     size_t n_operations; /* compute_s by operation, largest first */
-    struct sw_operation_time {
-        char name[24];
-        double seconds;
-    } operations[24];
+    sw_operation_time operations[24];
 
-    char
-        advice[SW_LINE_BYTES]; /* the one setting most worth changing, and why; empty if none would save 2% */
+    char advice[SW_LINE_BYTES]; /* the setting most worth changing, and why; empty if none would save 2% */
 } sw_summary;
 
 /* Collective. Waits for the steps in flight. */
 SW_API sw_status sw_trainer_summarise(sw_trainer *trainer, sw_summary *summary);
 
-/* One task of a step, as it ran on this rank. Later releases may add fields. */
+/* One task of a step, as it ran on this rank. */
 typedef struct sw_task_time {
+    size_t size;
     const char *kind;      /* "unshard", "forward", "backward", "reduce-scatter", "norm" or "update" */
     const char *unit;      /* its name; both texts live as long as the trainer */
     int worker;            /* negative for a collective, which takes none */

@@ -66,8 +66,7 @@ SW_API sw_value *sw_stop_gradient(sw_graph *graph, sw_value *x);
 
 /* ---- Along an axis ---- */
 
-/* Normalises the last axis of x [..., C], then scales by `gain` [C] and adds `bias` [C] unless that is NULL.
- */
+/* Normalises the last axis of x [..., C], scales by `gain` [C], and adds `bias` [C] unless that is NULL. */
 SW_API sw_value *sw_layer_norm(sw_graph *graph, sw_value *x, sw_value *gain, sw_value *bias, double epsilon);
 
 /* x [..., C] / sqrt(the mean of its squares over the last axis + epsilon) * `gain` [C]. */
@@ -116,13 +115,12 @@ SW_API sw_value *sw_positions(sw_graph *graph, sw_value *like);
 
 typedef struct sw_attention_options {
     size_t size;
-    int64_t heads;  /* H */
-    bool causal;    /* query t sees the keys up to t only */
-    double scale;   /* of the scores; by default 1 / sqrt(D) */
-    double dropout; /* rate, on the attention weights */
-    int64_t
-        kv_heads;   /* G, which divides H: so many runs of heads share their keys and values. H by default */
-    int64_t window; /* with `causal`: a query sees the last so many of its keys; by default all */
+    int64_t heads;    /* H */
+    bool causal;      /* query t sees the keys up to t only */
+    double scale;     /* of the scores; by default 1 / sqrt(D) */
+    double dropout;   /* rate, on the attention weights */
+    int64_t kv_heads; /* G, which divides H: the heads that keys and values have; H by default */
+    int64_t window;   /* with `causal`: a query sees the last so many of its keys; by default all */
 } sw_attention_options;
 
 /* Attention of the queries q [T, H D] to the keys k and values v [S, G D]. Gives [T, H D]. The T x S scores

@@ -12,22 +12,24 @@ SW_BEGIN_DECLS
 
 typedef struct sw_tensor sw_tensor;
 
-/* What the ranks along one dimension of the mesh have. Several dimensions may shard one axis: they cut it
- * together, into a part for each of their ranks in row-major order, and the first of them gives the sizes. */
+/* What the ranks along one dimension of the mesh have. */
+typedef enum sw_placement_kind {
+    SW_REPLICATE, /* the same values */
+    SW_SHARD,     /* a part each of an axis */
+    SW_PARTIAL,   /* a term each of a sum */
+} sw_placement_kind;
+
+/* Several dimensions may shard one axis: they cut it together, into a part for each of their ranks in
+ * row-major order, and the first of them gives the sizes. */
 typedef struct sw_tensor_placement {
-    enum {
-        SW_REPLICATE, /* the same values */
-        SW_SHARD,     /* a part each of `axis` */
-        SW_PARTIAL,   /* a term each of a sum */
-    } kind;
-    int axis;
-    const int64_t
-        *sizes; /* of the parts, n_sizes, zeros allowed; by default as even as can be, longest first */
+    sw_placement_kind kind;
+    int axis;             /* negative ones count from the last */
+    const int64_t *sizes; /* of the parts, zeros allowed; by default as sw_mesh_part() makes them */
     size_t n_sizes;
 } sw_tensor_placement;
 
 /* Collective. A tensor of zeros. There is one placement for each of the mesh's dimensions, in their order.
- * The mesh is copied, and the context stays until its last tensor is destroyed. */
+ * The mesh must be of this context, and is copied. The context stays until its last tensor is destroyed. */
 SW_API sw_status sw_tensor_create(sw_context *context, const sw_mesh *mesh, sw_shape shape,
                                   const sw_tensor_placement *placements, size_t n_placements,
                                   sw_tensor **tensor);

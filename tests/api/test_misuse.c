@@ -48,6 +48,7 @@ TEST(null_handles_are_refused)
     REFUSED(sw_broadcast(NULL, &number, sizeof number));
     REFUSED(sw_mesh_create(NULL, NULL, NULL));
     REFUSED(sw_mesh_slice(NULL, NULL, NULL));
+    REFUSED(sw_mesh_flatten(NULL, NULL, NULL));
     REFUSED(sw_graph_create(NULL));
     REFUSED(sw_graph_status(NULL));
     REFUSED(sw_graph_set_loss(NULL, NULL));

@@ -68,7 +68,8 @@ static void split_at_random(sw_graph *graph, uint64_t seed)
         sections = length % sections == 0 && length / sections >= 3 ? sections : 1;
         granule = length % (sections * granule) == 0 && length / (sections * granule) >= 3 ? granule : 1;
         if (length >= 3 && roll(&d, 5))
-            sw_split(graph, *parameter, (sw_split_options){axis, length / (sections * granule), sections});
+            sw_split(graph, *parameter, axis,
+                     &(sw_split_options){sizeof(sw_split_options), length / (sections * granule), sections});
     }
 }
 

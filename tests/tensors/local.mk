@@ -4,6 +4,7 @@ TESTS += $(TENSOR_TESTS)
 
 tests_tensors_together_mpi_SOURCES = \
 	tests/tensors/test_contents.c \
+	tests/tensors/test_meshes.c \
 	tests/tensors/test_redistribution.c
 tests_tensors_together_mpi_LDADD = tests/optimizers/libnetwork.la
 

@@ -135,11 +135,12 @@ static void run_trial(sw_context *context, const sw_mesh *mesh, uint64_t trial)
 TEST(random_placements_keep_the_value)
 {
     sw_context *context = context_with("SHARDWEAVE_WORKERS=1", false);
-    sw_mesh *meshes[3] = {0};
+    sw_mesh *meshes[4] = {0};
     REQUIRE_OK(
         sw_mesh_create(context, sw_context_n_ranks(context) == 4 ? "rows=2,columns" : "columns", &meshes[0]));
     REQUIRE_OK(sw_mesh_create(context, sw_context_n_ranks(context) == 4 ? "a=2,b=1,c" : "a=1,b", &meshes[1]));
     REQUIRE_OK(sw_mesh_slice(meshes[1], sw_context_n_ranks(context) == 4 ? "a,b" : "b", &meshes[2]));
+    REQUIRE_OK(sw_mesh_flatten(meshes[1], "all", &meshes[3]));
     for (uint64_t trial = 0; trial < SW_COUNT(meshes) * N_TRIALS; trial++)
         run_trial(context, meshes[trial % SW_COUNT(meshes)], trial);
     for (size_t i = 0; i < SW_COUNT(meshes); i++)
@@ -170,7 +171,7 @@ TEST(parts_have_the_sizes_asked_for)
     sw_tensor_local(even, &shape, offsets)[0] = 9;
     CHECK(shape.dims[0] == 1 + (rank == 0) && offsets[0] == rank + (rank > 0), "the even parts are wrong");
     REQUIRE_OK(sw_tensor_copy(even, even));
-    REQUIRE_OK(sw_tensor_redistribute(even, &(sw_tensor_placement){SW_SHARD, 0, sizes, (size_t)n_ranks}, 1,
+    REQUIRE_OK(sw_tensor_redistribute(even, &(sw_tensor_placement){SW_SHARD, -1, sizes, (size_t)n_ranks}, 1,
                                       &uneven));
     const float *local = sw_tensor_local(uneven, &shape, offsets);
     CHECK(shape.dims[0] == sizes[rank] && offsets[0] == starts[rank], "the given sizes were not kept");
@@ -196,6 +197,7 @@ TEST(one_ranks_wrong_argument_fails_on_all)
         {SW_SHAPE(4), {0}, 2, SW_ERR_ARGUMENT, "2 placements were given for a mesh of 1"},
         {SW_SHAPE(4), {.kind = 7}, 1, SW_ERR_ARGUMENT, "unknown kind 7"},
         {SW_SHAPE(4), {SW_SHARD, .axis = 1}, 1, SW_ERR_SHAPE, "shard axis 1"},
+        {SW_SHAPE(4), {SW_SHARD, .axis = -2}, 1, SW_ERR_SHAPE, "shard axis -2"},
         {SW_SHAPE(4), {SW_SHARD, 0, (int64_t[]){2, 2}, 2}, 1, SW_ERR_SHAPE, "2 sizes were given"},
         {SW_SHAPE(4), {SW_SHARD, 0, NULL, n_ranks}, 1, SW_ERR_SHAPE, "0 sizes were given"},
         {SW_SHAPE(4), {SW_SHARD, 0, (int64_t[]){1, 1, 1, 0}, n_ranks}, 1, SW_ERR_SHAPE, "add up to its 4"},

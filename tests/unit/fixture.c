@@ -19,7 +19,7 @@ static sw_value *parameter(sw_graph *graph, const char *unit, const char *name, 
 
 static sw_value *split(sw_graph *graph, sw_value *parameter, int axis)
 {
-    sw_split(graph, parameter, (sw_split_options){.axis = axis});
+    sw_split(graph, parameter, axis, NULL);
     return parameter;
 }
 

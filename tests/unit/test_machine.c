@@ -35,6 +35,7 @@ TEST(a_mesh_takes_the_remaining_ranks_or_is_refused)
     CHECK_FAILS(sw_grid_parse("shard=2", 6, &grid), SW_ERR_SETTING, "multiply to 2");
     CHECK_FAILS(sw_grid_parse("a,b", 6, &grid), SW_ERR_SETTING, "only one dimension");
     CHECK_FAILS(sw_grid_parse("a=2,a=3", 6, &grid), SW_ERR_SETTING, "repeated");
+    CHECK_FAILS(sw_grid_parse("shard=3, tensor=2", 6, &grid), SW_ERR_SETTING, "named ' tensor'");
     CHECK_FAILS(sw_grid_parse("a=0", 6, &grid), SW_ERR_SETTING, "from 1");
 }
 
