@@ -12,6 +12,8 @@
 /* MPI counts are ints, so longer messages go in pieces. */
 static const int64_t LARGEST_PIECE_BYTES = SW_GIB;
 
+enum { STAGING_BYTES = 64 << 10 };
+
 struct sw_transport {
     MPI_Comm control, transfers; /* MPI_COMM_NULL in a job of one rank */
     int rank, n_ranks;
@@ -19,6 +21,11 @@ struct sw_transport {
     void (*stop)(void *user);
     void *check_user, *stop_user;
     int stop_key; /* of an attribute of MPI_COMM_SELF, which MPI_Finalize deletes first of all */
+
+    /* MPI cannot cancel a collective, and may write its result after the caller has given up and gone. What
+     * is small enough to lie on a stack therefore passes through here. */
+    _Alignas(int64_t) char staging[STAGING_BYTES];
+    sw_transport *next_abandoned;
 };
 
 struct sw_pending {
@@ -108,14 +115,24 @@ static sw_status connect_ranks(sw_transport *transport, MPI_Comm parent)
     return duplicate_communicator(parent, &transport->transfers);
 }
 
+static sw_transport *allocate(MPI_Comm communicator, int rank, int n_ranks)
+{
+    sw_transport *made = calloc(1, sizeof *made);
+    if (made) {
+        made->control = made->transfers = communicator;
+        made->rank = rank;
+        made->n_ranks = n_ranks;
+    }
+    return made;
+}
+
 sw_status sw_transport_create(const void *communicator, sw_transport **transport)
 {
     if (communicator && !mpi_is_running())
         return sw_fail(SW_ERR_STATE, "a communicator was given, but MPI is not running");
-    sw_transport *made = malloc(sizeof *made);
+    sw_transport *made = allocate(MPI_COMM_NULL, 0, 1);
     if (!made)
         return sw_fail_memory("the transport");
-    *made = (sw_transport){MPI_COMM_NULL, MPI_COMM_NULL, .n_ranks = 1};
     sw_status status = SW_OK;
     if (mpi_is_running())
         status = connect_ranks(made, communicator ? *(const MPI_Comm *)communicator : MPI_COMM_WORLD);
@@ -131,11 +148,8 @@ sw_status sw_transport_duplicate(const sw_transport *transport, sw_transport **d
     MPI_Comm copy = MPI_COMM_NULL;
     if (transport->n_ranks > 1)
         SW_TRY(duplicate_communicator(transport->control, &copy));
-    *duplicate = malloc(sizeof **duplicate);
-    if (!*duplicate)
-        return sw_fail_memory("a transport");
-    **duplicate = (sw_transport){copy, copy, transport->rank, .n_ranks = transport->n_ranks};
-    return SW_OK;
+    *duplicate = allocate(copy, transport->rank, transport->n_ranks);
+    return *duplicate ? SW_OK : sw_fail_memory("a transport");
 }
 
 static int call_stop(MPI_Comm self, int key, void *value, void *unused)
@@ -156,13 +170,22 @@ void sw_transport_before_finalising(sw_transport *transport, void (*stop)(void *
     MPI_Comm_set_attr(MPI_COMM_SELF, transport->stop_key, transport);
 }
 
+static sw_transport *volatile abandoned; /* for the sake of their staging, they stay until the process ends */
+
 void sw_transport_destroy(sw_transport *transport)
 {
-    if (transport && transport->stop && mpi_is_running()) {
+    if (!transport)
+        return;
+    if (transport->stop && mpi_is_running()) {
         MPI_Comm_delete_attr(MPI_COMM_SELF, transport->stop_key);
         MPI_Comm_free_keyval(&transport->stop_key);
     }
-    if (transport && mpi_is_running() && !abandoned_something) {
+    if (abandoned_something) {
+        transport->next_abandoned = abandoned;
+        abandoned = transport;
+        return;
+    }
+    if (mpi_is_running()) {
         if (transport->transfers != MPI_COMM_NULL && transport->transfers != transport->control)
             MPI_Comm_free(&transport->transfers);
         if (transport->control != MPI_COMM_NULL)
@@ -189,13 +212,14 @@ void sw_transport_set_patience(sw_transport *transport, sw_status (*check_again)
 
 /* ---- Requests ---- */
 
+/* The peers have started their side, and telling them may take memory too. So they count as lost. */
 static sw_status pending_create(size_t n_requests, sw_pending **pending)
 {
     *pending = calloc(1, sizeof **pending + n_requests * sizeof *(*pending)->at);
     if (*pending)
         return SW_OK;
-    abandoned_something = true; /* the peers have started their side */
-    return sw_fail_memory("MPI requests");
+    abandoned_something = true;
+    return sw_fail(SW_ERR_PEER_LOST, "out of memory for MPI requests");
 }
 
 static MPI_Request *next_request(sw_pending *pending, int peer)
@@ -267,30 +291,46 @@ static sw_status finish(const sw_transport *transport, sw_status status, sw_pend
 
 /* ---- Collectives ---- */
 
+static void *stage(sw_transport *transport, void *data, size_t bytes)
+{
+    return bytes > 0 && bytes <= sizeof transport->staging ? memcpy(transport->staging, data, bytes) : data;
+}
+
+static sw_status unstage(sw_status status, void *data, const void *staged, size_t bytes)
+{
+    if (status == SW_OK && staged != data)
+        memcpy(data, staged, bytes);
+    return status;
+}
+
 sw_status sw_transport_broadcast(sw_transport *transport, int root, void *data, size_t bytes)
 {
-    for (int64_t at = 0; transport->n_ranks > 1 && at < (int64_t)bytes; at += LARGEST_PIECE_BYTES) {
+    if (transport->n_ranks == 1)
+        return SW_OK;
+    char *staged = stage(transport, data, bytes);
+    for (int64_t at = 0; at < (int64_t)bytes; at += LARGEST_PIECE_BYTES) {
         sw_pending *pending;
         SW_TRY(pending_create(1, &pending));
         int piece = (int)sw_min((int64_t)bytes - at, LARGEST_PIECE_BYTES);
-        int code = MPI_Ibcast((char *)data + at, piece, MPI_BYTE, root, transport->control,
-                              next_request(pending, -1));
+        int code =
+            MPI_Ibcast(staged + at, piece, MPI_BYTE, root, transport->control, next_request(pending, -1));
         SW_TRY(finish(transport, check(code, "MPI_Ibcast"), pending));
     }
-    return SW_OK;
+    return transport->rank == root ? SW_OK : unstage(SW_OK, data, staged, bytes);
 }
 
 sw_status sw_transport_all_gather(sw_transport *transport, const void *mine, size_t bytes, void *all)
 {
-    if (transport->n_ranks == 1) {
-        memcpy(all, mine, bytes);
+    memmove((char *)all + (size_t)transport->rank * bytes, mine, bytes);
+    if (transport->n_ranks == 1)
         return SW_OK;
-    }
+    size_t all_bytes = (size_t)transport->n_ranks * bytes;
+    void *staged = stage(transport, all, all_bytes);
     sw_pending *pending;
     SW_TRY(pending_create(1, &pending));
-    int code = MPI_Iallgather(mine, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, transport->control,
+    int code = MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, staged, (int)bytes, MPI_BYTE, transport->control,
                               next_request(pending, -1));
-    return finish(transport, check(code, "MPI_Iallgather"), pending);
+    return unstage(finish(transport, check(code, "MPI_Iallgather"), pending), all, staged, all_bytes);
 }
 
 sw_status sw_transport_start_max(sw_transport *transport, int64_t *values, int n, sw_pending **pending)
@@ -306,9 +346,11 @@ sw_status sw_transport_start_max(sw_transport *transport, int64_t *values, int n
 
 sw_status sw_transport_max(sw_transport *transport, int64_t *values, int n)
 {
+    size_t bytes = (size_t)n * sizeof *values;
+    int64_t *staged = stage(transport, values, bytes);
     sw_pending *pending;
-    sw_status status = sw_transport_start_max(transport, values, n, &pending);
-    return finish(transport, status, pending);
+    sw_status status = sw_transport_start_max(transport, staged, n, &pending);
+    return unstage(finish(transport, status, pending), values, staged, bytes);
 }
 
 /* ---- Messages ---- */

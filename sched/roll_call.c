@@ -81,6 +81,8 @@ sw_status sw_context_break(sw_context *context, sw_status status)
     sw_error_keep(&failure, status);
     if (status == SW_ERR_PEER_LOST)
         look_for_mismatch(context);
+    if (status == SW_ERR_MISMATCH) /* even if the watchdog has already heard of its effects */
+        sw_error_keep(&context->broken, status);
     sw_watchdog_alarm(context->watchdog, sw_error_raise(&failure));
     sw_error_keep(&context->broken, context->watchdog ? sw_watchdog_status(context->watchdog) : status);
     return sw_error_raise(&context->broken);

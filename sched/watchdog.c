@@ -92,9 +92,10 @@ static bool diagnose(const sw_watchdog *w, sw_awaited awaited, char *why, size_t
     const news *job = &w->job;
     double limit_s = w->timeout_s + (awaited == SW_OWN_WORK && w->n_lines ? 2 * w->beat_s : 0);
     *why = '\0';
-    if (job->silent_s > limit_s) {
-        sw_append(why, capacity, "rank %d on %s has not answered for %g s (SHARDWEAVE_TIMEOUT)", job->silent,
-                  w->seats[job->silent].host, w->timeout_s);
+    /* The stall that a silent rank causes may have begun a beat before its silence. */
+    if (job->silent_s > (w->stalled_s > limit_s ? limit_s / 2 : limit_s)) {
+        sw_append(why, capacity, "rank %d on %s has not answered for %.1f s (SHARDWEAVE_TIMEOUT)",
+                  job->silent, w->seats[job->silent].host, job->silent_s);
     } else if (awaited == SW_OTHER_RANKS && job->gone != NOBODY && w->stalled_s > GRACE_S) {
         sw_append(why, capacity, "rank %d on %s has left the job", job->gone, w->seats[job->gone].host);
     } else if (w->stalled_s > limit_s) {
