@@ -17,15 +17,20 @@ static struct cli_bin merged(struct cli_bin a, struct cli_bin b)
                             fmin(a.least, b.least), fmax(a.most, b.most)};
 }
 
-void cli_series_add(cli_series *series, int64_t step, double value)
+void cli_series_add_bin(cli_series *series, struct cli_bin bin)
 {
     struct cli_bin *bins = series->bins;
-    for (; (step - 1) >> series->n_halvings >= CLI_CHART_BINS; series->n_halvings++)
+    int64_t n_before = (int64_t)bin.step - 1;
+    for (; n_before >> series->n_halvings >= CLI_CHART_BINS; series->n_halvings++)
         for (int i = 0; i < CLI_CHART_BINS; i++)
             bins[i] = i < CLI_CHART_BINS / 2 ? merged(bins[2 * i], bins[2 * i + 1]) : (struct cli_bin){0};
-    struct cli_bin *bin = &bins[(step - 1) >> series->n_halvings];
-    if (fabs(value) < 1e100)
-        *bin = merged(*bin, (struct cli_bin){1, (double)step, value, value, value});
+    struct cli_bin *place = &bins[n_before >> series->n_halvings];
+    *place = merged(*place, bin);
+}
+
+void cli_series_add(cli_series *series, int64_t step, double value)
+{
+    cli_series_add_bin(series, (struct cli_bin){fabs(value) < 1e100, (double)step, value, value, value});
 }
 
 /* Copies the bins that hold something, and returns their number. */

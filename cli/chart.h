@@ -19,6 +19,9 @@ typedef struct cli_series {
 /* `step` counts from 1. A value that is not finite is left out. */
 void cli_series_add(cli_series *series, int64_t step, double value);
 
+/* Takes up a bin of an earlier series. */
+void cli_series_add_bin(cli_series *series, struct cli_bin bin);
+
 typedef struct cli_chart {
     const char *title;      /* markup */
     const cli_series *line; /* the bins' means, in a band from their least to their most; may be NULL */

@@ -9,6 +9,8 @@ const cli_command cli_commands[] = {
     {"eval", CLI_EVAL, "Measure a model's loss and perplexity on text or token files", true, cli_eval},
     {"generate", CLI_GENERATE, "Continue a text with a model", true, cli_generate},
     {"tokenize", CLI_TOKENIZE, "Turn text into a token file", false, cli_tokenize},
+    {"inspect", CLI_INSPECT, "Check a checkpoint and say what it holds", false, cli_inspect},
+    {"export", CLI_EXPORT, "Turn a checkpoint into a Hugging Face folder", true, cli_export},
     {"plan", CLI_PLAN, "Predict the memory and the step time of train on any cluster", false, cli_plan},
     {"topology", CLI_TOPOLOGY, "Draw the hosts, their ranks and the mesh", true, cli_topology},
     {"env", CLI_ENV, "Show every setting with its value, source and meaning", false, cli_env},
@@ -29,7 +31,8 @@ enum {
     RUNS = TRAINS | CLI_EVAL,
     LOADS = RUNS | CLI_GENERATE,
     READS = LOADS | CLI_TOKENIZE,
-    ALL = READS | CLI_ENV | CLI_TOPOLOGY
+    OPENS = CLI_INSPECT | CLI_EXPORT,
+    ALL = READS | OPENS | CLI_ENV | CLI_TOPOLOGY
 };
 
 const cli_flag cli_flag_table[] = {
@@ -48,8 +51,22 @@ const cli_flag cli_flag_table[] = {
      .help = "Leave out the token that goes before each document"},
     {"--out", "DIR", AT(out), CLI_TEXT, TRAINS, .per_rank = true,
      .help = "Where to save the trained model; without it nothing is saved"},
-    {"--save-dtype", NULL, AT(save_dtype), CLI_CHOICE, TRAINS, .choices = dtypes, .fallback = "fp32",
-     .help = "Type of the saved weights"},
+    {"--checkpoint", "DIR", AT(checkpoint), CLI_TEXT, OPENS, .required = OPENS, .per_rank = true,
+     .help = "A checkpoint's own folder, or a run's --out for its newest whole one"},
+    {"--out", "DIR", AT(out), CLI_TEXT, CLI_EXPORT, .required = CLI_EXPORT, .per_rank = true,
+     .help = "The folder to write"},
+    {"--model", "DIR", AT(model), CLI_TEXT, CLI_EXPORT, .per_rank = true,
+     .help = "The model that the run started from (default: where it was then)"},
+    {"--save-dtype", NULL, AT(save_dtype), CLI_CHOICE, TRAINS | CLI_EXPORT, .choices = dtypes,
+     .fallback = "fp32", .help = "Type of the saved weights"},
+    {"--save-every", "N", AT(save_every), CLI_COUNT, TRAINS,
+     .help = "Put a checkpoint in --out after every N steps, and after the last"},
+    {"--save-minutes", "X", AT(save_minutes), CLI_REAL, TRAINS,
+     .help = "Likewise, X minutes after the one before"},
+    {"--keep-checkpoints", "N", AT(keep_checkpoints), CLI_COUNT, TRAINS, .fallback = "3",
+     .help = "How many of the newest stay"},
+    {"--resume", NULL, AT(resume), CLI_SWITCH, TRAINS,
+     .help = "Go on from the newest whole checkpoint in --out, if there is one"},
 
     {"--steps", "N", AT(steps), CLI_COUNT, TRAINS, .help = "Length of the run in optimizer steps"},
     {"--epochs", "N", AT(epochs), CLI_COUNT, TRAINS,
@@ -165,7 +182,7 @@ static void print_overview(FILE *out)
     for (const cli_command *command = cli_commands; command->name; command++)
         fprintf(out, "  %-10s%s\n", command->name, command->summary);
     fputs("\n'shardweave SUBCOMMAND --help' lists its flags, and 'shardweave --version' shows the release.\n"
-          "Exit status: 0 done, 1 failed, 2 wrong flag or variable.\n",
+          "Exit status: 0 done, 1 failed, 2 wrong flag or variable, 75 stopped on request and saved.\n",
           out);
 }
 

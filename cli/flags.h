@@ -14,7 +14,9 @@ typedef enum cli_command_id {
     CLI_ENV = 1 << 3,
     CLI_GENERATE = 1 << 4,
     CLI_TOKENIZE = 1 << 5,
-    CLI_TOPOLOGY = 1 << 6
+    CLI_TOPOLOGY = 1 << 6,
+    CLI_INSPECT = 1 << 7,
+    CLI_EXPORT = 1 << 8
 } cli_command_id;
 
 struct cli_job;
@@ -48,6 +50,11 @@ typedef struct cli_flags {
     bool no_separator;
     int save_dtype; /* sw_dtype */
 
+    const char *checkpoint;
+    int64_t save_every, keep_checkpoints;
+    double save_minutes;
+    bool resume;
+
     int64_t steps, epochs, batch, micro_batch, seq_len;
     bool no_shuffle;
     cli_texts val_data;
@@ -73,6 +80,11 @@ typedef struct cli_flags {
     double gflops;
     const char *link;
 } cli_flags;
+
+static inline bool cli_saves_regularly(const cli_flags *flags)
+{
+    return flags->save_every > 0 || flags->save_minutes > 0;
+}
 
 typedef struct cli_choice {
     const char *name;

@@ -1,6 +1,7 @@
 #include "cli/job.h"
 
 #include "cli/print.h"
+#include "cli/signals.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -65,9 +66,11 @@ sw_status cli_job_start(cli_job *job, int argc, char **argv)
     job->argv = argv;
     cli_failure own = {0};
     cli_failure_keep(&own, read_flags_and_settings(job, argc, argv));
+    const cli_flags *flags = &job->flags;
+    if (flags->command && flags->command->id == CLI_TRAIN)
+        cli_catch_notice();
     CLI_TRY(sw_job_join(&job->rank, &job->n_ranks));
 
-    const cli_flags *flags = &job->flags;
     bool idle = own.status != SW_OK || flags->help || flags->version;
     if (job->n_ranks == 1 && (idle || !flags->command->needs_context))
         return cli_failure_raise(&own);
@@ -83,6 +86,8 @@ void cli_job_end(cli_job *job)
 {
     free(job->ids);
     free(job->targets);
+    sw_saver_destroy(job->saver);
+    sw_checkpoint_destroy(job->checkpoint);
     sw_trainer_destroy(job->trainer);
     sw_dataset_destroy(job->val_dataset);
     sw_dataset_destroy(job->dataset);
@@ -183,6 +188,29 @@ sw_status cli_job_declare(cli_job *job)
     return cli_job_agree(job, declare_here(job));
 }
 
+/* ---- Checkpoints ---- */
+
+sw_status cli_job_describe_checkpoint(cli_job *job)
+{
+    job->checkpoint_info.size = sizeof job->checkpoint_info;
+    CLI_TRY(sw_checkpoint_describe(job->checkpoint, &job->checkpoint_info));
+    if (job->rank == 0 && job->checkpoint_info.warning)
+        cli_say("warning: %s", job->checkpoint_info.warning);
+    return SW_OK;
+}
+
+sw_status cli_job_open_checkpoint(cli_job *job)
+{
+    CLI_TRY(sw_checkpoint_open(job->context, job->flags.checkpoint, &job->checkpoint));
+    return cli_job_describe_checkpoint(job);
+}
+
+bool cli_job_checkpoint_has_all_weights(const cli_job *job)
+{
+    const sw_model_info *model = &job->model_info;
+    return job->checkpoint_info.n_parameters == model->n_parameters + model->n_adapter_parameters;
+}
+
 /* ---- The trainer ---- */
 
 /* Sized for the whole batch, since rounding may give a rank more of a short batch than of a full one. Pages
@@ -202,7 +230,8 @@ sw_status cli_job_create_trainer(cli_job *job)
     cli_options_make(job, batch, &options);
     CLI_TRY(sw_trainer_create(job->context, job->graph, &options.trainer, &job->trainer));
     CLI_TRY(sw_agree(job->context, allocate_batch(job, batch)));
-    CLI_TRY(sw_model_load(job->model, job->graph, job->trainer));
+    if (!cli_job_checkpoint_has_all_weights(job))
+        CLI_TRY(sw_model_load(job->model, job->graph, job->trainer));
 
     const sw_model_info *model = &job->model_info;
     if (job->rank == 0) {
@@ -210,7 +239,7 @@ sw_status cli_job_create_trainer(cli_job *job)
         if (model->n_adapter_parameters)
             cli_say("lora: %s parameters in adapters of rank %" PRId64,
                     cli_quantity((double)model->n_adapter_parameters).text, flags->lora_rank);
-        if (!model->has_weights)
+        if (!model->has_weights && !job->checkpoint)
             cli_say("note: '%s' has no weights, so the model starts from random weights", flags->model);
         cli_say("data: %" PRId64 " targets in %" PRId64 " sequences of %" PRId64, job->data_info.n_targets,
                 job->data_info.n_sequences, job->seq_len);

@@ -44,6 +44,11 @@ typedef struct cli_job {
     sw_dataset *dataset, *val_dataset;
     sw_dataset_info data_info;
 
+    sw_saver *saver;
+    sw_checkpoint *checkpoint; /* that it resumes, or works on */
+    sw_checkpoint_info checkpoint_info;
+    bool has_stopped; /* early, on request, and saved */
+
     sw_trainer *trainer;
     int32_t *ids, *targets; /* this rank's part of a batch, [samples, seq_len] */
     cli_failure read_failure;
@@ -65,7 +70,14 @@ sw_status cli_job_declare(cli_job *job);
 /* Opens --data, and --val-data if that was given. */
 sw_status cli_job_open_data(cli_job *job, bool shuffle);
 
-/* Makes the trainer and loads the weights. */
+/* Opens --checkpoint. The second is for one that is open: it sets the info, and gives any warning. */
+sw_status cli_job_open_checkpoint(cli_job *job);
+sw_status cli_job_describe_checkpoint(cli_job *job);
+
+/* Local. False without a checkpoint, or if it leaves frozen weights to the model. */
+bool cli_job_checkpoint_has_all_weights(const cli_job *job);
+
+/* Makes the trainer and loads the model's weights, unless the checkpoint will replace them all. */
 sw_status cli_job_create_trainer(cli_job *job);
 
 /* As sw_agree(), with or without a context. */
@@ -113,6 +125,8 @@ sw_status cli_train(cli_job *job);
 sw_status cli_eval(cli_job *job);
 sw_status cli_generate(cli_job *job);
 sw_status cli_tokenize(cli_job *job);
+sw_status cli_inspect(cli_job *job);
+sw_status cli_export(cli_job *job);
 sw_status cli_plan(cli_job *job);
 sw_status cli_topology(cli_job *job);
 sw_status cli_env(cli_job *job);

@@ -4,23 +4,28 @@ shardweave_LDADD = libcore.la
 shardweave_SOURCES = \
 	cli/chart.c cli/chart.h \
 	cli/compare.c \
-	cli/drift.c \
-    cli/drift.h \
-    cli/env.c \
+	cli/drift.c cli/drift.h \
+	cli/env.c \
 	cli/eval.c \
+	cli/export.c \
+	cli/facts.c cli/facts.h \
 	cli/flags.c cli/flags.h \
 	cli/generate.c \
+	cli/history.c cli/history.h \
 	cli/html.c cli/html.h \
 	cli/hub.c \
+	cli/inspect.c \
 	cli/job.c cli/job.h \
 	cli/main.c \
 	cli/metrics.c cli/metrics.h \
 	cli/options.c \
+	cli/output.c cli/output.h \
 	cli/parse.c \
 	cli/plan.c \
 	cli/print.c cli/print.h \
 	cli/progress.c \
 	cli/report.c cli/report.h \
+	cli/signals.c cli/signals.h \
 	cli/timeline.c cli/timeline.h \
 	cli/tokenize.c \
 	cli/topology.c \

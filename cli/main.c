@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_WRONG_FLAG = 2 };
+enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_WRONG_FLAG = 2, EXIT_STOPPED = 75 };
 
 /* The first failure is said, by whichever thread comes to it. */
 static void say_failure(void)
@@ -65,6 +65,6 @@ int main(int argc, char **argv)
     cli_job_end(&job);
 
     if (status == SW_OK)
-        return EXIT_DONE;
+        return job.has_stopped ? EXIT_STOPPED : EXIT_DONE;
     return status == SW_ERR_SETTING ? EXIT_WRONG_FLAG : EXIT_FAILED;
 }

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -53,6 +54,41 @@ sw_status cli_metrics_open(cli_metrics *metrics, const cli_flags *flags)
         metrics->file = fopen(path, "ae");
     }
     return metrics->file ? SW_OK : fail_errno(metrics);
+}
+
+/* 0 unless it is a whole line of ours. */
+static int64_t step_of_line(const char *line)
+{
+    static const char start[] = "{\"step\": ";
+    return strncmp(line, start, strlen(start)) == 0 && strchr(line, '\n')
+               ? strtoll(line + strlen(start), NULL, 10)
+               : 0;
+}
+
+sw_status cli_metrics_resume(cli_metrics *metrics, int64_t step)
+{
+    if (!metrics->is_stale)
+        return SW_OK;
+    FILE *file = fopen(metrics->path, "re");
+    if (!file)
+        return fail_errno(metrics);
+    char line[1024];
+    off_t kept_bytes = 0;
+    for (int64_t last = 0;
+         fgets(line, sizeof line, file) && step_of_line(line) > last && step_of_line(line) <= step;) {
+        last = step_of_line(line);
+        kept_bytes = ftello(file);
+    }
+    if (ferror(file) | fclose(file) || ftruncate(fileno(metrics->file), kept_bytes) != 0)
+        return fail_errno(metrics);
+    metrics->is_stale = false;
+    return SW_OK;
+}
+
+void cli_metrics_sync(const cli_metrics *metrics)
+{
+    if (metrics->file)
+        fdatasync(fileno(metrics->file)); /* which a pipe or a terminal refuses */
 }
 
 static bool write_line(FILE *file, const cli_step *step)

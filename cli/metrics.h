@@ -30,6 +30,12 @@ typedef struct cli_metrics {
  * that fails to start costs nothing. */
 sw_status cli_metrics_open(cli_metrics *metrics, const cli_flags *flags);
 
+/* For a resumed run: cuts the file back to the lines up to `step`, and keeps those. */
+sw_status cli_metrics_resume(cli_metrics *metrics, int64_t step);
+
+/* Before a checkpoint, which after a power cut must not be ahead of the lines. */
+void cli_metrics_sync(const cli_metrics *metrics);
+
 /* A failure does not stop the training: it is said once, and cli_metrics_close() returns it. */
 void cli_metrics_write(cli_metrics *metrics, const cli_step *step);
 sw_status cli_metrics_close(cli_metrics *metrics);

@@ -17,7 +17,8 @@ void cli_options_make(const cli_job *job, int64_t batch, cli_options *options)
                                     .micro_batch = flags->micro_batch,
                                     .precision = (sw_precision)flags->precision,
                                     .seed = (uint64_t)flags->seed,
-                                    .forward_only = flags->command->id == CLI_EVAL};
+                                    .forward_only = flags->command->id == CLI_EVAL,
+                                    .resumes = job->checkpoint};
     if (!trainer->forward_only) {
         trainer->optimizer =
             !flags->optimizer && job->model_info.has_weights ? FINE_TUNING_OPTIMIZER : flags->optimizer;

@@ -236,6 +236,13 @@ static sw_status check_complete(cli_flags *flags)
         return sw_fail(SW_ERR_SETTING, "--steps and --epochs both give the length of the run; keep one");
     if (flags->val_every && flags->val_data.n == 0)
         return sw_fail(SW_ERR_SETTING, "--val-every needs --val-data FILE...");
+    if (flags->save_minutes == 0)
+        return sw_fail(SW_ERR_SETTING, "--save-minutes is 0; it must be more, or be left out");
+    if (flags->command->id == CLI_TRAIN && !flags->out && (flags->resume || cli_saves_regularly(flags)))
+        return sw_fail(SW_ERR_SETTING, "%s needs --out DIR, which holds the checkpoints",
+                       flags->resume       ? "--resume"
+                       : flags->save_every ? "--save-every"
+                                           : "--save-minutes");
     return SW_OK;
 }
 

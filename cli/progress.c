@@ -2,7 +2,6 @@
  * spaces alone, so it suits any terminal. */
 #include "cli/print.h"
 
-#include <ctype.h>
 #include <fcntl.h>
 #include <langinfo.h>
 #include <locale.h>
@@ -89,8 +88,7 @@ static void format_line(char *line, const char *format, va_list arguments)
 {
     vsnprintf(line, LINE_BYTES, format, arguments);
     for (char *c = line; *c; c++)
-        if (iscntrl((unsigned char)*c))
-            *c = '?';
+        *c = cli_printable(*c);
 }
 
 void cli_say(const char *format, ...)

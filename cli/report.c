@@ -290,6 +290,11 @@ sw_status cli_report_write(const cli_report *report, const cli_totals *totals, c
     write_head(out, job);
     if (failure->status != SW_OK)
         write_failure(out, totals, failure);
+    else if (job->has_stopped)
+        fprintf(out,
+                "<section class='wide'>The run stopped on request after step %" PRId64
+                ". With --resume it goes on.</section>\n",
+                totals->latest.number);
     write_totals(out, totals);
     write_charts(out, report, totals->latest.number);
     if (summary->n_steps > 0)

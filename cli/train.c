@@ -1,12 +1,15 @@
 /* shardweave train */
 #include "cli/drift.h"
+#include "cli/history.h"
 #include "cli/job.h"
+#include "cli/output.h"
 #include "cli/print.h"
-#include "cli/report.h"
+#include "cli/signals.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct training {
     cli_job *job;
@@ -17,6 +20,8 @@ typedef struct training {
 
     /* So far: */
     cli_totals totals; /* on rank 0, but for the latest step */
+    int64_t n_taken;   /* steps, by this job */
+    bool must_save, must_stop;
     cli_drift drift;
     double recent_step_s; /* a moving average */
     double val_s;         /* of the latest validation */
@@ -31,7 +36,8 @@ static sw_status create_trainer(training *run)
     const cli_flags *flags = &job->flags;
     CLI_TRY(cli_job_create_trainer(job));
     run->peak_lr = isnan(flags->lr) ? sw_trainer_lr(job->trainer, SW_UNGROUPED) : flags->lr;
-    return SW_OK;
+    /* only now, as it sets the rate to where the schedule had taken it */
+    return job->checkpoint ? sw_checkpoint_load(job->checkpoint, job->trainer) : SW_OK;
 }
 
 static sw_status count_steps(training *run)
@@ -50,6 +56,18 @@ static sw_status open_records(training *run)
 {
     CLI_TRY(cli_metrics_open(&run->metrics, &run->job->flags));
     return cli_report_create(run->job, &run->report);
+}
+
+/* Local, for rank 0. */
+static sw_status take_up_records(training *run)
+{
+    const sw_checkpoint_info *checkpoint = &run->job->checkpoint_info;
+    cli_say("resuming after step %" PRId64 ", from '%s'", checkpoint->step, checkpoint->path);
+    if (strcmp(checkpoint->layout, sw_trainer_layout(run->job->trainer)) != 0)
+        cli_say("note: results will differ in their last bits from those of its layout, %s",
+                checkpoint->layout);
+    cli_history_read(checkpoint, &run->totals, run->report);
+    return cli_metrics_resume(&run->metrics, checkpoint->step);
 }
 
 /* ---- Stepping ---- */
@@ -78,7 +96,7 @@ static void report_step(training *run)
     const sw_step_result *result = &step->result;
     run->totals.n_targets += result->n_targets;
     run->totals.train_s += step->train_s;
-    run->recent_step_s += (step->train_s - run->recent_step_s) / fmin((double)step->number, 20);
+    run->recent_step_s += (step->train_s - run->recent_step_s) / fmin((double)run->n_taken, 20);
     if (result->skipped && run->totals.n_skipped++ == 0)
         cli_say("warning: step %" PRId64 " was skipped, as its gradient is not finite", step->number);
     if (step->is_validated)
@@ -129,25 +147,76 @@ static sw_status finish_step(training *run, int64_t number, sw_ticket ticket)
         run->val_s = validation.seconds;
     }
     run->totals.latest = step;
+    run->n_taken++;
+    run->must_save |= step.result.should_save;
+    run->must_stop |= step.result.should_stop;
     if (job->rank == 0)
         report_step(run);
     return SW_OK;
 }
 
+static bool saves_after(const training *run, int64_t step)
+{
+    int64_t every = run->job->flags.save_every;
+    return run->must_save || run->must_stop || (every && step % every == 0);
+}
+
+static sw_status save(training *run)
+{
+    if (!run->job->saver)
+        return sw_fail(SW_ERR_STATE,
+                       "stopped on request after step %" PRId64 "; without --out, nothing was saved",
+                       run->totals.latest.number);
+    run->must_save = false;
+    cli_metrics_sync(&run->metrics);
+    return cli_output_save(run->job, &run->totals, run->report);
+}
+
 /* The next step is submitted before this one is awaited, so that its first unit is gathered while this one's
- * last is updated, unless a validation must see the weights between the two. */
+ * last is updated, unless a validation or a checkpoint must see the weights between the two. A request thus
+ * takes effect one step after the one that tells of it. The last step's checkpoint is left to the caller. */
 static sw_status run_steps(training *run)
 {
     sw_ticket next = 0;
-    for (int64_t step = 1; step <= run->n_steps; step++) {
-        if (step == 1 || run->totals.latest.is_validated)
+    for (int64_t step = sw_trainer_n_steps(run->job->trainer) + 1; step <= run->n_steps; step++) {
+        if (!next)
             CLI_TRY(submit_step(run, step, &next));
         sw_ticket current = next;
-        if (step < run->n_steps && !validates_after(run, step))
+        next = 0;
+        if (step < run->n_steps && !validates_after(run, step) && !saves_after(run, step))
             CLI_TRY(submit_step(run, step + 1, &next));
         CLI_TRY(finish_step(run, step, current));
+        if (next || step == run->n_steps || !saves_after(run, step))
+            continue;
+        CLI_TRY(save(run));
+        if (run->must_stop)
+            break;
     }
     return SW_OK;
+}
+
+static sw_status save_last_step(training *run)
+{
+    if (run->n_taken > 0 && cli_saves_regularly(&run->job->flags))
+        CLI_TRY(save(run));
+    return sw_saver_wait(run->job->saver);
+}
+
+/* The model is what the run was for, so it is saved even if the last checkpoint cannot be. */
+static sw_status save_result(training *run)
+{
+    cli_job *job = run->job;
+    if (sw_trainer_n_steps(job->trainer) < run->n_steps) {
+        CLI_TRY(sw_saver_wait(job->saver));
+        job->has_stopped = true;
+        return SW_OK;
+    }
+    cli_failure unsaved = {0};
+    cli_failure_keep(&unsaved, save_last_step(run));
+    CLI_TRY(cli_output_finish(job, run->n_steps));
+    if (job->rank == 0)
+        cli_say("saved the model in '%s'", job->flags.out);
+    return cli_failure_raise(&unsaved);
 }
 
 /* ---- The whole run ---- */
@@ -173,50 +242,77 @@ static void report_time(const sw_summary *summary, int n_ranks)
 static void report_run(const training *run)
 {
     const cli_flags *flags = &run->job->flags;
+    int64_t n_done = run->totals.latest.number;
     double tokens_per_s = (double)run->totals.n_targets / run->totals.train_s;
     cli_say("trained on %s tokens in %s, %s a second", cli_quantity((double)run->totals.n_targets).text,
             cli_duration(run->totals.train_s).text, cli_quantity(tokens_per_s).text);
     if (run->totals.n_skipped > 0)
-        cli_say("warning: %" PRId64 " of %" PRId64 " steps were skipped", run->totals.n_skipped,
-                run->n_steps);
-    if (flags->out)
-        cli_say("saved the model in '%s'", flags->out);
+        cli_say("warning: %" PRId64 " of %" PRId64 " steps were skipped", run->totals.n_skipped, n_done);
+    if (run->job->has_stopped)
+        cli_say("stopped on request and saved step %" PRId64 " of %" PRId64
+                " in '%s'; to go on, run the command again with --resume",
+                n_done, run->n_steps, flags->out);
     if (!flags->json)
         return;
     printf("{\"steps\": %" PRId64 ", \"skipped_steps\": %" PRId64 ", \"loss\": %s, \"tokens\": %" PRId64
            ", \"train_s\": %s, \"tokens_per_s\": %s, \"peak_rss_mib\": %s",
-           run->n_steps, run->totals.n_skipped, cli_json_real(run->totals.latest.result.loss).text,
+           n_done, run->totals.n_skipped, cli_json_real(run->totals.latest.result.loss).text,
            run->totals.n_targets, cli_json_real(run->totals.train_s).text, cli_json_real(tokens_per_s).text,
            cli_json_real(run->totals.latest.result.peak_rss_mib).text);
     if (run->totals.latest.is_validated)
         printf(", \"val_loss\": %s", cli_json_real(run->totals.latest.val_loss).text);
-    puts("}");
+    puts(run->job->has_stopped ? ", \"stopped\": true}" : "}");
+}
+
+static void report_finished(const training *run)
+{
+    cli_say("the run in '%s' has already made its %" PRId64 " steps, and stays as it is", run->job->flags.out,
+            run->n_steps);
+    if (run->job->flags.json)
+        printf("{\"steps\": %" PRId64 ", \"already_finished\": true}\n", run->n_steps);
+}
+
+static sw_status set_up(training *run, bool *is_finished)
+{
+    cli_job *job = run->job;
+    const cli_flags *flags = &job->flags;
+    CLI_TRY(cli_job_declare(job));
+    CLI_TRY(cli_job_open_data(job, !flags->no_shuffle));
+    CLI_TRY(count_steps(run));
+    if (flags->out) /* first, as the metrics may go there */
+        CLI_TRY(cli_output_open(job, run->n_steps, is_finished));
+    if (*is_finished) /* loading its checkpoint tells whether it is this run */
+        return job->checkpoint ? create_trainer(run) : SW_OK;
+    CLI_TRY(cli_job_agree(job, job->rank == 0 ? open_records(run) : SW_OK));
+    CLI_TRY(create_trainer(run));
+    if (!flags->out) {
+        if (job->rank == 0)
+            cli_say("note: without --out, the trained model will not be saved");
+        cli_catch_notice();
+        return SW_OK;
+    }
+    CLI_TRY(cli_output_check(job));
+    cli_catch_all_stops();
+    return cli_job_agree(job, job->rank == 0 && job->checkpoint ? take_up_records(run) : SW_OK);
 }
 
 static sw_status train(training *run)
 {
     cli_job *job = run->job;
-    const cli_flags *flags = &job->flags;
-    const sw_save_options save = {.size = sizeof save, .dtype = (sw_dtype)flags->save_dtype};
-
-    CLI_TRY(cli_job_declare(job));
-    CLI_TRY(cli_job_open_data(job, !flags->no_shuffle));
-    CLI_TRY(count_steps(run));
-    if (flags->out) /* first, as the metrics may go there */
-        CLI_TRY(sw_model_prepare_output(job->model, flags->out, &save));
-    CLI_TRY(cli_job_agree(job, job->rank == 0 ? open_records(run) : SW_OK));
-    CLI_TRY(create_trainer(run));
-    if (job->rank == 0 && !flags->out)
-        cli_say("note: without --out, the trained model will not be saved");
-
+    bool is_finished = false;
+    CLI_TRY(set_up(run, &is_finished));
+    if (is_finished && job->rank == 0)
+        report_finished(run);
+    if (is_finished)
+        return SW_OK;
     CLI_TRY(cli_job_explain(job, run_steps(run)));
-    if (flags->out)
-        CLI_TRY(sw_model_save(job->model, job->graph, job->trainer, flags->out, &save));
+    if (job->flags.out)
+        CLI_TRY(save_result(run));
     CLI_TRY(sw_trainer_summarise(job->trainer, &run->summary));
-    if (job->rank == 0) {
+    if (job->rank == 0 && run->n_taken > 0)
         report_time(&run->summary, job->n_ranks);
+    if (job->rank == 0)
         report_run(run);
-    }
     return SW_OK;
 }
 

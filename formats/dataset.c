@@ -143,15 +143,23 @@ static sw_status scan(const sw_token_stream *stream, const sw_context *context, 
     return status;
 }
 
-static sw_status compare_ranks(const sw_dataset *dataset, sw_context *context,
-                               const sw_dataset_options *options)
+/* Checkpoints record it, so it must stay the same from release to release. */
+static sw_status take_digest(sw_dataset *dataset, const sw_context *context)
 {
-    uint64_t digest = 0;
-    SW_TRY(sw_ranks_agree(context, scan(&dataset->stream, context, &digest)));
+    const int64_t compared_bytes = (int64_t)sizeof(int32_t) * BLOCK_TOKENS * COMPARED_BLOCKS;
+    SW_TRY(scan(&dataset->stream, context, &dataset->info.digest));
+    SW_EACH (entry, dataset->entries)
+        SW_TRY(sw_entry_digest_examples(entry, compared_bytes, &dataset->info.digest));
+    return SW_OK;
+}
+
+static sw_status compare_ranks(sw_dataset *dataset, sw_context *context, const sw_dataset_options *options)
+{
+    SW_TRY(sw_ranks_agree(context, take_digest(dataset, context)));
     char what[SW_MESSAGE_BYTES];
     snprintf(what, sizeof what, "its data, %" PRId64 " tokens from '%s'%s", dataset->stream.n_tokens,
              options->files[0], options->n_files > 1 ? " and the files after it" : "");
-    return sw_ranks_compare(context, digest, what);
+    return sw_ranks_compare(context, dataset->info.digest, what);
 }
 
 /* Collective. */

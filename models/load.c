@@ -184,11 +184,15 @@ sw_status sw_model_open_weights(sw_model *model, uint64_t *digest)
 
 /* ---- Loading ---- */
 
-static sw_status read_shard(void *user, const sw_value *parameter, int64_t first, int64_t count, float *out)
+sw_status sw_model_read_stored(const sw_model *model, const char *parameter, int64_t first, int64_t count,
+                               float *out)
 {
-    const sw_model *model = user;
-    return sw_safetensors_read(&model->weights, stored_as(model, sw_value_name(parameter)), first, count,
-                               out);
+    return sw_safetensors_read(&model->weights, stored_as(model, parameter), first, count, out);
+}
+
+static sw_status read_shard(void *model, const sw_value *parameter, int64_t first, int64_t count, float *out)
+{
+    return sw_model_read_stored(model, sw_value_name(parameter), first, count, out);
 }
 
 sw_status sw_model_load(sw_model *model, const sw_graph *graph, sw_trainer *trainer)

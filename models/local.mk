@@ -1,6 +1,7 @@
 pkginclude_HEADERS += include/shardweave/generate.h include/shardweave/model.h
 libcore_la_SOURCES += \
 	models/cache.c models/cache.h \
+	models/export.c \
 	models/family.c models/family.h \
 	models/generate.c \
 	models/gpt2.c \
@@ -11,5 +12,6 @@ libcore_la_SOURCES += \
 	models/net.c models/net.h \
 	models/sample.c models/sample.h \
 	models/save.c \
+	models/source.h \
 	models/vectors.h \
 	models/weights.c models/weights.h

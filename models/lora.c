@@ -119,21 +119,23 @@ const sw_linear_layer *sw_lora_find(const sw_lora *lora, const char *weight)
     return NULL;
 }
 
-const sw_value *sw_lora_parameter(const sw_graph *graph, const sw_linear_layer *layer, const char *role)
+sw_lora_matrix sw_lora_matrix_of(const sw_lora *lora, const sw_linear_layer *layer, bool is_b)
 {
-    char name[SW_NAME_BYTES];
-    snprintf(name, sizeof name, "%s.%s", layer->name, role);
-    return sw_graph_find_parameter(graph, name);
+    sw_lora_matrix matrix = {.shape =
+                                 is_b ? SW_SHAPE(layer->out, lora->rank) : SW_SHAPE(lora->rank, layer->in)};
+    snprintf(matrix.name, sizeof matrix.name, "%s.%s", layer->name, is_b ? SW_LORA_B : SW_LORA_A);
+    return matrix;
 }
 
 sw_status sw_lora_check_graph(const sw_lora *lora, const sw_graph *graph)
 {
-    SW_EACH (layer, lora->layers)
-        if (sw_value_n_elements(sw_lora_parameter(graph, layer, SW_LORA_A)) != lora->rank * layer->in ||
-            sw_value_n_elements(sw_lora_parameter(graph, layer, SW_LORA_B)) != lora->rank * layer->out)
+    for (size_t i = 0; i < 2 * lora->layers.n; i++) {
+        sw_lora_matrix matrix = sw_lora_matrix_at(lora, i);
+        if (sw_value_n_elements(sw_graph_find_parameter(graph, matrix.name)) != sw_lora_matrix_size(&matrix))
             return sw_fail(
                 SW_ERR_ARGUMENT,
                 "the graph lacks the adapter of '%s'; call sw_model_add_lora() before declaring it",
-                layer->name);
+                lora->layers.at[i / 2].name);
+    }
     return SW_OK;
 }

@@ -6,6 +6,7 @@
 
 #include "base/list.h"
 #include "formats/json.h"
+#include "models/source.h"
 
 /* What follows a layer's name in those of its adapter's parameters, A [rank, in] and B [out, rank]. */
 #define SW_LORA_A "lora_A.weight"
@@ -40,8 +41,24 @@ int64_t sw_lora_n_parameters(const sw_lora *lora);
 /* The adapted layer whose weight has this name, or NULL. */
 const sw_linear_layer *sw_lora_find(const sw_lora *lora, const char *weight);
 
-/* `role` is SW_LORA_A or SW_LORA_B. NULL if the graph lacks it. */
-const sw_value *sw_lora_parameter(const sw_graph *graph, const sw_linear_layer *layer, const char *role);
+/* One of an adapter's two parameters. */
+typedef struct sw_lora_matrix {
+    char name[SW_NAME_BYTES];
+    sw_shape shape;
+} sw_lora_matrix;
+
+sw_lora_matrix sw_lora_matrix_of(const sw_lora *lora, const sw_linear_layer *layer, bool is_b);
+
+static inline int64_t sw_lora_matrix_size(const sw_lora_matrix *matrix)
+{
+    return matrix->shape.dims[0] * matrix->shape.dims[1];
+}
+
+/* A and B of each layer in turn. */
+static inline sw_lora_matrix sw_lora_matrix_at(const sw_lora *lora, size_t index)
+{
+    return sw_lora_matrix_of(lora, &lora->layers.at[index / 2], index % 2);
+}
 
 /* Fails unless the graph has every adapter. */
 sw_status sw_lora_check_graph(const sw_lora *lora, const sw_graph *graph);
@@ -58,7 +75,7 @@ typedef struct sw_lora_update {
 /* Collective. Gives rank 0 the update of the parameter of this name, with a rank of 0 if it has none. Free it
  * whatever the status. */
 sw_status sw_lora_update_read(sw_lora_update *update, const sw_lora *lora, const char *parameter,
-                              sw_trainer *trainer);
+                              const sw_weights_source *source);
 void sw_lora_update_free(sw_lora_update *update);
 
 /* Adds it to the elements [first, first + count) of the weight, which `weights` holds. */
@@ -70,6 +87,6 @@ void sw_lora_update_apply(const sw_lora_update *update, int64_t first, int64_t c
 #define SW_ADAPTER_FILE "adapter_model.safetensors"
 
 /* Collective. Writes the adapters, in fp32, into SW_ADAPTER_FOLDER in rank 0's `folder`. */
-sw_status sw_lora_save(const sw_lora *lora, sw_trainer *trainer, const char *folder);
+sw_status sw_lora_save(const sw_lora *lora, const sw_weights_source *source, const char *folder);
 
 #endif

@@ -12,11 +12,11 @@
 /* ---- Merging ---- */
 
 /* Collective. Gives `out`, unless that is NULL, the matrix times `factor`, transposed or not. */
-static sw_status read_factor(sw_trainer *trainer, const sw_value *matrix, float factor, bool transpose,
-                             float *spare, float *out)
+static sw_status read_factor(const sw_weights_source *source, sw_lora_matrix matrix, float factor,
+                             bool transpose, float *spare, float *out)
 {
-    int64_t rows = sw_value_shape(matrix).dims[0], columns = sw_value_shape(matrix).dims[1];
-    SW_TRY(sw_trainer_read(trainer, matrix, 0, rows * columns, spare));
+    int64_t rows = matrix.shape.dims[0], columns = matrix.shape.dims[1];
+    SW_TRY(source->read(source->user, matrix.name, 0, rows * columns, spare));
     for (int64_t i = 0; out && spare && i < rows; i++)
         for (int64_t j = 0; j < columns; j++)
             out[transpose ? j * rows + i : i * columns + j] = factor * spare[i * columns + j];
@@ -25,13 +25,13 @@ static sw_status read_factor(sw_trainer *trainer, const sw_value *matrix, float 
 
 /* The update is B A, or A' B' for a weight stored as [in, out]. */
 sw_status sw_lora_update_read(sw_lora_update *update, const sw_lora *lora, const char *parameter,
-                              sw_trainer *trainer)
+                              const sw_weights_source *source)
 {
     const sw_linear_layer *layer = sw_lora_find(lora, parameter);
     *update = (sw_lora_update){0};
     if (!layer)
         return SW_OK;
-    sw_context *context = sw_trainer_context(trainer);
+    sw_context *context = source->context;
     bool transposed = layer->transposed, allocated = true;
     int64_t rows = transposed ? layer->in : layer->out, columns = transposed ? layer->out : layer->in;
     float *spare = NULL;
@@ -43,14 +43,13 @@ sw_status sw_lora_update_read(sw_lora_update *update, const sw_lora *lora, const
         spare = calloc((size_t)(sw_max(rows, columns) * lora->rank), sizeof(float));
         allocated = update->left && update->right && update->row && spare;
     }
-    const sw_value *a = sw_lora_parameter(sw_trainer_graph(trainer), layer, SW_LORA_A);
-    const sw_value *b = sw_lora_parameter(sw_trainer_graph(trainer), layer, SW_LORA_B);
+    sw_lora_matrix a = sw_lora_matrix_of(lora, layer, false), b = sw_lora_matrix_of(lora, layer, true);
     sw_status status = sw_agree(context, allocated ? SW_OK : sw_fail_memory("merging an adapter"));
     if (status == SW_OK)
-        status = read_factor(trainer, transposed ? a : b, (float)sw_lora_scale(lora), transposed, spare,
+        status = read_factor(source, transposed ? a : b, (float)sw_lora_scale(lora), transposed, spare,
                              update->left);
     if (status == SW_OK)
-        status = read_factor(trainer, transposed ? b : a, 1, transposed, spare, update->right);
+        status = read_factor(source, transposed ? b : a, 1, transposed, spare, update->right);
     free(spare);
     return status;
 }
@@ -97,13 +96,6 @@ static sw_status save_config(const sw_lora *lora, const char *folder)
 
 #define PEFT_PREFIX "base_model.model."
 
-/* Both matrices of each layer in turn. */
-static const sw_value *matrix_at(const sw_lora *lora, const sw_trainer *trainer, size_t index)
-{
-    return sw_lora_parameter(sw_trainer_graph(trainer), &lora->layers.at[index / 2],
-                             index % 2 ? SW_LORA_B : SW_LORA_A);
-}
-
 /* Zeroed on the ranks that do not write. */
 typedef struct output {
     sw_path folder;
@@ -111,7 +103,7 @@ typedef struct output {
     float *matrix; /* room for the largest */
 } output;
 
-static sw_status begin(const sw_lora *lora, const sw_trainer *trainer, const char *folder, output *out)
+static sw_status begin(const sw_lora *lora, const char *folder, output *out)
 {
     SW_TRY(sw_path_join(&out->folder, folder, SW_ADAPTER_FOLDER));
     SW_TRY(sw_make_folder(out->folder.text));
@@ -120,10 +112,10 @@ static sw_status begin(const sw_lora *lora, const sw_trainer *trainer, const cha
     char(*names)[sizeof PEFT_PREFIX + SW_NAME_BYTES] = calloc(n + 1, sizeof *names);
     sw_tensor_entry *tensors = calloc(n + 1, sizeof *tensors);
     for (size_t i = 0; names && tensors && i < n; i++) {
-        const sw_value *matrix = matrix_at(lora, trainer, i);
-        snprintf(names[i], sizeof *names, PEFT_PREFIX "%s", sw_value_name(matrix));
-        tensors[i] = (sw_tensor_entry){names[i], sw_value_shape(matrix)};
-        largest = sw_max(largest, sw_value_n_elements(matrix));
+        sw_lora_matrix matrix = sw_lora_matrix_at(lora, i);
+        snprintf(names[i], sizeof *names, PEFT_PREFIX "%s", matrix.name);
+        tensors[i] = (sw_tensor_entry){names[i], matrix.shape};
+        largest = sw_max(largest, sw_lora_matrix_size(&matrix));
     }
     out->matrix = calloc((size_t)largest, sizeof *out->matrix);
     sw_status status =
@@ -135,14 +127,14 @@ static sw_status begin(const sw_lora *lora, const sw_trainer *trainer, const cha
     return status;
 }
 
-static sw_status stream(const sw_lora *lora, sw_trainer *trainer, output *out)
+static sw_status stream(const sw_lora *lora, const sw_weights_source *source, output *out)
 {
     for (size_t i = 0; i < 2 * lora->layers.n; i++) {
-        const sw_value *matrix = matrix_at(lora, trainer, i);
-        int64_t count = sw_value_n_elements(matrix);
-        SW_TRY(sw_trainer_read(trainer, matrix, 0, count, out->matrix));
+        sw_lora_matrix matrix = sw_lora_matrix_at(lora, i);
+        int64_t count = sw_lora_matrix_size(&matrix);
+        SW_TRY(source->read(source->user, matrix.name, 0, count, out->matrix));
         sw_status written = out->matrix ? sw_safetensors_append(&out->weights, out->matrix, count) : SW_OK;
-        SW_TRY(sw_agree(sw_trainer_context(trainer), written));
+        SW_TRY(sw_agree(source->context, written));
     }
     return SW_OK;
 }
@@ -154,14 +146,14 @@ static sw_status finish(const sw_lora *lora, output *out)
     return sw_draft_publish(&out->weights.draft);
 }
 
-sw_status sw_lora_save(const sw_lora *lora, sw_trainer *trainer, const char *folder)
+sw_status sw_lora_save(const sw_lora *lora, const sw_weights_source *source, const char *folder)
 {
-    sw_context *context = sw_trainer_context(trainer);
+    sw_context *context = source->context;
     bool writes = sw_context_rank(context) == 0;
     output out = {0};
-    sw_status status = sw_agree(context, writes ? begin(lora, trainer, folder, &out) : SW_OK);
+    sw_status status = sw_agree(context, writes ? begin(lora, folder, &out) : SW_OK);
     if (status == SW_OK)
-        status = stream(lora, trainer, &out);
+        status = stream(lora, source, &out);
     if (status == SW_OK)
         status = sw_agree(context, writes ? finish(lora, &out) : SW_OK);
     sw_draft_close(&out.weights.draft);

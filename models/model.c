@@ -41,6 +41,36 @@ static sw_status digest_config(const sw_config *config, uint64_t *digest)
     return SW_OK;
 }
 
+static bool is_bookkeeping(const char *field)
+{
+    static const char *const fields[] = {"architectures", "dtype", "torch_dtype", "transformers_version",
+                                         "use_cache"};
+    for (size_t i = 0; i < SW_COUNT(fields); i++)
+        if (strcmp(field, fields[i]) == 0)
+            return true;
+    return field[0] == '_';
+}
+
+static sw_status list_config(sw_model *model)
+{
+    json_t *fields = json_copy(model->config.fields), *value;
+    const char *field;
+    json_object_foreach (model->config.fields, field, value)
+        if (is_bookkeeping(field))
+            json_object_del(fields, field);
+    char *text = model->config_lines = sw_json_dump(fields, JSON_INDENT(1) | JSON_SORT_KEYS);
+    json_decref(fields);
+    if (!text)
+        return sw_fail_memory(model->config.path.text);
+    char *end = text;
+    for (const char *at = text + 1; at[1]; at++) /* without the outer braces, the indents and the commas */
+        if (!(*at == ',' && at[1] == '\n') && !(strchr(" \n", *at) && (end == text || end[-1] == '\n')))
+            *end++ = *at;
+    *end = '\0';
+    model->info.config = text;
+    return SW_OK;
+}
+
 typedef struct digests {
     uint64_t config, weights;
 } digests;
@@ -59,7 +89,10 @@ static sw_status open_here(sw_context *context, const char *folder, sw_model **o
     model->info.family = model->family->model_type;
     SW_TRY(model->family->describe(&model->config, &model->info));
     SW_TRY(make_outline(model));
-    return sw_model_open_weights(model, &seen->weights);
+    SW_TRY(list_config(model));
+    SW_TRY(sw_model_open_weights(model, &seen->weights));
+    model->info.weights_digest = seen->weights;
+    return SW_OK;
 }
 
 static sw_status compare_ranks(sw_context *context, const char *folder, digests seen)
@@ -95,6 +128,7 @@ void sw_model_destroy(sw_model *model)
     sw_safetensors_close(&model->weights);
     sw_lora_free(&model->lora);
     free(model->linear_layers.at);
+    free(model->config_lines);
     sw_graph_destroy(model->outline);
     sw_config_close(&model->config);
     free(model);

@@ -30,14 +30,11 @@ static sw_status import_options(const char *folder, const sw_save_options *their
 
 static sw_status check_vacant(const char *folder)
 {
-    static const char *const results[] = {"checkpoints", SW_ADAPTER_FOLDER "/" SW_ADAPTER_FILE};
+    static const char adapter[] = SW_ADAPTER_FOLDER "/" SW_ADAPTER_FILE;
     sw_path weights, path;
     SW_TRY(sw_folder_find_weights(folder, &weights));
-    const char *found = *weights.text ? weights.text : NULL;
-    for (size_t i = 0; !found && i < SW_COUNT(results); i++) {
-        SW_TRY(sw_path_join(&path, folder, results[i]));
-        found = sw_path_exists(path.text) ? results[i] : NULL;
-    }
+    SW_TRY(sw_path_join(&path, folder, adapter));
+    const char *found = *weights.text ? weights.text : sw_path_exists(path.text) ? adapter : NULL;
     if (found)
         return sw_fail(SW_ERR_STATE,
                        "the output folder '%s' already holds '%s'; choose another or remove that", folder,
@@ -101,7 +98,8 @@ static sw_status prepare_here(const sw_model *model, const char *folder, const s
     sw_save_options options;
     SW_TRY(import_options(folder, theirs, &options));
     SW_TRY(sw_make_folder(folder));
-    SW_TRY(check_vacant(folder));
+    if (!options.replaces)
+        SW_TRY(check_vacant(folder));
     SW_TRY(check_writable(folder));
     return check_room(model, folder, options.dtype);
 }
@@ -123,16 +121,15 @@ static sw_status begin(const sw_model *model, const char *folder, const sw_save_
     return sw_weights_begin(out, model->outline, folder, SW_WEIGHTS_FILE, options.dtype);
 }
 
-static sw_status stream(const sw_model *model, const sw_graph *graph, sw_trainer *trainer,
-                        sw_weights_file *out)
+static sw_status stream(const sw_model *model, const sw_weights_source *source, sw_weights_file *out)
 {
     sw_status status = SW_OK;
     for (size_t i = 0; status == SW_OK && i < sw_graph_n_parameters(model->outline); i++) {
-        const sw_value *parameter = sw_model_parameter(model, graph, i);
+        const sw_value *parameter = sw_graph_parameter(model->outline, i);
         sw_lora_update update;
-        status = sw_lora_update_read(&update, &model->lora, sw_value_name(parameter), trainer);
+        status = sw_lora_update_read(&update, &model->lora, sw_value_name(parameter), source);
         if (status == SW_OK)
-            status = sw_weights_append(out, trainer, parameter, &update);
+            status = sw_weights_append(out, source, parameter, &update);
         sw_lora_update_free(&update);
     }
     return status;
@@ -188,20 +185,27 @@ static sw_status finish(const sw_model *model, const char *folder, sw_weights_fi
     return sw_draft_publish(&out->writer.draft);
 }
 
+sw_status sw_model_write(const sw_model *model, const sw_weights_source *source, const char *folder,
+                         const sw_save_options *options)
+{
+    bool writes = is_writer(model);
+    sw_weights_file out = {0};
+    sw_status status = sw_agree(model->context, writes ? begin(model, folder, options, &out) : SW_OK);
+    if (status == SW_OK)
+        status = stream(model, source, &out);
+    if (status == SW_OK && model->lora.rank)
+        status = sw_lora_save(&model->lora, source, folder);
+    if (status == SW_OK)
+        status = sw_agree(model->context, writes ? finish(model, folder, &out) : SW_OK);
+    sw_weights_close(&out);
+    return status;
+}
+
 sw_status sw_model_save(sw_model *model, const sw_graph *graph, sw_trainer *trainer, const char *folder,
                         const sw_save_options *options)
 {
     SW_TRY(sw_model_check_graph(model, graph, trainer));
     SW_TRY(sw_agree(model->context, sw_lora_check_graph(&model->lora, graph)));
-    bool writes = is_writer(model);
-    sw_weights_file out = {0};
-    sw_status status = sw_agree(model->context, writes ? begin(model, folder, options, &out) : SW_OK);
-    if (status == SW_OK)
-        status = stream(model, graph, trainer, &out);
-    if (status == SW_OK && model->lora.rank)
-        status = sw_lora_save(&model->lora, trainer, folder);
-    if (status == SW_OK)
-        status = sw_agree(model->context, writes ? finish(model, folder, &out) : SW_OK);
-    sw_weights_close(&out);
-    return status;
+    const sw_weights_source source = sw_weights_of(trainer);
+    return sw_model_write(model, &source, folder, options);
 }

@@ -87,6 +87,17 @@ sw_status sw_trainer_load(sw_trainer *trainer, const char *path, const sw_load_o
 
 /* ---- Saving ---- */
 
+static sw_status read_shards(void *trainer, const char *parameter, int64_t first, int64_t count, float *out)
+{
+    return sw_trainer_read(trainer, sw_graph_find_parameter(sw_trainer_graph(trainer), parameter), first,
+                           count, out);
+}
+
+sw_weights_source sw_weights_of(sw_trainer *trainer)
+{
+    return (sw_weights_source){sw_trainer_context(trainer), read_shards, trainer};
+}
+
 sw_status sw_weights_begin(sw_weights_file *file, const sw_graph *graph, const char *folder, const char *name,
                            sw_dtype dtype)
 {
@@ -104,17 +115,17 @@ sw_status sw_weights_begin(sw_weights_file *file, const sw_graph *graph, const c
     return status;
 }
 
-sw_status sw_weights_append(sw_weights_file *file, sw_trainer *trainer, const sw_value *parameter,
+sw_status sw_weights_append(sw_weights_file *file, const sw_weights_source *source, const sw_value *parameter,
                             const sw_lora_update *update)
 {
     int64_t n_elements = sw_value_n_elements(parameter);
     for (int64_t first = 0; first < n_elements; first += RUN_ELEMENTS) {
         int64_t count = sw_min(RUN_ELEMENTS, n_elements - first);
-        SW_TRY(sw_trainer_read(trainer, parameter, first, count, file->run));
+        SW_TRY(source->read(source->user, sw_value_name(parameter), first, count, file->run));
         if (file->run && update && update->rank)
             sw_lora_update_apply(update, first, count, file->run);
         sw_status written = file->run ? sw_safetensors_append(&file->writer, file->run, count) : SW_OK;
-        SW_TRY(sw_agree(sw_trainer_context(trainer), written));
+        SW_TRY(sw_agree(source->context, written));
     }
     return SW_OK;
 }
@@ -155,9 +166,10 @@ sw_status sw_trainer_save(sw_trainer *trainer, const char *path, sw_dtype dtype)
     const sw_graph *graph = sw_trainer_graph(trainer);
     bool writes = sw_context_rank(context) == 0;
     sw_weights_file file = {0};
+    const sw_weights_source source = sw_weights_of(trainer);
     sw_status status = sw_agree(context, writes ? begin_at(&file, graph, path, dtype) : SW_OK);
     for (size_t i = 0; status == SW_OK && i < sw_graph_n_parameters(graph); i++)
-        status = sw_weights_append(&file, trainer, sw_graph_parameter(graph, i), NULL);
+        status = sw_weights_append(&file, &source, sw_graph_parameter(graph, i), NULL);
     if (status == SW_OK)
         status = sw_agree(context, writes ? publish(&file) : SW_OK);
     sw_weights_close(&file);

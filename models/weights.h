@@ -21,7 +21,7 @@ sw_status sw_weights_begin(sw_weights_file *file, const sw_graph *graph, const c
                            sw_dtype dtype);
 
 /* Collective. Writes the next parameter, with an adapter's update unless that is NULL. */
-sw_status sw_weights_append(sw_weights_file *file, sw_trainer *trainer, const sw_value *parameter,
+sw_status sw_weights_append(sw_weights_file *file, const sw_weights_source *source, const sw_value *parameter,
                             const sw_lora_update *update);
 void sw_weights_close(sw_weights_file *file);
 

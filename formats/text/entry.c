@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "formats/ranks.h"
 
 enum { RUN = 4096 };
 
@@ -142,6 +143,19 @@ sw_status sw_entry_count(const sw_entry *entry, int64_t seq_len, int64_t *n_targ
             *n_truncated += sw_length(cut) > 0;
             SW_TRY(subtract_targets(entry, cut, n_targets));
         }
+    }
+    return SW_OK;
+}
+
+sw_status sw_entry_digest_examples(const sw_entry *entry, int64_t most_bytes, uint64_t *digest)
+{
+    char run[32 * SW_KIB];
+    sw_range all = {id_offset(&entry->counts, 0), end_offset(&entry->counts, entry->counts.n_examples)};
+    int64_t stride = sw_ceil_div(sw_length(all), most_bytes) * (int64_t)sizeof run;
+    for (int64_t at = all.begin; at < all.end; at += stride) {
+        int64_t bytes = sw_min(all.end - at, sizeof run);
+        SW_TRY(sw_file_read(&entry->file, at, bytes, run));
+        *digest = sw_digest(*digest, run, (size_t)bytes);
     }
     return SW_OK;
 }

@@ -27,6 +27,9 @@ sw_status sw_entry_open(sw_entry *entry, const char *path, uint64_t key);
 /* Of the examples cut to `seq_len` targets: the targets that are learnt, and how many examples were cut. */
 sw_status sw_entry_count(const sw_entry *entry, int64_t seq_len, int64_t *n_targets, int64_t *n_truncated);
 
+/* Extends a digest by the examples, or beyond `most_bytes` by an even sample of about that size. */
+sw_status sw_entry_digest_examples(const sw_entry *entry, int64_t most_bytes, uint64_t *digest);
+
 /* Fills `seq_len` ids and targets, as sw_dataset_read() does. */
 sw_status sw_entry_read_example(const sw_entry *entry, int64_t example, int64_t seq_len, int64_t vocabulary,
                                 int32_t *ids, int32_t *targets);

@@ -88,7 +88,7 @@ typedef struct sw_saver_options {
  *
  * *latest gets the newest whole checkpoint, for the caller to destroy, or NULL if there never was one. The
  * call fails, and removes nothing, if none is whole, or the newest whole one records another value for one of
- * the facts, or there is a checkpoint and `latest` is NULL. */
+ * the facts, or there is a checkpoint and `latest` is NULL, which alone is SW_ERR_STATE. */
 SW_API sw_status sw_saver_open(sw_context *context, const char *folder, const sw_saver_options *options,
                                sw_saver **saver, sw_checkpoint **latest);
 

@@ -42,6 +42,7 @@ typedef struct sw_dataset_info {
     int64_t steps_per_epoch;
     int64_t n_examples;  /* among the sequences */
     int64_t n_truncated; /* examples that lose their end, having more than T + 1 tokens */
+    uint64_t digest;     /* of the tokens that the ranks compare, and likewise of the examples */
 } sw_dataset_info;
 
 /* Collective. Checks every id against the vocabulary, with the ranks sharing the work, and fails if they

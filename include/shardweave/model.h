@@ -5,7 +5,7 @@
 #ifndef SHARDWEAVE_MODEL_H
 #define SHARDWEAVE_MODEL_H
 
-#include <shardweave/trainer.h>
+#include <shardweave/checkpoint.h>
 
 SW_BEGIN_DECLS
 
@@ -28,6 +28,10 @@ typedef struct sw_model_info {
     int64_t n_parameters; /* elements; tied ones count once */
     bool has_weights;
     int64_t n_adapter_parameters; /* elements, beyond n_parameters */
+
+    /* What tells it from other models, for a checkpoint's facts: */
+    const char *config;      /* a line for each field, but for those on how and by what it was stored */
+    uint64_t weights_digest; /* of the sample that the ranks compare */
 } sw_model_info;
 
 SW_API sw_status sw_model_describe(const sw_model *model, sw_model_info *info);
@@ -72,10 +76,11 @@ SW_API sw_status sw_model_load(sw_model *model, const sw_graph *graph, sw_traine
 typedef struct sw_save_options {
     size_t size;
     sw_dtype dtype; /* SW_F32 or SW_BF16 */
+    bool replaces;  /* sw_model_prepare_output() takes a folder that has weights */
 } sw_save_options;
 
 /* Collective. Finds out before training what would spoil sw_model_save() after it. Makes `folder`, and fails
- * if that cannot be written, lacks the room, or already holds weights or a checkpoint. `folder` counts on
+ * if that cannot be written, lacks the room, or already holds weights. `folder` counts on
  * rank 0 only, and `options` may be NULL, here and below. */
 SW_API sw_status sw_model_prepare_output(sw_model *model, const char *folder, const sw_save_options *options);
 
@@ -86,6 +91,11 @@ SW_API sw_status sw_model_prepare_output(sw_model *model, const char *folder, co
  * Adapters are merged into the saved weights, and also saved by themselves in adapter/, for PEFT. */
 SW_API sw_status sw_model_save(sw_model *model, const sw_graph *graph, sw_trainer *trainer,
                                const char *folder, const sw_save_options *options);
+
+/* Collective. The same with a checkpoint's weights, and the model's own for any that it leaves out. Rank 0
+ * does the work, in a few MiB of memory. The model must have the adapters that the checkpoint has. */
+SW_API sw_status sw_model_export(sw_model *model, sw_checkpoint *checkpoint, const char *folder,
+                                 const sw_save_options *options);
 
 SW_END_DECLS
 

@@ -150,8 +150,25 @@ static sw_status write_caller_data(sw_save *save, const char *folder, uint32_t *
     return SW_OK;
 }
 
+/* Without a shared file system each rank would have written a draft of its own. */
+static sw_status check_parts_are_here(const sw_save *save, int n_ranks, const char *draft)
+{
+    for (int rank = 1; rank < n_ranks; rank++) {
+        sw_path path;
+        sw_file file;
+        SW_TRY(sw_path_join(&path, draft, name_of_part(rank).text));
+        bool is_here = sw_file_open(&file, path.text) == SW_OK && file.bytes == save->sizes[rank].bytes;
+        sw_file_close(&file);
+        if (!is_here)
+            return sw_fail(SW_ERR_IO, "what rank %d wrote is not in '%s'; all hosts must share that folder",
+                           rank, draft);
+    }
+    return SW_OK;
+}
+
 static sw_status publish(sw_save *save, const sw_save_rules *rules, const char *draft, uint32_t *room)
 {
+    SW_TRY(check_parts_are_here(save, rules->context->n_ranks, draft));
     if (save->caller_bytes > 0)
         SW_TRY(write_caller_data(save, draft, room));
     SW_TRY(sw_manifest_write(save->fields, draft));

@@ -48,6 +48,8 @@ static void note_outcome(sw_saver *saver, int64_t step, sw_status status)
     char rest[80] = "there is no earlier one";
     if (saver->newest_step != SW_NO_STEP)
         snprintf(rest, sizeof rest, "the earlier ones are whole, up to step %" PRId64, saver->newest_step);
+    SW_EACH (damaged, saver->rules.damaged) /* it has been replaced */
+        *damaged = status == SW_OK && *damaged == step ? SW_NO_STEP : *damaged;
     if (status == SW_OK)
         saver->newest_step = step;
     else

@@ -139,7 +139,7 @@ static sw_status refuse(int descriptor, const char *folder)
 {
     char holder[128] = "";
     ssize_t length = pread(descriptor, holder, sizeof holder - 1, 0);
-    return sw_fail(SW_ERR_STATE,
+    return sw_fail(SW_ERR_IO,
                    "the folder '%s' is in use by another job%s%s%s; wait for its end, or choose another",
                    folder, length > 0 ? " (" : "", holder, length > 0 ? ")" : "");
 }

@@ -250,10 +250,13 @@ TEST(ranks_with_different_folders_are_found_out_at_the_start)
     sw_path shared = make_folder(context), apart = make_folder(context);
     session s = {.context = context, .folder = sw_context_rank(context) == 2 ? &apart : &shared};
     REQUIRE_OK(session_begin(&s));
-    if (sw_context_n_ranks(context) > 2)
+    if (sw_context_n_ranks(context) > 2) {
         CHECK_FAILS(sw_saver_check(s.saver, s.trainer), SW_ERR_IO, "a file system that all hosts share");
-    else
+        REQUIRE_OK(sw_saver_save(s.saver, s.trainer, NULL, 0));
+        CHECK_FAILS(sw_saver_wait(s.saver), SW_ERR_IO, "what rank 2 wrote is not in");
+    } else {
         REQUIRE_OK(sw_saver_check(s.saver, s.trainer));
+    }
     session_end(&s);
     remove_folder(context, &shared);
     remove_folder(context, &apart);

@@ -4,6 +4,9 @@ COMMAND_TESTS = \
 	tests/command/test_train.py \
 	tests/command/test_mesh.py \
 	tests/command/test_hosts.py \
+	tests/command/test_resume.py \
+	tests/command/test_checkpoint_files.py \
+	tests/command/test_interruptions.py \
 	tests/command/test_eval.py \
 	tests/command/test_generate.py \
 	tests/command/test_lora.py \
@@ -15,6 +18,12 @@ COMMAND_TESTS = \
 	tests/command/test_bad_input.py
 TESTS += $(COMMAND_TESTS)
 EXTRA_DIST += $(COMMAND_TESTS) tests/command/support.py tests/data tests/reference
+
+# The command, with allocations that fail on request.
+check_PROGRAMS += tests/command/starved
+tests_command_starved_SOURCES = $(shardweave_SOURCES) tests/command/starve.c
+tests_command_starved_LDFLAGS = -Wl,--wrap=calloc
+tests_command_starved_LDADD = libcore.la
 
 # A longer run, against transformers: make check-real-model TORCH_PYTHON=/path/to/venv/bin/python
 .PHONY: check-real-model

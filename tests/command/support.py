@@ -27,30 +27,40 @@ Metrics = list[dict[str, Any]]
 Weights = dict[str, Sequence[float]]
 
 
-def run(
+def start(
     *words: object,
     ranks: int = 1,
     env: Mapping[str, str] | None = None,
     limit_s: int = 120,
     wrapper: Sequence[str] = (),
     around: Sequence[str] = (),
-) -> Job:
-    """Runs the command, one rank without a launcher. A string with spaces is several words; a Path is one.
+    command: Path = COMMAND,
+) -> subprocess.Popen[str]:
+    """Starts the command, one rank without a launcher. A string with spaces is several words; a Path is one.
 
     Each rank runs it through `wrapper`, and the whole job runs through `around`.
     """
     arguments = [part for word in words for part in (word.split() if isinstance(word, str) else [str(word)])]
     launcher = [str(TESTS / "launch"), str(ranks)] if ranks > 1 else ["timeout", str(limit_s)]
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("SHARDWEAVE_", "STARPU_SCHED"))}
-    return subprocess.run(
-        [*around, *launcher, *wrapper, str(COMMAND), *arguments],
+    return subprocess.Popen(
+        [*around, *launcher, *wrapper, str(command), *arguments],
         env={**inherited, "SW_TEST_TIMEOUT": str(limit_s), "HF_HUB_OFFLINE": "1", **(env or {})},
         stdin=subprocess.DEVNULL,
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         text=True,
         errors="replace",
-        check=False,
     )
+
+
+def finish(process: subprocess.Popen[str]) -> Job:
+    output = process.communicate()
+    return Job(process.args, process.returncode, *output)
+
+
+def run(*words: object, **options: Any) -> Job:
+    return finish(start(*words, **options))
 
 
 def parse_json(text: str) -> Any:

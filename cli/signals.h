@@ -1,0 +1,12 @@
+/* Signals that ask a run to stop. */
+#ifndef SW_CLI_SIGNALS_H
+#define SW_CLI_SIGNALS_H
+
+/* SIGUSR1, which can wait for the first step. */
+void cli_catch_notice(void);
+
+/* That again, as a device's driver may have taken it, and SIGTERM and the first SIGINT. Until there is
+ * something to save, these two are better left to end the process. */
+void cli_catch_all_stops(void);
+
+#endif

@@ -1,0 +1,254 @@
+"""`train --resume`: the same answer on any layout, and what it refuses."""
+
+import json
+import shutil
+
+from support import (
+    DATA,
+    CommandTest,
+    Reference,
+    distance,
+    main,
+    parse_json,
+    read_tokens,
+    read_weights,
+    run,
+    token_file,
+)
+from test_report import Page
+
+GPT2, LLAMA = Reference("gpt2"), Reference("llama3")
+# Seven steps pass the end of an epoch, and its short batch.
+RUN = (
+    "--steps 7 --batch 5 --seq-len 37 --dropout 0.1 --seed 5 --schedule cosine --warmup 2 --weight-decay 0.1"
+)
+SGD = "--precision fp32 --optimizer sgd:momentum=0.9 --lr 0.2"
+BITS = ("step", "loss", "grad_norm", "lr", "tokens", "val_loss")
+
+
+def metrics_of(out):
+    return [parse_json(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+
+
+def bits_of(out):
+    steps = [[step.get(field) for field in BITS] for step in metrics_of(out)]
+    return steps, {
+        str(file.relative_to(out)): file.read_bytes() for file in out.glob("**/*model.safetensors")
+    }
+
+
+def listing(out):
+    return {path: path.stat().st_mtime_ns for path in out.rglob("*") if path.is_file()}
+
+
+class ResumeTest(CommandTest):
+    def into(self, name):
+        out = self.scratch / name
+        return "--out", out, "--metrics", out / "metrics.jsonl"
+
+    def whole_run(self, *flags, **options):
+        shutil.rmtree(self.scratch / "whole", ignore_errors=True)
+        self.succeed("train", *flags, "--save-every 3", *self.into("whole"), **options)
+        return self.scratch / "whole"
+
+    def cut_back(self, name="cut"):
+        """A copy of the whole run as a kill would leave it: its metrics go on past its newest checkpoint."""
+        out = self.scratch / name
+        shutil.rmtree(out, ignore_errors=True)
+        shutil.copytree(self.scratch / "whole/checkpoints/step-3", out / "checkpoints/step-3")
+        (out / "metrics.jsonl").write_text((self.scratch / "whole/metrics.jsonl").read_text()[:-300])
+        return out
+
+    def resume(self, *flags, name="cut", **options):
+        return self.succeed("train --resume", *flags, *self.into(name), **options)
+
+
+class SameBits(ResumeTest):
+    def check(self, *flags, again=None, **options):
+        whole, cut = self.whole_run(*flags, **options), self.cut_back()
+        job = self.resume(*(again or flags), **options)
+        self.assertIn("resuming after step 3", job.stderr)
+        self.assertNotRegex(job.stderr, "warning|will differ")
+        self.assertTrue(bits_of(cut) == bits_of(whole))
+
+    def test_with_shuffling_dropout_and_validation(self):
+        for precision in ("fp32", "bf16"):
+            with self.subTest(precision):
+                held_out = ("--val-data", GPT2.tokens, "--val-every 2")
+                self.check(
+                    *GPT2.inputs, RUN, "--optimizer adamw:lr=0.01 --precision", precision, *held_out, ranks=3
+                )
+
+    def test_what_was_chosen_is_kept(self):
+        flags = (*GPT2.inputs, RUN, SGD)
+        chosen = "--workers 2 --micro-batch 2 --mesh replicate=2 --shares 1,4"
+        self.check(*flags, chosen, again=(*flags, "--workers 1"), ranks=2)
+
+    def test_adapters_and_frozen_weights_come_back_with_the_model(self):
+        self.check(*LLAMA.inputs, RUN, SGD, "--lora-rank 2", ranks=2)
+        saved = parse_json(self.succeed("inspect --json --checkpoint", self.scratch / "cut").stdout)
+        self.assertEqual(
+            saved["parameters"], sum(map(len, read_weights(self.scratch / "cut/adapter").values()))
+        )
+        random = self.copy_model(GPT2.model, weights=False)
+        self.check("--model", random, "--data", GPT2.tokens, RUN, SGD, "--freeze *.h.0.*")
+
+    def test_the_report_and_the_totals_go_on(self):
+        flags = (*GPT2.inputs, RUN, SGD, "--json")
+        whole, cut = self.whole_run(*flags), self.cut_back()
+        totals = parse_json(self.resume(*flags).stdout)
+        self.assertEqual(totals["tokens"], sum(step["tokens"] for step in metrics_of(whole)))
+        curves = [Page(out / "report.html").curve("Loss") for out in (whole, cut)]
+        self.assertEqual((len(curves[0]), curves[0]), (7, curves[1]))
+
+
+class Anywhere(ResumeTest):
+    def check(self, reference, first, others):
+        flags = (*reference.inputs, RUN, SGD)
+        whole = self.whole_run(*flags, first[1], ranks=first[0])
+        start, wanted = read_weights(reference.model), read_weights(whole)
+        for ranks, layout in others:
+            with self.subTest(f"{ranks} ranks {layout}"):
+                cut = self.cut_back()
+                self.assertIn(
+                    "will differ in their last bits", self.resume(*flags, layout, ranks=ranks).stderr
+                )
+                self.assert_same_steps(metrics_of(cut), metrics_of(whole), loss=1e-4, grad_norm=1e-4)
+                self.assertLess(
+                    distance(read_weights(cut), wanted, start), 1e-4 * distance(start, wanted, start)
+                )
+
+    def test_from_three_ranks_to_others(self):
+        self.check(GPT2, (3, ""), [(1, ""), (2, "--shares 4,1"), (4, ""), (3, "--mesh tensor=3")])
+
+    def test_across_meshes(self):
+        others = [(1, ""), (4, "--mesh replicate=2,shard=2"), (4, "--mesh replicate=2,tensor=2"), (3, "")]
+        self.check(GPT2, (4, "--mesh shard=2,tensor=2"), others)
+
+    def test_in_another_precision(self):
+        flags = (*GPT2.inputs, RUN, SGD)
+        whole, cut = self.whole_run(*flags), self.cut_back()
+        self.resume(*flags, "--precision bf16")
+        self.assert_same_steps(metrics_of(cut), metrics_of(whole), loss=1e-2)
+        self.assertNotEqual(bits_of(cut)[0], bits_of(whole)[0])
+
+
+class Lengths(ResumeTest):
+    FLAGS = (*GPT2.inputs, RUN, SGD, "--schedule constant")
+
+    def test_a_finished_run_stays_and_a_longer_one_goes_on(self):
+        whole, out = self.whole_run(*self.FLAGS), self.scratch / "cut"
+        self.assertNotIn("resuming", self.resume(*self.FLAGS, "--steps 4 --save-every 3").stderr)
+        before = listing(out)
+        self.assertIn("stays as it is", self.resume(*self.FLAGS, "--steps 4 --save-every 3").stderr)
+        self.assertIn("has reached step 4", run("train --resume", *self.FLAGS, "--steps 3 --out", out).stderr)
+        self.assertEqual(listing(out), before)
+        self.assertIn("resuming after step 4", self.resume(*self.FLAGS).stderr)
+        self.assertTrue(bits_of(out) == bits_of(whole))
+
+    def test_a_kill_before_the_model_was_saved_costs_no_step(self):
+        whole, out = self.whole_run(*self.FLAGS), self.scratch / "cut"
+        shutil.copytree(whole, out)
+        (out / "FINISHED").unlink()
+        shutil.copyfile(GPT2.model / "model.safetensors", out / "model.safetensors")
+        self.assertIn("resuming after step 7", self.resume(*self.FLAGS).stderr)
+        self.assertTrue(bits_of(out) == bits_of(whole))
+
+    def test_a_run_without_checkpoints_cannot_grow(self):
+        self.resume(*self.FLAGS)
+        self.assertIn("stays as it is", self.resume(*self.FLAGS).stderr)
+        job = run("train --resume", *self.FLAGS, "--steps 9", *self.into("cut"))
+        self.assertEqual((job.returncode, len(metrics_of(self.scratch / "cut"))), (1, 7))
+        self.assertIn("kept no checkpoint", job.stderr)
+
+    def test_the_newest_are_kept_and_minutes_count_too(self):
+        out = self.whole_run(*self.FLAGS, "--steps 14 --keep-checkpoints 2")
+        self.assertEqual(
+            sorted(path.name for path in (out / "checkpoints").iterdir()), ["step-12", "step-14"]
+        )
+        slow = {"SHARDWEAVE_DELAY": "norm=40ms"}
+        self.resume(*self.FLAGS, "--steps 12 --save-minutes 0.003 --keep-checkpoints 99", env=slow, ranks=2)
+        self.assertTrue(2 <= len(list((self.scratch / "cut/checkpoints").iterdir())) <= 6)
+
+
+class Refusals(ResumeTest):
+    FLAGS = (*GPT2.inputs, RUN, SGD)
+
+    def refused(self, words, *flags, status=1, **options):
+        before = listing(self.scratch / "cut")
+        job = run("train", *flags, *self.into("cut"), **options)
+        self.assertEqual(job.returncode, status, job.stderr)
+        self.assertIn(words, job.stderr)
+        self.assertEqual(listing(self.scratch / "cut"), before)
+
+    def test_a_change_is_named(self):
+        self.whole_run(*self.FLAGS)
+        self.cut_back()
+        tokens = read_tokens(GPT2.tokens)
+        tokens[200] ^= 1
+        config = self.copy_model(GPT2.model, layer_norm_epsilon=0.01)
+        cases = {
+            'the checkpoint has "layer_norm_epsilon": 1e-5, and this run "layer_norm_epsilon": 0.01': (
+                "--model",
+                config,
+            ),
+            "the model's weights has changed": ("--model", self.scratch / "whole"),
+            "--batch has changed: the checkpoint has 5, and this run 4": ("--batch 4",),
+            "--seq-len has changed": ("--seq-len 20",),
+            "--no-shuffle has changed": ("--no-shuffle",),
+            "seed has changed": ("--seed 6",),
+            "--dropout has changed": ("--dropout 0",),
+            "--lr has changed": ("--lr 0.1",),
+            "--schedule has changed": ("--schedule linear",),
+            "--warmup has changed": ("--warmup 1",),
+            "--lora-rank has changed": ("--lora-rank 2",),
+            'the checkpoint has "sgd", and this run "adamw"': ("--optimizer adamw",),
+            "the optimizer's momentum": ("--optimizer sgd:momentum=0.8",),
+            "the optimizer's weight_decay": ("--weight-decay 0",),
+            "clip_norm has changed": ("--clip-norm 2",),
+            "and frozen in this run": ("--freeze *.wpe.*",),
+        }
+        for words, change in cases.items():
+            with self.subTest(words):
+                self.refused(words, "--resume", *self.FLAGS, *change)
+        other = ("--model", GPT2.model, "--data", self.write("other.bin", token_file(tokens)))
+        self.refused("the data has changed", "--resume", *other, RUN, SGD, ranks=2)
+        self.refused("--resume goes on from it", *self.FLAGS)
+
+        moved = self.copy_model(GPT2.model, transformers_version="9.9")
+        wider = self.write("wide.bin", token_file(read_tokens(GPT2.tokens), wide=True))
+        self.resume("--model", moved, "--data", wider, RUN, SGD)
+
+    def test_a_changed_answer_in_a_record_is_a_change_of_data(self):
+        model = self.copy_model(GPT2.model, weights=False, vocab_size=60000)
+        shutil.copy(DATA / "tokenizers/gpt2/tokenizer.json", model)
+        files = [
+            self.write(f"{answer}.jsonl", json.dumps({"prompt": "Is it", "completion": answer}).encode())
+            for answer in "ab"
+        ]
+        flags = ("--model", model, "--cache", self.scratch / "cache", "--seq-len 16 --save-every 1")
+        self.resume(*flags, "--data", files[0])
+        self.refused("the data has changed", "--resume --epochs 2", *flags, "--data", files[1])
+
+    def test_another_models_folder_is_not_taken_for_a_run(self):
+        shutil.copytree(GPT2.model, self.scratch / "cut")
+        self.refused("already holds 'model.safetensors'", "--resume", *self.FLAGS)
+
+    def test_flags_that_need_a_folder(self):
+        for flag in ("--resume", "--save-every 2", "--save-minutes 5"):
+            job = run("train", *self.FLAGS, flag)
+            self.assertEqual(job.returncode, 2)
+            self.assertIn(f"{flag.split()[0]} needs --out", job.stderr)
+
+    def test_ranks_that_do_not_share_the_folder(self):
+        own_folder = ["sh", "-c", f'exec "$@" --out {self.scratch}/out-$OMPI_COMM_WORLD_RANK', "sh"]
+        job = run("train", *self.FLAGS, "--save-every 3", wrapper=own_folder, ranks=2)
+        self.assertEqual(job.returncode, 1)
+        self.assertIn("a file system that all hosts share", job.stderr)
+        self.assertNotIn("step 1/7", job.stderr)
+        job = self.succeed("train", *self.FLAGS, wrapper=own_folder, ranks=2)
+        self.assertIn("warning: this run cannot be stopped and resumed", job.stderr)
+
+
+if __name__ == "__main__":
+    main()
