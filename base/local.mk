@@ -7,4 +7,5 @@ libcore_la_SOURCES += \
 	base/numbers.h \
 	base/progress.c base/progress.h \
 	base/random.h \
+	base/shape.c base/shape.h \
 	base/text.c base/text.h

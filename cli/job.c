@@ -47,8 +47,6 @@ static sw_status read_flags_and_settings(cli_job *job, int argc, char **argv)
         if (text && sw_settings_set(job->settings, flag->setting, text) != SW_OK)
             return sw_fail(SW_ERR_SETTING, "%s: %s", flag->name, sw_last_error());
     }
-    if (job->flags.command && job->flags.command->id == CLI_GENERATE) /* see sw_generator_create() */
-        return sw_settings_set(job->settings, "SHARDWEAVE_TILES", "1");
     return SW_OK;
 }
 
@@ -171,7 +169,7 @@ static sw_status declare_here(cli_job *job)
     int64_t fallback = positions < DEFAULT_SEQ_LEN ? positions : DEFAULT_SEQ_LEN;
     job->seq_len = flags->seq_len ? flags->seq_len : fallback;
 
-    const sw_model_options options = {
+    const sw_declare_options options = {
         .size = sizeof options,
         .seq_len = job->seq_len,
         .set_dropout = !isnan(flags->dropout),
@@ -231,7 +229,7 @@ sw_status cli_job_create_trainer(cli_job *job)
     CLI_TRY(sw_trainer_create(job->context, job->graph, &options.trainer, &job->trainer));
     CLI_TRY(sw_agree(job->context, allocate_batch(job, batch)));
     if (!cli_job_checkpoint_has_all_weights(job))
-        CLI_TRY(sw_model_load(job->model, job->graph, job->trainer));
+        CLI_TRY(sw_model_load(job->model, job->trainer));
 
     const sw_model_info *model = &job->model_info;
     if (job->rank == 0) {

@@ -106,8 +106,8 @@ sw_status cli_job_make_mesh(const cli_job *job, sw_mesh **mesh);
 /* Local. Says so if the launcher's binding leaves cores unused. */
 void cli_note_stranded_cores(const sw_context *context);
 
-/* Local. An sw_text_progress. */
-void cli_show_tokenizing(int64_t done_bytes, int64_t total_bytes);
+/* Local. An sw_progress_fn. */
+void cli_show_tokenizing(void *user, int64_t done_bytes, int64_t total_bytes);
 
 /* Options with what they point to, so they stay where they were made. */
 typedef struct cli_options {

@@ -119,6 +119,6 @@ sw_status cli_output_finish(cli_job *job, int64_t n_steps)
     const sw_save_options save = {.size = sizeof save, .dtype = (sw_dtype)job->flags.save_dtype};
     if (job->rank == 0)
         unlink(path_in(job, MARK).text);
-    CLI_TRY(sw_model_save(job->model, job->graph, job->trainer, job->flags.out, &save));
+    CLI_TRY(sw_model_save(job->model, job->trainer, job->flags.out, &save));
     return sw_agree(job->context, job->rank == 0 ? write_mark(job, n_steps) : SW_OK);
 }

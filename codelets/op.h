@@ -2,6 +2,7 @@
 #ifndef SW_CODELETS_OP_H
 #define SW_CODELETS_OP_H
 
+#include "base/shape.h"
 #include "codelets/program.h"
 
 #include <stddef.h>
@@ -73,19 +74,6 @@ static inline const sw_node *sw_node_of(const sw_call *call)
 }
 
 /* ---- For shape rules ---- */
-
-int64_t sw_shape_size(sw_shape shape);
-bool sw_shape_equal(sw_shape a, sw_shape b);
-
-/* The last axis, and the product of the others. A scalar counts as [1]. */
-int64_t sw_shape_columns(sw_shape shape);
-int64_t sw_shape_rows(sw_shape shape);
-
-/* "[3, 4]". Pass `.text` straight to a printf. */
-typedef struct sw_shape_text {
-    char text[24 * SW_MAX_DIMS];
-} sw_shape_text;
-sw_shape_text sw_shape_show(sw_shape shape);
 
 /* Fails unless the input, which plays this `part`, is absent or has this shape. */
 sw_status sw_expect_shape(const sw_node *node, int input, const char *part, sw_shape shape);

@@ -5,25 +5,25 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-sw_status sw_config_open(sw_config *config, const char *folder)
+sw_status sw_config_open(sw_config_file *config, const char *folder)
 {
-    *config = (sw_config){0};
+    *config = (sw_config_file){0};
     SW_TRY(sw_path_join(&config->path, folder, "config.json"));
     return sw_json_load(config->path.text, &config->fields);
 }
 
-void sw_config_close(sw_config *config)
+void sw_config_close(sw_config_file *config)
 {
     json_decref(config->fields);
     config->fields = NULL;
 }
 
-sw_status sw_config_status(const sw_config *config)
+sw_status sw_config_status(const sw_config_file *config)
 {
     return sw_error_raise(&config->error);
 }
 
-void sw_config_refuse(sw_config *config, sw_status status, const char *field, const char *format, ...)
+void sw_config_refuse(sw_config_file *config, sw_status status, const char *field, const char *format, ...)
 {
     char reason[SW_MESSAGE_BYTES];
     va_list arguments;
@@ -35,20 +35,18 @@ void sw_config_refuse(sw_config *config, sw_status status, const char *field, co
                   sw_fail(status, "'%s': %s is %s; %s", config->path.text, field, value.text, reason));
 }
 
-bool sw_config_has(const sw_config *config, const char *field)
+bool sw_config_has(const sw_config_file *config, const char *field)
 {
-    const json_t *value = json_object_get(config->fields, field);
-    return value && !json_is_null(value);
+    return sw_json_field(config->fields, field);
 }
 
-bool sw_config_enables(const sw_config *config, const char *field)
+bool sw_config_enables(const sw_config_file *config, const char *field)
 {
-    const json_t *value = json_object_get(config->fields, field);
-    return json_is_true(value) || json_number_value(value) != 0 || json_string_length(value) ||
-           json_array_size(value) || json_object_size(value);
+    return sw_json_is_truthy(json_object_get(config->fields, field));
 }
 
-int64_t sw_config_integer(sw_config *config, const char *field, int64_t fallback, int64_t low, int64_t high)
+int64_t sw_config_integer(sw_config_file *config, const char *field, int64_t fallback, int64_t low,
+                          int64_t high)
 {
     const json_t *value = json_object_get(config->fields, field);
     if (!value)
@@ -65,7 +63,7 @@ int64_t sw_config_integer(sw_config *config, const char *field, int64_t fallback
     return fallback;
 }
 
-double sw_config_real(sw_config *config, const char *field, double fallback, double low, double high)
+double sw_config_real(sw_config_file *config, const char *field, double fallback, double low, double high)
 {
     const json_t *value = json_object_get(config->fields, field);
     if (!value)
@@ -77,7 +75,7 @@ double sw_config_real(sw_config *config, const char *field, double fallback, dou
     return fallback;
 }
 
-bool sw_config_boolean(sw_config *config, const char *field, bool fallback)
+bool sw_config_boolean(sw_config_file *config, const char *field, bool fallback)
 {
     const json_t *value = json_object_get(config->fields, field);
     if (json_is_boolean(value))
@@ -87,7 +85,7 @@ bool sw_config_boolean(sw_config *config, const char *field, bool fallback)
     return fallback;
 }
 
-const char *sw_config_string(sw_config *config, const char *field, const char *fallback)
+const char *sw_config_string(sw_config_file *config, const char *field, const char *fallback)
 {
     const json_t *value = json_object_get(config->fields, field);
     if (json_is_string(value))

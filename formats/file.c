@@ -7,13 +7,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-static sw_status fail_errno(const char *verb, const char *path)
+sw_status sw_fail_errno(const char *verb, const char *path)
 {
     return sw_fail(SW_ERR_IO, "cannot %s '%s': %s", verb, path, strerror(errno));
 }
@@ -31,6 +30,18 @@ sw_status sw_path_join(sw_path *path, const char *folder, const char *name)
     return SW_OK;
 }
 
+sw_status sw_path_split(const char *path, sw_path *folder, const char **name)
+{
+    const char *slash = strrchr(path, '/');
+    *name = slash ? slash + 1 : path;
+    if (!**name)
+        return sw_fail(SW_ERR_ARGUMENT, "the path '%s' names no file", path);
+    SW_TRY(sw_path_join(folder, "", slash ? path : "."));
+    if (slash)
+        folder->text[sw_max(1, slash - path)] = '\0';
+    return SW_OK;
+}
+
 bool sw_path_exists(const char *path)
 {
     struct stat facts;
@@ -43,7 +54,7 @@ static sw_status make_one_folder(const char *folder)
     int reason = mkdir(folder, 0777) == 0 ? 0 : errno;
     if (stat(folder, &facts) != 0) {
         errno = reason ? reason : errno;
-        return fail_errno("make the folder", folder);
+        return sw_fail_errno("make the folder", folder);
     }
     return S_ISDIR(facts.st_mode) ? SW_OK : sw_fail(SW_ERR_IO, "'%s' is a file, not a folder", folder);
 }
@@ -72,10 +83,10 @@ static sw_status open_regular(const char *path, int *descriptor, int64_t *bytes)
     if (opened < 0 && errno == ENOENT && sw_path_exists(path))
         return sw_fail(SW_ERR_IO, "cannot read '%s': it is a link to a file that does not exist", path);
     if (opened < 0)
-        return fail_errno("read", path);
+        return sw_fail_errno("read", path);
 
     struct stat facts;
-    sw_status status = fstat(opened, &facts) == 0 ? SW_OK : fail_errno("read", path);
+    sw_status status = fstat(opened, &facts) == 0 ? SW_OK : sw_fail_errno("read", path);
     if (status == SW_OK && !S_ISREG(facts.st_mode))
         status = sw_fail(SW_ERR_IO, "cannot read '%s': it is %s, not a file", path,
                          S_ISDIR(facts.st_mode) ? "a folder" : "a pipe or a device");
@@ -97,6 +108,14 @@ sw_status sw_file_open(sw_file *file, const char *path)
     if (status != SW_OK)
         sw_file_close(file);
     return status;
+}
+
+sw_status sw_file_size(const char *path, int64_t *bytes)
+{
+    int descriptor = -1;
+    SW_TRY(open_regular(path, &descriptor, bytes));
+    close(descriptor);
+    return SW_OK;
 }
 
 void sw_file_park(sw_file *file)
@@ -126,7 +145,7 @@ static sw_status read_fully(const sw_file *file, int descriptor, int64_t offset,
         if (got == 0)
             return fail_changed(file);
         if (got < 0 && errno != EINTR)
-            return fail_errno("read", file->path);
+            return sw_fail_errno("read", file->path);
         done += sw_max(got, 0);
         sw_note_progress();
     }
@@ -163,7 +182,7 @@ sw_status sw_draft_open(sw_draft *draft, const char *folder, const char *name)
         SW_TRY(sw_path_join(&hidden, folder, hidden_name));
         descriptor = open(hidden.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
         if (descriptor < 0 && errno != EEXIST)
-            return fail_errno("write", path.text);
+            return sw_fail_errno("write", path.text);
     }
     *draft = (sw_draft){strdup(path.text), strdup(hidden.text), descriptor};
     if (draft->path && draft->hidden_path)
@@ -181,7 +200,7 @@ sw_status sw_draft_write(sw_draft *draft, const void *data, size_t bytes)
     for (size_t done = 0; done < bytes;) {
         ssize_t put = write(draft->descriptor, (const char *)data + done, bytes - done);
         if (put < 0 && errno != EINTR)
-            return fail_errno("write", draft->path);
+            return sw_fail_errno("write", draft->path);
         done += (size_t)sw_max(put, 0);
         sw_note_progress();
     }
@@ -191,29 +210,34 @@ sw_status sw_draft_write(sw_draft *draft, const void *data, size_t bytes)
 sw_status sw_draft_write_start(sw_draft *draft, const void *data, size_t bytes)
 {
     if (lseek(draft->descriptor, 0, SEEK_SET) != 0)
-        return fail_errno("write", draft->path);
+        return sw_fail_errno("write", draft->path);
     return sw_draft_write(draft, data, bytes);
 }
 
 /* In stretches, each on its way while the one before is awaited, so that a slow disk is seen to progress. A
  * failed write is reported only once, so the first call to hear of it must not pass it over. */
-static sw_status write_back(const sw_draft *draft)
+static sw_status write_back(int descriptor, const char *path)
 {
-    const int64_t stretch = 16 * SW_MIB, bytes = lseek(draft->descriptor, 0, SEEK_END);
+    const int64_t stretch = 16 * SW_MIB, bytes = lseek(descriptor, 0, SEEK_END);
     const unsigned wait = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
     for (int64_t at = 0; at + stretch < bytes; at += stretch) {
-        if (sync_file_range(draft->descriptor, at, 2 * stretch, SYNC_FILE_RANGE_WRITE) != 0 ||
-            sync_file_range(draft->descriptor, at, stretch, wait) != 0)
-            return errno == ENOSYS || errno == EINVAL ? SW_OK : fail_errno("write", draft->path);
+        if (sync_file_range(descriptor, at, 2 * stretch, SYNC_FILE_RANGE_WRITE) != 0 ||
+            sync_file_range(descriptor, at, stretch, wait) != 0)
+            return errno == ENOSYS || errno == EINVAL ? SW_OK : sw_fail_errno("write", path);
         sw_note_progress();
     }
     return SW_OK;
 }
 
+sw_status sw_sync_file(int descriptor, const char *path)
+{
+    SW_TRY(write_back(descriptor, path));
+    return fsync(descriptor) == 0 ? SW_OK : sw_fail_errno("write", path);
+}
+
 sw_status sw_draft_sync(sw_draft *draft)
 {
-    SW_TRY(write_back(draft));
-    return fsync(draft->descriptor) == 0 ? SW_OK : fail_errno("write", draft->path);
+    return sw_sync_file(draft->descriptor, draft->path);
 }
 
 /* A rename survives a power cut only once its folder is synced. Some file systems cannot, and say EINVAL. */
@@ -221,8 +245,8 @@ sw_status sw_sync_folder(const char *folder)
 {
     int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (descriptor < 0)
-        return fail_errno("open the folder", folder);
-    sw_status status = fsync(descriptor) == 0 || errno == EINVAL ? SW_OK : fail_errno("write", folder);
+        return sw_fail_errno("open the folder", folder);
+    sw_status status = fsync(descriptor) == 0 || errno == EINVAL ? SW_OK : sw_fail_errno("write", folder);
     close(descriptor);
     return status;
 }
@@ -231,12 +255,12 @@ sw_status sw_draft_publish(sw_draft *draft)
 {
     SW_TRY(sw_draft_sync(draft));
     if (rename(draft->hidden_path, draft->path) != 0)
-        return fail_errno("write", draft->path);
+        return sw_fail_errno("write", draft->path);
     free(draft->hidden_path);
     draft->hidden_path = NULL;
-    sw_path copy;
-    SW_TRY(sw_path_join(&copy, "", draft->path));
-    return sw_sync_folder(dirname(copy.text));
+    sw_path folder;
+    SW_TRY(sw_path_split(draft->path, &folder, &(const char *){NULL}));
+    return sw_sync_folder(folder.text);
 }
 
 void sw_draft_uncache(sw_draft *draft)
@@ -255,6 +279,17 @@ void sw_draft_close(sw_draft *draft)
     *draft = (sw_draft){0};
 }
 
+sw_status sw_file_put(const char *folder, const char *name, const void *data, size_t bytes)
+{
+    sw_draft draft;
+    SW_TRY(sw_draft_open(&draft, folder, name));
+    sw_status status = sw_draft_write(&draft, data, bytes);
+    if (status == SW_OK)
+        status = sw_draft_publish(&draft);
+    sw_draft_close(&draft);
+    return status;
+}
+
 static sw_status copy_contents(const sw_file *source, sw_draft *draft)
 {
     char buffer[32 * SW_KIB];
@@ -263,18 +298,25 @@ static sw_status copy_contents(const sw_file *source, sw_draft *draft)
         SW_TRY(sw_file_read(source, done, bytes, buffer));
         SW_TRY(sw_draft_write(draft, buffer, (size_t)bytes));
     }
-    return sw_draft_publish(draft);
+    return SW_OK;
+}
+
+sw_status sw_draft_append_file(sw_draft *draft, const char *path)
+{
+    sw_file source;
+    SW_TRY(sw_file_open(&source, path));
+    sw_status status = copy_contents(&source, draft);
+    sw_file_close(&source);
+    return status;
 }
 
 sw_status sw_file_copy(const char *from, const char *folder, const char *name)
 {
-    sw_file source;
     sw_draft draft;
-    SW_TRY(sw_file_open(&source, from));
-    sw_status status = sw_draft_open(&draft, folder, name);
+    SW_TRY(sw_draft_open(&draft, folder, name));
+    sw_status status = sw_draft_append_file(&draft, from);
     if (status == SW_OK)
-        status = copy_contents(&source, &draft);
+        status = sw_draft_publish(&draft);
     sw_draft_close(&draft);
-    sw_file_close(&source);
     return status;
 }

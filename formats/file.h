@@ -8,11 +8,17 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the formats' numbers are copied without swapping");
 
+/* SW_ERR_IO: "cannot VERB 'PATH'", and errno's reason. */
+sw_status sw_fail_errno(const char *verb, const char *path);
+
 typedef struct sw_path {
     char text[PATH_MAX];
 } sw_path;
 
 sw_status sw_path_join(sw_path *path, const char *folder, const char *name);
+
+/* The folder that a file is in, and its name, which points into `path`. Fails if that has none, as "a/". */
+sw_status sw_path_split(const char *path, sw_path *folder, const char **name);
 
 /* Also true of a broken symbolic link, which is then reported and not taken for a file left out. */
 bool sw_path_exists(const char *path);
@@ -20,7 +26,8 @@ bool sw_path_exists(const char *path);
 /* Makes a folder and any missing parents. */
 sw_status sw_make_folder(const char *folder);
 
-/* Waits until the names in a folder are on disk. */
+/* They wait until a file's bytes, or the names in a folder, are on disk. */
+sw_status sw_sync_file(int descriptor, const char *path);
 sw_status sw_sync_folder(const char *folder);
 
 /* ---- Reading ----
@@ -32,6 +39,9 @@ typedef struct sw_file {
     int64_t bytes;
     int descriptor; /* negative while parked */
 } sw_file;
+
+/* Fails as sw_file_open() would. */
+sw_status sw_file_size(const char *path, int64_t *bytes);
 
 sw_status sw_file_open(sw_file *file, const char *path);
 void sw_file_close(sw_file *file);
@@ -51,6 +61,7 @@ typedef struct sw_draft {
 
 sw_status sw_draft_open(sw_draft *draft, const char *folder, const char *name);
 sw_status sw_draft_write(sw_draft *draft, const void *data, size_t bytes);
+sw_status sw_draft_append_file(sw_draft *draft, const char *path);
 
 /* Overwrites the first bytes. Nothing more can be appended afterwards. */
 sw_status sw_draft_write_start(sw_draft *draft, const void *data, size_t bytes);
@@ -67,7 +78,8 @@ void sw_draft_uncache(sw_draft *draft);
 /* Removes the file unless it was published. */
 void sw_draft_close(sw_draft *draft);
 
-/* Publishes a copy of a file's contents. */
+/* They publish a file with these bytes, or with another's. */
+sw_status sw_file_put(const char *folder, const char *name, const void *data, size_t bytes);
 sw_status sw_file_copy(const char *from, const char *folder, const char *name);
 
 #endif

@@ -83,6 +83,22 @@ const char *sw_json_cause(const char *text, const json_error_t *error)
     return (*last == '}' || *last == ']') && *before == ',' ? "; JSON allows no trailing comma" : "";
 }
 
+/* transformers writes 1e30 as an integer, for a length that has no limit. One that overflows is made a real,
+ * by an exponent in the place of two digits that no double holds. The others stay integers, also when saved.
+ */
+static json_t *load_text(char *text, size_t bytes, json_error_t *error)
+{
+    enum { MOST_OVERFLOWS = 16, DIGITS = 19 };
+    for (int n_overflows = 0;; n_overflows++) {
+        json_t *value = json_loadb(text, bytes, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, error);
+        if (value || json_error_code(error) != json_error_numeric_overflow || n_overflows == MOST_OVERFLOWS ||
+            error->position < DIGITS || strspn(text + error->position - DIGITS, "0123456789") < DIGITS)
+            return value;
+        text[error->position - 2] = 'e';
+        text[error->position - 1] = '2';
+    }
+}
+
 static sw_status parse(const char *path, buffer *text, json_t **object)
 {
     const char *encoding = wide_encoding(text);
@@ -91,11 +107,7 @@ static sw_status parse(const char *path, buffer *text, json_t **object)
     size_t mark = strncmp(text->bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 
     json_error_t error;
-    size_t flags = JSON_REJECT_DUPLICATES | JSON_DECODE_ANY;
-    json_t *value = json_loadb(text->bytes + mark, text->n - mark, flags, &error);
-    /* transformers writes 1e30 as an integer, for a model_max_length that has no limit. */
-    if (!value && json_error_code(&error) == json_error_numeric_overflow)
-        value = json_loadb(text->bytes + mark, text->n - mark, flags | JSON_DECODE_INT_AS_REAL, &error);
+    json_t *value = load_text(text->bytes + mark, text->n - mark, &error);
     if (!value)
         return sw_fail(SW_ERR_FORMAT, "'%s' is not valid JSON: line %d, column %d: %s%s", path, error.line,
                        error.column, error.text, sw_json_cause(text->bytes + mark, &error));
@@ -134,6 +146,12 @@ sw_span sw_json_text(const json_t *value)
                                  : (sw_span){"", 0};
 }
 
+bool sw_json_is_truthy(const json_t *value)
+{
+    return json_is_true(value) || json_number_value(value) != 0 || json_string_length(value) ||
+           json_array_size(value) || json_object_size(value);
+}
+
 bool sw_json_has(const json_t *object, const char *field, const char *text)
 {
     const json_t *value = json_object_get(object, field);
@@ -161,13 +179,7 @@ sw_status sw_json_save(const json_t *object, const char *folder, const char *nam
     size_t bytes = strlen(text);
     text[bytes++] = '\n';
 
-    sw_draft draft;
-    sw_status status = sw_draft_open(&draft, folder, name);
-    if (status == SW_OK)
-        status = sw_draft_write(&draft, text, bytes);
-    if (status == SW_OK)
-        status = sw_draft_publish(&draft);
-    sw_draft_close(&draft);
+    sw_status status = sw_file_put(folder, name, text, bytes);
     free(text);
     return status;
 }

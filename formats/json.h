@@ -2,7 +2,7 @@
 #ifndef SW_FORMATS_JSON_H
 #define SW_FORMATS_JSON_H
 
-#include "formats/utf8.h"
+#include "formats/bytes.h"
 
 #include <jansson.h>
 
@@ -18,6 +18,9 @@ const json_t *sw_json_field(const json_t *object, const char *field);
 
 /* A string's bytes, with a zero after them. Any other value gives none. */
 sw_span sw_json_text(const json_t *value);
+
+/* As Python has it: there, and not null, false, zero or empty. */
+bool sw_json_is_truthy(const json_t *value);
 
 /* Whether the field is that string. */
 bool sw_json_has(const json_t *object, const char *field, const char *text);

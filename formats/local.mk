@@ -1,14 +1,16 @@
 pkginclude_HEADERS += include/shardweave/data.h include/shardweave/hub.h include/shardweave/tokenizer.h
 libcore_la_SOURCES += \
+	formats/bytes.c formats/bytes.h \
 	formats/chat/chat.c formats/chat/chat.h \
 	formats/chat/expression.c formats/chat/template.c formats/chat/template.h formats/chat/term.c \
-	formats/companions.h \
 	formats/config.c formats/config.h \
 	formats/dataset.c \
 	formats/file.c formats/file.h \
-	formats/hub.c formats/hub.h \
-	formats/hub_answer.c formats/hub_cache.c formats/hub_fetch.c formats/hub_http.c formats/hub_settings.c \
+	formats/hub/answer.c formats/hub/cache.c formats/hub/fetch.c formats/hub/http.c formats/hub/hub.h \
+	formats/hub/locate.c formats/hub/settings.c \
 	formats/json.c formats/json.h \
+	formats/meter.h \
+	formats/model_folder.h \
 	formats/ranks.c formats/ranks.h \
 	formats/safetensors.h formats/safetensors_read.c formats/safetensors_write.c \
 	formats/shuffle.c formats/shuffle.h \

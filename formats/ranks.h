@@ -20,23 +20,4 @@ sw_status sw_ranks_compare(sw_context *context, uint64_t digest, const char *wha
 /* Extends a digest. It tells files apart, but not against someone who sets out to forge one. */
 uint64_t sw_digest(uint64_t digest, const void *data, size_t bytes);
 
-/* ---- Long work that rank 0 does for all ---- */
-
-/* Rank 0's signs of life, which keep the waiting ranks from SHARDWEAVE_TIMEOUT. A zeroed one gives none. */
-typedef struct sw_vigil {
-    sw_context *context;
-    double last_beat_s;
-    void (*progress)(int64_t done_bytes, int64_t total_bytes); /* may be NULL */
-    int64_t done_bytes, total_bytes;
-} sw_vigil;
-
-/* Collective. Rank 0 runs `work`, which must beat often, and every rank gets its status. */
-sw_status sw_ranks_lead(sw_context *context, sw_status (*work)(void *state, sw_vigil *vigil), void *state);
-
-/* Adds a file's size to the total. */
-sw_status sw_vigil_expect(sw_vigil *vigil, const char *path);
-
-/* Counts `bytes` more as done. It is cheap, and fails only if the other ranks are lost. */
-sw_status sw_vigil_beat(sw_vigil *vigil, int64_t bytes);
-
 #endif

@@ -2,9 +2,8 @@
 #ifndef SW_FORMATS_SAFETENSORS_H
 #define SW_FORMATS_SAFETENSORS_H
 
-#include "base/list.h"
+#include "formats/bytes.h"
 #include "formats/file.h"
-#include "formats/utf8.h"
 
 /* ---- Reading ---- */
 

@@ -2,18 +2,11 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/shape.h"
 #include "formats/json.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-static int64_t n_elements_of(const sw_tensor_entry *tensor)
-{
-    int64_t n_elements = 1;
-    for (int i = 0; i < tensor->shape.n_dims; i++)
-        n_elements *= tensor->shape.dims[i];
-    return n_elements;
-}
 
 /* Lists a tensor whose values start at `*offset`, and moves that past them. */
 static bool add_entry(json_t *header, const sw_tensor_entry *tensor, sw_dtype dtype, json_int_t *offset)
@@ -23,7 +16,7 @@ static bool add_entry(json_t *header, const sw_tensor_entry *tensor, sw_dtype dt
     for (int i = 0; i < tensor->shape.n_dims; i++)
         built &= json_array_append_new(shape, json_integer(tensor->shape.dims[i])) == 0;
     json_int_t begin = *offset;
-    *offset += n_elements_of(tensor) * sw_dtype_bytes(dtype);
+    *offset += sw_shape_size(tensor->shape) * sw_dtype_bytes(dtype);
     json_t *entry = json_pack("{s:s, s:o, s:[I,I]}", "dtype", dtype == SW_BF16 ? "BF16" : "F32", "shape",
                               shape, "data_offsets", begin, *offset);
     return json_object_set_new(header, tensor->name, entry) == 0 && built;
@@ -67,7 +60,7 @@ sw_status sw_safetensors_begin(sw_safetensors_writer *writer, const char *folder
 {
     *writer = (sw_safetensors_writer){.dtype = dtype};
     for (size_t i = 0; i < n_tensors; i++)
-        writer->n_missing += n_elements_of(&tensors[i]);
+        writer->n_missing += sw_shape_size(tensors[i].shape);
     sw_bytes header = {0};
     sw_status status = sw_safetensors_header(tensors, n_tensors, dtype, &header);
     if (status == SW_OK)

@@ -5,42 +5,6 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
-size_t sw_span_find(sw_span text, size_t from, sw_span wanted)
-{
-    const char *found = from < text.n ? memmem(text.at + from, text.n - from, wanted.at, wanted.n) : NULL;
-    return found ? (size_t)(found - text.at) : text.n;
-}
-
-sw_status sw_bytes_append(sw_bytes *bytes, sw_span more)
-{
-    if (!sw_list_reserve(&bytes->at, &bytes->capacity, bytes->n + more.n + 1, 1))
-        return sw_fail_memory("text");
-    if (more.n > 0)
-        memcpy(bytes->at + bytes->n, more.at, more.n);
-    bytes->n += more.n;
-    bytes->at[bytes->n] = '\0';
-    return SW_OK;
-}
-
-sw_status sw_bytes_append_replacing(sw_bytes *bytes, sw_span more, sw_span from, sw_span to)
-{
-    size_t done = 0;
-    for (size_t found; (found = sw_span_find(more, done, from)) < more.n; done = found + from.n) {
-        SW_TRY(sw_bytes_append(bytes, sw_span_part(more, done, found)));
-        SW_TRY(sw_bytes_append(bytes, to));
-    }
-    return sw_bytes_append(bytes, sw_span_part(more, done, more.n));
-}
-
-void sw_bytes_drop_front(sw_bytes *bytes, size_t n)
-{
-    if (n == 0)
-        return;
-    bytes->n -= n;
-    memmove(bytes->at, bytes->at + n, bytes->n);
-    bytes->at[bytes->n] = '\0';
-}
-
 /* ---- Validity ---- */
 
 sw_utf8_verdict sw_utf8_judge(sw_span text, size_t *length)

@@ -28,14 +28,10 @@ static sw_status match(const origin *from, const char *name, sw_shape wanted, bo
                          : sw_fail(SW_ERR_MISMATCH,
                                    "neither the checkpoint nor the model '%s' has the weights of '%s'",
                                    from->model->folder.text, name);
-    if (!sw_model_same_shape(shape, wanted))
-        return sw_fail(SW_ERR_MISMATCH, "'%s' has shape [%s] in the checkpoint, but [%s] in the model '%s'",
-                       name, sw_model_show_shape(shape).text, sw_model_show_shape(wanted).text,
-                       from->model->folder.text);
-    int64_t n_elements = 1;
-    for (int axis = 0; axis < shape.n_dims; axis++)
-        n_elements *= shape.dims[axis];
-    *n_left -= n_elements;
+    if (!sw_shape_equal(shape, wanted))
+        return sw_fail(SW_ERR_MISMATCH, "'%s' has shape %s in the checkpoint, but %s in the model '%s'", name,
+                       sw_shape_show(shape).text, sw_shape_show(wanted).text, from->model->folder.text);
+    *n_left -= sw_shape_size(shape);
     return SW_OK;
 }
 

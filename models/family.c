@@ -20,7 +20,7 @@ static const struct {
     {"is_encoder_decoder", "only decoders are supported"},
 };
 
-static void refuse_type(sw_config *config)
+static void refuse_type(sw_config_file *config)
 {
     char known[256] = "";
     for (size_t i = 0; i < SW_COUNT(families); i++)
@@ -28,7 +28,7 @@ static void refuse_type(sw_config *config)
     sw_config_refuse(config, SW_ERR_UNSUPPORTED, "model_type", "it must be one of: %s", known);
 }
 
-sw_status sw_family_of(sw_config *config, const sw_family **family)
+sw_status sw_family_of(sw_config_file *config, const sw_family **family)
 {
     const char *model_type = sw_config_string(config, "model_type", "");
     *family = NULL;
@@ -46,7 +46,7 @@ sw_status sw_family_of(sw_config *config, const sw_family **family)
     return sw_config_status(config);
 }
 
-double sw_family_dropout(sw_config *config, const char *field, double fallback)
+double sw_family_dropout(sw_config_file *config, const char *field, double fallback)
 {
     double rate = sw_config_real(config, field, fallback, 0, 1);
     if (rate == 1)

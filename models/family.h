@@ -18,20 +18,20 @@ typedef struct sw_family {
     const char *head;
 
     /* Checks every field that changes the maths, and fills in the vocabulary and the positions. */
-    sw_status (*describe)(sw_config *config, sw_model_info *info);
+    sw_status (*describe)(sw_config_file *config, sw_model_info *info);
 
     /* The network, from sw_net_begin() to sw_net_end(), for a config that has been checked. */
-    sw_status (*declare)(sw_config *config, sw_net *net);
+    sw_status (*declare)(sw_config_file *config, sw_net *net);
 
     /* Whether a stored tensor, named without the prefix, is a constant that is not loaded. May be NULL. */
     bool (*is_buffer)(const char *name);
 } sw_family;
 
 /* The family that the config names, unless the config asks for something that no family does. */
-sw_status sw_family_of(sw_config *config, const sw_family **family);
+sw_status sw_family_of(sw_config_file *config, const sw_family **family);
 
 /* A dropout rate in the config. */
-double sw_family_dropout(sw_config *config, const char *field, double fallback);
+double sw_family_dropout(sw_config_file *config, const char *field, double fallback);
 
 extern const sw_family sw_gpt2_family, sw_llama_family, sw_mistral_family, sw_qwen2_family, sw_qwen3_family;
 

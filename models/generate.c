@@ -19,7 +19,7 @@ struct sw_generator {
     sw_context *context;
     sw_graph *graph;
     sw_trainer *trainer;
-    sw_cache cache;
+    sw_kv_cache cache;
     int64_t vocabulary;
     int64_t batch; /* most tokens in a run */
 
@@ -30,17 +30,6 @@ struct sw_generator {
 };
 
 /* ---- Creating ---- */
-
-/* The cache needs a run's tokens in one tile. The answer is the same on every rank. */
-static bool has_one_tile(const sw_context *context)
-{
-    bool one_worker = sw_context_n_ranks(context) == 1 && sw_context_n_workers(context) == 1;
-    sw_setting_info setting = {.size = sizeof setting};
-    for (size_t i = 0; sw_settings_describe(sw_context_settings(context), i, &setting) == SW_OK; i++)
-        if (strcmp(setting.name, "SHARDWEAVE_TILES") == 0)
-            return strcmp(setting.value, "1") == 0 || (one_worker && strcmp(setting.value, "auto") == 0);
-    return false;
-}
 
 /* Frozen weights are gathered once and stay, as far as the memory budget allows. */
 static sw_status declare(sw_generator *g, sw_model *model)
@@ -61,29 +50,36 @@ static sw_status prepare_here(sw_generator *g, sw_model *model, const sw_generat
     g->context = model->context;
     g->vocabulary = model->info.vocabulary;
     g->cache.length = options->positions ? sw_min(options->positions, most) : most;
-    g->batch = has_one_tile(g->context) ? sw_min(MOST_TOKENS_A_RUN, g->cache.length) : 1;
+    g->batch = sw_min(MOST_TOKENS_A_RUN, g->cache.length);
     SW_TRY(declare(g, model));
     if (sw_context_rank(g->context) != 0)
         return SW_OK;
     g->logits = calloc((size_t)(g->batch * g->vocabulary), sizeof *g->logits);
     g->candidates = calloc((size_t)g->vocabulary, sizeof *g->candidates);
-    return g->logits && g->candidates ? sw_cache_allocate(&g->cache) : sw_fail_memory("the logits");
+    return g->logits && g->candidates ? sw_kv_cache_allocate(&g->cache) : sw_fail_memory("the logits");
 }
 
-/* `shares` is zeroed, with one for each rank. */
+/* The cache needs a run's tokens in one tile of one rank, whatever layout the settings ask for. `shares` is
+ * zeroed, with one for each rank. */
 static sw_status load(sw_generator *g, sw_model *model, const sw_generator_options *options, double *shares)
 {
+    sw_mesh *mesh = NULL;
+    sw_status status = sw_agree(g->context, sw_mesh_create(g->context, "shard", &mesh));
     shares[0] = 1;
     const sw_trainer_options trainer = {.size = sizeof trainer,
                                         .batch = g->batch,
                                         .micro_batch = g->batch,
+                                        .tiles = 1,
                                         .precision = options->precision,
                                         .seed = options->seed,
+                                        .mesh = mesh,
                                         .shares = shares,
                                         .n_shares = (size_t)sw_context_n_ranks(g->context),
                                         .forward_only = true};
-    SW_TRY(sw_trainer_create(g->context, g->graph, &trainer, &g->trainer));
-    return sw_model_load(model, g->graph, g->trainer);
+    if (status == SW_OK)
+        status = sw_trainer_create(g->context, g->graph, &trainer, &g->trainer);
+    sw_mesh_destroy(mesh);
+    return status == SW_OK ? sw_model_load(model, g->trainer) : status;
 }
 
 sw_status sw_generator_create(sw_model *model, const sw_generator_options *options, sw_generator **generator)
@@ -116,7 +112,7 @@ void sw_generator_destroy(sw_generator *generator)
         return;
     sw_trainer_destroy(generator->trainer);
     sw_graph_destroy(generator->graph);
-    sw_cache_free(&generator->cache);
+    sw_kv_cache_free(&generator->cache);
     free(generator->logits);
     free(generator->candidates);
     free(generator);

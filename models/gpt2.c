@@ -26,7 +26,7 @@ typedef struct gpt2 {
 
 /* ---- The config ---- */
 
-static activation_fn *read_activation(sw_config *config)
+static activation_fn *read_activation(sw_config_file *config)
 {
     static const struct {
         const char *name;
@@ -47,13 +47,13 @@ static activation_fn *read_activation(sw_config *config)
 }
 
 /* transformers takes four sizes under the names that other families use too, and then prefers those. */
-static const char *either(const sw_config *config, const char *field, const char *alias)
+static const char *either(const sw_config_file *config, const char *field, const char *alias)
 {
     return sw_config_has(config, alias) ? alias : field;
 }
 
 /* reorder_and_upcast_attn needs nothing: it asks for attention scores in fp32, which they always are. */
-static sw_status read_config(sw_config *config, gpt2 *m)
+static sw_status read_config(sw_config_file *config, gpt2 *m)
 {
     const char *heads = either(config, "n_head", "num_attention_heads");
     const char *width = either(config, "n_embd", "hidden_size");
@@ -85,7 +85,7 @@ static sw_status read_config(sw_config *config, gpt2 *m)
     return sw_config_status(config);
 }
 
-static sw_status describe(sw_config *config, sw_model_info *info)
+static sw_status describe(sw_config_file *config, sw_model_info *info)
 {
     gpt2 m = {0};
     SW_TRY(read_config(config, &m));
@@ -105,10 +105,10 @@ static sw_value *layer_norm(const gpt2 *m, const char *module, sw_value *x)
 
 /* transformers' Conv1D: a linear layer whose weight is stored as [in, out]. */
 static sw_value *dense(const gpt2 *m, const char *module, sw_value *x, int64_t out, double deviation,
-                       sw_division division)
+                       sw_layer_split split)
 {
     return sw_net_linear(m->net, module, x,
-                         (sw_linear_options){out, deviation, division, .bias = true, .transposed = true});
+                         (sw_linear_options){out, deviation, split, .bias = true, .transposed = true});
 }
 
 /* The way back into the residual stream. Each layer has two, which start small so that their sum does not
@@ -116,7 +116,7 @@ static sw_value *dense(const gpt2 *m, const char *module, sw_value *x, int64_t o
 static sw_value *project(const gpt2 *m, const char *module, sw_value *x, int64_t groups)
 {
     x = dense(m, module, x, m->width, m->deviation / sqrt(2 * (double)m->layers),
-              (sw_division){SW_BY_INPUTS, .groups = groups});
+              (sw_layer_split){SW_BY_INPUTS, .groups = groups});
     return sw_dropout(m->graph, x, sw_net_dropout_rate(m->net, m->residual_dropout));
 }
 
@@ -132,13 +132,13 @@ static sw_value *attention(const gpt2 *m, int64_t layer, sw_value *x)
         .dropout = sw_net_dropout_rate(m->net, m->attention_dropout),
     };
     sw_value *qkv = dense(m, "attn.c_attn", x, 3 * m->width, m->deviation,
-                          (sw_division){SW_BY_OUTPUTS, m->heads, .sections = 3});
+                          (sw_layer_split){SW_BY_OUTPUTS, m->heads, .sections = 3});
     return project(m, "attn.c_proj", sw_net_packed_attention(m->net, qkv, &options), m->heads);
 }
 
 static sw_value *mlp(const gpt2 *m, sw_value *x)
 {
-    x = dense(m, "mlp.c_fc", x, m->inner_width, m->deviation, (sw_division){.by = SW_BY_OUTPUTS});
+    x = dense(m, "mlp.c_fc", x, m->inner_width, m->deviation, (sw_layer_split){.by = SW_BY_OUTPUTS});
     return project(m, "mlp.c_proj", m->activation(m->graph, x), m->inner_width);
 }
 
@@ -151,7 +151,7 @@ static sw_value *block(const gpt2 *m, int64_t layer, sw_value *x)
 
 /* ---- The model ---- */
 
-static sw_status declare(sw_config *config, sw_net *net)
+static sw_status declare(sw_config_file *config, sw_net *net)
 {
     sw_graph *graph = net->graph;
     gpt2 m = {.net = net, .graph = graph};

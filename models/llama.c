@@ -29,9 +29,9 @@ typedef struct llama {
 /* ---- The network ---- */
 
 static sw_value *linear(const llama *m, const char *module, sw_value *x, int64_t out, bool bias,
-                        sw_division division)
+                        sw_layer_split split)
 {
-    return sw_net_linear(m->net, module, x, (sw_linear_options){out, m->deviation, division, .bias = bias});
+    return sw_net_linear(m->net, module, x, (sw_linear_options){out, m->deviation, split, .bias = bias});
 }
 
 static sw_value *rms_norm(const llama *m, const char *module, sw_value *x, int64_t width)
@@ -48,7 +48,7 @@ static sw_value *norm_each_head(const llama *m, const char *module, sw_value *x,
 
 static sw_value *attention(const llama *m, int64_t layer, sw_value *x)
 {
-    const sw_division by_heads = {SW_BY_OUTPUTS, .groups = m->kv_heads};
+    const sw_layer_split by_heads = {SW_BY_OUTPUTS, .groups = m->kv_heads};
     sw_value *q = linear(m, "self_attn.q_proj", x, m->heads * m->head_dim, m->qkv_bias, by_heads);
     sw_value *k = linear(m, "self_attn.k_proj", x, m->kv_heads * m->head_dim, m->qkv_bias, by_heads);
     sw_value *v = linear(m, "self_attn.v_proj", x, m->kv_heads * m->head_dim, m->qkv_bias, by_heads);
@@ -69,12 +69,12 @@ static sw_value *attention(const llama *m, int64_t layer, sw_value *x)
         .dropout = sw_net_dropout_rate(m->net, m->attention_dropout),
     };
     return linear(m, "self_attn.o_proj", sw_net_attention(m->net, q, k, v, &options), m->width,
-                  m->output_bias, (sw_division){SW_BY_INPUTS, .groups = m->kv_heads});
+                  m->output_bias, (sw_layer_split){SW_BY_INPUTS, .groups = m->kv_heads});
 }
 
 static sw_value *mlp(const llama *m, sw_value *x)
 {
-    const sw_division by_outputs = {.by = SW_BY_OUTPUTS}, by_inputs = {.by = SW_BY_INPUTS};
+    const sw_layer_split by_outputs = {.by = SW_BY_OUTPUTS}, by_inputs = {.by = SW_BY_INPUTS};
     sw_value *gate = linear(m, "mlp.gate_proj", x, m->inner_width, m->mlp_bias, by_outputs);
     sw_value *up = linear(m, "mlp.up_proj", x, m->inner_width, m->mlp_bias, by_outputs);
     return linear(m, "mlp.down_proj", sw_swiglu(m->graph, gate, up), m->width, m->mlp_bias, by_inputs);
@@ -106,7 +106,7 @@ static sw_status network(const llama *m)
 
 /* ---- The config: rotary embedding ---- */
 
-static double required_real(sw_config *config, const char *field, double low)
+static double required_real(sw_config_file *config, const char *field, double low)
 {
     if (!sw_config_has(config, field))
         sw_config_refuse(config, SW_ERR_FORMAT, field, "this rope_type needs it");
@@ -114,12 +114,12 @@ static double required_real(sw_config *config, const char *field, double low)
 }
 
 /* For fields that may be null. */
-static double optional_real(sw_config *config, const char *field, double fallback, double low)
+static double optional_real(sw_config_file *config, const char *field, double fallback, double low)
 {
     return sw_config_has(config, field) ? sw_config_real(config, field, fallback, low, FLT_MAX) : fallback;
 }
 
-static void read_llama3_scaling(sw_config *scaling, int64_t original_length, llama *m)
+static void read_llama3_scaling(sw_config_file *scaling, int64_t original_length, llama *m)
 {
     m->rope.factor = required_real(scaling, "factor", 1);
     m->rope.original_length = original_length;
@@ -135,7 +135,7 @@ static double pair_that_turns(const llama *m, double turns, int64_t length)
     return (double)m->head_dim / 2 * log((double)length / (2 * M_PI * turns)) / log(m->rope.theta);
 }
 
-static void read_yarn_scaling(sw_config *scaling, int64_t original_length, llama *m)
+static void read_yarn_scaling(sw_config_file *scaling, int64_t original_length, llama *m)
 {
     m->rope.factor = optional_real(scaling, "factor", (double)m->positions / (double)original_length, 1);
     double first = pair_that_turns(m, optional_real(scaling, "beta_fast", 32, FLT_MIN), original_length);
@@ -156,17 +156,17 @@ static void read_yarn_scaling(sw_config *scaling, int64_t original_length, llama
     m->rope_gain = optional_real(scaling, "attention_factor", gain, FLT_MIN);
 }
 
-static void refuse_partial_rotation(sw_config *config)
+static void refuse_partial_rotation(sw_config_file *config)
 {
     if (optional_real(config, "partial_rotary_factor", 1, 0) != 1)
         sw_config_refuse(config, SW_ERR_UNSUPPORTED, "partial_rotary_factor", "only whole heads are rotated");
 }
 
 /* Older configs have rope_theta and rope_scaling, newer ones rope_parameters. */
-static void read_rope(sw_config *config, llama *m)
+static void read_rope(sw_config_file *config, llama *m)
 {
     const char *field = sw_config_enables(config, "rope_scaling") ? "rope_scaling" : "rope_parameters";
-    sw_config scaling = {.path = config->path, .fields = json_object_get(config->fields, field)};
+    sw_config_file scaling = {.path = config->path, .fields = json_object_get(config->fields, field)};
     if (sw_config_enables(config, field) && !json_is_object(scaling.fields))
         sw_config_refuse(config, SW_ERR_FORMAT, field, "it must be an object");
     if (sw_config_has(&scaling, "full_attention") || sw_config_has(&scaling, "sliding_attention"))
@@ -176,7 +176,7 @@ static void read_rope(sw_config *config, llama *m)
     refuse_partial_rotation(config);
     refuse_partial_rotation(&scaling);
 
-    sw_config *has_theta = sw_config_has(&scaling, "rope_theta") ? &scaling : config;
+    sw_config_file *has_theta = sw_config_has(&scaling, "rope_theta") ? &scaling : config;
     m->rope = (sw_rope_options){.size = sizeof m->rope,
                                 .head_dim = m->head_dim,
                                 .theta = sw_config_real(has_theta, "rope_theta", 10000, 1, FLT_MAX)};
@@ -203,7 +203,7 @@ static void read_rope(sw_config *config, llama *m)
 /* ---- The config: sliding windows ---- */
 
 /* The layers from `first` on slide, unless layer_types says which. */
-static void read_window(sw_config *config, bool enabled, int64_t first, llama *m)
+static void read_window(sw_config_file *config, bool enabled, int64_t first, llama *m)
 {
     if (enabled && !json_is_null(json_object_get(config->fields, "sliding_window")))
         m->window = sw_config_integer(config, "sliding_window", 4096, 1, INT32_MAX);
@@ -222,7 +222,7 @@ static void read_window(sw_config *config, bool enabled, int64_t first, llama *m
     }
 }
 
-static void read_qwen_window(sw_config *config, llama *m)
+static void read_qwen_window(sw_config_file *config, llama *m)
 {
     read_window(config, sw_config_boolean(config, "use_sliding_window", false),
                 sw_config_integer(config, "max_window_layers", 28, 0, INT32_MAX), m);
@@ -231,7 +231,7 @@ static void read_qwen_window(sw_config *config, llama *m)
 /* ---- The config: what all share ---- */
 
 /* `fallback` stands for a field that is absent, and `derived` for one that is null or has no fallback. */
-static int64_t read_size(sw_config *config, const char *field, int64_t fallback, int64_t derived)
+static int64_t read_size(sw_config_file *config, const char *field, int64_t fallback, int64_t derived)
 {
     if (json_is_null(json_object_get(config->fields, field)))
         return derived;
@@ -239,7 +239,7 @@ static int64_t read_size(sw_config *config, const char *field, int64_t fallback,
 }
 
 /* `m` comes with the sizes that its model_type has by default. */
-static void read_sizes(sw_config *config, llama *m)
+static void read_sizes(sw_config_file *config, llama *m)
 {
     m->vocabulary = sw_config_integer(config, "vocab_size", m->vocabulary, 1, SW_MAX_ROWS);
     m->positions = sw_config_integer(config, "max_position_embeddings", m->positions, 1, SW_MAX_ROWS);
@@ -262,7 +262,7 @@ static void read_sizes(sw_config *config, llama *m)
 }
 
 /* pretraining_tp needs nothing: it only ever changed the order of sums. */
-static void read_common(sw_config *config, llama *m)
+static void read_common(sw_config_file *config, llama *m)
 {
     read_sizes(config, m);
     read_rope(config, m);
@@ -284,7 +284,7 @@ static void read_common(sw_config *config, llama *m)
 
 /* ---- The config: where the kin differ ---- */
 
-static void read_llama(sw_config *config, llama *m)
+static void read_llama(sw_config_file *config, llama *m)
 {
     *m = (llama){.vocabulary = 32000, .positions = 2048, .inner_width = 11008};
     read_common(config, m);
@@ -297,14 +297,14 @@ static void read_llama(sw_config *config, llama *m)
                          "a llama has none; remove it, or make the model_type mistral");
 }
 
-static void read_mistral(sw_config *config, llama *m)
+static void read_mistral(sw_config_file *config, llama *m)
 {
     *m = (llama){.vocabulary = 32000, .positions = 131072, .inner_width = 14336, .kv_heads = 8};
     read_common(config, m);
     read_window(config, true, 0, m);
 }
 
-static void read_qwen2(sw_config *config, llama *m)
+static void read_qwen2(sw_config_file *config, llama *m)
 {
     *m = (llama){.vocabulary = 151936, .positions = 32768, .inner_width = 22016, .kv_heads = 32};
     read_common(config, m);
@@ -312,7 +312,7 @@ static void read_qwen2(sw_config *config, llama *m)
     read_qwen_window(config, m);
 }
 
-static void read_qwen3(sw_config *config, llama *m)
+static void read_qwen3(sw_config_file *config, llama *m)
 {
     *m = (llama){
         .vocabulary = 151936, .positions = 32768, .inner_width = 22016, .kv_heads = 32, .head_dim = 128};
@@ -324,7 +324,7 @@ static void read_qwen3(sw_config *config, llama *m)
 
 /* ---- The families ---- */
 
-static sw_status read_config(sw_config *config, llama *m)
+static sw_status read_config(sw_config_file *config, llama *m)
 {
     const char *type = sw_config_string(config, "model_type", "");
     if (strcmp(type, sw_mistral_family.model_type) == 0)
@@ -338,7 +338,7 @@ static sw_status read_config(sw_config *config, llama *m)
     return sw_config_status(config);
 }
 
-static sw_status describe(sw_config *config, sw_model_info *info)
+static sw_status describe(sw_config_file *config, sw_model_info *info)
 {
     llama m;
     SW_TRY(read_config(config, &m));
@@ -347,7 +347,7 @@ static sw_status describe(sw_config *config, sw_model_info *info)
     return SW_OK;
 }
 
-static sw_status declare(sw_config *config, sw_net *net)
+static sw_status declare(sw_config_file *config, sw_net *net)
 {
     llama m;
     SW_TRY(read_config(config, &m));

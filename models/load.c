@@ -2,18 +2,13 @@
 #include "models/model.h"
 
 #include "base/numbers.h"
-#include "base/text.h"
 #include "formats/ranks.h"
 #include "models/weights.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fnmatch.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#define INDEX_FILE SW_WEIGHTS_FILE ".index.json"
 
 /* ---- Finding the files ---- */
 
@@ -36,7 +31,7 @@ sw_status sw_folder_find_weights(const char *folder, sw_path *name)
     struct dirent **entries;
     int n_entries = scandir(folder, &entries, looks_like_weights, alphasort);
     if (n_entries < 0)
-        return sw_fail(SW_ERR_IO, "cannot list the folder '%s': %s", folder, strerror(errno));
+        return sw_fail_errno("list the folder", folder);
     snprintf(name->text, sizeof name->text, "%s", n_entries > 0 ? entries[0]->d_name : "");
     for (int i = 0; i < n_entries; i++)
         free(entries[i]);
@@ -49,17 +44,17 @@ static sw_status open_files(sw_model *model)
     const char *folder = model->folder.text;
     sw_path single, index, other;
     SW_TRY(sw_path_join(&single, folder, SW_WEIGHTS_FILE));
-    SW_TRY(sw_path_join(&index, folder, INDEX_FILE));
+    SW_TRY(sw_path_join(&index, folder, SW_INDEX_FILE));
     if (sw_path_exists(single.text))
         return sw_safetensors_add_file(&model->weights, single.text);
     if (sw_path_exists(index.text))
-        return sw_safetensors_add_index(&model->weights, folder, INDEX_FILE);
+        return sw_safetensors_add_index(&model->weights, folder, SW_INDEX_FILE);
 
     /* Whoever has weights in a folder does not mean to start from random ones. */
     SW_TRY(sw_folder_find_weights(folder, &other));
     if (*other.text)
         return sw_fail(SW_ERR_UNSUPPORTED,
-                       "'%s' has '%s', but weights are read from " SW_WEIGHTS_FILE " or " INDEX_FILE
+                       "'%s' has '%s', but weights are read from " SW_WEIGHTS_FILE " or " SW_INDEX_FILE
                        " only; save the model in that form, as transformers' save_pretrained() does",
                        folder, other.text);
     return SW_OK;
@@ -90,24 +85,15 @@ static const sw_stored_tensor *stored_as(const sw_model *model, const char *name
     return tensor;
 }
 
-sw_model_shape_text sw_model_show_shape(sw_shape shape)
-{
-    sw_model_shape_text shown = {""};
-    for (int i = 0; i < shape.n_dims; i++)
-        sw_append(shown.text, sizeof shown.text, "%s%" PRId64, i ? ", " : "", shape.dims[i]);
-    return shown;
-}
-
 static sw_status check_shape(const sw_model *model, const sw_stored_tensor *tensor, sw_shape wanted)
 {
-    if (sw_model_same_shape(tensor->shape, wanted))
+    if (sw_shape_equal(tensor->shape, wanted))
         return SW_OK;
-    return sw_fail(
-        SW_ERR_SHAPE,
-        "'%s': tensor '%s' has shape [%s], but config.json makes it [%s]; they belong to different "
-        "models",
-        sw_safetensors_path(&model->weights, tensor), tensor->name, sw_model_show_shape(tensor->shape).text,
-        sw_model_show_shape(wanted).text);
+    return sw_fail(SW_ERR_SHAPE,
+                   "'%s': tensor '%s' has shape %s, but config.json makes it %s; they belong to different "
+                   "models",
+                   sw_safetensors_path(&model->weights, tensor), tensor->name,
+                   sw_shape_show(tensor->shape).text, sw_shape_show(wanted).text);
 }
 
 /* Marks each parameter's tensor in `used`, and digests a few values from its middle. */
@@ -195,9 +181,10 @@ static sw_status read_shard(void *model, const sw_value *parameter, int64_t firs
     return sw_model_read_stored(model, sw_value_name(parameter), first, count, out);
 }
 
-sw_status sw_model_load(sw_model *model, const sw_graph *graph, sw_trainer *trainer)
+sw_status sw_model_load(sw_model *model, sw_trainer *trainer)
 {
-    SW_TRY(sw_model_check_graph(model, graph, trainer));
+    SW_TRY(sw_model_check_trainer(model, trainer));
+    const sw_graph *graph = sw_trainer_graph(trainer);
     for (size_t i = 0; model->info.has_weights && i < sw_graph_n_parameters(model->outline); i++)
         SW_TRY(sw_trainer_fill(trainer, sw_model_parameter(model, graph, i), read_shard, model));
     return SW_OK;

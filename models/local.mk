@@ -1,10 +1,10 @@
 pkginclude_HEADERS += include/shardweave/generate.h include/shardweave/model.h
 libcore_la_SOURCES += \
-	models/cache.c models/cache.h \
 	models/export.c \
 	models/family.c models/family.h \
 	models/generate.c \
 	models/gpt2.c \
+	models/kv_cache.c models/kv_cache.h \
 	models/llama.c \
 	models/load.c \
 	models/lora.c models/lora.h models/lora_save.c \

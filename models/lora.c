@@ -131,7 +131,7 @@ sw_status sw_lora_check_graph(const sw_lora *lora, const sw_graph *graph)
 {
     for (size_t i = 0; i < 2 * lora->layers.n; i++) {
         sw_lora_matrix matrix = sw_lora_matrix_at(lora, i);
-        if (sw_value_n_elements(sw_graph_find_parameter(graph, matrix.name)) != sw_lora_matrix_size(&matrix))
+        if (sw_value_n_elements(sw_graph_find_parameter(graph, matrix.name)) != sw_shape_size(matrix.shape))
             return sw_fail(
                 SW_ERR_ARGUMENT,
                 "the graph lacks the adapter of '%s'; call sw_model_add_lora() before declaring it",

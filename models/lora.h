@@ -5,6 +5,7 @@
 #include <shardweave/model.h>
 
 #include "base/list.h"
+#include "base/shape.h"
 #include "formats/json.h"
 #include "models/source.h"
 
@@ -48,11 +49,6 @@ typedef struct sw_lora_matrix {
 } sw_lora_matrix;
 
 sw_lora_matrix sw_lora_matrix_of(const sw_lora *lora, const sw_linear_layer *layer, bool is_b);
-
-static inline int64_t sw_lora_matrix_size(const sw_lora_matrix *matrix)
-{
-    return matrix->shape.dims[0] * matrix->shape.dims[1];
-}
 
 /* A and B of each layer in turn. */
 static inline sw_lora_matrix sw_lora_matrix_at(const sw_lora *lora, size_t index)

@@ -115,7 +115,7 @@ static sw_status begin(const sw_lora *lora, const char *folder, output *out)
         sw_lora_matrix matrix = sw_lora_matrix_at(lora, i);
         snprintf(names[i], sizeof *names, PEFT_PREFIX "%s", matrix.name);
         tensors[i] = (sw_tensor_entry){names[i], matrix.shape};
-        largest = sw_max(largest, sw_lora_matrix_size(&matrix));
+        largest = sw_max(largest, sw_shape_size(matrix.shape));
     }
     out->matrix = calloc((size_t)largest, sizeof *out->matrix);
     sw_status status =
@@ -131,7 +131,7 @@ static sw_status stream(const sw_lora *lora, const sw_weights_source *source, ou
 {
     for (size_t i = 0; i < 2 * lora->layers.n; i++) {
         sw_lora_matrix matrix = sw_lora_matrix_at(lora, i);
-        int64_t count = sw_lora_matrix_size(&matrix);
+        int64_t count = sw_shape_size(matrix.shape);
         SW_TRY(source->read(source->user, matrix.name, 0, count, out->matrix));
         sw_status written = out->matrix ? sw_safetensors_append(&out->weights, out->matrix, count) : SW_OK;
         SW_TRY(sw_agree(source->context, written));

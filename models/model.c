@@ -31,7 +31,7 @@ static sw_status make_outline(sw_model *model)
     return SW_OK;
 }
 
-static sw_status digest_config(const sw_config *config, uint64_t *digest)
+static sw_status digest_config(const sw_config_file *config, uint64_t *digest)
 {
     char *text = json_dumps(config->fields, JSON_COMPACT | JSON_SORT_KEYS);
     if (!text)
@@ -157,12 +157,12 @@ sw_status sw_model_add_lora(sw_model *model, const sw_lora_options *options)
     return status;
 }
 
-sw_status sw_model_declare(sw_model *model, const sw_model_options *options, sw_graph *graph)
+sw_status sw_model_declare(sw_model *model, const sw_declare_options *options, sw_graph *graph)
 {
     if (!model || !graph)
         return sw_fail(SW_ERR_ARGUMENT, "sw_model_declare: model or graph is NULL");
-    sw_model_options chosen;
-    SW_TRY(sw_struct_import(&chosen, sizeof chosen, options, "sw_model_options"));
+    sw_declare_options chosen;
+    SW_TRY(sw_struct_import(&chosen, sizeof chosen, options, "sw_declare_options"));
     if (chosen.seq_len == 0)
         chosen.seq_len = model->info.positions;
     if (chosen.seq_len < 0 || chosen.seq_len > model->info.positions)
@@ -171,7 +171,7 @@ sw_status sw_model_declare(sw_model *model, const sw_model_options *options, sw_
                        " positions; choose a length from 1 to that",
                        chosen.seq_len, model->folder.text, model->info.positions);
     if (chosen.set_dropout && !(chosen.dropout >= 0 && chosen.dropout < 1))
-        return sw_fail(SW_ERR_ARGUMENT, "sw_model_options.dropout is %g; it must be at least 0 and below 1",
+        return sw_fail(SW_ERR_ARGUMENT, "sw_declare_options.dropout is %g; it must be at least 0 and below 1",
                        chosen.dropout);
     SW_TRY(model->family->declare(&model->config, &(sw_net){graph, chosen, .lora = &model->lora}));
     for (size_t i = 0; model->lora.rank && i < sw_graph_n_parameters(model->outline); i++)
@@ -180,11 +180,6 @@ sw_status sw_model_declare(sw_model *model, const sw_model_options *options, sw_
 }
 
 /* ---- Shared by loading and saving ---- */
-
-bool sw_model_same_shape(sw_shape a, sw_shape b)
-{
-    return a.n_dims == b.n_dims && memcmp(a.dims, b.dims, (size_t)a.n_dims * sizeof *a.dims) == 0;
-}
 
 sw_value *sw_model_parameter(const sw_model *model, const sw_graph *graph, size_t index)
 {
@@ -201,16 +196,15 @@ sw_status sw_model_check_context(const sw_model *model)
     return SW_OK;
 }
 
-static sw_status check_graph_here(const sw_model *model, const sw_graph *graph, const sw_trainer *trainer)
+static sw_status check_trainer_here(const sw_model *model, const sw_trainer *trainer)
 {
-    if (!graph || !trainer)
-        return sw_fail(SW_ERR_ARGUMENT, "the graph or the trainer is NULL");
-    if (sw_trainer_graph(trainer) != graph)
-        return sw_fail(SW_ERR_ARGUMENT, "the trainer was made of another graph than the one given with it");
+    if (!trainer)
+        return sw_fail(SW_ERR_ARGUMENT, "the trainer is NULL");
+    const sw_graph *graph = sw_trainer_graph(trainer);
     for (size_t i = 0; i < sw_graph_n_parameters(model->outline); i++) {
         const sw_value *wanted = sw_graph_parameter(model->outline, i);
         const sw_value *found = sw_model_parameter(model, graph, i);
-        if (!found || !sw_model_same_shape(sw_value_shape(found), sw_value_shape(wanted)))
+        if (!found || !sw_shape_equal(sw_value_shape(found), sw_value_shape(wanted)))
             return sw_fail(SW_ERR_ARGUMENT,
                            "the graph does not have '%s' as the model '%s' does; declare that model into it",
                            sw_value_name(wanted), model->folder.text);
@@ -218,8 +212,8 @@ static sw_status check_graph_here(const sw_model *model, const sw_graph *graph, 
     return SW_OK;
 }
 
-sw_status sw_model_check_graph(const sw_model *model, const sw_graph *graph, const sw_trainer *trainer)
+sw_status sw_model_check_trainer(const sw_model *model, const sw_trainer *trainer)
 {
     SW_TRY(sw_model_check_context(model));
-    return sw_agree(model->context, check_graph_here(model, graph, trainer));
+    return sw_agree(model->context, check_trainer_here(model, trainer));
 }

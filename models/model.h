@@ -2,15 +2,15 @@
 #ifndef SW_MODELS_MODEL_H
 #define SW_MODELS_MODEL_H
 
+#include "base/shape.h"
+#include "formats/model_folder.h"
 #include "formats/safetensors.h"
 #include "models/family.h"
-
-#define SW_WEIGHTS_FILE "model.safetensors"
 
 struct sw_model {
     sw_context *context; /* may be NULL */
     sw_path folder;
-    sw_config config;
+    sw_config_file config;
     const sw_family *family;
     sw_model_info info;
     char *config_lines;
@@ -35,20 +35,12 @@ sw_status sw_model_write(const sw_model *model, const sw_weights_source *source,
                          const sw_save_options *options);
 
 /* Collective. Checks the arguments that loading and saving share. */
-sw_status sw_model_check_graph(const sw_model *model, const sw_graph *graph, const sw_trainer *trainer);
+sw_status sw_model_check_trainer(const sw_model *model, const sw_trainer *trainer);
 
 /* The parameter of `graph` that the outline has at `index`. */
 sw_value *sw_model_parameter(const sw_model *model, const sw_graph *graph, size_t index);
 
 /* Fails unless the model was opened with a context. */
 sw_status sw_model_check_context(const sw_model *model);
-
-bool sw_model_same_shape(sw_shape a, sw_shape b);
-
-/* "3, 4". Pass `.text` straight to a printf. */
-typedef struct sw_model_shape_text {
-    char text[SW_MAX_DIMS * 24];
-} sw_model_shape_text;
-sw_model_shape_text sw_model_show_shape(sw_shape shape);
 
 #endif

@@ -69,17 +69,17 @@ sw_value *sw_net_parameter(sw_net *net, const char *module, const char *role, sw
 }
 
 /* Decoding is not divided: its cache holds all heads. */
-static void divide(sw_net *net, sw_value *parameter, int axis, sw_division division)
+static void divide(sw_net *net, sw_value *parameter, int axis, sw_layer_split split)
 {
     if (parameter && !net->cache)
         sw_split(net->graph, parameter, axis,
-                 &(sw_split_options){sizeof(sw_split_options), division.groups, division.sections});
+                 &(sw_split_options){sizeof(sw_split_options), split.groups, split.sections});
 }
 
 sw_value *sw_net_vocabulary(sw_net *net, const char *name, sw_shape shape, sw_init init)
 {
     sw_value *table = sw_parameter(net->graph, name, shape, init);
-    divide(net, table, 0, (sw_division){0});
+    divide(net, table, 0, (sw_layer_split){0});
     return table;
 }
 
@@ -92,8 +92,8 @@ static sw_value *adapter(sw_net *net, const char *module, sw_value *x, sw_linear
         sw_net_parameter(net, module, SW_LORA_A, SW_SHAPE(rank, in), sw_init_uniform(-bound, bound));
     sw_value *b =
         sw_net_parameter(net, module, SW_LORA_B, SW_SHAPE(layer.out_features, rank), sw_init_constant(0));
-    bool by_inputs = layer.division.by == SW_BY_INPUTS;
-    divide(net, by_inputs ? a : b, by_inputs, layer.division);
+    bool by_inputs = layer.split.by == SW_BY_INPUTS;
+    divide(net, by_inputs ? a : b, by_inputs, layer.split);
     x = sw_scale(net->graph, sw_linear(net->graph, x, a, NULL), sw_lora_scale(net->lora));
     return sw_linear(net->graph, x, b, NULL);
 }
@@ -110,10 +110,10 @@ sw_value *sw_net_linear(sw_net *net, const char *module, sw_value *x, sw_linear_
     sw_value *weight = sw_net_parameter(net, module, "weight", shape, sw_init_normal(0, options.deviation));
     sw_value *bias =
         options.bias ? sw_net_parameter(net, module, "bias", SW_SHAPE(out), sw_init_constant(0)) : NULL;
-    bool by_inputs = options.division.by == SW_BY_INPUTS;
-    divide(net, weight, by_inputs != options.transposed, options.division);
+    bool by_inputs = options.split.by == SW_BY_INPUTS;
+    divide(net, weight, by_inputs != options.transposed, options.split);
     if (!by_inputs)
-        divide(net, bias, 0, options.division);
+        divide(net, bias, 0, options.split);
     sw_value *y = (options.transposed ? sw_linear_transposed : sw_linear)(net->graph, x, weight, bias);
     if (weight && net->lora && sw_lora_find(net->lora, sw_value_name(weight)))
         y = sw_add(net->graph, y, adapter(net, module, x, options));

@@ -8,14 +8,14 @@
 
 #include <shardweave/ops.h>
 
-#include "models/cache.h"
+#include "models/kv_cache.h"
 #include "models/lora.h"
 
 typedef struct sw_net {
     sw_graph *graph;
-    sw_model_options options;
+    sw_declare_options options;
     const sw_lora *lora;      /* NULL for no adapters */
-    sw_cache *cache;          /* NULL unless decoding */
+    sw_kv_cache *cache;       /* NULL unless decoding */
     sw_linear_layers *survey; /* if set, it collects the linear layers */
 
     sw_value *ids, *targets, *positions;
@@ -38,15 +38,15 @@ sw_value *sw_net_parameter(sw_net *net, const char *module, const char *role, sw
 
 /* How tensor parallelism divides a linear layer: by its outputs or its inputs, in groups as sw_split() has
  * them. */
-typedef struct sw_division {
+typedef struct sw_layer_split {
     enum { SW_BY_OUTPUTS, SW_BY_INPUTS } by;
     int64_t groups, sections;
-} sw_division;
+} sw_layer_split;
 
 typedef struct sw_linear_options {
     int64_t out_features;
     double deviation; /* of the initial weights; the bias starts at zero */
-    sw_division division;
+    sw_layer_split split;
     bool bias;
     bool transposed; /* the weight is stored as [in, out] */
 } sw_linear_options;

@@ -2,11 +2,9 @@
 #include "models/model.h"
 
 #include "base/numbers.h"
-#include "formats/companions.h"
 #include "models/weights.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -58,13 +56,11 @@ static sw_status add_companion_bytes(const sw_model *model, double *bytes)
 {
     for (size_t i = 0; i < SW_COUNT(sw_companions); i++) {
         sw_path path;
-        sw_file file;
+        int64_t file_bytes = 0;
         SW_TRY(sw_path_join(&path, model->folder.text, sw_companions[i]));
-        if (!sw_path_exists(path.text))
-            continue;
-        SW_TRY(sw_file_open(&file, path.text));
-        *bytes += (double)file.bytes;
-        sw_file_close(&file);
+        if (sw_path_exists(path.text))
+            SW_TRY(sw_file_size(path.text, &file_bytes));
+        *bytes += (double)file_bytes;
     }
     return SW_OK;
 }
@@ -159,7 +155,7 @@ static sw_status copy_chat_templates(const sw_model *model, const char *folder)
         return SW_OK;
     DIR *listing = opendir(from.text);
     if (!listing)
-        return sw_fail(SW_ERR_IO, "cannot list the folder '%s': %s", from.text, strerror(errno));
+        return sw_fail_errno("list the folder", from.text);
     sw_status status = sw_make_folder(to.text);
     for (const struct dirent *entry; status == SW_OK && (entry = readdir(listing));)
         if (fnmatch("*.jinja", entry->d_name, FNM_PERIOD) == 0 &&
@@ -201,11 +197,11 @@ sw_status sw_model_write(const sw_model *model, const sw_weights_source *source,
     return status;
 }
 
-sw_status sw_model_save(sw_model *model, const sw_graph *graph, sw_trainer *trainer, const char *folder,
+sw_status sw_model_save(sw_model *model, sw_trainer *trainer, const char *folder,
                         const sw_save_options *options)
 {
-    SW_TRY(sw_model_check_graph(model, graph, trainer));
-    SW_TRY(sw_agree(model->context, sw_lora_check_graph(&model->lora, graph)));
+    SW_TRY(sw_model_check_trainer(model, trainer));
+    SW_TRY(sw_agree(model->context, sw_lora_check_graph(&model->lora, sw_trainer_graph(trainer))));
     const sw_weights_source source = sw_weights_of(trainer);
     return sw_model_write(model, &source, folder, options);
 }

@@ -1,9 +1,10 @@
 /* Each rank reads its own shards. Rank 0 writes, and the weights pass through it a MiB at a time. */
 #include "models/weights.h"
 
+#include "base/error.h"
 #include "base/numbers.h"
+#include "base/shape.h"
 #include "formats/ranks.h"
-#include "models/model.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,10 +34,9 @@ static sw_status match_parameter(const sw_safetensors *set, const sw_value *para
                                   "'%s' has no tensor for the parameter '%s'; set allow_missing to keep its "
                                   "present values",
                                   path, name);
-    if (!sw_model_same_shape(tensor->shape, sw_value_shape(parameter)))
-        return sw_fail(SW_ERR_SHAPE, "'%s': tensor '%s' has shape [%s], but the parameter has [%s]", path,
-                       name, sw_model_show_shape(tensor->shape).text,
-                       sw_model_show_shape(sw_value_shape(parameter)).text);
+    if (!sw_shape_equal(tensor->shape, sw_value_shape(parameter)))
+        return sw_fail(SW_ERR_SHAPE, "'%s': tensor '%s' has shape %s, but the parameter has %s", path, name,
+                       sw_shape_show(tensor->shape).text, sw_shape_show(sw_value_shape(parameter)).text);
     return sw_weights_sample(set, tensor, digest);
 }
 
@@ -139,16 +139,12 @@ void sw_weights_close(sw_weights_file *file)
 
 static sw_status begin_at(sw_weights_file *file, const sw_graph *graph, const char *path, sw_dtype dtype)
 {
-    const char *slash = path ? strrchr(path, '/') : NULL, *name = slash ? slash + 1 : path;
-    if (!path || !*name)
-        return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_save: the path '%s' names no file", path ? path : "");
     if (sw_graph_find_parameter(graph, "__metadata__"))
         return sw_fail(SW_ERR_ARGUMENT,
                        "safetensors reserves the name '__metadata__'; rename that parameter");
     sw_path folder;
-    SW_TRY(sw_path_join(&folder, "", slash ? path : "."));
-    if (slash)
-        folder.text[sw_max(1, slash - path)] = '\0';
+    const char *name;
+    SW_TRY(sw_path_split(path ? path : "", &folder, &name));
     return sw_weights_begin(file, graph, folder.text, name, dtype);
 }
 

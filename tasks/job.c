@@ -22,6 +22,9 @@ static sw_status check_sizes(const sw_graph *graph, const sw_trainer_options *op
         return sw_fail(SW_ERR_ARGUMENT,
                        "the batch is %lld and the micro-batch %lld; the batch must be at least 1",
                        (long long)options->batch, (long long)options->micro_batch);
+    if (options->tiles < 0 || options->tiles > 1024)
+        return sw_fail(SW_ERR_ARGUMENT, "tiles is %lld, but must be from 0 to 1024",
+                       (long long)options->tiles);
     SW_EACH (value, graph->values) {
         int64_t elements;
         if ((*value)->signature.batched &&
@@ -162,7 +165,7 @@ sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *op
     SW_TRY(sw_graph_seal(graph));
     const sw_device *device = sw_device_of((sw_device_kind)config->device);
     int n_workers = device->driver ? 1 : n_cpu_workers;
-    int64_t tiles = config->tiles == SW_AUTO ? n_workers : config->tiles;
+    int64_t tiles = given.tiles ? given.tiles : config->tiles;
     *job = (sw_job){.graph = graph,
                     .batch = given.batch,
                     .seed = given.seed,
@@ -177,7 +180,7 @@ sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *op
                     .n_cpu_workers = n_cpu_workers,
                     .offloads = device->driver && !given.forward_only && config->offload == SW_ALWAYS,
                     .stages = device->driver && !(device->driver->fabric && config->nccl),
-                    .tiles = tiles};
+                    .tiles = tiles == SW_AUTO ? n_workers : tiles};
     SW_TRY(make_rules(job, &given));
     SW_TRY(place_on_mesh(job, &given, world));
     sw_job_set_precision(job, given.precision == SW_PRECISION_AUTO ? job->device->prefers_bf16(config->isa)

@@ -1,6 +1,8 @@
 /* The syntax of a template's expressions, from the tightest binding to the loosest. */
 #include "formats/chat/template.h"
 
+#include "base/numbers.h"
+
 #include <ctype.h>
 #include <stdlib.h>
 
@@ -172,7 +174,7 @@ static sw_term read_subscript(sw_template *template, sw_term term)
 
 static sw_term negate(sw_term term)
 {
-    return (sw_term){json_boolean(!sw_term_is_true(term)), term.fault};
+    return (sw_term){json_boolean(!sw_json_is_truthy(term.json)), term.fault};
 }
 
 static sw_term read_operand(sw_template *template)
@@ -212,7 +214,7 @@ static const char *accept_operator(sw_template *template, int level)
         int level;
     } operators[] = {{"%", 0},  {"~", 1},  {"+", 2}, {"-", 2}, {"==", 3}, {"!=", 3},
                      {"<=", 3}, {">=", 3}, {"<", 3}, {">", 3}, {"in", 3}, {"not", 3}};
-    for (size_t i = 0; i < sizeof operators / sizeof *operators; i++)
+    for (size_t i = 0; i < SW_COUNT(operators); i++)
         if (operators[i].level == level && sw_template_accept(template, operators[i].sign))
             return operators[i].sign;
     return NULL;
@@ -250,7 +252,7 @@ static sw_term read_logic(sw_template *template, bool is_or)
     sw_term left = is_or ? read_logic(template, false) : read_negation(template);
     while (sw_template_accept(template, is_or ? "or" : "and")) {
         sw_term right = is_or ? read_logic(template, false) : read_negation(template);
-        if (!left.fault && sw_term_is_true(left) != is_or)
+        if (!left.fault && sw_json_is_truthy(left.json) != is_or)
             left = right;
     }
     return left;
@@ -270,7 +272,7 @@ sw_term sw_template_expression(sw_template *template)
             otherwise = sw_template_expression(template);
         else if (strncmp(template->at + (*template->at == '-'), "%}", 2) == 0)
             sw_template_fail(template, "an if without an else is not supported in a statement");
-        if (condition.fault || !sw_term_is_true(condition))
+        if (condition.fault || !sw_json_is_truthy(condition.json))
             term = condition.fault ? condition : otherwise;
     }
     template->depth--;

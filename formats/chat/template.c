@@ -1,6 +1,8 @@
 /* Text, tags and statements. */
 #include "formats/chat/template.h"
 
+#include "base/numbers.h"
+
 enum { MAX_NESTING = 32 };
 
 void sw_template_fail(sw_template *template, const char *reason)
@@ -102,7 +104,7 @@ static void run_if(sw_template *template, sw_bytes *out)
 {
     bool settled = !out;
     do {
-        bool taken = !settled && sw_term_is_true(evaluate(template));
+        bool taken = !settled && sw_json_is_truthy(evaluate(template).json);
         (settled ? skip_tag : close_tag)(template, '%');
         run_block(template, taken ? out : NULL);
         settled |= taken;
@@ -190,7 +192,7 @@ static bool run_statement(sw_template *template, sw_bytes *out)
 {
     static const char *const ends[] = {"elif", "else", "endif", "endfor"};
     const char *start = template->at;
-    for (size_t i = 0; i < sizeof ends / sizeof *ends; i++)
+    for (size_t i = 0; i < SW_COUNT(ends); i++)
         if (sw_template_accept(template, ends[i])) {
             template->at = start;
             return false;

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "formats/json.h"
+#include "formats/utf8.h"
 
 /* Appends to `out`, and may change `variables`, an object. `effort` bounds the time and the memory: about one
  * unit for each byte that is read or made. */
@@ -46,7 +47,6 @@ sw_term sw_template_expression(sw_template *template);
 sw_term sw_term_keep(sw_template *template, json_t *json); /* takes the reference */
 sw_term sw_term_text(sw_template *template, sw_span text);
 sw_term sw_term_fault(sw_template *template, const char *what, const char *name);
-bool sw_term_is_true(sw_term term);
 
 sw_term sw_term_to_text(sw_template *template, sw_term term);
 sw_term sw_term_operate(sw_template *template, sw_term left, const char *operation, sw_term right);

@@ -41,13 +41,6 @@ static bool is(const char *name, const char *other)
     return strcmp(name, other) == 0;
 }
 
-bool sw_term_is_true(sw_term term)
-{
-    const json_t *json = term.json;
-    return json_is_true(json) || json_number_value(json) != 0 || json_string_length(json) ||
-           json_array_size(json) || json_object_size(json);
-}
-
 sw_term sw_term_to_text(sw_template *template, sw_term term)
 {
     if (term.fault || json_is_string(term.json))

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/random.h"
+#include "formats/ranks.h"
 #include "formats/text/source.h"
 
 #include <errno.h>
@@ -40,15 +41,14 @@ static sw_status list_folders(fetch *f)
 {
     if (f->options->cache)
         return sw_path_join(&f->folders[f->n_folders++], "", f->options->cache);
-    const char *caches = sw_environment_value("XDG_CACHE_HOME"), *home = sw_environment_value("HOME"),
-               *temporary = sw_environment_value("TMPDIR");
+    const char *caches = sw_environment_value("XDG_CACHE_HOME"), *home = sw_environment_value("HOME");
     if (caches && *caches == '/')
         SW_TRY(sw_path_join(&f->folders[f->n_folders++], caches, "shardweave"));
     else if (home && *home == '/')
         SW_TRY(sw_path_join(&f->folders[f->n_folders++], home, ".cache/shardweave"));
     char name[32];
     snprintf(name, sizeof name, "shardweave-%u", geteuid());
-    return sw_path_join(&f->folders[f->n_folders++], temporary && *temporary ? temporary : "/tmp", name);
+    return sw_path_join(&f->folders[f->n_folders++], sw_environment_temporary_folder(), name);
 }
 
 /* Anybody could have made a folder of that name among the temporary files. */
@@ -69,7 +69,7 @@ static sw_status make_writable(const fetch *f, size_t index)
     if (!is_trusted(f, index))
         return sw_fail(SW_ERR_IO, "'%s' belongs to another user", folder);
     if ((!existed && !f->options->cache && chmod(folder, 0700) != 0) || access(folder, W_OK | X_OK) != 0)
-        return sw_fail(SW_ERR_IO, "cannot write to '%s': %s", folder, strerror(errno));
+        return sw_fail_errno("write to", folder);
     return SW_OK;
 }
 
@@ -99,35 +99,32 @@ static sw_status find_entry(fetch *f)
 
 /* ---- The key ---- */
 
-/* Of the whole file where there is a vigil to keep meanwhile, and otherwise of an evenly spread sample. */
-static sw_status digest_file(const fetch *f, const char *path, sw_vigil *vigil, int64_t n_samples,
-                             uint64_t *digest)
+/* Of at most `most_blocks`, evenly spread. */
+static sw_status digest_file(const fetch *f, const char *path, int64_t most_blocks, uint64_t *digest)
 {
     sw_file file;
     SW_TRY(sw_file_open(&file, path));
     *digest = sw_random(*digest, (uint64_t)file.bytes);
-    int64_t stride = vigil ? 1 : sw_ceil_div(sw_ceil_div(file.bytes, BLOCK_BYTES), n_samples);
+    int64_t stride = sw_ceil_div(sw_ceil_div(file.bytes, BLOCK_BYTES), most_blocks);
     sw_status status = SW_OK;
     for (int64_t done = 0; done < file.bytes && status == SW_OK; done += stride * BLOCK_BYTES) {
         int64_t bytes = sw_min(BLOCK_BYTES, file.bytes - done);
         status = sw_file_read(&file, done, bytes, f->block);
         if (status == SW_OK)
             *digest = sw_digest(*digest, f->block, (size_t)bytes);
-        if (status == SW_OK && vigil)
-            status = sw_vigil_beat(vigil, 0);
     }
     sw_file_close(&file);
     return status;
 }
 
-static sw_status digest_model(const fetch *f, sw_vigil *vigil, uint64_t *digest)
+static sw_status digest_model(const fetch *f, int64_t most_blocks, uint64_t *digest)
 {
     for (size_t i = 0; i <= SW_COUNT(sw_chat_files); i++) {
         sw_path path;
         SW_TRY(sw_path_join(&path, f->options->model, i == 0 ? "tokenizer.json" : sw_chat_files[i - 1]));
         *digest = sw_random(*digest, i);
         if (sw_path_exists(path.text))
-            SW_TRY(digest_file(f, path.text, vigil, COMPARED_BLOCKS, digest));
+            SW_TRY(digest_file(f, path.text, most_blocks, digest));
     }
     sw_special_ids special;
     sw_status status = sw_special_ids_read(f->options->model, &special);
@@ -138,7 +135,7 @@ static sw_status digest_model(const fetch *f, sw_vigil *vigil, uint64_t *digest)
     return status;
 }
 
-static sw_status digest_inputs(const fetch *f, sw_vigil *vigil, uint64_t *digest)
+static sw_status digest_inputs(const fetch *f, int64_t most_blocks, uint64_t *digest)
 {
     const sw_dataset_options *options = f->options;
     *digest = sw_random_named(ENTRY_VERSION, sw_version());
@@ -146,36 +143,32 @@ static sw_status digest_inputs(const fetch *f, sw_vigil *vigil, uint64_t *digest
         sw_data_kind kind;
         SW_TRY(sw_data_kind_of(options->files[i], &kind));
         *digest = sw_random(*digest, kind);
-        SW_TRY(digest_file(f, options->files[i], vigil,
-                           sw_ceil_div(COMPARED_BLOCKS, (int64_t)options->n_files), digest));
+        SW_TRY(
+            digest_file(f, options->files[i], sw_ceil_div(most_blocks, (int64_t)options->n_files), digest));
     }
-    return digest_model(f, vigil, digest);
+    return digest_model(f, most_blocks, digest);
 }
 
 /* ---- Rank 0's part ---- */
 
-static sw_status make_entry(fetch *f, sw_vigil *vigil)
+static sw_status make_entry(fetch *f)
 {
     const sw_dataset_options *options = f->options;
     const char *folder = NULL;
     SW_TRY(choose_folder(f, &folder));
-    vigil->progress = options->progress;
-    for (size_t i = 0; i < options->n_files; i++)
-        SW_TRY(sw_vigil_expect(vigil, options->files[i]));
-    sw_corpus corpus = {options->model, options->vocabulary, .vigil = vigil};
+    sw_corpus corpus = {options->model, options->vocabulary, .meter = {options->progress, options->user}};
     sw_status status = sw_entry_write(&corpus, options->files, options->n_files, folder, f->from_rank_0.name,
                                       f->from_rank_0.key);
     sw_corpus_close(&corpus);
     return status == SW_OK ? find_entry(f) : status;
 }
 
-static sw_status find_or_make(void *state, sw_vigil *vigil)
+static sw_status find_or_make(fetch *f)
 {
-    fetch *f = state;
-    SW_TRY(digest_inputs(f, vigil, &f->from_rank_0.key));
+    SW_TRY(digest_inputs(f, INT64_MAX, &f->from_rank_0.key));
     snprintf(f->from_rank_0.name, sizeof f->from_rank_0.name, "%016" PRIx64 ".tokens", f->from_rank_0.key);
     if (find_entry(f) != SW_OK)
-        SW_TRY(make_entry(f, vigil));
+        SW_TRY(make_entry(f));
     f->from_rank_0.bytes = f->entry->file.bytes;
     f->from_rank_0.job = sw_random((uint64_t)getpid(), (uint64_t)(sw_now_s() * 1e9));
     return SW_OK;
@@ -184,7 +177,7 @@ static sw_status find_or_make(void *state, sw_vigil *vigil)
 /* ---- Sending it on ---- */
 
 /* Of the ranks that share a host and a folder, the one that makes the `claim` file writes the copy. */
-static sw_status claim_copy(const fetch *f, sw_path *claim, sw_sink *copy)
+static sw_status claim_copy(const fetch *f, sw_path *claim, sw_draft *copy)
 {
     const char *folder = NULL;
     char host[HOST_NAME_MAX + 1] = "", name[32];
@@ -194,13 +187,12 @@ static sw_status claim_copy(const fetch *f, sw_path *claim, sw_sink *copy)
     SW_TRY(sw_path_join(claim, folder, name));
     int descriptor = open(claim->text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor < 0)
-        return errno == EEXIST ? SW_OK
-                               : sw_fail(SW_ERR_IO, "cannot write to '%s': %s", folder, strerror(errno));
+        return errno == EEXIST ? SW_OK : sw_fail_errno("write to", folder);
     close(descriptor);
-    return sw_draft_open(&copy->draft, folder, f->from_rank_0.name);
+    return sw_draft_open(copy, folder, f->from_rank_0.name);
 }
 
-static sw_status send_entry(sw_context *context, const fetch *f, sw_sink *copy)
+static sw_status send_entry(sw_context *context, const fetch *f, sw_draft *copy)
 {
     sw_status status = SW_OK;
     for (int64_t done = 0; done < f->from_rank_0.bytes; done += BLOCK_BYTES) {
@@ -209,13 +201,11 @@ static sw_status send_entry(sw_context *context, const fetch *f, sw_sink *copy)
             status = sw_file_read(&f->entry->file, done, bytes, f->block);
         SW_TRY(sw_ranks_agree(context, status));
         SW_TRY(sw_ranks_broadcast(context, f->block, (size_t)bytes));
-        if (copy->draft.path)
-            status = sw_sink_write(copy, f->block, (size_t)bytes);
+        if (copy->path)
+            status = sw_draft_write(copy, f->block, (size_t)bytes);
     }
-    if (copy->draft.path && status == SW_OK)
-        status = sw_sink_flush(copy);
-    if (copy->draft.path && status == SW_OK)
-        status = sw_draft_publish(&copy->draft);
+    if (copy->path && status == SW_OK)
+        status = sw_draft_publish(copy);
     return sw_ranks_agree(context, status);
 }
 
@@ -226,13 +216,13 @@ static sw_status share_entry(sw_context *context, fetch *f)
         return status;
 
     sw_path claim = {""};
-    sw_sink copy = {0};
+    sw_draft copy = {0};
     status = sw_ranks_agree(context, own == SW_OK ? SW_OK : claim_copy(f, &claim, &copy));
     if (*claim.text)
         unlink(claim.text);
     if (status == SW_OK)
         status = send_entry(context, f, &copy);
-    sw_sink_close(&copy);
+    sw_draft_close(&copy);
     return status == SW_OK ? sw_ranks_agree(context, own == SW_OK ? SW_OK : find_entry(f)) : status;
 }
 
@@ -247,7 +237,7 @@ static sw_status prepare(fetch *f, int n_ranks, uint64_t *sample)
     if (!f->block)
         return sw_fail_memory("a block of text");
     SW_TRY(list_folders(f));
-    return n_ranks > 1 ? digest_inputs(f, NULL, sample) : SW_OK;
+    return n_ranks > 1 ? digest_inputs(f, COMPARED_BLOCKS, sample) : SW_OK;
 }
 
 static sw_status fetch_entry(sw_context *context, fetch *f)
@@ -257,7 +247,7 @@ static sw_status fetch_entry(sw_context *context, fetch *f)
     snprintf(what, sizeof what, "its data from '%s' on, or its tokenizer", f->options->files[0]);
     SW_TRY(sw_ranks_agree(context, prepare(f, sw_ranks_count(context), &sample)));
     SW_TRY(sw_ranks_compare(context, sample, what));
-    SW_TRY(sw_ranks_lead(context, find_or_make, f));
+    SW_TRY(sw_ranks_agree(context, sw_ranks_own(context) == 0 ? find_or_make(f) : SW_OK));
     SW_TRY(sw_ranks_broadcast(context, &f->from_rank_0, sizeof f->from_rank_0));
     return share_entry(context, f);
 }

@@ -1,5 +1,4 @@
-/* The cache of tokenized text. An entry is named after everything that decides its ids, so none goes stale.
- */
+/* The cache of tokenized text. An entry is named after all that decides its ids, so none goes stale. */
 #ifndef SW_FORMATS_TEXT_CACHE_H
 #define SW_FORMATS_TEXT_CACHE_H
 

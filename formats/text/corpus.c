@@ -13,12 +13,8 @@
 sw_status sw_sink_flush(sw_sink *sink)
 {
     SW_TRY(sw_draft_write(&sink->draft, sink->pending.at, sink->pending.n));
-    sink->unsynced_bytes += (int64_t)sink->pending.n;
     sink->pending.n = 0;
-    if (sink->unsynced_bytes < 64 * SW_MIB) /* so that no one sync keeps the other ranks waiting long */
-        return SW_OK;
-    sink->unsynced_bytes = 0;
-    return sw_draft_sync(&sink->draft);
+    return SW_OK;
 }
 
 sw_status sw_sink_write(sw_sink *sink, const void *data, size_t bytes)
@@ -168,7 +164,7 @@ static sw_status add_record(void *state, json_t *record)
 /* ---- Files ---- */
 
 /* Adds the source's text to the stream: all of it, or a start that what follows cannot change. */
-static sw_status add_text_so_far(sw_corpus *corpus, sw_source *source, sw_place *place)
+static sw_status add_text_so_far(sw_corpus *corpus, sw_source *source, sw_text_place *place)
 {
     sw_span text = SW_SPAN(source->text);
     size_t used = text.n;
@@ -183,19 +179,19 @@ static sw_status add_text_so_far(sw_corpus *corpus, sw_source *source, sw_place 
 
 static sw_status add_plain_text(sw_corpus *corpus, sw_source *source)
 {
-    sw_place place = SW_TEXT_START;
+    sw_text_place place = SW_TEXT_START;
     SW_TRY(start_document(corpus));
     for (;;) {
         sw_status status = add_text_so_far(corpus, source, &place);
         if (status != SW_OK)
-            return sw_fail(status, "'%s': %s", source->path, sw_last_error());
+            return sw_fail(status, "'%s': %s", source->file.path, sw_last_error());
         if (source->ended)
             return SW_OK;
         if (source->text.n >= SW_MAX_LINE_BYTES)
             return sw_fail(SW_ERR_FORMAT,
                            "'%s', line %" PRId64 ": the text runs on without a break between words for more "
                            "than the limit of %d MiB",
-                           source->path, source->line, SW_MAX_LINE_MIB);
+                           source->file.path, source->line, SW_MAX_LINE_MIB);
 
         /* What is left is doubled before the next try, so a long word is scanned only a few times. */
         size_t wanted = (size_t)sw_min(2 * (int64_t)source->text.n, SW_MAX_LINE_BYTES);
@@ -205,7 +201,7 @@ static sw_status add_plain_text(sw_corpus *corpus, sw_source *source)
     }
 }
 
-sw_status sw_corpus_add_file(sw_corpus *corpus, const char *path)
+static sw_status add_file(sw_corpus *corpus, const char *path)
 {
     sw_data_kind kind;
     SW_TRY(sw_data_kind_of(path, &kind));
@@ -213,13 +209,25 @@ sw_status sw_corpus_add_file(sw_corpus *corpus, const char *path)
         return sw_fail(SW_ERR_FORMAT, "'%s' is a token file, not text; train and eval take it as it is",
                        path);
     sw_source source;
-    sw_status status = sw_source_open(&source, path, corpus->vigil);
+    sw_status status = sw_source_open(&source, path, &corpus->meter);
     if (status == SW_OK)
         status = kind == SW_DATA_TEXT
                      ? add_plain_text(corpus, &source)
                      : sw_records_visit(&source, kind == SW_DATA_JSON_LINES, add_record, corpus);
     sw_source_close(&source);
     return status;
+}
+
+sw_status sw_corpus_add_files(sw_corpus *corpus, const char *const *files, size_t n_files)
+{
+    for (size_t i = 0; i < n_files; i++) {
+        int64_t bytes = 0;
+        SW_TRY(sw_file_size(files[i], &bytes));
+        corpus->meter.total_bytes += bytes;
+    }
+    for (size_t i = 0; i < n_files; i++)
+        SW_TRY(add_file(corpus, files[i]));
+    return SW_OK;
 }
 
 sw_status sw_corpus_start(sw_corpus *corpus)

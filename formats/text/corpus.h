@@ -5,13 +5,13 @@
 
 #include "formats/chat/chat.h"
 #include "formats/file.h"
-#include "formats/ranks.h"
+#include "formats/meter.h"
 
 /* A draft that is written in large runs. A zeroed one is closed. */
 typedef struct sw_sink {
     sw_draft draft;
     sw_bytes pending;
-    int64_t bytes, unsynced_bytes;
+    int64_t bytes;
 } sw_sink;
 
 sw_status sw_sink_write(sw_sink *sink, const void *data, size_t bytes);
@@ -23,7 +23,7 @@ typedef struct sw_corpus {
     const char *model;
     int64_t vocabulary; /* ids must be below this */
     bool no_separator;
-    sw_vigil *vigil;
+    sw_meter meter;
 
     sw_sink stream;   /* ids of `id_bytes` each */
     sw_sink examples; /* int32 ids, some marked as unlearnt; examples are refused while it is closed */
@@ -37,7 +37,7 @@ typedef struct sw_corpus {
 
 /* Opens the tokenizer and sets `id_bytes`. */
 sw_status sw_corpus_start(sw_corpus *corpus);
-sw_status sw_corpus_add_file(sw_corpus *corpus, const char *path);
+sw_status sw_corpus_add_files(sw_corpus *corpus, const char *const *files, size_t n_files);
 
 /* Closes the sinks too. */
 void sw_corpus_close(sw_corpus *corpus);

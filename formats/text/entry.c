@@ -10,26 +10,10 @@ enum { RUN = 4096 };
 
 /* ---- Writing ---- */
 
-static sw_status append_draft(sw_sink *to, const sw_file *from, sw_vigil *vigil)
+static sw_status append_sink(sw_draft *to, sw_sink *from)
 {
-    char run[32 * SW_KIB];
-    for (int64_t done = 0; done < from->bytes; done += (int64_t)sizeof run) {
-        int64_t bytes = sw_min(from->bytes - done, sizeof run);
-        SW_TRY(sw_file_read(from, done, bytes, run));
-        SW_TRY(sw_sink_write(to, run, (size_t)bytes));
-        SW_TRY(sw_vigil_beat(vigil, 0));
-    }
-    return SW_OK;
-}
-
-static sw_status append_sink(sw_sink *to, sw_sink *from, sw_vigil *vigil)
-{
-    sw_file file;
     SW_TRY(sw_sink_flush(from));
-    SW_TRY(sw_file_open(&file, from->draft.hidden_path));
-    sw_status status = append_draft(to, &file, vigil);
-    sw_file_close(&file);
-    return status;
+    return sw_draft_append_file(to, from->draft.hidden_path);
 }
 
 sw_status sw_entry_write(sw_corpus *corpus, const char *const *files, size_t n_files, const char *folder,
@@ -39,8 +23,7 @@ sw_status sw_entry_write(sw_corpus *corpus, const char *const *files, size_t n_f
     SW_TRY(sw_draft_open(&corpus->stream.draft, folder, name));
     SW_TRY(sw_draft_open(&corpus->examples.draft, folder, name));
     SW_TRY(sw_draft_open(&corpus->ends.draft, folder, name));
-    for (size_t i = 0; i < n_files; i++)
-        SW_TRY(sw_corpus_add_file(corpus, files[i]));
+    SW_TRY(sw_corpus_add_files(corpus, files, n_files));
 
     const sw_entry_trailer trailer = {
         .key = key,
@@ -50,11 +33,12 @@ sw_status sw_entry_write(sw_corpus *corpus, const char *const *files, size_t n_f
         .n_examples = corpus->ends.bytes / (int64_t)sizeof(int64_t),
         .n_example_targets = corpus->n_example_targets,
     };
-    SW_TRY(append_sink(&corpus->stream, &corpus->examples, corpus->vigil));
-    SW_TRY(append_sink(&corpus->stream, &corpus->ends, corpus->vigil));
-    SW_TRY(sw_sink_write(&corpus->stream, &trailer, sizeof trailer));
+    sw_draft *entry = &corpus->stream.draft;
     SW_TRY(sw_sink_flush(&corpus->stream));
-    return sw_draft_publish(&corpus->stream.draft);
+    SW_TRY(append_sink(entry, &corpus->examples));
+    SW_TRY(append_sink(entry, &corpus->ends));
+    SW_TRY(sw_draft_write(entry, &trailer, sizeof trailer));
+    return sw_draft_publish(entry);
 }
 
 /* ---- Reading ---- */

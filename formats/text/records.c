@@ -15,7 +15,7 @@ typedef struct reader {
 
 static sw_status fail_at(const reader *r, sw_status status, const char *reason)
 {
-    return sw_fail(status, "'%s', line %" PRId64 ": %s", r->source->path, r->line, reason);
+    return sw_fail(status, "'%s', line %" PRId64 ": %s", r->source->file.path, r->line, reason);
 }
 
 /* The byte `ahead` of the reader's place, or END. */
@@ -75,7 +75,7 @@ static sw_status fail_parse(const reader *r, const char *text, const json_error_
     const char *cause = sw_json_cause(text, error);
     if (json_error_code(error) == json_error_premature_end_of_input)
         cause = "; the record is cut short, or has a line break that is not written as \\n";
-    sw_fail(SW_ERR_FORMAT, "'%s', line %" PRId64 ": not valid JSON: %s%s", r->source->path,
+    sw_fail(SW_ERR_FORMAT, "'%s', line %" PRId64 ": not valid JSON: %s%s", r->source->file.path,
             r->line + error->line - 1, error->text, cause);
     if (error->line > 1)
         sw_fail(SW_ERR_FORMAT, "%s; the record starts in line %" PRId64, sw_last_error(), r->line);

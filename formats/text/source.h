@@ -2,7 +2,8 @@
 #ifndef SW_FORMATS_TEXT_SOURCE_H
 #define SW_FORMATS_TEXT_SOURCE_H
 
-#include "formats/ranks.h"
+#include "formats/file.h"
+#include "formats/meter.h"
 #include "formats/utf8.h"
 
 #include <iconv.h>
@@ -19,21 +20,22 @@ sw_status sw_data_kind_of(const char *path, sw_data_kind *kind);
 
 /* A zeroed one is closed. */
 typedef struct sw_source {
-    const char *path;
-    sw_vigil *vigil;
-    gzFile file;
+    sw_file file;
+    int64_t offset; /* of the file's next run */
+    sw_meter *meter;
+    unsigned char *packed; /* a run of a gzip file; NULL for any other */
+    z_stream inflater;
     const char *encoding; /* NULL for UTF-8 */
     iconv_t converter;
     sw_bytes stored; /* read, but not yet a whole character */
-    int64_t n_stored_bytes;
-    int64_t line; /* of the end of `text`, from 1 */
+    int64_t line;    /* of the end of `text`, from 1 */
 
     sw_bytes text; /* the caller drops from its front what it has used */
     bool ended;
 } sw_source;
 
-/* Close it whatever the result. `path` and `vigil` must outlive it. */
-sw_status sw_source_open(sw_source *source, const char *path, sw_vigil *vigil);
+/* Close it whatever the result. `meter` counts the file's bytes, and must outlive it. */
+sw_status sw_source_open(sw_source *source, const char *path, sw_meter *meter);
 void sw_source_close(sw_source *source);
 
 /* Appends a run of the file to `text`, without a leading byte-order mark, and sets `ended` after the last. */

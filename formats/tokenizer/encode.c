@@ -5,11 +5,12 @@
 
 #include <ctype.h>
 
-static sw_status run_step(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_place place, sw_ids *ids);
+static sw_status run_step(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_text_place place,
+                          sw_ids *ids);
 
 /* Hands the bytes [from, to) of a piece to the step after `index`. */
-static sw_status hand_on(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_place place, size_t from,
-                         size_t to, sw_ids *ids)
+static sw_status hand_on(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_text_place place,
+                         size_t from, size_t to, sw_ids *ids)
 {
     if (from >= to)
         return SW_OK;
@@ -19,7 +20,7 @@ static sw_status hand_on(sw_tokenizer *tokenizer, size_t index, sw_span piece, s
 
 /* ---- Steps that rewrite ---- */
 
-static sw_status rewrite(sw_text_step *step, sw_span *piece, sw_place place)
+static sw_status rewrite(sw_text_step *step, sw_span *piece, sw_text_place place)
 {
     sw_bytes *out = &step->rewritten;
     out->n = 0;
@@ -77,7 +78,7 @@ static const sw_added_token *match_added(const sw_text_step *step, sw_span text)
     return longest;
 }
 
-static sw_status cut_at_added(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_place place,
+static sw_status cut_at_added(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_text_place place,
                               sw_ids *ids)
 {
     const sw_text_step *step = &tokenizer->steps.at[index];
@@ -102,7 +103,7 @@ static sw_status cut_at_added(sw_tokenizer *tokenizer, size_t index, sw_span pie
     return hand_on(tokenizer, index, piece, place, done, piece.n, ids);
 }
 
-static sw_status cut_at_matches(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_place place,
+static sw_status cut_at_matches(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_text_place place,
                                 sw_ids *ids)
 {
     const sw_text_step *step = &tokenizer->steps.at[index];
@@ -115,7 +116,8 @@ static sw_status cut_at_matches(sw_tokenizer *tokenizer, size_t index, sw_span p
     return SW_OK;
 }
 
-static sw_status run_step(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_place place, sw_ids *ids)
+static sw_status run_step(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_text_place place,
+                          sw_ids *ids)
 {
     if (index == tokenizer->steps.n)
         return sw_bpe_encode(&tokenizer->bpe, piece, ids);
@@ -128,7 +130,7 @@ static sw_status run_step(sw_tokenizer *tokenizer, size_t index, sw_span piece, 
     return hand_on(tokenizer, index, piece, place, 0, piece.n, ids);
 }
 
-sw_status sw_tokenizer_append(sw_tokenizer *tokenizer, sw_span text, sw_place place, sw_ids *ids)
+sw_status sw_tokenizer_append(sw_tokenizer *tokenizer, sw_span text, sw_text_place place, sw_ids *ids)
 {
     return text.n > 0 ? run_step(tokenizer, 0, text, place, ids) : SW_OK;
 }
@@ -150,7 +152,7 @@ static bool may_cut_before(const char *at)
     return before == '\n' || (isalpha(before) && ispunct(after)) || (isdigit(before) && ispunct(after));
 }
 
-sw_status sw_tokenizer_append_start(sw_tokenizer *tokenizer, sw_span text, sw_place place, sw_ids *ids,
+sw_status sw_tokenizer_append_start(sw_tokenizer *tokenizer, sw_span text, sw_text_place place, sw_ids *ids,
                                     size_t *bytes)
 {
     size_t start = ids->n, end = start, n_tried = 0;

@@ -1,6 +1,7 @@
 #include "formats/tokenizer/pattern.h"
 
 #include "base/error.h"
+#include "base/numbers.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <ctype.h>
@@ -41,7 +42,7 @@ static size_t item_length(const char *at, bool in_class)
     if (starts_with(at, "(?"))
         return starts_with(at, "(?i:") || (at[2] && strchr(":!=", at[2])) ? 2 : 0;
     static const char *const unlike[] = {"^", "$", ".", "(*", "{,", "}+", "}?", "[]", "[^]"};
-    for (size_t i = 0; i < sizeof unlike / sizeof *unlike; i++)
+    for (size_t i = 0; i < SW_COUNT(unlike); i++)
         if (starts_with(at, unlike[i]))
             return 0;
     return 1;

@@ -2,6 +2,7 @@
 #include "formats/tokenizer/tokenizer.h"
 
 #include "base/error.h"
+#include "base/numbers.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -88,7 +89,7 @@ static sw_status check_kind(const json_t *model)
     if (dropout && (!json_is_number(dropout) || json_number_value(dropout) != 0))
         return sw_tokenizer_refuse("model", model, "dropout", "null");
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
-    for (size_t i = 0; i < 2; i++)
+    for (size_t i = 0; i < SW_COUNT(affixes); i++)
         if (sw_json_field(model, affixes[i]) && !sw_json_has(model, affixes[i], ""))
             return sw_tokenizer_refuse("model", model, affixes[i], "null");
     if (!json_is_object(json_object_get(model, "vocab")))

@@ -1,6 +1,7 @@
 #include "formats/tokenizer/tokenizer.h"
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "formats/file.h"
 
 #include <stdlib.h>
@@ -97,7 +98,7 @@ sw_status sw_tokenizer_read_parts(sw_tokenizer *tokenizer, const json_t *part, c
 static sw_status read_root(sw_tokenizer *tokenizer, const json_t *root)
 {
     static const char *const unwanted[] = {"truncation", "padding"};
-    for (size_t i = 0; i < 2; i++)
+    for (size_t i = 0; i < SW_COUNT(unwanted); i++)
         if (sw_json_field(root, unwanted[i]))
             return sw_tokenizer_refuse("", root, unwanted[i], "null");
     SW_TRY(sw_tokenizer_read_model(tokenizer, root));

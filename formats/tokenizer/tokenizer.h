@@ -11,11 +11,11 @@
 #include "formats/tokenizer/pattern.h"
 
 /* Where a piece begins, which decides whether it gets a prefix. */
-typedef enum sw_place {
+typedef enum sw_text_place {
     SW_TEXT_START,
     SW_PIECE_START,
     SW_MID_PIECE, /* it continues a piece whose start has been encoded already */
-} sw_place;
+} sw_text_place;
 
 typedef struct sw_added_token {
     sw_bytes text;
@@ -89,14 +89,14 @@ sw_status sw_tokenizer_read_parts(sw_tokenizer *tokenizer, const json_t *part, c
 /* ---- Encoding ---- */
 
 /* Appends the ids of valid UTF-8. */
-sw_status sw_tokenizer_append(sw_tokenizer *tokenizer, sw_span text, sw_place place, sw_ids *ids);
+sw_status sw_tokenizer_append(sw_tokenizer *tokenizer, sw_span text, sw_text_place place, sw_ids *ids);
 
 /* Applies the normalisers among the steps so far. The result lives in the last of them. */
 sw_status sw_tokenizer_normalise(sw_tokenizer *tokenizer, sw_span *text);
 
 /* Encodes a start of `text` whose ids do not depend on what may follow the text, and says how many bytes that
  * was. It is none if the text is short or has no break. The rest continues at SW_MID_PIECE. */
-sw_status sw_tokenizer_append_start(sw_tokenizer *tokenizer, sw_span text, sw_place place, sw_ids *ids,
+sw_status sw_tokenizer_append_start(sw_tokenizer *tokenizer, sw_span text, sw_text_place place, sw_ids *ids,
                                     size_t *bytes);
 
 #endif

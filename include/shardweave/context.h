@@ -36,6 +36,10 @@ SW_API sw_status sw_agree(sw_context *context, sw_status status);
 /* Collective. Copies rank 0's bytes to the other ranks. */
 SW_API sw_status sw_broadcast(sw_context *context, void *data, size_t bytes);
 
+/* Tells how far a download or a tokenization has come, on the caller's thread and perhaps many times a
+ * second. The total is above zero, and the counts are equal only at the end. */
+typedef void sw_progress_fn(void *user, int64_t done_bytes, int64_t total_bytes);
+
 /* Asks the job to stop: `should_stop` is set, on every rank, in the result of the next training step to end.
  * One rank's call is enough. It may be made at any time, from any thread and from a signal handler. */
 SW_API void sw_request_stop(void);

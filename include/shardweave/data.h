@@ -17,9 +17,6 @@ SW_BEGIN_DECLS
 
 typedef struct sw_dataset sw_dataset;
 
-/* Called on rank 0 while it tokenizes, with the bytes that it has read of all that the text files have. */
-typedef void sw_text_progress(int64_t done_bytes, int64_t total_bytes);
-
 /* The fields from `shuffle` on may be left at zero. */
 typedef struct sw_dataset_options {
     size_t size;
@@ -32,7 +29,8 @@ typedef struct sw_dataset_options {
     uint64_t seed;
     const char *model; /* the folder with the tokenizer, which text needs */
     const char *cache; /* the folder for tokenized text; by default shardweave/ in the user's cache folder */
-    sw_text_progress *progress;
+    sw_progress_fn *progress; /* on rank 0, over each run of text files that it tokenizes */
+    void *user;
 } sw_dataset_options;
 
 typedef struct sw_dataset_info {
@@ -73,7 +71,8 @@ typedef struct sw_tokenize_options {
     const char *model; /* the folder with the tokenizer */
     const char *out;   /* the token file; it appears whole or not at all, and may replace another */
     bool no_separator;
-    sw_text_progress *progress; /* may be NULL */
+    sw_progress_fn *progress; /* may be NULL */
+    void *user;
 } sw_tokenize_options;
 
 typedef struct sw_tokenize_result {

@@ -19,10 +19,7 @@ typedef struct sw_generator_options {
 } sw_generator_options;
 
 /* Collective. Loads the weights in the model's folder, without adapters, and allocates the cache. The model
- * may be destroyed afterwards. `options` may be NULL.
- *
- * With SHARDWEAVE_TILES=1, or in a job of one worker, a prompt is read many tokens at a time. Otherwise each
- * of its tokens takes as long as a new one. */
+ * may be destroyed afterwards. `options` may be NULL. */
 SW_API sw_status sw_generator_create(sw_model *model, const sw_generator_options *options,
                                      sw_generator **generator);
 

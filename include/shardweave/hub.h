@@ -15,15 +15,10 @@ typedef enum sw_hub_need {
     SW_HUB_CONFIG_ONLY,
 } sw_hub_need;
 
-/* Called on the caller's thread, on a rank that downloads, some times a second. The counts cover all the
- * files that the cache lacked, and are equal in the last call of a download that succeeds, and in no other.
- */
-typedef void sw_hub_progress_fn(void *user, int64_t done_bytes, int64_t total_bytes);
-
 typedef struct sw_hub_options {
     size_t size;
     sw_hub_need need;
-    sw_hub_progress_fn *progress; /* may be NULL */
+    sw_progress_fn *progress; /* on each rank that downloads; may be NULL */
     void *user;
 } sw_hub_options;
 

@@ -55,21 +55,21 @@ typedef struct sw_lora_options {
  * fit the model are SW_ERR_SETTING, and change nothing. */
 SW_API sw_status sw_model_add_lora(sw_model *model, const sw_lora_options *options);
 
-typedef struct sw_model_options {
+typedef struct sw_declare_options {
     size_t size;
     int64_t seq_len;  /* T; by default all of the model's positions */
     bool set_dropout; /* `dropout` replaces every rate in the config */
     double dropout;
-} sw_model_options;
+} sw_declare_options;
 
 /* Declares the model and its loss. The inputs are ids, then targets, both SW_I32 [T]. Parameters have the
  * names and the initialisation that transformers gives them, in the units "embed", "block.0", ... and "head".
  * `options` may be NULL. */
-SW_API sw_status sw_model_declare(sw_model *model, const sw_model_options *options, sw_graph *graph);
+SW_API sw_status sw_model_declare(sw_model *model, const sw_declare_options *options, sw_graph *graph);
 
-/* Collective. Gives the model's parameters in `graph` the folder's weights; `trainer` is that graph's. If the
- * folder has no weights, they stay as they are. */
-SW_API sw_status sw_model_load(sw_model *model, const sw_graph *graph, sw_trainer *trainer);
+/* Collective. Sets the model's parameters to the folder's weights, in the trainer of a graph that it was
+ * declared into. If the folder has no weights, they stay as they are. */
+SW_API sw_status sw_model_load(sw_model *model, sw_trainer *trainer);
 
 /* ---- Saving ---- */
 
@@ -89,8 +89,8 @@ SW_API sw_status sw_model_prepare_output(sw_model *model, const char *folder, co
  * of its name. Returns once they are on disk. After a failure training may go on.
  *
  * Adapters are merged into the saved weights, and also saved by themselves in adapter/, for PEFT. */
-SW_API sw_status sw_model_save(sw_model *model, const sw_graph *graph, sw_trainer *trainer,
-                               const char *folder, const sw_save_options *options);
+SW_API sw_status sw_model_save(sw_model *model, sw_trainer *trainer, const char *folder,
+                               const sw_save_options *options);
 
 /* Collective. The same with a checkpoint's weights, and the model's own for any that it leaves out. Rank 0
  * does the work, in a few MiB of memory. The model must have the adapters that the checkpoint has. */

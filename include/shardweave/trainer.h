@@ -45,6 +45,8 @@ typedef struct sw_trainer_options {
     /* The checkpoint that will be loaded, or NULL. What the options and the settings leave open is chosen as
      * it was then, if that gives the same layout and fits the budget, so that the run keeps its bits. */
     const sw_checkpoint *resumes;
+
+    int64_t tiles; /* that a micro-batch is cut into, up to 1024; by default as SHARDWEAVE_TILES says */
 } sw_trainer_options;
 
 /* Collective. Plans the step, checks that all ranks planned the same one, and allocates all tensor memory.

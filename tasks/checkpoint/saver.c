@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "formats/utf8.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,5 +1,7 @@
 #include "tasks/checkpoint/snapshot.h"
 
+#include "formats/utf8.h"
+
 #include <stdlib.h>
 
 /* ---- Laying out ---- */

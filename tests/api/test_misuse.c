@@ -87,9 +87,9 @@ TEST(null_handles_are_refused)
     REFUSED(sw_model_open(NULL, NULL, NULL));
     REFUSED(sw_model_describe(NULL, NULL));
     REFUSED(sw_model_declare(NULL, NULL, NULL));
-    REFUSED(sw_model_load(NULL, NULL, NULL));
+    REFUSED(sw_model_load(NULL, NULL));
     REFUSED(sw_model_prepare_output(NULL, NULL, NULL));
-    REFUSED(sw_model_save(NULL, NULL, NULL, NULL, NULL));
+    REFUSED(sw_model_save(NULL, NULL, NULL, NULL));
     REFUSED(sw_model_add_lora(NULL, NULL));
     REFUSED(sw_generator_create(NULL, NULL, NULL));
     REFUSED(sw_generate(NULL, NULL, NULL));
@@ -365,6 +365,8 @@ TEST(wrong_shapes_and_sizes_that_overflow_are_refused)
     REQUIRE_OK(create_with(context, SW_SCALAR, SW_SCALAR, one));
     CHECK_FAILS(create_with(context, SW_SCALAR, SW_SCALAR, (sw_trainer_options){0}), SW_ERR_ARGUMENT,
                 "at least 1");
+    CHECK_FAILS(create_with(context, SW_SCALAR, SW_SCALAR, (sw_trainer_options){.batch = 1, .tiles = -1}),
+                SW_ERR_ARGUMENT, "tiles is -1");
     CHECK_FAILS(create_with(context, SW_SHAPE(2), SW_SCALAR, (sw_trainer_options){.batch = INT64_MAX}),
                 SW_ERR_SHAPE, "2^50");
     CHECK_FAILS(create_with(context, SW_SCALAR, SW_SCALAR, (sw_trainer_options){.batch = huge}),

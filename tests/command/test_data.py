@@ -3,6 +3,7 @@
 import array
 import gzip
 import json
+import random
 import shutil
 
 from support import COMMAND, DATA, CommandTest, main, parse_json, read_tokens, run, token_file
@@ -63,6 +64,13 @@ class Tokenize(DataTest):
         for encoding in ["utf-8", "utf-16"]:
             self.assertTrue(self.tokenize(self.write("a.txt", text.encode(encoding))) == whole, encoding)
 
+    def test_a_gzip_file_of_many_runs_has_the_ids_of_its_text(self):
+        text = bytes(random.Random(1).choices(b"abcdefghijklmnopqrstuvwxyz  ", k=2**20))
+        members = gzip.compress(text[: 2**19], 1) + gzip.compress(text[2**19 :], 1)
+        self.assertTrue(
+            self.tokenize(self.write("a.gz", members)) == self.tokenize(self.write("a.txt", text))
+        )
+
     def test_records_as_people_save_them(self):
         plain = lines(RECORDS, ensure_ascii=False)
         extra = [{"id": 10**30, "prompt": "}", **record, "more": [{"text": '\\"'}]} for record in RECORDS]
@@ -78,6 +86,7 @@ class Tokenize(DataTest):
             "lines.json": plain.encode(),
             "My Data.JSONL": plain.encode(),
             "two members.JSONL.GZ": gzip.compress(plain.encode()[:99]) + gzip.compress(plain.encode()[99:]),
+            "padded.jsonl.gz": gzip.compress(plain.encode()) + bytes(512),
             **{
                 f"{code}.jsonl": plain.encode(code) for code in ["utf-16", "utf-16-be", "utf-32", "utf-32-be"]
             },
@@ -107,6 +116,7 @@ class Tokenize(DataTest):
         self.refused("empty.jsonl", b"\n", "no record")
         self.refused("cut.json", b"[" + good, "cut short")
         self.refused("cut.txt.gz", gzip.compress(TEXT.encode())[:-20], "cut short")
+        self.refused("joined.jsonl.gz", gzip.compress(good) + good, "other data after it")
         self.refused("data.parquet", b"PAR1\x15\x04", "Parquet")
         self.refused("pairs.jsonl", b'{"prompt": "a", "completion": "b"}', "line 1", "train or eval")
 
@@ -119,6 +129,11 @@ class Tokenize(DataTest):
         first, second = self.write("a.txt", b"a"), self.write("b.txt", b"b")
         self.assertEqual(run("tokenize --model", self.model, "--out", first, second).returncode, 1)
         self.assertEqual(first.read_bytes(), b"a")
+
+    def test_an_out_that_names_no_file_is_refused_before_the_work(self):
+        job = run("tokenize --model", self.model, f"--out {self.scratch}/new/", self.write("a.txt", b"a"))
+        self.assertIn("names no file", job.stderr)
+        self.assertNotIn("tokenizing", job.stderr)
 
 
 class Datasets(DataTest):

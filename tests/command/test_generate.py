@@ -5,7 +5,7 @@ import re
 
 from support import DATA, CommandTest, Reference, main, run
 
-MODELS = sorted(path.parent.name for path in DATA.glob("*/expected.json"))
+MODELS = sorted(path.parent.name for path in DATA.glob("*/expected.json") if "greedy" in path.read_text())
 
 
 def spell(ids):
@@ -57,8 +57,8 @@ class Generate(CommandTest):
 
     def test_three_ranks_print_the_same_text_once(self):
         self.use("qwen2")
-        for reshard in ("auto", "always"):
-            env = {"SHARDWEAVE_RESHARD": reshard}
+        for_training = {"SHARDWEAVE_MESH": "tensor=3", "SHARDWEAVE_TILES": "4"}
+        for env in (for_training, {"SHARDWEAVE_RESHARD": "always"}):
             self.assertEqual(self.generate("--temperature 0 --max-tokens 32", ranks=3, env=env), self.greedy)
             self.assertEqual(self.job.stderr.count("tokens/s"), 1)
 

@@ -5,7 +5,7 @@
 
 #include <uchar.h>
 
-static sw_config config;
+static sw_config_file config;
 
 static sw_status open_text(const char *text)
 {
@@ -113,4 +113,17 @@ TEST(saved_numbers_are_short_where_that_is_exact)
     REQUIRE_OK(open_text("{\"p\": 0.30000000000000004}"));
     REQUIRE_OK(sw_json_save(config.fields, ".", "saved.json"));
     CHECK(strstr(text_of("saved.json"), "0.30000000000000004"), "%s", text_of("saved.json"));
+}
+
+/* transformers refuses a size of 768.0. */
+TEST(an_integer_that_overflows_leaves_the_others_integers)
+{
+    REQUIRE_OK(open_text(
+        "{\"a\": 1000000000000000019884624838656, \"n\": 768, \"x\": 1.0,\n\"b\":[-9223372036854775809]}"));
+    CHECK(json_real_value(json_object_get(config.fields, "a")) == 1e30, "the large one");
+    CHECK(json_real_value(json_array_get(json_object_get(config.fields, "b"), 0)) == -0x1p63,
+          "the small one");
+    REQUIRE_OK(sw_json_save(config.fields, ".", "saved.json"));
+    CHECK(strstr(text_of("saved.json"), "\"n\": 768,\n  \"x\": 1.0,"), "%s", text_of("saved.json"));
+    CHECK_FAILS(open_text("{\"the_largest_real_of_all\": 1e999}"), SW_ERR_FORMAT, "overflow");
 }

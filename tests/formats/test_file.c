@@ -44,6 +44,19 @@ TEST(folders_are_made_with_their_parents)
     CHECK_FAILS(sw_make_folder(""), SW_ERR_IO, "cannot make");
 }
 
+TEST(a_path_splits_into_a_folder_and_a_name)
+{
+    static const char *const cases[][3] = {{"f", ".", "f"}, {"/f", "/", "f"}, {"a/b/f", "a/b", "f"}};
+    sw_path folder;
+    const char *name;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        REQUIRE_OK(sw_path_split(cases[i][0], &folder, &name));
+        CHECK(!strcmp(folder.text, cases[i][1]) && !strcmp(name, cases[i][2]), "%s", cases[i][0]);
+    }
+    CHECK_FAILS(sw_path_split("a/", &folder, &name), SW_ERR_ARGUMENT, "'a/' names no file");
+    CHECK_FAILS(sw_path_split("", &folder, &name), SW_ERR_ARGUMENT, "names no file");
+}
+
 TEST(a_draft_replaces_its_file_only_when_published)
 {
     REQUIRE_OK(sw_make_folder("drafts"));

@@ -196,14 +196,14 @@ TEST(declaring_needs_no_context_but_loading_does)
     put_config("");
     REQUIRE_OK(sw_model_open(NULL, ".", &model));
     REQUIRE_OK(sw_graph_create(&graph));
-    CHECK_FAILS(
-        sw_model_declare(model, &(sw_model_options){.size = sizeof(sw_model_options), .seq_len = 6}, graph),
-        SW_ERR_ARGUMENT, "has 5 positions");
+    CHECK_FAILS(sw_model_declare(
+                    model, &(sw_declare_options){.size = sizeof(sw_declare_options), .seq_len = 6}, graph),
+                SW_ERR_ARGUMENT, "has 5 positions");
     REQUIRE_OK(sw_model_declare(model, NULL, graph));
     CHECK(sw_graph_n_parameters(graph) == SW_COUNT(tiny), "%zu parameters", sw_graph_n_parameters(graph));
     for (size_t i = 0; i < SW_COUNT(tiny); i++)
         CHECK(sw_graph_find_parameter(graph, tiny[i].name), "%s", tiny[i].name);
-    CHECK_FAILS(sw_model_load(model, graph, NULL), SW_ERR_STATE, "without a context");
+    CHECK_FAILS(sw_model_load(model, NULL), SW_ERR_STATE, "without a context");
     CHECK_FAILS(sw_model_prepare_output(model, "out", NULL), SW_ERR_STATE, "without a context");
     sw_graph_destroy(graph);
     sw_model_destroy(model);

@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "codelets/optimizers/optimizer.h"
 #include "formats/chat/template.h"
-#include "formats/hub.h"
+#include "formats/hub/hub.h"
 #include "formats/safetensors.h"
 #include "formats/text/entry.h"
 #include "tests/formats/scratch.h"
@@ -157,14 +157,14 @@ static sw_status fuzz_text(sw_span input)
     require(sw_path_join(&model, getenv("SW_TEST_DATA"), "tokenizers/qwen") == SW_OK, "setting up");
     require(tokenizer || sw_tokenizer_open(model.text, &tokenizer) == SW_OK, "setting up");
 
-    sw_corpus corpus = {model.text, VOCABULARY, .vigil = &(sw_vigil){0}, .id_bytes = 2,
-                        .tokenizer = tokenizer};
+    sw_corpus corpus = {model.text, VOCABULARY, .id_bytes = 2, .tokenizer = tokenizer};
     sw_sink *sinks[] = {&corpus.stream, &corpus.examples, &corpus.ends};
     for (size_t i = 0; i < SW_COUNT(sinks); i++)
         require(sw_draft_open(&sinks[i]->draft, ".", "sink") == SW_OK, "setting up");
     size_t choice;
     input = after_first_byte(input, SW_COUNT(names), &choice);
-    sw_status status = sw_corpus_add_file(&corpus, put_bytes(names[choice], input.at, input.n));
+    put_bytes(names[choice], input.at, input.n);
+    sw_status status = sw_corpus_add_files(&corpus, &names[choice], 1);
     corpus.tokenizer = NULL;
     sw_corpus_close(&corpus);
     return status;

@@ -57,7 +57,7 @@ static sw_status continue_into(text *kept, size_t n_prompt, sw_text_result *resu
     return sw_generate(generator, &options, result);
 }
 
-TEST(a_text_depends_neither_on_tiles_nor_on_the_texts_before_it)
+TEST(a_text_depends_neither_on_settings_nor_on_the_texts_before_it)
 {
     text first = {.room = N_NEW}, again = first;
     sw_text_result result = {.size = sizeof result};

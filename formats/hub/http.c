@@ -1,9 +1,11 @@
 /* Requests to the Hub. Redirects are followed here and not by libcurl, to choose for each whether it gets the
  * token. libcurl is loaded on first use: linked, it would cost every run about 7 ms and 6 MiB a rank. */
-#include "formats/hub.h"
+#include "formats/hub/hub.h"
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/numbers.h"
+#include "base/progress.h"
 
 #include <curl/curl.h>
 #include <dlfcn.h>
@@ -21,7 +23,7 @@ static const double FIRST_PAUSE_S = 0.25;
 
 struct sw_hub_client {
     const sw_hub_settings *settings;
-    sw_hub_watch *watch;
+    sw_meter *meter;
     struct curl_slist *credentials; /* NULL without a token */
     CURL *handle;
     char reason[CURL_ERROR_SIZE];
@@ -95,10 +97,10 @@ static sw_status store(request *r, const char *data, size_t bytes)
         if (put < 0 && errno != EINTR)
             return sw_fail(SW_ERR_IO, "cannot write '%s': %s; HF_HOME chooses another place for the cache",
                            r->path, strerror(errno));
-        done += put > 0 ? (size_t)put : 0;
-        r->position += put > 0 ? put : 0;
+        done += (size_t)sw_max(put, 0);
+        r->position += sw_max(put, 0);
     }
-    r->client->watch->done_bytes = r->earlier_bytes + r->position;
+    r->client->meter->done_bytes = r->earlier_bytes + r->position;
     return SW_OK;
 }
 
@@ -114,10 +116,17 @@ static size_t on_body(const char *data, size_t size, size_t n, void *user)
     return r->failure.status == SW_OK ? size * n : 0;
 }
 
+/* libcurl calls it about once a second even while nothing arrives. That counts as progress, since the
+ * transfer has a time limit of its own. The meter stays short of its end until the files have been checked.
+ */
 static int on_progress(void *user, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d)
 {
     (void)a, (void)b, (void)c, (void)d;
-    return ((const sw_hub_watch *)user)->cancelled;
+    const sw_meter *meter = user;
+    sw_note_progress();
+    if (meter->done_bytes < meter->total_bytes)
+        sw_meter_show(meter);
+    return 0;
 }
 
 static bool starts_with(const char *text, const char *start)
@@ -156,7 +165,7 @@ static sw_status send_once(request *r, const char *url)
     if (code == CURLE_OK)
         return SW_OK;
     /* Without a network, the first request should fail at once. */
-    r->may_retry = *r->repo->commit && code != CURLE_ABORTED_BY_CALLBACK;
+    r->may_retry = *r->repo->commit;
     return sw_fail(SW_ERR_IO, "the request for %s failed: %s", r->file->name,
                    *client->reason ? client->reason : curl.explain(code));
 }
@@ -212,7 +221,7 @@ static sw_status persist(request *r)
             furthest = r->position;
             n_retries = 0;
         }
-        if (status == SW_OK || !r->may_retry || n_retries == MOST_RETRIES || r->client->watch->cancelled)
+        if (status == SW_OK || !r->may_retry || n_retries == MOST_RETRIES)
             return status;
         sw_sleep_s(FIRST_PAUSE_S * (1 << n_retries));
     }
@@ -231,15 +240,16 @@ sw_status sw_hub_download(sw_hub_client *client, const sw_hub_repo *repo, const 
     request r = {.client = client, .repo = repo, .file = file, .path = path};
     r.descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     if (r.descriptor < 0)
-        return sw_fail(SW_ERR_IO, "cannot write '%s': %s", path, strerror(errno));
+        return sw_fail_errno("write", path);
     r.position = lseek(r.descriptor, 0, SEEK_END);
     r.position = r.position > 0 && r.position <= file->bytes ? r.position : 0;
-    r.earlier_bytes = client->watch->done_bytes;
+    r.earlier_bytes = client->meter->done_bytes;
     sw_status status = r.position < file->bytes ? persist(&r) : SW_OK;
-    if (status == SW_OK && (ftruncate(r.descriptor, file->bytes) != 0 || fsync(r.descriptor) != 0))
-        status = sw_fail(SW_ERR_IO, "cannot write '%s': %s", path, strerror(errno));
+    if (status == SW_OK)
+        status = ftruncate(r.descriptor, file->bytes) == 0 ? sw_sync_file(r.descriptor, path)
+                                                           : sw_fail_errno("write", path);
     close(r.descriptor);
-    client->watch->done_bytes = r.earlier_bytes + r.position;
+    client->meter->done_bytes = r.earlier_bytes + r.position;
     return status;
 }
 
@@ -254,7 +264,7 @@ static sw_status make_credentials(sw_hub_client *client)
     return SW_OK;
 }
 
-sw_status sw_hub_client_create(const sw_hub_settings *settings, sw_hub_watch *watch, sw_hub_client **client)
+sw_status sw_hub_client_create(const sw_hub_settings *settings, sw_meter *meter, sw_hub_client **client)
 {
     *client = NULL;
     if (!starts_with(settings->endpoint, "https://") && !starts_with(settings->endpoint, "http://"))
@@ -268,7 +278,7 @@ sw_status sw_hub_client_create(const sw_hub_settings *settings, sw_hub_watch *wa
     if (!made || !(made->handle = curl.create()))
         return sw_fail_memory("a connection");
     made->settings = settings;
-    made->watch = watch;
+    made->meter = meter;
     char agent[64];
     snprintf(agent, sizeof agent, "shardweave/%s", sw_version());
     curl.set(made->handle, CURLOPT_USERAGENT, agent);
@@ -281,7 +291,7 @@ sw_status sw_hub_client_create(const sw_hub_settings *settings, sw_hub_watch *wa
     curl.set(made->handle, CURLOPT_HEADERFUNCTION, on_header);
     curl.set(made->handle, CURLOPT_WRITEFUNCTION, on_body);
     curl.set(made->handle, CURLOPT_XFERINFOFUNCTION, on_progress);
-    curl.set(made->handle, CURLOPT_XFERINFODATA, watch);
+    curl.set(made->handle, CURLOPT_XFERINFODATA, meter);
     curl.set(made->handle, CURLOPT_NOPROGRESS, 0L);
     if (settings->certificates)
         curl.set(made->handle, CURLOPT_CAINFO, settings->certificates);

@@ -2,26 +2,26 @@
  *
  * The operation writes to the cache, which the graph does not know of. So the samples of a run must all be in
  * one tile on one rank. Starting again at position 0 starts a new text. */
-#ifndef SW_MODELS_CACHE_H
-#define SW_MODELS_CACHE_H
+#ifndef SW_MODELS_KV_CACHE_H
+#define SW_MODELS_KV_CACHE_H
 
 #include <shardweave/ops.h>
 
 #include "base/list.h"
 
 /* Starts zeroed but for its length. */
-typedef struct sw_cache {
+typedef struct sw_kv_cache {
     int64_t length; /* positions are below it */
-    SW_LIST(struct sw_layer_cache) layers;
+    SW_LIST(struct sw_kv_layer) layers;
     bool out_of_memory;
-} sw_cache;
+} sw_kv_cache;
 
 /* Adds a layer to the cache. q is [1, H D], k and v are [1, G D], and `positions` is SW_I32 [1]. */
-sw_value *sw_cached_attention(sw_graph *graph, sw_cache *cache, sw_value *q, sw_value *k, sw_value *v,
+sw_value *sw_cached_attention(sw_graph *graph, sw_kv_cache *cache, sw_value *q, sw_value *k, sw_value *v,
                               sw_value *positions, const sw_attention_options *options);
 
 /* Once the graph is declared, on the rank that has the samples. */
-sw_status sw_cache_allocate(sw_cache *cache);
-void sw_cache_free(sw_cache *cache);
+sw_status sw_kv_cache_allocate(sw_kv_cache *cache);
+void sw_kv_cache_free(sw_kv_cache *cache);
 
 #endif

@@ -1,5 +1,5 @@
 /* What the headers of the Hub's answers say about a file. */
-#include "formats/hub.h"
+#include "formats/hub/hub.h"
 
 #include "base/error.h"
 #include "base/text.h"

@@ -1,5 +1,5 @@
 /* Hugging Face's variables, read as huggingface_hub reads them. */
-#include "formats/hub.h"
+#include "formats/hub/hub.h"
 
 #include "base/environment.h"
 #include "base/error.h"

@@ -1,4 +1,4 @@
-#include "models/cache.h"
+#include "models/kv_cache.h"
 
 #include <shardweave/custom.h>
 
@@ -13,24 +13,24 @@
 enum { QUERIES, KEYS, VALUES, POSITIONS };
 
 /* A ring: position p is in slot p % slots. With a sliding window, a query thus sees all that is there. */
-typedef struct sw_layer_cache {
+typedef struct sw_kv_layer {
     int64_t heads, kv_heads, head_dim, slots;
     float scale;
     float *keys, *values; /* [kv_heads, slots, head_dim] */
-} sw_layer_cache;
+} sw_kv_layer;
 
 typedef struct attributes {
-    const sw_cache *cache;
+    const sw_kv_cache *cache;
     size_t layer;
 } attributes;
 
-static const sw_layer_cache *layer_of(const attributes *node)
+static const sw_kv_layer *layer_of(const attributes *node)
 {
     return &node->cache->layers.at[node->layer];
 }
 
 /* `to` is the layer's keys or values, and `row` is [kv_heads, head_dim]. */
-static void remember(const sw_layer_cache *layer, float *to, int64_t position, const float *row)
+static void remember(const sw_kv_layer *layer, float *to, int64_t position, const float *row)
 {
     for (int64_t head = 0; head < layer->kv_heads; head++)
         memcpy(to + (head * layer->slots + position % layer->slots) * layer->head_dim,
@@ -38,7 +38,7 @@ static void remember(const sw_layer_cache *layer, float *to, int64_t position, c
 }
 
 /* One head of one query, over the first n slots. */
-static void attend(const sw_layer_cache *layer, int64_t head, int64_t n, const float *query, float *weights,
+static void attend(const sw_kv_layer *layer, int64_t head, int64_t n, const float *query, float *weights,
                    float *out)
 {
     int64_t dim = layer->head_dim, first = head / (layer->heads / layer->kv_heads) * layer->slots * dim;
@@ -56,7 +56,7 @@ static void attend(const sw_layer_cache *layer, int64_t head, int64_t n, const f
 
 static sw_status forward(const sw_tile *tile)
 {
-    const sw_layer_cache *layer = layer_of(tile->attributes);
+    const sw_kv_layer *layer = layer_of(tile->attributes);
     if (tile->first_row != 0 || !layer->keys)
         return sw_fail(SW_ERR_STATE, "the tokens of one run are spread over several tiles or ranks");
     for (int64_t row = 0; row < tile->rows; row++) {
@@ -89,14 +89,14 @@ static const sw_operation cached_attention = {
     .cpu = {.forward = forward},
 };
 
-sw_value *sw_cached_attention(sw_graph *graph, sw_cache *cache, sw_value *q, sw_value *k, sw_value *v,
+sw_value *sw_cached_attention(sw_graph *graph, sw_kv_cache *cache, sw_value *q, sw_value *k, sw_value *v,
                               sw_value *positions, const sw_attention_options *options)
 {
-    sw_layer_cache layer = {.heads = options->heads,
-                            .kv_heads = options->kv_heads,
-                            .head_dim = sw_value_n_elements(q) / options->heads,
-                            .slots = options->window ? sw_min(options->window, cache->length) : cache->length,
-                            .scale = (float)options->scale};
+    sw_kv_layer layer = {.heads = options->heads,
+                         .kv_heads = options->kv_heads,
+                         .head_dim = sw_value_n_elements(q) / options->heads,
+                         .slots = options->window ? sw_min(options->window, cache->length) : cache->length,
+                         .scale = (float)options->scale};
     const attributes node = {cache, cache->layers.n};
     if (!SW_PUSH(cache->layers, layer)) {
         cache->out_of_memory = true;
@@ -105,7 +105,7 @@ sw_value *sw_cached_attention(sw_graph *graph, sw_cache *cache, sw_value *q, sw_
     return sw_apply(graph, &cached_attention, (sw_value *[]){q, k, v, positions}, &node, sizeof node);
 }
 
-sw_status sw_cache_allocate(sw_cache *cache)
+sw_status sw_kv_cache_allocate(sw_kv_cache *cache)
 {
     SW_EACH (layer, cache->layers) {
         size_t slot_bytes = (size_t)(layer->kv_heads * layer->head_dim) * sizeof(float);
@@ -121,12 +121,12 @@ sw_status sw_cache_allocate(sw_cache *cache)
     return SW_OK;
 }
 
-void sw_cache_free(sw_cache *cache)
+void sw_kv_cache_free(sw_kv_cache *cache)
 {
     SW_EACH (layer, cache->layers) {
         free(layer->keys);
         free(layer->values);
     }
     free(cache->layers.at);
-    *cache = (sw_cache){0};
+    *cache = (sw_kv_cache){0};
 }

@@ -1,17 +1,17 @@
 /* The parts of sw_hub_locate(). */
-#ifndef SW_FORMATS_HUB_H
-#define SW_FORMATS_HUB_H
+#ifndef SW_FORMATS_HUB_HUB_H
+#define SW_FORMATS_HUB_HUB_H
 
 #include <shardweave/hub.h>
 
 #include "base/list.h"
 #include "formats/file.h"
-
-#include <stdatomic.h>
+#include "formats/meter.h"
+#include "formats/model_folder.h"
 
 enum { SW_HUB_WORD_BYTES = 200, SW_HUB_URL_BYTES = 8192 };
 
-/* ---- hub_settings.c: what the environment says ---- */
+/* ---- settings.c: what the environment says ---- */
 
 typedef struct sw_hub_settings {
     sw_path cache, token_file;
@@ -29,7 +29,7 @@ sw_status sw_hub_settings_read(sw_context *context, sw_hub_settings *settings);
 /* The token in force, without the white space around it; empty if there is none. */
 sw_status sw_hub_settings_token(const sw_hub_settings *settings, char *token, size_t capacity);
 
-/* ---- hub_cache.c: one model's folder in the cache ----
+/* ---- cache.c: one model's folder in the cache ----
  *   models--OWNER--NAME/refs/main                 the commit
  *                       blobs/ETAG                the contents
  *                       snapshots/COMMIT/FILE     links to blobs
@@ -77,7 +77,7 @@ sw_status sw_hub_verify(const sw_hub_file *file, const char *path);
 /* Puts files whose blobs are there into the snapshot, the first one last, and makes that the main branch. */
 sw_status sw_hub_publish(const sw_hub_repo *repo, const sw_hub_files *files);
 
-/* ---- hub_answer.c ---- */
+/* ---- answer.c ---- */
 
 /* The headers of an answer and of the redirects before it; empty where they lack them. */
 typedef struct sw_hub_answer {
@@ -91,35 +91,25 @@ void sw_hub_answer_add(sw_hub_answer *seen, const char *header, size_t bytes);
 /* Fills in the file, and the repo's commit if that is unknown. */
 sw_status sw_hub_answer_read(const sw_hub_answer *seen, sw_hub_repo *repo, sw_hub_file *file);
 
-/* ---- hub_http.c ---- */
-
-/* Shared between the thread that fetches and the one that watches it. */
-typedef struct sw_hub_watch {
-    atomic_int_fast64_t done_bytes, total_bytes;
-    atomic_bool cancelled;
-} sw_hub_watch;
+/* ---- http.c ---- */
 
 typedef struct sw_hub_client sw_hub_client;
 
 /* Destroy it even after a failure. */
-sw_status sw_hub_client_create(const sw_hub_settings *settings, sw_hub_watch *watch, sw_hub_client **client);
+sw_status sw_hub_client_create(const sw_hub_settings *settings, sw_meter *meter, sw_hub_client **client);
 void sw_hub_client_destroy(sw_hub_client *client);
 
-/* Fills in a file from its name: at the repo's commit, or if that is unknown at the main branch, which sets
- * it.
- */
+/* Fills in a file from its name, at the repo's commit. If that is unknown, the main branch sets it. */
 sw_status sw_hub_ask(sw_hub_client *client, sw_hub_repo *repo, sw_hub_file *file);
 
 /* Completes the file at `path`, which may hold its beginning. */
 sw_status sw_hub_download(sw_hub_client *client, const sw_hub_repo *repo, const sw_hub_file *file,
                           const char *path);
 
-/* ---- hub_fetch.c ---- */
+/* ---- fetch.c ---- */
 
-/* Local. Brings the cache up to `need`, unless another process has meanwhile. */
-sw_status sw_hub_fetch(sw_hub_repo *repo, sw_hub_need need, sw_hub_watch *watch);
-
-#define SW_HUB_WEIGHTS "model.safetensors"
-#define SW_HUB_INDEX SW_HUB_WEIGHTS ".index.json"
+/* Local. Brings the cache up to `need`, unless another process has meanwhile. The meter gets its total once
+ * the files are known. */
+sw_status sw_hub_fetch(sw_hub_repo *repo, sw_hub_need need, sw_meter *meter);
 
 #endif

@@ -1,10 +1,10 @@
 /* One process's download of a model: which files, under which lock, and in which order. */
-#include "formats/hub.h"
+#include "formats/hub/hub.h"
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/numbers.h"
-#include "formats/companions.h"
+#include "base/progress.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,7 +17,7 @@
 
 typedef struct fetch {
     sw_hub_repo *repo;
-    sw_hub_watch *watch;
+    sw_meter *meter;
     sw_hub_client *client;
     sw_hub_files files;
 } fetch;
@@ -48,17 +48,17 @@ static sw_status download(fetch *f, const sw_hub_file *file)
         unlink(partial.text);
     SW_TRY(status);
     if (rename(partial.text, blob.text) != 0)
-        return sw_fail(SW_ERR_IO, "cannot write '%s': %s", blob.text, strerror(errno));
+        return sw_fail_errno("write", blob.text);
     return SW_OK;
 }
 
 static sw_status download_all(fetch *f)
 {
-    int64_t total_bytes = f->watch->done_bytes;
+    int64_t total_bytes = f->meter->done_bytes;
     SW_EACH (file, f->files)
-        if (is_missing(f, file) && __builtin_add_overflow(total_bytes, file->bytes, &total_bytes))
+        if (is_missing(f, file) && !sw_checked_add(total_bytes, file->bytes, &total_bytes))
             return sw_fail(SW_ERR_FORMAT, "the Hub announces an impossible size for %s", file->name);
-    f->watch->total_bytes = total_bytes;
+    f->meter->total_bytes = total_bytes;
     SW_EACH (file, f->files)
         SW_TRY(download(f, file));
     return SW_OK;
@@ -77,13 +77,13 @@ static sw_status list(fetch *f, const char *name, sw_hub_file *file)
 static sw_status list_weights(fetch *f)
 {
     sw_hub_file file;
-    SW_TRY(list(f, SW_HUB_WEIGHTS, &file));
+    SW_TRY(list(f, SW_WEIGHTS_FILE, &file));
     if (file.exists)
         return SW_OK;
-    SW_TRY(list(f, SW_HUB_INDEX, &file));
+    SW_TRY(list(f, SW_INDEX_FILE, &file));
     if (!file.exists)
         return sw_fail(SW_ERR_UNSUPPORTED,
-                       "it has neither " SW_HUB_WEIGHTS " nor " SW_HUB_INDEX
+                       "it has neither " SW_WEIGHTS_FILE " nor " SW_INDEX_FILE
                        "; save it in that form into a folder, as transformers' save_pretrained() does");
     sw_path index;
     size_t first = f->files.n;
@@ -94,7 +94,7 @@ static sw_status list_weights(fetch *f)
         sw_hub_file *part = &f->files.at[i];
         SW_TRY(sw_hub_ask(f->client, f->repo, part));
         if (!part->exists)
-            return sw_fail(SW_ERR_FORMAT, SW_HUB_INDEX " names %s, which the Hub does not have", part->name);
+            return sw_fail(SW_ERR_FORMAT, SW_INDEX_FILE " names %s, which the Hub does not have", part->name);
     }
     return SW_OK;
 }
@@ -127,8 +127,7 @@ static sw_status take_lock(const fetch *f, int *descriptor)
         return sw_fail(SW_ERR_IO, "cannot write '%s': %s; HF_HOME chooses another place for the cache", path,
                        strerror(errno));
     while (flock(*descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-        if (f->watch->cancelled)
-            return sw_fail(SW_ERR_STATE, "the wait for '%s' was given up", path);
+        sw_note_progress(); /* the holder's */
         sw_sleep_s(0.05);
     }
     return SW_OK;
@@ -138,15 +137,15 @@ static sw_status fetch_locked(fetch *f, sw_hub_need need)
 {
     if (sw_hub_look(f->repo, need) == SW_HUB_COMPLETE)
         return SW_OK;
-    SW_TRY(sw_hub_client_create(f->repo->settings, f->watch, &f->client));
+    SW_TRY(sw_hub_client_create(f->repo->settings, f->meter, &f->client));
     SW_TRY(list_all(f, need));
     SW_TRY(download_all(f));
     return sw_hub_publish(f->repo, &f->files);
 }
 
-sw_status sw_hub_fetch(sw_hub_repo *repo, sw_hub_need need, sw_hub_watch *watch)
+sw_status sw_hub_fetch(sw_hub_repo *repo, sw_hub_need need, sw_meter *meter)
 {
-    fetch f = {.repo = repo, .watch = watch};
+    fetch f = {.repo = repo, .meter = meter};
     int lock = -1;
     sw_status status = take_lock(&f, &lock);
     if (status == SW_OK)

@@ -1,7 +1,5 @@
-/* One model's folder in the Hugging Face cache. Readers take no lock, so all that they see appears by a
- * rename.
- */
-#include "formats/hub.h"
+/* One model's folder in the Hugging Face cache. Readers take no lock, so files appear by renames. */
+#include "formats/hub/hub.h"
 
 #include "base/error.h"
 #include "base/numbers.h"
@@ -83,13 +81,13 @@ static sw_status add_weight_file(const json_t *value, size_t first, sw_hub_files
     const char *name = json_string_value(value);
     if (!name || !sw_hub_is_plain_word(name) || fnmatch("*.safetensors", name, 0) != 0)
         return sw_fail(SW_ERR_FORMAT,
-                       SW_HUB_INDEX " names %s, which is not the plain name of a .safetensors file",
+                       SW_INDEX_FILE " names %s, which is not the plain name of a .safetensors file",
                        sw_json_quote(value).text);
     for (size_t i = files->n; i-- > first;)
         if (strcmp(files->at[i].name, name) == 0)
             return SW_OK;
     if (files->n - first == MOST_WEIGHT_FILES)
-        return sw_fail(SW_ERR_FORMAT, SW_HUB_INDEX " names more than %d files", MOST_WEIGHT_FILES);
+        return sw_fail(SW_ERR_FORMAT, SW_INDEX_FILE " names more than %d files", MOST_WEIGHT_FILES);
     sw_hub_file file = {0};
     snprintf(file.name, sizeof file.name, "%s", name);
     return SW_PUSH(*files, file) ? SW_OK : sw_fail_memory("a list of files");
@@ -102,7 +100,7 @@ sw_status sw_hub_read_index(const char *path, sw_hub_files *files)
     json_t *map = json_object_get(index, "weight_map");
     size_t first = files->n;
     sw_status status =
-        json_object_size(map) ? SW_OK : sw_fail(SW_ERR_FORMAT, SW_HUB_INDEX " has no weight_map");
+        json_object_size(map) ? SW_OK : sw_fail(SW_ERR_FORMAT, SW_INDEX_FILE " has no weight_map");
     for (void *at = json_object_iter(map); at && status == SW_OK; at = json_object_iter_next(map, at))
         status = add_weight_file(json_object_iter_value(at), first, files);
     json_decref(index);
@@ -125,11 +123,11 @@ static bool is_settled(const sw_hub_repo *repo, const char *name)
 
 static bool has_weights(const sw_hub_repo *repo)
 {
-    if (has(repo, "snapshots", SW_HUB_WEIGHTS))
+    if (has(repo, "snapshots", SW_WEIGHTS_FILE))
         return true;
     sw_path index;
     sw_hub_files files = {0};
-    bool whole = path_at_commit(repo, "snapshots", SW_HUB_INDEX, &index) == SW_OK &&
+    bool whole = path_at_commit(repo, "snapshots", SW_INDEX_FILE, &index) == SW_OK &&
                  sw_hub_read_index(index.text, &files) == SW_OK;
     SW_EACH (file, files)
         whole = whole && has(repo, "snapshots", file->name);
@@ -205,14 +203,8 @@ sw_status sw_hub_verify(const sw_hub_file *file, const char *path)
 
 static sw_status write_file(const char *folder, const char *name, const char *text)
 {
-    sw_draft draft;
     SW_TRY(sw_make_folder(folder));
-    SW_TRY(sw_draft_open(&draft, folder, name));
-    sw_status status = sw_draft_write(&draft, text, strlen(text));
-    if (status == SW_OK)
-        status = sw_draft_publish(&draft);
-    sw_draft_close(&draft);
-    return status;
+    return sw_file_put(folder, name, text, strlen(text));
 }
 
 static sw_status publish_file(const sw_hub_repo *repo, const sw_hub_file *file)
