@@ -5,6 +5,7 @@ libcore_la_SOURCES += \
 	sched/config.h \
 	sched/context.c sched/context.h \
 	sched/delay.h \
+	sched/hatch.h \
 	sched/idle.c sched/idle.h \
 	sched/lane.c sched/lane.h \
 	sched/links.c \

@@ -22,10 +22,10 @@ static void keep_open(void *argument)
     arrive(reading);
 }
 
-sw_status sw_reading_submit(sw_reading *reading, sw_slot *slot)
+sw_status sw_reading_submit(sw_reading *reading, sw_slot *slot, int node)
 {
     struct starpu_task *task = starpu_task_create();
-    *reading = (sw_reading){slot, .task = task};
+    *reading = (sw_reading){slot, node, .task = task};
     sem_init(&reading->arrived, 0, 0);
     task->cl = &codelet;
     task->handles[0] = slot->handle;
@@ -35,20 +35,19 @@ sw_status sw_reading_submit(sw_reading *reading, sw_slot *slot)
     return code == 0 ? SW_OK : sw_fail(SW_ERR_RUNTIME, "StarPU refused a task: %s", strerror(-code));
 }
 
-const void *sw_reading_begin(sw_reading *reading)
+void sw_reading_begin(sw_reading *reading)
 {
     starpu_data_handle_t handle = reading->slot->handle;
     await_arrival(reading);
     /* without sequential consistency: the task already holds its place in that */
-    starpu_data_acquire_on_node_cb_sequential_consistency(handle, STARPU_MAIN_RAM, STARPU_R, arrive, reading,
+    starpu_data_acquire_on_node_cb_sequential_consistency(handle, reading->node, STARPU_R, arrive, reading,
                                                           0);
     await_arrival(reading);
-    return starpu_data_handle_to_pointer(handle, STARPU_MAIN_RAM);
 }
 
 void sw_reading_end(sw_reading *reading)
 {
-    starpu_data_release_on_node(reading->slot->handle, STARPU_MAIN_RAM);
+    starpu_data_release_on_node(reading->slot->handle, reading->node);
     starpu_task_end_dep_release(reading->task);
     sem_destroy(&reading->arrived);
 }

@@ -10,15 +10,16 @@
 /* It stays in place from its submission to its end. */
 typedef struct sw_reading {
     sw_slot *slot;
+    int node; /* whose copy is read */
     struct starpu_task *task;
     sem_t arrived;
 } sw_reading;
 
 /* For the thread that submits tasks. A reading that was submitted must begin and end. */
-sw_status sw_reading_submit(sw_reading *reading, sw_slot *slot);
+sw_status sw_reading_submit(sw_reading *reading, sw_slot *slot, int node);
 
-/* For any other. Waits for the slot's earlier writers, and only then brings it to host memory. */
-const void *sw_reading_begin(sw_reading *reading);
+/* For any other. Waits for the slot's earlier writers, and only then pins it on the node. */
+void sw_reading_begin(sw_reading *reading);
 void sw_reading_end(sw_reading *reading);
 
 #endif

@@ -2,6 +2,9 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "sched/hatch.h"
+
+#include <stdlib.h>
 
 static sw_shape at_least_one_axis(sw_shape shape)
 {
@@ -155,8 +158,12 @@ static sw_status visit_view(const visitor *v, sw_view view, sw_range held)
     sw_range run = sw_overlap(held, v->elements);
     if (sw_length(run) == 0)
         return SW_OK;
-    sw_slot *slot = &v->trainer->slots.at[v->trainer->plan.buffers.at[view.buffer].slot];
-    return v->found(v->user, &(sw_stored_run){slot, view.first + (run.begin - held.begin), run});
+    const sw_trainer *trainer = v->trainer;
+    int32_t slot = trainer->plan.buffers.at[view.buffer].slot;
+    const sw_attachment *away =
+        trainer->plan.slot_sides[slot] == SW_ON_ACCELERATOR ? &trainer->context->attachment : NULL;
+    return v->found(v->user, &(sw_stored_run){&trainer->slots.at[slot], away,
+                                              view.first + (run.begin - held.begin), run});
 }
 
 static sw_status visit_weights(const visitor *v)
@@ -193,15 +200,44 @@ sw_status sw_content_locate(const sw_trainer *trainer, const sw_content *content
 }
 
 typedef struct loan {
+    sw_context *context;
     const sw_value *parameter;
     sw_mode mode;
     sw_source_fn *visit;
     void *user;
 } loan;
 
+static sw_status lend_pieces(const loan *to, const sw_stored_run *run, float *room)
+{
+    for (int64_t done = 0, n; done < sw_length(run->elements); done += n) {
+        n = sw_min(SW_HATCH_FLOATS, sw_length(run->elements) - done);
+        sw_range floats = {run->first + done, run->first + done + n};
+        SW_TRY(sw_context_break(to->context, sw_hatch_fetch(run->away, run->slot, floats, room)));
+        SW_TRY(to->visit(to->user, to->parameter, run->elements.begin + done, n, room));
+        if (to->mode & SW_WRITES)
+            SW_TRY(sw_context_break(to->context, sw_hatch_store(run->away, run->slot, floats, room)));
+    }
+    return SW_OK;
+}
+
+/* Its own failures break the job, as not every caller can report one. */
+static sw_status lend_through_hatch(const loan *to, const sw_stored_run *run)
+{
+    float *room = malloc((size_t)sw_min(SW_HATCH_FLOATS, sw_length(run->elements)) * sizeof *room);
+    if (!room)
+        return sw_context_break(to->context, sw_fail_memory("a copy from the accelerator"));
+    starpu_data_acquire_on_node(run->slot->handle, (int)run->away->node, sw_starpu_mode(to->mode));
+    sw_status status = lend_pieces(to, run, room);
+    starpu_data_release_on_node(run->slot->handle, (int)run->away->node);
+    free(room);
+    return status;
+}
+
 static sw_status lend(void *user, const sw_stored_run *run)
 {
     const loan *to = user;
+    if (run->away)
+        return lend_through_hatch(to, run);
     float *data = (float *)sw_slot_acquire(run->slot, to->mode) + run->first;
     sw_status status =
         to->visit(to->user, to->parameter, run->elements.begin, sw_length(run->elements), data);
@@ -213,5 +249,5 @@ sw_status sw_content_visit(sw_trainer *trainer, const sw_content *content, sw_ra
                            sw_source_fn *visit, void *user)
 {
     return sw_content_locate(trainer, content, elements, lend,
-                             &(loan){content->parameter, mode, visit, user});
+                             &(loan){trainer->context, content->parameter, mode, visit, user});
 }

@@ -47,7 +47,8 @@ uint64_t sw_content_key(const sw_trainer *trainer, const sw_value *parameter, co
 /* A run of a content's elements that lie one after another in a slot, as fp32. */
 typedef struct sw_stored_run {
     sw_slot *slot;
-    int64_t first; /* in the slot */
+    const sw_attachment *away; /* NULL, or the accelerator that alone uses the slot: see sched/hatch.h */
+    int64_t first;             /* in the slot */
     sw_range elements;
 } sw_stored_run;
 

@@ -81,7 +81,7 @@ typedef struct sw_driver {
     sw_status (*pin)(void *data, int64_t bytes);
     void (*unpin)(void *data);
 
-    /* For one thread that is not the worker, on a queue of its own. */
+    /* For the threads that are not the worker, on one queue that they share. */
     sw_status (*copy)(sw_spot to, sw_spot from, int64_t bytes);
     sw_status (*finish_copies)(void);
 

@@ -1,6 +1,7 @@
 #include "tasks/checkpoint/snapshot.h"
 
 #include "formats/utf8.h"
+#include "sched/hatch.h"
 
 #include <stdlib.h>
 
@@ -29,11 +30,13 @@ static sw_status add_stretch(void *user, const sw_stored_run *run)
     if (run->elements.begin != b->next) /* each piece has a copy of a state without rows */
         return SW_OK;
     size_t *number = &b->hold_numbers[run->slot - b->trainer->slots.at];
-    if (!*number && SW_PUSH(snapshot->holds, (sw_hold){.slot = run->slot}))
+    if (!*number && SW_PUSH(snapshot->holds, (sw_hold){run->slot, .away = run->away}))
         *number = snapshot->holds.n;
     if (!*number ||
         !SW_PUSH(snapshot->stretches, (sw_stretch){*number - 1, run->first, sw_length(run->elements)}))
         return sw_fail_memory("a checkpoint's layout");
+    if (run->away && !snapshot->hatch && !(snapshot->hatch = malloc(SW_HATCH_FLOATS * sizeof(float))))
+        return sw_fail_memory("a copy from the accelerator");
     snapshot->holds.at[*number - 1].last_stretch = snapshot->stretches.n - 1;
     snapshot->n_elements += sw_length(run->elements);
     b->next = run->elements.end;
@@ -91,6 +94,7 @@ sw_status sw_snapshot_plan(sw_snapshot *snapshot, const sw_trainer *trainer, boo
 void sw_snapshot_free(sw_snapshot *snapshot)
 {
     free(snapshot->checksums);
+    free(snapshot->hatch);
     free(snapshot->header.at);
     free(snapshot->stretches.at);
     free(snapshot->holds.at);
@@ -102,8 +106,23 @@ void sw_snapshot_free(sw_snapshot *snapshot)
 sw_status sw_snapshot_submit(sw_snapshot *snapshot)
 {
     SW_EACH (hold, snapshot->holds) {
-        SW_TRY(sw_reading_submit(&hold->reading, hold->slot));
+        SW_TRY(sw_reading_submit(&hold->reading, hold->slot,
+                                 hold->away ? (int)hold->away->node : STARPU_MAIN_RAM));
         snapshot->n_submitted++;
+    }
+    return SW_OK;
+}
+
+static sw_status write_stretch(sw_snapshot *snapshot, const sw_stretch *stretch, sw_draft *draft,
+                               int64_t *written)
+{
+    const sw_hold *hold = &snapshot->holds.at[stretch->hold];
+    for (int64_t at = stretch->first, end = at + stretch->count, n; at < end; at += n) {
+        n = sw_min(SW_HATCH_FLOATS, end - at);
+        if (hold->away)
+            SW_TRY(sw_hatch_fetch(hold->away, hold->slot, (sw_range){at, at + n}, snapshot->hatch));
+        const void *data = hold->away ? snapshot->hatch : (const float *)hold->slot->host + at;
+        SW_TRY(sw_write_summed(draft, written, snapshot->checksums, data, n * (int64_t)sizeof(float)));
     }
     return SW_OK;
 }
@@ -122,11 +141,11 @@ sw_status sw_snapshot_write(sw_snapshot *snapshot, const char *folder, const cha
         sw_hold *hold = &snapshot->holds.at[stretch->hold];
         if (stretch->hold >= snapshot->n_submitted)
             continue;
-        if (!hold->data)
-            hold->data = sw_reading_begin(&hold->reading);
+        if (!hold->has_begun)
+            sw_reading_begin(&hold->reading);
+        hold->has_begun = true;
         if (status == SW_OK)
-            status = sw_write_summed(&draft, &written, snapshot->checksums, hold->data + stretch->first,
-                                     stretch->count * (int64_t)sizeof(float));
+            status = write_stretch(snapshot, stretch, &draft, &written);
         if (i == hold->last_stretch)
             sw_reading_end(&hold->reading);
     }

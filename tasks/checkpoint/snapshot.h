@@ -10,9 +10,10 @@
 /* A slot, held from its first stretch to its last. */
 typedef struct sw_hold {
     sw_slot *slot;
+    const sw_attachment *away;
     size_t last_stretch;
     sw_reading reading;
-    const float *data; /* once the reading has begun */
+    bool has_begun;
 } sw_hold;
 
 /* Floats that lie together both in a slot and in the file. */
@@ -30,6 +31,7 @@ typedef struct sw_snapshot {
     SW_LIST(sw_stretch) stretches; /* in the file's order */
     SW_LIST(sw_hold) holds;
     size_t n_submitted;
+    float *hatch; /* if any slot is away */
 } sw_snapshot;
 
 /* Lays the part out. Of what several ranks have, only one writes. Free it even after a failure. */

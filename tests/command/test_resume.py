@@ -133,6 +133,34 @@ class Anywhere(ResumeTest):
         self.assertNotEqual(bits_of(cut)[0], bits_of(whole)[0])
 
 
+class Accelerator(ResumeTest):
+    FLAGS = (*GPT2.inputs, RUN, SGD)
+
+    def setUp(self):
+        super().setUp()
+        probe = run("train", *self.FLAGS, "--device opencl", limit_s=300)
+        if probe.returncode != 0 and "layout:" not in probe.stderr:
+            self.skipTest(probe.stderr)
+
+    def test_it_keeps_its_bits_and_hands_over_to_the_cpu(self):
+        whole, cut = self.whole_run(*self.FLAGS, "--device opencl", ranks=2), self.cut_back()
+        self.resume(*self.FLAGS, "--device opencl", ranks=2)
+        self.assertTrue(bits_of(cut) == bits_of(whole))
+        self.cut_back()
+        self.resume(*self.FLAGS, "--device cpu", ranks=3)
+        self.assert_same_steps(metrics_of(cut), metrics_of(whole), loss=1e-4, grad_norm=1e-4)
+
+    def test_saving_and_loading_leave_no_copy_on_the_host(self):
+        """The state is 73 MiB."""
+        model = self.copy_model(GPT2.model, weights=False, vocab_size=100_000, n_embd=64, n_head=2)
+        flags = ("--model", model, "--data", GPT2.tokens, "--batch 1 --seq-len 2 --device opencl --steps 3")
+        self.train(*flags, limit_s=300)  # which compiles the kernels
+        wanted = self.train(*flags)[-1]["peak_rss_mib"]
+        for length in ("--steps 3", "--steps 4"):
+            self.resume(*flags, length, "--save-every 1")
+            self.assertLess(metrics_of(self.scratch / "cut")[-1]["peak_rss_mib"], wanted + 15)
+
+
 class Lengths(ResumeTest):
     FLAGS = (*GPT2.inputs, RUN, SGD, "--schedule constant")
 
