@@ -42,7 +42,7 @@ sw_status sw_folder_find_weights(const char *folder, sw_path *name)
 static sw_status open_files(sw_model *model)
 {
     const char *folder = model->folder.text;
-    sw_path single, index, other;
+    sw_path single, index, other = {""};
     SW_TRY(sw_path_join(&single, folder, SW_WEIGHTS_FILE));
     SW_TRY(sw_path_join(&index, folder, SW_INDEX_FILE));
     if (sw_path_exists(single.text))
