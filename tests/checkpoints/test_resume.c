@@ -86,9 +86,13 @@ TEST(any_mesh_gets_exactly_the_state_that_another_saved)
     sw_context_destroy(context);
 }
 
+/* Not through context_with(), which would not leave the shares open. */
 static void expect_layout(const char *settings, const sw_path *folder, const char *words)
 {
-    session s = {context_with(settings, false), .folder = folder};
+    session s = {.folder = folder};
+    sw_settings *given = settings_from(settings);
+    REQUIRE_OK(sw_context_create(given, &s.context));
+    sw_settings_destroy(given);
     REQUIRE_OK(session_begin(&s));
     CHECK(strstr(sw_trainer_layout(s.trainer), words), "with '%s' the layout is %s", settings,
           sw_trainer_layout(s.trainer));

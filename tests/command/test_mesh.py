@@ -123,6 +123,11 @@ class UnequalRanks(MeshTest):
         self.succeed("train", *GPT2.inputs, RUN, "--out", second, ranks=2, env=settings)
         self.assertEqual(read_weights(second), read_weights(first))
 
+    def test_by_default_a_rank_with_more_cores_gets_more_of_the_batch(self):
+        four_cores = {"HWLOC_COMPONENTS": "synthetic,stop", "HWLOC_SYNTHETIC": "pack:1 core:4 pu:1"}
+        job = self.succeed("train", *GPT2.inputs, RUN, "--batch 8", ranks=3, env=four_cores)
+        self.assertRegex(job.stderr, "layout: .* shares 4,2,2")
+
     def test_a_rank_may_hold_no_shard(self):
         flags = (*GPT2.inputs, RUN, SGD)
         got = self.result(*flags, ranks=3, env={"SHARDWEAVE_SHARDS": "5,0,1"})

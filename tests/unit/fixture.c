@@ -85,6 +85,8 @@ sw_settings *settings_from(const char *assignments)
 sw_context *context_with(const char *assignments, bool alone)
 {
     sw_settings *settings = settings_from(assignments);
+    if (!assignments || !strstr(assignments, "SHARDWEAVE_SHARES="))
+        REQUIRE_OK(sw_settings_set(settings, "SHARDWEAVE_SHARES", "equal"));
     sw_context *context = NULL;
     int n_ranks = 0;
     REQUIRE_OK(sw_job_join(NULL, &n_ranks));

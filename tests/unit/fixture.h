@@ -17,7 +17,8 @@ sw_graph *tiny_model(int n_blocks, double dropout);
 /* "NAME=value NAME=value", on top of the defaults. */
 sw_settings *settings_from(const char *assignments);
 
-/* Of all the job's ranks, or of this one alone. */
+/* Of all the job's ranks, or of this one alone. Shares are equal unless a test says otherwise: by default
+ * they would follow how the machine's cores divide between the ranks. */
 sw_context *context_with(const char *assignments, bool alone);
 
 /* This rank's part of a step's batch, with some targets ignored. */
