@@ -111,7 +111,7 @@ static inline float sine(uint32_t angle)
 {
     uint32_t half_turn = (angle + 0x40000000U) & 0x80000000U;
     float x = (float)(int32_t)(angle - half_turn) * ((float)M_PI * 0x1p-31F), square = x * x;
-    float series = 1.0F / 362880 - square * (1.0F / 39916800);
+    float series = 1.0F / 362880 - square * (1.0F / 39916800.0F);
     series = -1.0F / 6 + square * (1.0F / 120 + square * (-1.0F / 5040 + square * series));
     return (word){.bits = (word){x + x * square * series}.bits ^ half_turn}.real;
 }

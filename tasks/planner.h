@@ -229,7 +229,7 @@ void sw_add_replica_sums(sw_planner *planner, int64_t up_to_span);
 /* ---- exchange.c and all_reduce.c ---- */
 
 void sw_add_exchanges(sw_planner *planner, const sw_stage *first);
-void sw_add_all_reduce(sw_planner *planner, const sw_peers *peers, sw_id result, sw_view own);
+void sw_add_all_reduce(sw_planner *planner, const sw_peers *peers, sw_id tensor, sw_view own);
 
 /* ---- lookup.c ---- */
 
