@@ -26,6 +26,7 @@ shardweave_SOURCES = \
 	cli/progress.c \
 	cli/report.c cli/report.h \
 	cli/signals.c cli/signals.h \
+	cli/summing_up.c cli/summing_up.h \
 	cli/timeline.c cli/timeline.h \
 	cli/tokenize.c \
 	cli/topology.c \

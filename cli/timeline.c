@@ -86,10 +86,9 @@ static void draw_row(FILE *out, const cli_timeline *timeline, int row, int y)
         if (!cell->unit)
             continue;
         const char *kind = timeline->kinds[cell->kind];
-        int width = end - first;
+        int width = end - first > 4 ? end - first - 1 : end - first; /* a gap tells one unit from the next */
         fprintf(out, "<rect class='task %s' x='%d' y='%d' width='%d' height='%d'><title>%s ", kind,
-                LEFT + first, y, width > 4 ? width - 1 : width, BAR,
-                kind); /* the gap tells one unit from the next */
+                LEFT + first, y, width, BAR, kind);
         cli_html_text(out, cell->unit);
         fputs("</title></rect>\n", out);
     }

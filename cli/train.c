@@ -5,6 +5,7 @@
 #include "cli/output.h"
 #include "cli/print.h"
 #include "cli/signals.h"
+#include "cli/summing_up.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -221,57 +222,6 @@ static sw_status save_result(training *run)
 
 /* ---- The whole run ---- */
 
-static void say_share(void *user, const char *name, double percent, bool is_work)
-{
-    (void)user, (void)is_work;
-    cli_say("  %5.1f%%  %s", percent, name);
-}
-
-static void report_time(const sw_summary *summary, int n_ranks)
-{
-    if (n_ranks > 1)
-        cli_say("a step took %.3g s; on the slowest rank, %d on %s:", summary->step_s, summary->slowest_rank,
-                summary->slowest_host);
-    else
-        cli_say("a step took %.3g s:", summary->step_s);
-    cli_visit_shares(summary, n_ranks, say_share, NULL);
-    cli_say("most worth changing: %s",
-            *summary->advice ? summary->advice : "no setting would save 2% of a step");
-}
-
-static void report_run(const training *run)
-{
-    const cli_flags *flags = &run->job->flags;
-    int64_t n_done = run->totals.latest.number;
-    double tokens_per_s = (double)run->totals.n_targets / run->totals.train_s;
-    cli_say("trained on %s tokens in %s, %s a second", cli_quantity((double)run->totals.n_targets).text,
-            cli_duration(run->totals.train_s).text, cli_quantity(tokens_per_s).text);
-    if (run->totals.n_skipped > 0)
-        cli_say("warning: %" PRId64 " of %" PRId64 " steps were skipped", run->totals.n_skipped, n_done);
-    if (run->job->has_stopped)
-        cli_say("stopped on request and saved step %" PRId64 " of %" PRId64
-                " in '%s'; to go on, run the command again with --resume",
-                n_done, run->n_steps, flags->out);
-    if (!flags->json)
-        return;
-    printf("{\"steps\": %" PRId64 ", \"skipped_steps\": %" PRId64 ", \"loss\": %s, \"tokens\": %" PRId64
-           ", \"train_s\": %s, \"tokens_per_s\": %s, \"peak_rss_mib\": %s",
-           n_done, run->totals.n_skipped, cli_json_real(run->totals.latest.result.loss).text,
-           run->totals.n_targets, cli_json_real(run->totals.train_s).text, cli_json_real(tokens_per_s).text,
-           cli_json_real(run->totals.latest.result.peak_rss_mib).text);
-    if (run->totals.latest.is_validated)
-        printf(", \"val_loss\": %s", cli_json_real(run->totals.latest.val_loss).text);
-    puts(run->job->has_stopped ? ", \"stopped\": true}" : "}");
-}
-
-static void report_finished(const training *run)
-{
-    cli_say("the run in '%s' has already made its %" PRId64 " steps, and stays as it is", run->job->flags.out,
-            run->n_steps);
-    if (run->job->flags.json)
-        printf("{\"steps\": %" PRId64 ", \"already_finished\": true}\n", run->n_steps);
-}
-
 static sw_status set_up(training *run, bool *is_finished)
 {
     cli_job *job = run->job;
@@ -302,7 +252,7 @@ static sw_status train(training *run)
     bool is_finished = false;
     CLI_TRY(set_up(run, &is_finished));
     if (is_finished && job->rank == 0)
-        report_finished(run);
+        cli_sum_up_finished(job, run->n_steps);
     if (is_finished)
         return SW_OK;
     CLI_TRY(cli_job_explain(job, run_steps(run)));
@@ -310,9 +260,9 @@ static sw_status train(training *run)
         CLI_TRY(save_result(run));
     CLI_TRY(sw_trainer_summarise(job->trainer, &run->summary));
     if (job->rank == 0 && run->n_taken > 0)
-        report_time(&run->summary, job->n_ranks);
+        cli_sum_up_time(&run->summary, job->n_ranks);
     if (job->rank == 0)
-        report_run(run);
+        cli_sum_up_run(job, &run->totals, run->n_steps);
     return SW_OK;
 }
 

@@ -190,7 +190,7 @@ const sw_setting sw_setting_table[] = {
      "How often the lane looks at MPI while every worker is busy. While one is idle it looks far more often.",
      .parse = parse_duration, FIELD(poll_s)},
     {"SHARDWEAVE_TIMEOUT", "1800", "a number of seconds",
-     "How long a rank waits for the others without progress before the job fails.",
+     "How long the job may go without progress on any rank, or a rank without answering, before it fails.",
      .parse = parse_duration, FIELD(timeout_s)},
     {"SHARDWEAVE_TRACE", "", "a file name",
      "Where rank 0 writes a Perfetto trace of the whole job.",

@@ -247,8 +247,8 @@ static void add_backward(sw_program *program, const sw_node *node, sw_wiring *w)
                       {[OUT] = {w->out, SW_READ_SAMPLES},
                        [LSE] = {w->saved[0], SW_READ_SAMPLES},
                        [D_OUT] = {w->d_out, SW_READ_SAMPLES}}};
-    for (int input = Q; input <= V && w->in[input];
-         input++) { /* the kernel writes all three, wanted or not */
+    /* The kernel writes all three, wanted or not. */
+    for (int input = Q; input <= V && w->in[input]; input++) {
         sw_id gradient =
             w->d_in[input] ? w->d_in[input] : sw_program_like(program, w->in[input], program->narrow);
         stage.operands[D_Q + input] = (sw_operand){gradient, SW_WRITE};

@@ -30,8 +30,8 @@ static void offer_momentum(const sw_update *u)
     }
 }
 
-/* ---- The iteration: X = (a + b G + c G G) X, where G = X X^T. A tall X is multiplied from the right. ----
- */
+/* ---- The iteration ----
+ * X = (a + b G + c G G) X, where G = X X^T. A tall X is multiplied from the right. */
 
 typedef struct iteration {
     const sw_call *call;

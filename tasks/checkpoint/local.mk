@@ -5,6 +5,7 @@ libcore_la_SOURCES += \
 	tasks/checkpoint/manifest.c tasks/checkpoint/manifest.h \
 	tasks/checkpoint/part.c tasks/checkpoint/part.h \
 	tasks/checkpoint/pins.c tasks/checkpoint/pins.h \
+	tasks/checkpoint/preflight.c tasks/checkpoint/preflight.h \
 	tasks/checkpoint/record.c tasks/checkpoint/record.h \
 	tasks/checkpoint/save.c tasks/checkpoint/save.h \
 	tasks/checkpoint/saver.c \

@@ -10,18 +10,21 @@ bool sw_pins_may_hold(const sw_checkpoint *checkpoint, const sw_context *context
     return checkpoint && checkpoint->manifest.n_ranks == context->n_ranks;
 }
 
-static bool is_open(const char *text)
+static bool is_auto(const char *text)
 {
-    return !*text || strcmp(text, "auto") == 0;
+    return strcmp(text, "auto") == 0;
 }
 
-static bool is_left_open(const sw_config *config, const char *name)
+/* For the shares, auto is not the default. Whoever adds it on resuming wants them measured. */
+static bool is_left_open(const sw_config *config, const sw_manifest *manifest, const char *name)
 {
+    bool had_auto_shares = json_is_true(json_object_get(manifest->root, "auto_shares"));
     return (strcmp(name, "SHARDWEAVE_MICRO_BATCH") == 0 && config->micro_batch == SW_AUTO) ||
            (strcmp(name, "SHARDWEAVE_TILES") == 0 && config->tiles == SW_AUTO) ||
-           (strcmp(name, "SHARDWEAVE_MESH") == 0 && is_open(config->mesh)) ||
-           (strcmp(name, "SHARDWEAVE_SHARES") == 0 && is_open(config->shares)) ||
-           (strcmp(name, "SHARDWEAVE_SHARDS") == 0 && is_open(config->shards));
+           (strcmp(name, "SHARDWEAVE_MESH") == 0 && is_auto(config->mesh)) ||
+           (strcmp(name, "SHARDWEAVE_SHARES") == 0 &&
+            (!*config->shares || (is_auto(config->shares) && had_auto_shares))) ||
+           (strcmp(name, "SHARDWEAVE_SHARDS") == 0 && is_auto(config->shards));
 }
 
 void sw_pins_set(sw_pins *pins, const sw_checkpoint *checkpoint, const sw_config *config)
@@ -31,7 +34,8 @@ void sw_pins_set(sw_pins *pins, const sw_checkpoint *checkpoint, const sw_config
     snprintf(pins->texts, sizeof pins->texts, "%s", checkpoint->manifest.choice);
     for (char *rest = pins->texts, *value; (value = strsep(&rest, " "));) {
         const char *name = strsep(&value, "=");
-        for (size_t i = 0; value && is_left_open(config, name) && i < SW_N_SETTINGS; i++)
+        for (size_t i = 0; value && is_left_open(config, &checkpoint->manifest, name) && i < SW_N_SETTINGS;
+             i++)
             if (strcmp(name, sw_setting_table[i].name) == 0)
                 sw_setting_parse(&sw_setting_table[i], value, &pins->config);
     }

@@ -111,6 +111,8 @@ static json_t *make_fields(sw_trainer *trainer, const json_t *facts, bool omit_f
     SW_EACH (each, trainer->job.graph->parameters)
         failed |= json_object_set_new(parameters, sw_value_name(*each),
                                       parameter_entry(trainer, *each, omit_frozen, optimizers));
+    failed |= json_object_set_new(fields, "auto_shares",
+                                  json_boolean(strcmp(trainer->context->config->shares, "auto") == 0));
     failed |= json_object_set_new(fields, "facts", json_deep_copy(facts));
     failed |= json_object_set_new(fields, "training", training_entry(&trainer->job));
     failed |= json_object_set_new(fields, "optimizers", optimizers);

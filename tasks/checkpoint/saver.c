@@ -1,6 +1,6 @@
 /* The saver: a run's folder, and a thread that saves into it. Between saves the thread watches the clock and
  * looks for the STOP file. */
-#include "tasks/checkpoint/save.h"
+#include "tasks/checkpoint/preflight.h"
 
 #include "base/clock.h"
 #include "base/random.h"
@@ -11,7 +11,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -118,6 +117,26 @@ static sw_status start(sw_saver *saver)
     return SW_OK;
 }
 
+/* A disk that never answers holds the thread for good; the watchdog then fails the job. */
+static sw_status await_thread(sw_saver *saver)
+{
+    sw_context *context = saver->rules.context;
+    sw_status status = SW_OK;
+    pthread_mutex_lock(&saver->mutex);
+    while (saver->busy && status == SW_OK) {
+        sw_cond_wait_s(&saver->changed, &saver->mutex, CHECK_INTERVAL_S);
+        sw_watchdog_check(context->watchdog, SW_OWN_WORK, "waits for the disk to take a checkpoint");
+        status = sw_watchdog_status(context->watchdog);
+    }
+    sw_error failure = saver->failure;
+    saver->failure.status = SW_OK;
+    sw_withdraw_requests(SW_REQUEST_SAVE);
+    pthread_mutex_unlock(&saver->mutex);
+    SW_TRY(sw_context_check(context));
+    sw_save_free(&saver->save);
+    return sw_error_raise(&failure);
+}
+
 /* ---- Opening and closing ---- */
 
 static bool is_text(const char *text)
@@ -209,10 +228,7 @@ static void release(sw_saver *saver)
     free(saver->rules.damaged.at);
     pthread_cond_destroy(&saver->changed);
     pthread_mutex_destroy(&saver->mutex);
-    sw_error earlier = {0}; /* a program that cleans up after a failure still wants its message */
-    sw_error_keep(&earlier, SW_ERR_STATE);
     sw_context_destroy(saver->rules.context);
-    sw_error_raise(&earlier);
     free(saver);
 }
 
@@ -235,8 +251,9 @@ sw_status sw_saver_open(sw_context *context, const char *folder, const sw_saver_
     context->n_holders++;
     pthread_mutex_init(&made->mutex, NULL);
     sw_cond_init(&made->changed);
-    sw_status status = set_up(made, folder, options, latest);
-    if (status == SW_OK) {
+    sw_error failure = {0};
+    sw_error_keep(&failure, set_up(made, folder, options, latest));
+    if (failure.status == SW_OK) {
         *saver = made;
         return SW_OK;
     }
@@ -245,20 +262,24 @@ sw_status sw_saver_open(sw_context *context, const char *folder, const sw_saver_
         *latest = NULL;
     }
     release(made);
-    return status;
+    return sw_error_raise(&failure);
 }
 
 void sw_saver_destroy(sw_saver *saver)
 {
     if (!saver)
         return;
+    sw_error earlier = {0}; /* a program that cleans up after a failure still wants its message */
+    sw_error_keep(&earlier, SW_ERR_STATE);
+    await_thread(saver);
     stop(saver);
     if (saver->rules.context->rank == 0 && unlink(saver->stop_file.text) == 0)
         sw_withdraw_requests(SW_REQUEST_STOP);
     release(saver);
+    sw_error_raise(&earlier);
 }
 
-/* ---- Before training ---- */
+/* ---- Saving ---- */
 
 static sw_status check_trainer(const sw_saver *saver, const sw_trainer *trainer)
 {
@@ -269,87 +290,13 @@ static sw_status check_trainer(const sw_saver *saver, const sw_trainer *trainer)
     return SW_OK;
 }
 
-static sw_status write_probe(const sw_saver *saver, const char *probe)
-{
-    if (!sw_path_exists(probe))
-        return sw_fail(
-            SW_ERR_IO,
-            "'%s' is not the folder that rank 0 has; each rank writes its own part of a checkpoint, "
-            "so it must be on a file system that all hosts share",
-            saver->folder.text);
-    sw_draft draft;
-    SW_TRY(sw_draft_open(&draft, probe, "probe"));
-    sw_status status = sw_draft_write(&draft, "", 1);
-    sw_draft_close(&draft);
-    return status;
-}
-
-/* Collective. */
-static sw_status check_shared(const sw_saver *saver)
-{
-    sw_context *context = saver->rules.context;
-    sw_path probe = {""};
-    sw_status status = sw_shelf_draft_path(&probe, saver->folder.text, 0, saver->rules.job);
-    SW_TRY(sw_agree(context, status == SW_OK && context->rank == 0 ? sw_make_folder(probe.text) : status));
-    status = sw_agree(context, write_probe(saver, probe.text));
-    if (context->rank == 0)
-        sw_remove_tree(probe.text);
-    return status;
-}
-
-static sw_status check_room(const sw_saver *saver, const sw_save *save)
-{
-    double needed = 0;
-    for (int rank = 0; rank < saver->rules.context->n_ranks; rank++)
-        needed += (double)save->sizes[rank].bytes;
-    struct statvfs disk;
-    if (statvfs(saver->folder.text, &disk) != 0 || disk.f_blocks == 0) /* some file systems do not say */
-        return SW_OK;
-    double available = (double)disk.f_bavail * (double)disk.f_frsize;
-    if (available >= needed)
-        return SW_OK;
-    return sw_fail(
-        SW_ERR_IO,
-        "the folder '%s' has %.1f MiB of space, and a checkpoint takes %.1f MiB; make room or choose "
-        "another",
-        saver->folder.text, available / SW_MIB, needed / SW_MIB);
-}
-
 sw_status sw_saver_check(sw_saver *saver, const sw_trainer *trainer)
 {
     if (!saver)
         return sw_fail(SW_ERR_ARGUMENT, "sw_saver_check: the saver is NULL");
     sw_context *context = saver->rules.context;
     SW_TRY(sw_context_meet(context, SW_IN_CHECK_SAVER, 0, check_trainer(saver, trainer)));
-    SW_TRY(check_shared(saver));
-    sw_save save;
-    sw_status status = sw_save_measure(&save, &saver->rules, trainer);
-    if (status == SW_OK)
-        status = sw_agree(context, context->rank == 0 ? check_room(saver, &save) : SW_OK);
-    sw_save_free(&save);
-    return status;
-}
-
-/* ---- Saving ---- */
-
-/* A disk that never answers holds the thread for good; the watchdog then fails the job. */
-static sw_status await_thread(sw_saver *saver)
-{
-    sw_context *context = saver->rules.context;
-    sw_status status = SW_OK;
-    pthread_mutex_lock(&saver->mutex);
-    while (saver->busy && status == SW_OK) {
-        sw_cond_wait_s(&saver->changed, &saver->mutex, CHECK_INTERVAL_S);
-        sw_watchdog_check(context->watchdog, SW_OWN_WORK, "waits for the disk to take a checkpoint");
-        status = sw_watchdog_status(context->watchdog);
-    }
-    sw_error failure = saver->failure;
-    saver->failure.status = SW_OK;
-    sw_withdraw_requests(SW_REQUEST_SAVE);
-    pthread_mutex_unlock(&saver->mutex);
-    SW_TRY(sw_context_check(context));
-    sw_save_free(&saver->save);
-    return sw_error_raise(&failure);
+    return sw_preflight(&saver->rules, saver->folder.text, trainer);
 }
 
 static sw_status check_moment(const sw_saver *saver, const sw_trainer *trainer)

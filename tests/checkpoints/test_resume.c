@@ -116,7 +116,7 @@ TEST(what_is_left_open_is_chosen_as_it_was)
     static const char *const AS_IT_WAS =
         "mesh replicate=2,shard=2, micro-batch 1, tiles 3, wire fp32, shares 2,0,1,2, shards 3,1,3,1";
     expect_layout("SHARDWEAVE_WORKERS=1", &folder, AS_IT_WAS);
-    expect_layout("SHARDWEAVE_WORKERS=2 SHARDWEAVE_SHARES=auto SHARDWEAVE_TILES=3", &folder, AS_IT_WAS);
+    expect_layout("SHARDWEAVE_WORKERS=2 SHARDWEAVE_SHARDS=auto SHARDWEAVE_TILES=3", &folder, AS_IT_WAS);
     expect_layout("SHARDWEAVE_WORKERS=1 SHARDWEAVE_MESH=shard=4", &folder,
                   "tiles 1, wire fp32, shares 2,1,1,1");
     expect_layout("SHARDWEAVE_WORKERS=1 SHARDWEAVE_MESH=tensor=2", &folder, "tiles 1, wire fp32, shares 3,2");

@@ -3,6 +3,7 @@
 #include "tests/checkpoints/session.h"
 
 #include "base/clock.h"
+#include "tests/optimizers/network.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -116,6 +117,34 @@ TEST(training_goes_on_during_a_save_and_does_not_leak_into_it)
     CHECK(info.step == 2 && info.n_ranks == sw_context_n_ranks(s.context) && !info.warning,
           "wrong description");
     end(&s);
+}
+
+/* This network has a scalar, a parameter of three axes, and units too small for every rank to have a row. */
+TEST(parameters_of_any_shape_come_back)
+{
+    sw_context *context = context_with(ONE_WORKER, false);
+    sw_saver *saver = NULL;
+    sw_checkpoint *checkpoint = NULL;
+    const sw_trainer_options options = {.optimizer = "adafactor"};
+    folder = make_folder(context);
+    network first = network_create(context, NULL, options), second = network_create(context, NULL, options);
+    REQUIRE_OK(sw_saver_open(context, folder.text, NULL, &saver, NULL));
+    network_train(&first, 0, 2);
+    REQUIRE_OK(sw_saver_save(saver, first.trainer, NULL, 0));
+    REQUIRE_OK(sw_saver_wait(saver));
+    REQUIRE_OK(sw_checkpoint_open(context, folder.text, &checkpoint));
+    network_train(&second, 5, 6);
+    REQUIRE_OK(sw_checkpoint_load(checkpoint, second.trainer));
+    network_train(&first, 2, 4);
+    network_train(&second, 2, 4);
+    values wanted = network_read(&first, "weight"), got = network_read(&second, "weight");
+    CHECK(same_values(&wanted, &got), "the weights differ");
+    sw_checkpoint_destroy(checkpoint);
+    sw_saver_destroy(saver);
+    network_destroy(&first);
+    network_destroy(&second);
+    remove_folder(context, &folder);
+    sw_context_destroy(context);
 }
 
 TEST(the_newest_few_are_kept)

@@ -84,6 +84,14 @@ class SameBits(ResumeTest):
         chosen = "--workers 2 --micro-batch 2 --mesh replicate=2 --shares 1,4"
         self.check(*flags, chosen, again=(*flags, "--workers 1"), ranks=2)
 
+    def test_shares_are_measured_once_unless_that_is_newly_asked_for(self):
+        flags = (*GPT2.inputs, RUN, SGD)
+        for first, is_measured_again in (("--shares auto", False), ("", True)):
+            self.whole_run(*flags, first, ranks=2)
+            self.cut_back()
+            job = self.resume(*flags, "--shares auto", ranks=2)
+            self.assertEqual("the fastest rank has" in job.stderr, is_measured_again)
+
     def test_adapters_and_frozen_weights_come_back_with_the_model(self):
         self.check(*LLAMA.inputs, RUN, SGD, "--lora-rank 2", ranks=2)
         saved = parse_json(self.succeed("inspect --json --checkpoint", self.scratch / "cut").stdout)

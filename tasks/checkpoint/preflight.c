@@ -1,0 +1,61 @@
+#include "tasks/checkpoint/preflight.h"
+
+#include <sys/statvfs.h>
+
+static sw_status write_probe(const char *folder, const char *probe)
+{
+    if (!sw_path_exists(probe))
+        return sw_fail(
+            SW_ERR_IO,
+            "'%s' is not the folder that rank 0 has; each rank writes its own part of a checkpoint, "
+            "so it must be on a file system that all hosts share",
+            folder);
+    sw_draft draft;
+    SW_TRY(sw_draft_open(&draft, probe, "probe"));
+    sw_status status = sw_draft_write(&draft, "", 1);
+    sw_draft_close(&draft);
+    return status;
+}
+
+/* Collective. */
+static sw_status check_shared(const sw_save_rules *rules, const char *folder)
+{
+    sw_context *context = rules->context;
+    sw_path probe = {""};
+    sw_status status = sw_shelf_draft_path(&probe, folder, 0, rules->job);
+    SW_TRY(sw_agree(context, status == SW_OK && context->rank == 0 ? sw_make_folder(probe.text) : status));
+    status = sw_agree(context, write_probe(folder, probe.text));
+    if (context->rank == 0)
+        sw_remove_tree(probe.text);
+    return status;
+}
+
+static sw_status check_room(const sw_save_rules *rules, const char *folder, const sw_save *save)
+{
+    double needed = 0;
+    for (int rank = 0; rank < rules->context->n_ranks; rank++)
+        needed += (double)save->sizes[rank].bytes;
+    struct statvfs disk;
+    if (statvfs(folder, &disk) != 0 || disk.f_blocks == 0) /* some file systems do not say */
+        return SW_OK;
+    double available = (double)disk.f_bavail * (double)disk.f_frsize;
+    if (available >= needed)
+        return SW_OK;
+    return sw_fail(
+        SW_ERR_IO,
+        "the folder '%s' has %.1f MiB of space, and a checkpoint takes %.1f MiB; make room or choose "
+        "another",
+        folder, available / SW_MIB, needed / SW_MIB);
+}
+
+sw_status sw_preflight(const sw_save_rules *rules, const char *folder, const sw_trainer *trainer)
+{
+    SW_TRY(check_shared(rules, folder));
+    sw_save save;
+    sw_status status = sw_save_measure(&save, rules, trainer);
+    if (status == SW_OK)
+        status =
+            sw_agree(rules->context, rules->context->rank == 0 ? check_room(rules, folder, &save) : SW_OK);
+    sw_save_free(&save);
+    return status;
+}

@@ -1,0 +1,10 @@
+/* Finding out before training what would spoil every save. */
+#ifndef SW_TASKS_CHECKPOINT_PREFLIGHT_H
+#define SW_TASKS_CHECKPOINT_PREFLIGHT_H
+
+#include "tasks/checkpoint/save.h"
+
+/* Collective. Fails unless all ranks share the run's folder, and it has room for one checkpoint. */
+sw_status sw_preflight(const sw_save_rules *rules, const char *folder, const sw_trainer *trainer);
+
+#endif
