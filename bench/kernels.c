@@ -210,9 +210,9 @@ static void measure_elementwise(const sw_cpu_kernels *k)
     MEASURE("convert to bf16", 1.5 * bytes, "GB/s", k->convert((sw_array){y.data, SW_BF16}, x, n));
     MEASURE("add", 3 * bytes, "GB/s", k->add(y, x, dy, n));
     MEASURE("gelu_forward", 2 * bytes, "GB/s", k->gelu_forward(y, x, n));
-    MEASURE("gelu_backward", 3 * bytes, "GB/s", k->gelu_backward(y, dy, x, n));
+    MEASURE("gelu_backward", 3 * bytes, "GB/s", k->gelu_backward(y, (sw_array){0}, dy, x, n));
     MEASURE("gelu_tanh_forward", 2 * bytes, "GB/s", k->gelu_tanh_forward(y, x, n));
-    MEASURE("gelu_tanh_backward", 3 * bytes, "GB/s", k->gelu_tanh_backward(y, dy, x, n));
+    MEASURE("gelu_tanh_backward", 3 * bytes, "GB/s", k->gelu_tanh_backward(y, (sw_array){0}, dy, x, n));
     MEASURE("dropout", 2 * bytes, "GB/s", k->dropout(y, x, n, 0.1F, 1, 0));
 }
 

@@ -100,19 +100,20 @@ enum { SW_LARGEST_ANGLE = 1 << 22 };
 typedef struct sw_cpu_kernels {
     const char *isa; /* "plain", "avx2" or "avx512" */
 
-    /* ---- Element-wise. The output may be an input of the same type. ---- */
+    /* ---- Element-wise. The output may be an input of the same type. A backward kernel that takes y gives it
+     * forward's bits again, unless y.data is NULL. ---- */
     void (*convert)(sw_array y, sw_array x, int64_t n);
     void (*add)(sw_array y, sw_array a, sw_array b, int64_t n);
     void (*gelu_forward)(sw_array y, sw_array x, int64_t n);
-    void (*gelu_backward)(sw_array dx, sw_array dy, sw_array x, int64_t n);
+    void (*gelu_backward)(sw_array dx, sw_array y, sw_array dy, sw_array x, int64_t n);
     void (*gelu_tanh_forward)(sw_array y, sw_array x, int64_t n);
-    void (*gelu_tanh_backward)(sw_array dx, sw_array dy, sw_array x, int64_t n);
+    void (*gelu_tanh_backward)(sw_array dx, sw_array y, sw_array dy, sw_array x, int64_t n);
     void (*unary_forward)(sw_unary f, sw_array y, sw_array x, int64_t n);
     void (*unary_backward)(sw_unary f, sw_array dx, sw_array dy, sw_array x, int64_t n);
     void (*binary_forward)(sw_binary f, sw_array y, sw_array a, sw_array b, int64_t n);
     /* da.data or db.data may be NULL. */
-    void (*binary_backward)(sw_binary f, sw_array da, sw_array db, sw_array dy, sw_array a, sw_array b,
-                            int64_t n);
+    void (*binary_backward)(sw_binary f, sw_array da, sw_array db, sw_array y, sw_array dy, sw_array a,
+                            sw_array b, int64_t n);
     /* Element i's fate depends on `key` and on first + i. It is its own derivative. */
     void (*dropout)(sw_array y, sw_array x, int64_t n, float rate, uint64_t key, int64_t first);
     /* Turns elements i and i + head_dim / 2 of each head in row r through (first + r) * frequencies[i]

@@ -1,6 +1,7 @@
 /* Element-wise functions of two values, either of which may be stretched over axes or over the batch. */
 #include "codelets/cpu_device.h"
 #include "codelets/ops/ops.h"
+#include "codelets/ops/remaking.h"
 #include "codelets/ops/walk.h"
 
 enum { A, B, D_A, D_B, Y }; /* backward, Y is the result's gradient */
@@ -69,12 +70,21 @@ static sw_status backward(const sw_call *call)
     const sw_node *node = sw_node_of(call);
     float room[2][SW_LONGEST_STRIP];
     for (sw_cursor c = sw_walk_start(call, walk_of(node)); sw_walk_next(&c);)
-        sw_cpu(call)->binary_backward(kind_of(node), c.at[D_A].array, c.at[D_B].array, c.at[Y].array,
-                                      spread(&c, A, room[A]), spread(&c, B, room[B]), c.n);
+        sw_cpu(call)->binary_backward(kind_of(node), c.at[D_A].array, c.at[D_B].array, (sw_array){0},
+                                      c.at[Y].array, spread(&c, A, room[A]), spread(&c, B, room[B]), c.n);
     return SW_OK;
 }
 
-/* Sums the gradient of one input that is. */
+/* Where neither is. */
+static sw_status remaking_backward(const sw_call *call)
+{
+    const sw_array *at = call->operands;
+    sw_cpu(call)->binary_backward(kind_of(sw_node_of(call)), at[D_A], at[D_B], at[SW_REMADE], at[Y], at[A],
+                                  at[B], sw_call_elements(call, Y));
+    return SW_OK;
+}
+
+/* Sums the gradient of one input that is stretched. */
 static sw_status sum_backward(const sw_call *call)
 {
     const sw_node *node = sw_node_of(call);
@@ -83,7 +93,7 @@ static sw_status sum_backward(const sw_call *call)
     sw_array terms[2] = {0};
     terms[input] = (sw_array){slopes, SW_F32};
     for (sw_cursor c = sw_walk_start(call, walk_of(node)); sw_walk_next(&c);) {
-        sw_cpu(call)->binary_backward(kind_of(node), terms[A], terms[B], c.at[Y].array,
+        sw_cpu(call)->binary_backward(kind_of(node), terms[A], terms[B], (sw_array){0}, c.at[Y].array,
                                       spread(&c, A, room[A]), spread(&c, B, room[B]), c.n);
         sw_strip_add(call, c.at[D_A + input], (sw_strip){terms[input], 1}, c.n);
     }
@@ -119,6 +129,9 @@ static const sw_codelet backward_codelet = {
     "element-wise", SW_ANY_FLOAT, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
 static const sw_codelet sum_codelet = {
     "element-wise", SW_ANY_FLOAT, {[SW_CPU] = sum_backward, SW_ON_ACCELERATORS(launch_sum_backward)}};
+static const sw_codelet remaking_codelet = {"element-wise", SW_ANY_FLOAT, {[SW_CPU] = remaking_backward}};
+
+const sw_remaking sw_binary_remaking = {&forward_codelet, &backward_codelet, &remaking_codelet};
 
 /* ---- Operations ---- */
 

@@ -1,6 +1,7 @@
 #include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
 #include "codelets/ops/ops.h"
+#include "codelets/ops/remaking.h"
 
 static bool uses_tanh(const sw_call *call)
 {
@@ -18,8 +19,9 @@ static sw_status forward(const sw_call *call)
 static sw_status backward(const sw_call *call)
 {
     const sw_cpu_kernels *cpu = sw_cpu(call);
-    (uses_tanh(call) ? cpu->gelu_tanh_backward : cpu->gelu_backward)(
-        call->operands[0], call->operands[1], call->operands[2], sw_call_elements(call, 0));
+    (uses_tanh(call) ? cpu->gelu_tanh_backward
+                     : cpu->gelu_backward)(call->operands[0], call->operands[SW_REMADE], call->operands[1],
+                                           call->operands[2], sw_call_elements(call, 0));
     return SW_OK;
 }
 
@@ -39,6 +41,9 @@ static const sw_codelet forward_codelet = {
     "gelu", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch_forward)}};
 static const sw_codelet backward_codelet = {
     "gelu", SW_ANY_FLOAT, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
+static const sw_codelet remaking_codelet = {"gelu", SW_ANY_FLOAT, {[SW_CPU] = backward}};
+
+const sw_remaking sw_gelu_remaking = {&forward_codelet, &backward_codelet, &remaking_codelet};
 
 /* What an element costs, in flops of a matrix product. */
 static double row_flops(const sw_node *node)

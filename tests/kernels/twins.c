@@ -39,7 +39,7 @@ static void gelu_forward(const call *c)
 
 static void gelu_backward(const call *c)
 {
-    c->k->gelu_backward(c->x[0], c->x[2], c->x[1], c->n);
+    c->k->gelu_backward(c->x[0], c->x[3], c->x[2], c->x[1], c->n);
 }
 
 static void gelu_tanh_forward(const call *c)
@@ -49,7 +49,7 @@ static void gelu_tanh_forward(const call *c)
 
 static void gelu_tanh_backward(const call *c)
 {
-    c->k->gelu_tanh_backward(c->x[0], c->x[2], c->x[1], c->n);
+    c->k->gelu_tanh_backward(c->x[0], c->x[3], c->x[2], c->x[1], c->n);
 }
 
 static void unary_forward(const call *c)
@@ -69,7 +69,7 @@ static void binary_forward(const call *c)
 
 static void binary_backward(const call *c)
 {
-    c->k->binary_backward((sw_binary)c->variant, c->x[0], c->x[4], c->x[1], c->x[2], c->x[3], c->n);
+    c->k->binary_backward((sw_binary)c->variant, c->x[0], c->x[4], c->x[5], c->x[1], c->x[2], c->x[3], c->n);
 }
 
 /* As many heads as fit, far along a sequence; an odd last column is copied. */
@@ -212,6 +212,8 @@ static const kernel_case cases[] = {
     {"gelu_backward", gelu_backward, {"om*", "im*", "jm*"}, 3e-7, IN_PLACE, 0},
     {"gelu_tanh_forward", gelu_tanh_forward, {"om*", "im*"}, 3e-7, IN_PLACE, 0},
     {"gelu_tanh_backward", gelu_tanh_backward, {"om*", "im*", "jm*"}, 2e-6, IN_PLACE, 0},
+    {"gelu_backward with y", gelu_backward, {"om*", "im*", "jm*", "om*"}, 3e-7, IN_PLACE, 0},
+    {"gelu_tanh_backward with y", gelu_tanh_backward, {"om*", "im*", "jm*", "om*"}, 2e-6, IN_PLACE, 0},
     {"affine", unary_forward, {"om*", "im*"}, 0, IN_PLACE, SW_AFFINE},
     {"affine backward", unary_backward, {"om*", "jm*", "im*"}, 0, IN_PLACE, SW_AFFINE},
     {"exp", unary_forward, {"om*", "im*"}, 0, IN_PLACE, SW_EXP},
@@ -255,6 +257,7 @@ static const kernel_case cases[] = {
      IN_PLACE,
      SW_LOGISTIC_LOSS},
     {"swiglu backward for a", binary_backward, {"om*", "jm*", "im*", "jm*"}, 3e-7, IN_PLACE, SW_SWIGLU},
+    {"swiglu with y", binary_backward, {"om*", "jm*", "im*", "jmf", "omf", "om*"}, 3e-7, IN_PLACE, SW_SWIGLU},
     {"rope", rope, {"om*", "jm*", "jcf"}, 2e-7, IN_PLACE, 0},
     {"rope at its limit", rope, {"om*", "jm*", "jcf"}, 2e-7, IN_PLACE, SW_LARGEST_ANGLE - MAX_ROWS},
     {"dropout", dropout, {"om*", "im*"}, 0, IN_PLACE, 0},
@@ -425,4 +428,25 @@ static void check_non_finite(const trial *t)
 TEST(non_finite_inputs_reach_the_result)
 {
     for_each_trial(check_non_finite);
+}
+
+TEST(backward_kernels_remake_the_bits_of_forward)
+{
+    enum { N = 77 };
+    for (const sw_cpu_kernels *const *set = kernel_sets(); *set; set++)
+        for (int f = -2; f < SW_N_BINARY; f++) { /* the two GELUs, then the binary functions */
+            const sw_cpu_kernels *k = *set;
+            sw_array a = random_array(SW_BF16, N, 1, 6), b = random_array(SW_F32, N, 2, 1);
+            sw_array y = poisoned_array(SW_F32, N), again = poisoned_array(SW_F32, N),
+                     d = poisoned_array(SW_F32, N);
+            if (f < 0) {
+                (f == -1 ? k->gelu_forward : k->gelu_tanh_forward)(y, a, N);
+                (f == -1 ? k->gelu_backward : k->gelu_tanh_backward)(d, again, b, a, N);
+            } else {
+                k->binary_forward((sw_binary)f, y, a, b, N);
+                k->binary_backward((sw_binary)f, d, (sw_array){0}, again, b, a, b, N);
+            }
+            CHECK(same_bits(y, again, N), "%s, function %d", k->isa, f);
+            release_arrays("remaking");
+        }
 }

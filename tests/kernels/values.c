@@ -21,7 +21,7 @@ static double gelu_tanh(double x)
 
 static void check_activation(const char *isa, double (*exact)(double), double slope_tolerance,
                              void (*forward)(sw_array, sw_array, int64_t),
-                             void (*backward)(sw_array, sw_array, sw_array, int64_t))
+                             void (*backward)(sw_array, sw_array, sw_array, sw_array, int64_t))
 {
     enum { N = 4001 };
     static float x[N], y[N], dy[N], dx[N];
@@ -32,7 +32,7 @@ static void check_activation(const char *isa, double (*exact)(double), double sl
     x[0] = -1e6F;
     x[N - 1] = 1e6F;
     forward(floats(y), floats(x), N);
-    backward(floats(dx), floats(dy), floats(x), N);
+    backward(floats(dx), (sw_array){0}, floats(dy), floats(x), N);
     for (int i = 0; i < N; i++) {
         double h = 1e-5 * (1 + fabsf(x[i])), slope = (exact(x[i] + h) - exact(x[i] - h)) / (2 * h);
         CHECK(fabs(y[i] - exact(x[i])) <= 2 * FLT_EPSILON * fabsf(x[i]), "%s: f(%g) = %.9g", isa, x[i], y[i]);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 /* Large enough that tensors, not the process, fill the budget: 34M parameters, and 17 MiB of activations a
- * sample. */
+ * sample. Its activation is one whose result is saved, so that there is something cheap to recompute. */
 static sw_graph *wide_model(void)
 {
     enum { T = 128, C = 512, N_BLOCKS = 16 };
@@ -22,7 +22,7 @@ static sw_graph *wide_model(void)
         snprintf(down, sizeof down, "down.%d", i);
         sw_unit(g, unit);
         sw_value *h =
-            sw_gelu(g, sw_linear(g, x, sw_parameter(g, up, SW_SHAPE(4L * C, C), sw_init_constant(0)), NULL));
+            sw_silu(g, sw_linear(g, x, sw_parameter(g, up, SW_SHAPE(4L * C, C), sw_init_constant(0)), NULL));
         x = sw_add(g, x,
                    sw_linear(g, h, sw_parameter(g, down, SW_SHAPE(C, 4L * C), sw_init_constant(0)), NULL));
     }

@@ -2,6 +2,7 @@
 #include "tests/unit/fixture.h"
 
 #include "base/random.h"
+#include "codelets/ops/remaking.h"
 #include "tasks/dependencies.h"
 #include "tasks/lower.h"
 
@@ -256,24 +257,29 @@ static int64_t count_collectives(const sw_plan *plan, int64_t *wire_bytes)
     return n;
 }
 
-static int count_sums(sw_job *job, sw_device_kind device)
+static int count_stages(sw_job *job, sw_device_kind device, const sw_codelet *codelet)
 {
     sw_program program;
     job->device = sw_device_of(device);
     REQUIRE_OK(sw_lower(job, job->graph, SW_FOR_LOSS | SW_FOR_GRADIENTS, &program));
     int n = 0;
     SW_EACH (stage, program.stages)
-        n += stage->codelet == &sw_add_codelet;
+        n += stage->codelet == codelet;
     sw_program_free(&program);
     return n;
 }
 
-TEST(sums_join_their_products_where_the_device_can)
+TEST(stages_are_fused_only_where_the_device_can)
 {
     planned p;
     plan_all(&p, "", "shard=1", 1, 2, (sw_choice){.micro_batch = 2});
-    /* Each of four blocks has one forward and one backward, and the head one for each slab but the first. */
-    CU_ASSERT_EQUAL(count_sums(&p.job, SW_OPENCL) - count_sums(&p.job, SW_CPU), 4 * 2 + 4);
+    /* Each of four blocks has one sum forward and one backward, and the head one for each slab but the first.
+     */
+    CU_ASSERT_EQUAL(count_stages(&p.job, SW_OPENCL, &sw_add_codelet) -
+                        count_stages(&p.job, SW_CPU, &sw_add_codelet),
+                    4 * 2 + 4);
+    CU_ASSERT_EQUAL(count_stages(&p.job, SW_CPU, sw_gelu_remaking.fused), 4);
+    CU_ASSERT_EQUAL(count_stages(&p.job, SW_OPENCL, sw_gelu_remaking.fused), 0);
     forget(&p);
 }
 

@@ -81,12 +81,14 @@ void sw_plain_binary_forward(sw_binary f, sw_array y, sw_array a, sw_array b, in
         sw_array_set(y, i, binary(f, sw_array_get(a, i), sw_array_get(b, i)).value);
 }
 
-void sw_plain_binary_backward(sw_binary f, sw_array da, sw_array db, sw_array dy, sw_array a, sw_array b,
-                              int64_t n)
+void sw_plain_binary_backward(sw_binary f, sw_array da, sw_array db, sw_array y, sw_array dy, sw_array a,
+                              sw_array b, int64_t n)
 {
     for (int64_t i = 0; i < n; i++) {
         point at = binary(f, sw_array_get(a, i), sw_array_get(b, i));
         float g = sw_array_get(dy, i);
+        if (y.data)
+            sw_array_set(y, i, at.value);
         if (da.data)
             sw_array_set(da, i, g * at.slopes[0]);
         if (db.data)

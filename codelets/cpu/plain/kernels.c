@@ -32,8 +32,10 @@ static void gelu_forward(sw_array y, sw_array x, int64_t n)
     }
 }
 
-static void gelu_backward(sw_array dx, sw_array dy, sw_array x, int64_t n)
+static void gelu_backward(sw_array dx, sw_array y, sw_array dy, sw_array x, int64_t n)
 {
+    if (y.data)
+        gelu_forward(y, x, n);
     for (int64_t i = 0; i < n; i++) {
         float value = sw_array_get(x, i);
         float density = expf(-0.5F * value * value) / sqrtf(2 * (float)M_PI);
@@ -56,8 +58,10 @@ static void gelu_tanh_forward(sw_array y, sw_array x, int64_t n)
     }
 }
 
-static void gelu_tanh_backward(sw_array dx, sw_array dy, sw_array x, int64_t n)
+static void gelu_tanh_backward(sw_array dx, sw_array y, sw_array dy, sw_array x, int64_t n)
 {
+    if (y.data)
+        gelu_tanh_forward(y, x, n);
     for (int64_t i = 0; i < n; i++) {
         float value = sw_array_get(x, i), gate = gelu_tanh_gate(value);
         float d_gate = 2 * gate * (1 - gate) * GELU_SLOPE * (1 + 3 * GELU_CUBIC * value * value);

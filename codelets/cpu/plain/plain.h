@@ -22,8 +22,8 @@ static inline void sw_array_set(sw_array array, int64_t i, float value)
 void sw_plain_unary_forward(sw_unary f, sw_array y, sw_array x, int64_t n);
 void sw_plain_unary_backward(sw_unary f, sw_array dx, sw_array dy, sw_array x, int64_t n);
 void sw_plain_binary_forward(sw_binary f, sw_array y, sw_array a, sw_array b, int64_t n);
-void sw_plain_binary_backward(sw_binary f, sw_array da, sw_array db, sw_array dy, sw_array a, sw_array b,
-                              int64_t n);
+void sw_plain_binary_backward(sw_binary f, sw_array da, sw_array db, sw_array y, sw_array dy, sw_array a,
+                              sw_array b, int64_t n);
 
 void sw_plain_attention_forward(const sw_attention_problem *problem, sw_range queries, sw_array out,
                                 float *lse);

@@ -25,11 +25,13 @@ static void gelu_forward(sw_array y, sw_array x, int64_t n)
     }
 }
 
-static void gelu_backward(sw_array dx, sw_array dy, sw_array x, int64_t n)
+static void gelu_backward(sw_array dx, sw_array y, sw_array dy, sw_array x, int64_t n)
 {
     for (int64_t i = 0; i < n; i += LANES) {
         vec value = vec_load(x, i, n), density, cdf = vec_normal_cdf(value, &density);
         vec_store(dx, i, n, vec_load(dy, i, n) * vec_fma(value, density, cdf));
+        if (y.data)
+            vec_store(y, i, n, value * cdf);
     }
 }
 
@@ -49,12 +51,14 @@ static void gelu_tanh_forward(sw_array y, sw_array x, int64_t n)
     }
 }
 
-static void gelu_tanh_backward(sw_array dx, sw_array dy, sw_array x, int64_t n)
+static void gelu_tanh_backward(sw_array dx, sw_array y, sw_array dy, sw_array x, int64_t n)
 {
     for (int64_t i = 0; i < n; i += LANES) {
         vec value = vec_load(x, i, n), slope, gate = gelu_tanh_gate(value, &slope);
         vec inner_slope = vec_fma(value * value, vec_all(3 * GELU_CUBIC), vec_all(GELU_LINEAR));
         vec_store(dx, i, n, vec_load(dy, i, n) * vec_fma(value, slope * inner_slope, gate));
+        if (y.data)
+            vec_store(y, i, n, value * gate);
     }
 }
 

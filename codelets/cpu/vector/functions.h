@@ -75,30 +75,47 @@ static void unary_backward(sw_unary f, sw_array dx, sw_array dy, sw_array x, int
             vec_store(dx, i, n, vec_load(dy, i, n) * vec_unary(f, vec_load(x, i, n)).slopes[0]);
 }
 
+INLINE void binary_forward_as(sw_binary f, sw_array y, sw_array a, sw_array b, int64_t n)
+{
+    for (int64_t i = 0; i < n; i += LANES)
+        vec_store(y, i, n, vec_binary(f, vec_load(a, i, n), vec_load(b, i, n)).value);
+}
+
+/* Models spend their time in SwiGLU, so it gets loops of its own. */
 static void binary_forward(sw_binary f, sw_array y, sw_array a, sw_array b, int64_t n)
 {
     if (f == SW_LOGISTIC_LOSS)
         sw_plain_binary_forward(f, y, a, b, n);
+    else if (f == SW_SWIGLU)
+        binary_forward_as(SW_SWIGLU, y, a, b, n);
     else
-        for (int64_t i = 0; i < n; i += LANES)
-            vec_store(y, i, n, vec_binary(f, vec_load(a, i, n), vec_load(b, i, n)).value);
+        binary_forward_as(f, y, a, b, n);
 }
 
-static void binary_backward(sw_binary f, sw_array da, sw_array db, sw_array dy, sw_array a, sw_array b,
-                            int64_t n)
+INLINE void binary_backward_as(sw_binary f, sw_array da, sw_array db, sw_array y, sw_array dy, sw_array a,
+                               sw_array b, int64_t n)
 {
-    if (f == SW_LOGISTIC_LOSS) {
-        sw_plain_binary_backward(f, da, db, dy, a, b, n);
-        return;
-    }
     for (int64_t i = 0; i < n; i += LANES) {
         vec_point at = vec_binary(f, vec_load(a, i, n), vec_load(b, i, n));
         vec g = vec_load(dy, i, n);
+        if (y.data)
+            vec_store(y, i, n, at.value);
         if (da.data)
             vec_store(da, i, n, g * at.slopes[0]);
         if (db.data)
             vec_store(db, i, n, g * at.slopes[1]);
     }
+}
+
+static void binary_backward(sw_binary f, sw_array da, sw_array db, sw_array y, sw_array dy, sw_array a,
+                            sw_array b, int64_t n)
+{
+    if (f == SW_LOGISTIC_LOSS)
+        sw_plain_binary_backward(f, da, db, y, dy, a, b, n);
+    else if (f == SW_SWIGLU)
+        binary_backward_as(SW_SWIGLU, da, db, y, dy, a, b, n);
+    else
+        binary_backward_as(f, da, db, y, dy, a, b, n);
 }
 
 #endif
