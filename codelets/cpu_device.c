@@ -57,7 +57,8 @@ static sw_status multiply(sw_worker *worker, const sw_product *product)
     return sw_multiplier_run(((sw_cpu_worker *)worker)->multiplier, product);
 }
 
-/* The product is of a typical size; the arrays that are added are larger than most caches. */
+/* The product is of a typical size, and packs both factors as a step must from memory; the arrays that are
+ * added are larger than most caches. */
 enum { SIDE = 768, STREAMED = 6 << 20, ROUNDS = 24 };
 
 static sw_status time_kernels(const sw_cpu_worker *worker, sw_dtype dtype, sw_speed *speed)
@@ -65,7 +66,8 @@ static sw_status time_kernels(const sw_cpu_worker *worker, sw_dtype dtype, sw_sp
     sw_array a = {worker->base.scratch, SW_F32}, b = sw_array_at(a, STREAMED);
     memset(a.data, 0, sizeof(float) * 2 * STREAMED);
     sw_product product = {.m = SIDE, .n = SIDE, .k = SIDE, .c = {b, SIDE, false}};
-    product.a = product.b = (sw_matrix){{a.data, dtype}, SIDE, false};
+    product.a = (sw_matrix){{a.data, dtype}, SIDE, true};
+    product.b = (sw_matrix){{sw_array_at(a, STREAMED / 2).data, dtype}, SIDE, false};
     double product_s = 0, stream_s = 0;
     for (int round = 0; round <= ROUNDS; round++) { /* the first warms up */
         double start_s = sw_now_s();

@@ -85,6 +85,13 @@ sw_id sw_program_sum(sw_program *program, sw_id a, sw_id b, int64_t positions);
 
 sw_tensor_type sw_type_of(const sw_program *program, sw_id tensor);
 
+/* An element-wise cost that is given in flops of an fp32 product. In bf16 products go twice as fast, and
+ * converting makes the rest about half as fast. */
+static inline double sw_element_flops(const sw_program *program, double flops)
+{
+    return program->narrow == SW_BF16 ? 4 * flops : flops;
+}
+
 static inline bool sw_is_written(sw_use use)
 {
     return use == SW_WRITE || use == SW_ADD;

@@ -4,7 +4,8 @@
 #include <math.h>
 #include <pthread.h>
 
-static const double TASK_OVERHEAD_S = 6e-6;
+/* For a task, for each handle that StarPU orders it by, and for each of its calls. */
+static const double TASK_OVERHEAD_S = 6e-6, ACCESS_OVERHEAD_S = 1e-6, CALL_OVERHEAD_S = 1e-6;
 
 /* Copying through the kernel's network stack costs about this many times a plain pass through memory. */
 static const double NETWORK_COPY_COST = 5, SHARED_MEMORY_COPY_COST = 2;
@@ -31,7 +32,9 @@ double sw_task_s(const sw_planned_task *task, const sw_machine *machine)
     if (task->task.collective) /* half of the bytes go each way */
         return compute_s + (double)(task->task.wire_bytes - task->far_bytes) / 2 / machine->link_bytes_per_s +
                (double)task->far_bytes / 2 / machine->far_bytes_per_s;
-    return TASK_OVERHEAD_S + compute_s + task->memory_bytes / machine->worker.bytes_per_s;
+    double overhead_s = TASK_OVERHEAD_S + ACCESS_OVERHEAD_S * (double)sw_length(task->accesses) +
+                        CALL_OVERHEAD_S * (double)sw_length(task->calls);
+    return overhead_s + compute_s + task->memory_bytes / machine->worker.bytes_per_s;
 }
 
 typedef struct measurement {

@@ -156,8 +156,8 @@ static void add_stage(sw_program *program, const sw_node *node, const sw_wiring 
     for (int input = A; input <= B; input++)
         stage.operands[input] = (sw_operand){reads >> input & 1U ? w->in[input] : 0, SW_READ};
     stage.positions = node->positions;
-    stage.flops =
-        functions[kind_of(node)].flops * (double)sw_shape_size(node->out.shape) / (double)node->positions;
+    stage.flops = sw_element_flops(program, functions[kind_of(node)].flops) *
+                  (double)sw_shape_size(node->out.shape) / (double)node->positions;
     sw_program_add(program, stage);
 }
 

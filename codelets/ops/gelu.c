@@ -46,9 +46,9 @@ static const sw_codelet remaking_codelet = {"gelu", SW_ANY_FLOAT, {[SW_CPU] = ba
 const sw_remaking sw_gelu_remaking = {&forward_codelet, &backward_codelet, &remaking_codelet};
 
 /* What an element costs, in flops of a matrix product. */
-static double row_flops(const sw_node *node)
+static double row_flops(const sw_program *program, const sw_node *node)
 {
-    return 48.0 * (double)sw_shape_columns(node->out.shape);
+    return sw_element_flops(program, 64) * (double)sw_shape_columns(node->out.shape);
 }
 
 static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
@@ -56,7 +56,7 @@ static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
     sw_program_add(program, (sw_stage){&forward_codelet,
                                        {{w->out, SW_WRITE}, {w->in[0], SW_READ}},
                                        .positions = node->positions,
-                                       .flops = row_flops(node)});
+                                       .flops = row_flops(program, node)});
 }
 
 static void add_backward(sw_program *program, const sw_node *node, sw_wiring *w)
@@ -64,7 +64,7 @@ static void add_backward(sw_program *program, const sw_node *node, sw_wiring *w)
     sw_program_add(program, (sw_stage){&backward_codelet,
                                        {{w->d_in[0], SW_WRITE}, {w->d_out, SW_READ}, {w->in[0], SW_READ}},
                                        .positions = node->positions,
-                                       .flops = row_flops(node)});
+                                       .flops = row_flops(program, node)});
 }
 
 static void describe(const sw_node *node, FILE *text)

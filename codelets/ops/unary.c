@@ -68,8 +68,8 @@ static sw_status infer(sw_node *node)
 static void add_stage(sw_program *program, const sw_node *node, sw_stage stage)
 {
     stage.positions = node->positions;
-    stage.flops =
-        functions[function_of(node->attributes).kind].flops * (double)sw_shape_columns(node->out.shape);
+    stage.flops = sw_element_flops(program, functions[function_of(node->attributes).kind].flops) *
+                  (double)sw_shape_columns(node->out.shape);
     sw_program_add(program, stage);
 }
 
