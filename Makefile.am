@@ -8,7 +8,7 @@ AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffp-contract=off -fno-math-er
 # All of the library's code, with its internal names still visible to the unit tests.
 noinst_LTLIBRARIES = libcore.la
 libcore_la_SOURCES =
-libcore_la_LIBADD = $(STARPU_LIBS) $(STARPU_RPATH) $(MPI_LIBS) $(HWLOC_LIBS) $(JANSSON_LIBS) $(TEXT_LIBS) $(NETTLE_LIBS) $(DNNL_LIBS) -lm
+libcore_la_LIBADD = $(STARPU_LIBS) $(MPI_LIBS) $(HWLOC_LIBS) $(JANSSON_LIBS) $(TEXT_LIBS) $(NETTLE_LIBS) $(DNNL_LIBS) -lm
 
 lib_LTLIBRARIES = libshardweave.la
 libshardweave_la_SOURCES =
@@ -61,4 +61,5 @@ include cli/local.mk
 include tests/local.mk
 include examples/local.mk
 include bench/local.mk
+include bench/bundle/local.mk
 include packaging/local.mk

@@ -19,7 +19,7 @@ AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 
 AC_ARG_WITH([starpu], [AS_HELP_STRING([--with-starpu=DIR], [take StarPU from there, as deps/starpu builds it])])
 AS_CASE([$with_starpu], [/*], [export PKG_CONFIG_PATH="$with_starpu/lib/pkgconfig:$PKG_CONFIG_PATH"
-                               AC_SUBST([STARPU_RPATH], ["-R$with_starpu/lib"])],
+                               STARPU_RPATH=-R$with_starpu/lib],
         [""], [], [AC_MSG_ERROR([--with-starpu takes an absolute path])])
 dnl One that lies in the sources or the build may go when they do, so it is installed with the library.
 AS_CASE([$with_starpu], ["`cd "$srcdir" && pwd`"/* | "`pwd`"/*],
@@ -57,6 +57,9 @@ AC_SUBST([WARN_CFLAGS])
 AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan])])
 AS_IF([test "$enable_sanitizers" = yes],
       [CFLAGS="$CFLAGS -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+
+dnl On every link: libtool does not pass run paths on from a convenience library.
+LIBS="$LIBS $STARPU_RPATH $CUDA_RPATH"
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

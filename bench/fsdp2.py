@@ -7,6 +7,7 @@ Rank 0 prints a line of JSON.
 import argparse
 import itertools
 import json
+import os
 import resource
 import statistics
 import time
@@ -27,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--model", default="gpt2", help="a preset, or a folder with a config.json")
     add("--mode", default="fsdp2", choices=["fsdp2", "single"], help="single: plain PyTorch in one process")
+    add("--device", default="cpu", choices=["cpu", "cuda"])
     add("--precision", default="fp32", choices=["fp32", "bf16"])
     add("--batch", type=int, default=4, help="sequences on each rank")
     add("--seq", type=int, default=256, help="tokens in a sequence")
@@ -40,7 +42,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def shard(model: Any, blocks: list[Any], args: argparse.Namespace) -> None:
-    mesh = distributed.init_device_mesh("cpu", (distributed.get_world_size(),))
+    mesh = distributed.init_device_mesh(args.device, (distributed.get_world_size(),))
     policy = fsdp.MixedPrecisionPolicy()
     if args.precision == "bf16":
         reduce_dtype = torch.bfloat16 if args.reduce_bf16 else torch.float32
@@ -57,7 +59,7 @@ def build_model(args: argparse.Namespace) -> Any:
     config = transformers.AutoConfig.for_model(**{**config_of(args.model), "use_cache": False})
     model = transformers.AutoModelForCausalLM.from_config(
         config, dtype=torch.float32, attn_implementation="sdpa"
-    )
+    ).to(args.device)
     blocks = list(next(module for module in model.modules() if isinstance(module, torch.nn.ModuleList)))
     if args.compile:
         for block in blocks:
@@ -71,21 +73,37 @@ def next_token_loss(logits: Any, ids: Any) -> Any:
     return torch.nn.functional.cross_entropy(logits.view(-1, logits.size(-1)).float(), ids[:, 1:].reshape(-1))
 
 
+def mark(device: str) -> Any:
+    """Now or, on a GPU, when its queue gets here: waiting for that would keep the host from running ahead."""
+    return (
+        torch.cuda.current_stream().record_event(torch.cuda.Event(enable_timing=True))
+        if device == "cuda"
+        else time.perf_counter()
+    )
+
+
+def seconds_between(start: Any, end: Any) -> float:
+    if isinstance(end, float):
+        return float(end - start)
+    end.synchronize()
+    return float(start.elapsed_time(end) / 1000)
+
+
 def time_steps(model: Any, args: argparse.Namespace) -> list[float]:
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
     criterion = torch.compile(next_token_loss) if args.compile else next_token_loss
     autocast = args.precision == "bf16" and args.mode == "single"  # FSDP2 casts the weights itself
     batches = torch.randint(model.config.vocab_size, (WARM_UP_STEPS + args.steps, args.batch, args.seq + 1))
-    ends = [time.perf_counter()]
-    for ids in batches:
-        with torch.autocast("cpu", dtype=torch.bfloat16, enabled=autocast):
+    ends = [mark(args.device)]
+    for ids in batches.to(args.device):
+        with torch.autocast(args.device, dtype=torch.bfloat16, enabled=autocast):
             loss = criterion(model(input_ids=ids[:, :-1]).logits, ids)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0)
         optimizer.step()
         optimizer.zero_grad(set_to_none=True)
-        ends.append(time.perf_counter())
-    return [end - start for start, end in itertools.pairwise(ends[WARM_UP_STEPS:])]
+        ends.append(mark(args.device))
+    return [seconds_between(start, end) for start, end in itertools.pairwise(ends[WARM_UP_STEPS:])]
 
 
 def main() -> None:
@@ -93,8 +111,10 @@ def main() -> None:
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
     rank, n_ranks = 0, 1
+    if args.device == "cuda":
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
     if args.mode == "fsdp2":
-        distributed.init_process_group("gloo")
+        distributed.init_process_group("nccl" if args.device == "cuda" else "gloo")
         rank, n_ranks = distributed.get_rank(), distributed.get_world_size()
 
     step_s = statistics.median(time_steps(build_model(args), args))

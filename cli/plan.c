@@ -61,7 +61,10 @@ static void print_for_people(const cli_job *job, const sw_prediction *p, double 
     printf("model     %s, %s parameters\n", job->model_info.family,
            cli_quantity((double)job->model_info.n_parameters).text);
     printf("machine   %" PRId64 " x %d workers at %.0f GFLOP/s%s, link %s\n", job->flags.ranks, p->workers,
-           p->gflops, isnan(job->flags.gflops) ? " (measured here)" : "",
+           p->gflops,
+           !isnan(job->flags.gflops) ? ""
+           : p->device_mib > 0       ? " (assumed)"
+                                     : " (measured here)",
            job->flags.link ? job->flags.link : "shared memory");
     if (*p->reasons)
         printf("chosen    %s\n", p->reasons);

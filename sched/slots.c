@@ -15,12 +15,9 @@ typedef struct replica {
 static int copy_replica(void *from, unsigned from_node, void *to, unsigned to_node, void *request)
 {
     const replica *source = from, *target = to;
-    const sw_slot *slot = source->slot;
-    if (!slot->segment)
-        return 0;
     return starpu_interface_copy(source->variable.dev_handle, source->variable.offset, from_node,
                                  target->variable.dev_handle, target->variable.offset, to_node,
-                                 (size_t)slot->used_bytes, request);
+                                 (size_t)source->slot->used_bytes, request);
 }
 
 static void register_slot(sw_slot *slot, const sw_attachment *attachment)
@@ -36,12 +33,11 @@ static void register_slot(sw_slot *slot, const sw_attachment *attachment)
     replica home = {{STARPU_VARIABLE_INTERFACE_ID, host, host, .elemsize = (size_t)slot->bytes}, slot};
     starpu_data_register(&slot->handle, STARPU_MAIN_RAM, &home, &operations);
     ((replica *)starpu_data_get_interface_on_node(slot->handle, STARPU_MAIN_RAM))->slot = slot;
-    if (!attachment->driver)
-        return;
     const sw_segment *segment = slot->segment;
+    if (!segment)
+        return;
     starpu_variable_ptr_register(slot->handle, attachment->node, (uintptr_t)slot->address,
-                                 segment ? (uintptr_t)segment->handle : 0,
-                                 segment ? (size_t)(slot->address - segment->address) : 0);
+                                 (uintptr_t)segment->handle, (size_t)(slot->address - segment->address));
     ((replica *)starpu_data_get_interface_on_node(slot->handle, attachment->node))->slot = slot;
 }
 
@@ -51,7 +47,7 @@ static void register_slot(sw_slot *slot, const sw_attachment *attachment)
 static char *line_up(sw_slots *slots, const sw_sides *sides, size_t n, sw_sides which, char *next)
 {
     for (size_t i = 0; i < n; i++)
-        if (sides[i] == which) {
+        if ((sides[i] & SW_ON_BOTH_SIDES) == which) {
             slots->at[i].host = slots->at[i].address = next;
             next += slots->at[i].bytes;
         }
@@ -120,8 +116,11 @@ sw_status sw_slots_create(sw_slots *slots, const int64_t *bytes, const sw_sides 
     SW_TRY(place_on_host(slots, sides, n, attachment->driver));
     if (stream)
         SW_TRY(place_on_accelerator(slots, sides, n, stream));
-    while (slots->n < n)
-        register_slot(&slots->at[slots->n++], attachment);
+    for (sw_slot *slot = slots->at; slots->n < n; slot++) {
+        register_slot(slot, attachment);
+        if (sides[slots->n++] & SW_READ_AT_LAUNCH)
+            slot->address = slot->host;
+    }
     return SW_OK;
 }
 

@@ -19,7 +19,7 @@ typedef struct sw_slot {
     int64_t bytes;
     int64_t used_bytes; /* by what it now holds; the rest is never moved */
     char *host;
-    char *address;             /* for the accelerator's tasks; `host` if there is no segment */
+    char *address;             /* for the accelerator's tasks */
     const sw_segment *segment; /* NULL if the slot never leaves the host */
     atomic_int last_worker;    /* in whose cache it may still be; -1 for none */
 } sw_slot;

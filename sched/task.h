@@ -28,7 +28,12 @@ typedef struct sw_access {
 } sw_access;
 
 /* The memories in which tasks use a slot. */
-typedef enum sw_sides { SW_ON_HOST = 1, SW_ON_ACCELERATOR = 2, SW_ON_BOTH_SIDES = 3 } sw_sides;
+typedef enum sw_sides {
+    SW_ON_HOST = 1,
+    SW_ON_ACCELERATOR = 2,
+    SW_ON_BOTH_SIDES = 3,
+    SW_READ_AT_LAUNCH = 4, /* besides both: the accelerator's tasks only read it, and on the host */
+} sw_sides;
 
 typedef struct sw_task {
     sw_task_kind kind;

@@ -33,10 +33,10 @@ static void note_uses(const sw_job *job, int rank, const sw_task *task, sw_sides
 }
 
 /* Updates read these as they are launched, and pass on the numbers. */
-static void keep_on_host(sw_plan *plan, sw_buffer_id buffer)
+static void read_at_launch(sw_plan *plan, sw_buffer_id buffer)
 {
     if (buffer)
-        plan->slot_sides[plan->buffers.at[buffer].slot] = SW_ON_HOST;
+        plan->slot_sides[plan->buffers.at[buffer].slot] |= SW_READ_AT_LAUNCH;
 }
 
 bool sw_find_sides(const sw_job *job, int rank, sw_plan *plan)
@@ -46,8 +46,8 @@ bool sw_find_sides(const sw_job *job, int rank, sw_plan *plan)
         return false;
     SW_EACH (task, plan->tasks)
         note_uses(job, rank, &task->task, sides);
-    keep_on_host(plan, plan->verdict);
-    keep_on_host(plan, plan->counters);
+    read_at_launch(plan, plan->verdict);
+    read_at_launch(plan, plan->counters);
     for (size_t slot = 0; slot < plan->slot_bytes.n; slot++) {
         int64_t bytes = plan->slot_bytes.at[slot];
         sides[slot] = sides[slot] ? sides[slot] : SW_ON_HOST;
@@ -55,8 +55,5 @@ bool sw_find_sides(const sw_job *job, int rank, sw_plan *plan)
         plan->accelerator_bytes +=
             sides[slot] & SW_ON_ACCELERATOR ? sw_round_up(bytes, SW_DEVICE_ALIGNMENT) : 0;
     }
-    SW_EACH (buffer, plan->buffers) /* state passes through the host when it is loaded or saved */
-        if (buffer->bytes && buffer->pool == SW_POOL_STATE && sides[buffer->slot] == SW_ON_ACCELERATOR)
-            plan->host_bytes += buffer->bytes;
     return true;
 }

@@ -30,7 +30,7 @@ static int64_t list_bytes(const sw_plan *plan)
 int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan)
 {
     enum {
-        HANDLE_BYTES = (2 << 10) + 16 * STARPU_MAXNODES * STARPU_MAXNODES,
+        HANDLE_BYTES = (STARPU_MAXNODES > 16 ? 22 : 6) << 10,
         STARPU_TASK_BYTES = 2 << 10,
         TRACED_TASK_BYTES = 32,
         FILE_BYTES = 3 << 20

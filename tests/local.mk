@@ -20,4 +20,7 @@ include tests/tensors/local.mk
 include tests/checkpoints/local.mk
 endif
 include tests/command/local.mk
+if HAVE_CUNIT
+include tests/devices/local.mk
+endif
 include tests/installed/local.mk

@@ -1,0 +1,139 @@
+"""The host's side of CUDA, cuBLASLt, cuDNN and NCCL, against the stand-in in tests/devices/stand_in.
+
+No GPU and none of NVIDIA's code runs here.
+"""
+
+import collections
+import time
+
+from devices import GPT2, SHORT_RUN, DeviceTest, bits
+from support import COMMAND, main, parse_json
+
+
+class OnStandIn(DeviceTest):
+    device = "cuda"
+
+    def setUp(self):
+        super().setUp()
+        self.log = self.scratch / "log"
+        self.env = {
+            "LD_LIBRARY_PATH": str(COMMAND.parent / "tests/devices/stand_in"),
+            "STAND_IN_LOG": str(self.log),
+        }
+
+    def calls(self):
+        """Since it was last asked."""
+        calls = collections.Counter(self.log.read_text().split() if self.log.exists() else [])
+        self.log.unlink(missing_ok=True)
+        return calls
+
+
+class Kernels(OnStandIn):
+    def test_products_and_attention(self):
+        self.check_program("devices/kernels")
+        self.assertEqual(self.calls()["cudnnBackendExecute"], 2 * (2 + 1 + 3))  # two samples fit at once
+
+    def test_attention_that_cudnn_does_not_know_runs_all_the_same(self):
+        self.env["STAND_IN_FAULT"] = "unknown graph:1"
+        self.check_program("devices/kernels", "attention")
+        self.assertEqual(self.calls()["cudnnBackendExecute"], 2 * (2 + 1 + 3) - 2)
+
+    def test_a_model_gives_cudnn_its_attention_unless_told_not_to(self):
+        model = self.copy_model(GPT2.model, weights=False, n_embd=16, n_head=2, n_positions=64, n_layer=1)
+        flags = ("--model", model, "--data", GPT2.tokens, "--batch 2 --seq-len 64 --steps 2 --dropout 0")
+        fused = self.train(*flags)
+        self.assertEqual(self.calls()["cudnnBackendExecute"], 2 * 2)
+        plain = self.train(*flags, env={"SHARDWEAVE_ISA": "plain"})
+        self.assertEqual(self.calls()["cudnnBackendExecute"], 0)
+        self.assert_same_steps(fused, plain, loss=1e-3, grad_norm=1e-2)
+
+
+class Jobs(OnStandIn):
+    def test_parity_with_uneven_shards_over_nccl(self):
+        self.check_parity("gpt2", "adamw", ranks=3, env={"SHARDWEAVE_SHARDS": "5,0,2"})
+        calls = self.calls()
+        self.assertGreater(calls["ncclSend"], 0)
+        self.assertEqual((calls["ncclCommDestroy"], calls["ncclCommAbort"]), (3, 0))
+
+    def test_parity_in_bf16_with_nccl_between_two_ranks_and_mpi_to_a_third(self):
+        self.check_parity("gpt2", "sgd", "bf16", "--shares 1,1,1", devices=["cpu", "cuda", "cuda"])
+        calls = self.calls()
+        self.assertEqual((calls["ncclCommDestroy"], calls["cudaHostRegister"]), (2, 2))
+
+    def test_ranks_that_share_a_gpu_use_mpi_and_get_the_same_bits(self):
+        over_nccl = bits(self.train(*SHORT_RUN, ranks=2))
+        self.assertGreater(self.calls()["ncclSend"], 0)
+        self.assertEqual(bits(self.train(*SHORT_RUN, ranks=2, env={"STAND_IN_GPUS": "1"})), over_nccl)
+        self.assertEqual(self.calls()["ncclSend"], 0)
+
+    def test_each_rank_takes_a_gpu_of_its_own(self):
+        ranks = parse_json(self.succeed("topology --json", ranks=2).stdout)["ranks"]
+        self.assertEqual(
+            [(rank["accelerator_index"], rank["fabric"]) for rank in ranks], [(0, "NCCL"), (1, "NCCL")]
+        )
+
+    def test_delays(self):
+        self.check_same_bits([{"SHARDWEAVE_DELAY": "random"}], ranks=2)
+
+    def test_over_nccl_nothing_but_the_batch_and_the_report_crosses(self):
+        self.check_program("devices/steps", "only_the_batch", ranks=2)
+
+    def test_own_kernels_get_the_stream(self):
+        self.check_program("devices/steps", "an_operation")
+
+    def test_a_job_on_the_cpu_leaves_the_driver_alone(self):
+        self.succeed("train", *SHORT_RUN, devices=["cpu"])
+        self.assertEqual(self.calls(), {})
+
+
+class Faults(OnStandIn):
+    """On the last of two ranks. Each ends the job with its cause, and none hangs it."""
+
+    def check(self, fault, *words, **env):
+        start = time.monotonic()
+        job = self.attempt("train", *SHORT_RUN, ranks=2, env={"STAND_IN_FAULT": fault, **env})
+        self.assertEqual(job.returncode, 1, job.stderr)
+        self.assertLess(time.monotonic() - start, 120)
+        self.assertNotIn("broke the rule", job.stderr)
+        for word in words:
+            self.assertIn(word, job.stderr)
+
+    def test_no_code_for_this_gpu(self):
+        self.check("cuModuleLoadData:1", "rank 1", "'stand-in' cannot be used", "cuModuleLoadData failed")
+
+    def test_no_memory(self):
+        self.check("cudaMalloc:2", "rank 1", "out of memory", "lower SHARDWEAVE_DEVICE_MEMORY")
+
+    def test_a_launch_fails(self):
+        self.check("cuLaunchKernel:30", "rank 1", "the kernel ", "cuLaunchKernel failed")
+
+    def test_a_product_fails(self):
+        self.check("cublasLtMatmul:40", "rank 1", "a product of ", "cublasLtMatmul failed")
+
+    def test_a_send_fails(self):
+        self.check("ncclSend:5", "ncclSend failed", "SHARDWEAVE_NCCL=0")
+
+    def test_an_asynchronous_error_aborts_the_communicator(self):
+        self.check("remote error:4", "NCCL failed: remote process exited")
+        self.assertGreater(self.calls()["ncclCommAbort"], 0)
+
+    def test_a_transfer_that_never_ends_times_out(self):
+        self.check("lost group:4", "waits for rank", SHARDWEAVE_TIMEOUT="3")
+        self.assertGreater(self.calls()["ncclCommAbort"], 0)
+
+    def test_a_rank_that_never_joins_times_out(self):
+        self.check("never joins:1", "waits for NCCL to connect", SHARDWEAVE_TIMEOUT="3")
+
+
+class BesideOpenCL(OnStandIn):
+    """This build has StarPU 1.4, which the other tests of OpenCL may not."""
+
+    def test_all_three_kinds_in_one_job(self):
+        self.env["ASAN_OPTIONS"] = "detect_leaks=0"  # PoCL keeps LLVM
+        if "no OpenCL" in self.attempt("topology", devices=["opencl"]).stderr:
+            self.skipTest("there is no OpenCL")
+        self.check_parity("gpt2", "sgd", flags="--shares 1,1,1", devices=["opencl", "cuda", "cpu"])
+
+
+if __name__ == "__main__":
+    main()
