@@ -52,7 +52,8 @@ packaging/shardweave.1: shardweave$(EXEEXT) $(srcdir)/packaging/make-man
 	$(AM_V_GEN)$(MKDIR_P) packaging && $(srcdir)/packaging/make-man ./shardweave$(EXEEXT) >$@.new && mv -f $@.new $@
 
 # `make abi-check` fails on any change to the recorded interface but new functions and enumerators. Of the changes that
-# it shows, only new fields at the end of a struct that starts with its size are safe; `make abi-record` accepts them.
+# it shows, only new fields at the end of a struct that starts with its size are safe, if they make
+# that size larger; `make abi-record` accepts them.
 #
 # The library's own debugging data would show the insides of the handles. So what is recorded is a pointer to each
 # exported function, compiled from the public headers as a program would be.
