@@ -7,63 +7,72 @@ pkginclude_HEADERS += \
 	include/shardweave/starpu.h \
 	include/shardweave/tensor.h \
 	include/shardweave/trainer.h
+
 libcore_la_SOURCES += \
-	tasks/all_reduce.c \
-	tasks/arrangement.c \
-	tasks/batch.c \
-	tasks/budget.c tasks/budget.h \
-	tasks/callbacks.c \
-	tasks/check.c \
-	tasks/collectives.c tasks/collectives.h \
-	tasks/compare.c \
-	tasks/contents.c tasks/contents.h \
-	tasks/custom.c tasks/custom.h \
-	tasks/custom_starpu.c \
-	tasks/dependencies.c tasks/dependencies.h \
-	tasks/dot.c \
-	tasks/emit.c \
-	tasks/exchange.c \
-	tasks/execute.c \
-	tasks/fuse.c \
-	tasks/graph.c tasks/graph.h \
-	tasks/halves.c \
-	tasks/init.c tasks/init.h \
-	tasks/job.c tasks/job.h \
-	tasks/leaves.c tasks/leaves.h \
-	tasks/lookup.c \
-	tasks/lower.c tasks/lower.h \
-    tasks/machine.c \
-	tasks/memory.c \
-	tasks/ops.c \
-	tasks/outline.c \
-	tasks/parameters.c \
-	tasks/plan.c tasks/plan.h \
-	tasks/planner.c tasks/planner.h \
-	tasks/predict.c \
-	tasks/priorities.c \
-	tasks/recompute.c \
-	tasks/reduce.c \
-	tasks/replicas.c \
-	tasks/rounds.c \
-	tasks/routes.c \
-	tasks/sharding.c tasks/sharding.h \
-	tasks/sides.c \
-	tasks/simulate.c \
-	tasks/split.c tasks/split.h \
-	tasks/split_rules.c \
-	tasks/step.c \
-	tasks/step_codelets.c tasks/step_codelets.h \
-	tasks/summary.c \
-    tasks/survey.c \
-	tasks/tensor.c tasks/tensor.h \
-	tasks/tiles.c \
-	tasks/timing.h \
-	tasks/trace.c \
-	tasks/trainer.c tasks/trainer.h \
-	tasks/trial.c tasks/trial.h \
-    tasks/tuning.c \
-    tasks/tuning.h \
-	tasks/units.c tasks/units.h \
-	tasks/unshard.c \
-	tasks/update.c \
-	tasks/workplaces.c
+	tasks/graph/collectives.c tasks/graph/collectives.h \
+	tasks/graph/custom.c tasks/graph/custom.h \
+	tasks/graph/custom_starpu.c \
+	tasks/graph/graph.c tasks/graph/graph.h \
+	tasks/graph/init.c tasks/graph/init.h \
+	tasks/graph/leaves.c tasks/graph/leaves.h \
+	tasks/graph/ops.c \
+	tasks/graph/units.c tasks/graph/units.h
+
+libcore_la_SOURCES += \
+	tasks/program/arrangement.c \
+	tasks/program/fuse.c \
+	tasks/program/job.c tasks/program/job.h \
+	tasks/program/lower.c tasks/program/lower.h \
+	tasks/program/recompute.c \
+	tasks/program/split.c tasks/program/split.h \
+	tasks/program/split_rules.c \
+	tasks/program/step_codelets.c tasks/program/step_codelets.h
+
+libcore_la_SOURCES += \
+	tasks/plan/all_reduce.c \
+	tasks/plan/dependencies.c tasks/plan/dependencies.h \
+	tasks/plan/emit.c \
+	tasks/plan/exchange.c \
+	tasks/plan/lookup.c \
+	tasks/plan/memory.c \
+	tasks/plan/outline.c \
+	tasks/plan/plan.c tasks/plan/plan.h \
+	tasks/plan/planner.c tasks/plan/planner.h \
+	tasks/plan/reduce.c \
+	tasks/plan/replicas.c \
+	tasks/plan/rounds.c \
+	tasks/plan/routes.c \
+	tasks/plan/sharding.c tasks/plan/sharding.h \
+	tasks/plan/sides.c \
+	tasks/plan/tiles.c \
+	tasks/plan/unshard.c \
+	tasks/plan/update.c
+
+libcore_la_SOURCES += \
+	tasks/choice/budget.c tasks/choice/budget.h \
+	tasks/choice/machine.c \
+	tasks/choice/predict.c \
+	tasks/choice/priorities.c \
+	tasks/choice/simulate.c \
+	tasks/choice/survey.c \
+	tasks/choice/timing.h \
+	tasks/choice/trial.c tasks/choice/trial.h \
+	tasks/choice/tuning.c tasks/choice/tuning.h
+
+libcore_la_SOURCES += \
+	tasks/trainer/batch.c \
+	tasks/trainer/callbacks.c \
+	tasks/trainer/check.c \
+	tasks/trainer/compare.c \
+	tasks/trainer/contents.c tasks/trainer/contents.h \
+	tasks/trainer/dot.c \
+	tasks/trainer/execute.c \
+	tasks/trainer/halves.c \
+	tasks/trainer/outlets.c \
+	tasks/trainer/parameters.c \
+	tasks/trainer/step.c \
+	tasks/trainer/summary.c \
+	tasks/trainer/tensor.c tasks/trainer/tensor.h \
+	tasks/trainer/trace.c \
+	tasks/trainer/trainer.c tasks/trainer/trainer.h \
+	tasks/trainer/workplaces.c

@@ -4,7 +4,7 @@
 #define SW_TASKS_CHECKPOINT_RECORD_H
 
 #include "tasks/checkpoint/checkpoint.h"
-#include "tasks/contents.h"
+#include "tasks/trainer/contents.h"
 
 /* Lists the contents of a parameter that a checkpoint holds. `all` has room for SW_MOST_CONTENTS. */
 size_t sw_saved_contents(const sw_trainer *trainer, const sw_value *parameter, bool omit_frozen,

@@ -2,7 +2,7 @@
 #include "tests/unit/fixture.h"
 
 #include "base/random.h"
-#include "tasks/init.h"
+#include "tasks/graph/init.h"
 
 #include <math.h>
 

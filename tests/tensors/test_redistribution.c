@@ -2,7 +2,7 @@
 #include "tests/unit/fixture.h"
 
 #include "base/random.h"
-#include "tasks/tensor.h"
+#include "tasks/trainer/tensor.h"
 
 enum { N_TRIALS = 120, MOST_AXES = 3, LONGEST_AXIS = 5, MOST_ELEMENTS = 125, MOST_RANKS = 4 };
 

@@ -4,7 +4,7 @@
 
 #include <shardweave.h>
 
-#include "tasks/trainer.h"
+#include "tasks/trainer/trainer.h"
 #include "tests/harness.h"
 
 enum { TINY_VOCABULARY = 211, TINY_LENGTH = 7, TINY_WIDTH = 10, TINY_BATCH = 5, TINY_STEPS = 3 };

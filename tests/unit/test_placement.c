@@ -2,7 +2,7 @@
 #include "tests/unit/fixture.h"
 
 #include "mesh/accelerators.h"
-#include "tasks/tuning.h"
+#include "tasks/choice/tuning.h"
 
 #include <stdio.h>
 

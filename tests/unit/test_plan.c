@@ -3,8 +3,8 @@
 
 #include "base/random.h"
 #include "codelets/ops/remaking.h"
-#include "tasks/dependencies.h"
-#include "tasks/lower.h"
+#include "tasks/plan/dependencies.h"
+#include "tasks/program/lower.h"
 
 #include <stdio.h>
 

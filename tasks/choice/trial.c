@@ -1,0 +1,86 @@
+#include "tasks/choice/trial.h"
+
+#include "sched/run.h"
+
+/* A first, a last and one in between: the rest are like that one. */
+enum { TRIAL_MICRO_BATCHES = 3 };
+
+int64_t sw_typical_process_bytes(int n_ranks)
+{
+    return (n_ranks > 1 ? 22 : 16) * SW_MIB;
+}
+
+int64_t sw_trace_capacity(const sw_config *config, int64_t n_tasks)
+{
+    enum { MOST_TASKS = 1 << 18 };
+    return *config->trace_path
+               ? n_tasks * sw_min(sw_length(config->trace_steps), sw_max(1, MOST_TASKS / n_tasks))
+               : 0;
+}
+
+/* As large as while they are built, with the two steps in flight. */
+static int64_t list_bytes(const sw_plan *plan)
+{
+    return (int64_t)(plan->tasks.n * (sizeof(sw_planned_task) + 2 * sizeof(sw_run)) +
+                     plan->calls.n * 2 * sizeof(sw_planned_call) + plan->views.n * sizeof(sw_view) +
+                     (size_t)plan->n_messages * sizeof(sw_message) + plan->buffers.n * sizeof(sw_buffer) +
+                     plan->accesses.n * (sizeof(sw_access) + 2 * sizeof(void *)));
+}
+
+int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan)
+{
+    enum {
+        HANDLE_BYTES = (STARPU_MAXNODES > 16 ? 22 : 6) << 10,
+        STARPU_TASK_BYTES = 2 << 10,
+        TRACED_TASK_BYTES = 32,
+        FILE_BYTES = 3 << 20
+    };
+    int64_t bytes = (int64_t)plan->slot_bytes.n * HANDLE_BYTES + sw_callbacks_bytes(job);
+    bytes += plan->host_bytes;
+    bytes +=
+        job->n_cpu_workers * (job->device->worker_bytes(job->config->isa, job->narrow) + plan->scratch_bytes);
+    SW_EACH (input, job->graph->inputs) /* the caller's copy, and one for each step */
+        bytes += 3 * sw_job_most_samples(job) * sw_value_n_elements(*input) * (int64_t)sizeof(float);
+
+    int64_t n_micro_batches = sw_job_n_micro_batches(job, &plan->choice);
+    int64_t each_bytes = list_bytes(plan) / plan->n_micro_batches;
+    int64_t n_tasks = sw_length(sw_plan_step(plan)) * n_micro_batches / plan->n_micro_batches;
+    bytes += each_bytes * n_micro_batches + 2 * sw_min(n_tasks, SW_MOST_RUNS_IN_FLIGHT) * STARPU_TASK_BYTES;
+    bytes += sw_trace_capacity(job->config, n_tasks) * TRACED_TASK_BYTES;
+
+    /* Between steps the process loads or saves, or tries other plans for the summary's advice. */
+    return bytes + sw_max(FILE_BYTES, 2 * each_bytes * sw_min(n_micro_batches, TRIAL_MICRO_BATCHES));
+}
+
+int64_t sw_plan_accelerator_bytes(const sw_job *job, const sw_plan *plan)
+{
+    return job->device->driver ? plan->accelerator_bytes + job->device->workspace_bytes +
+                                     plan->scratch_bytes + SW_DEVICE_ALIGNMENT
+                               : 0;
+}
+
+static sw_status time_plan(const sw_job *job, sw_plan *plan, const sw_machine *machine, sw_timing *timing)
+{
+    SW_TRY(sw_plan_prioritise(job, plan));
+    SW_TRY(sw_plan_simulate(job, plan, machine, timing));
+    double scale = (double)sw_job_n_micro_batches(job, &plan->choice) / (double)plan->n_micro_batches;
+    timing->step_s = (timing->step_s - timing->update_s) * scale + timing->update_s;
+    timing->compute_s = (timing->compute_s - timing->update_s) * scale + timing->update_s;
+    return SW_OK;
+}
+
+sw_status sw_try_choice(const sw_job *job, int rank, sw_choice choice, const sw_machine *machine,
+                        sw_trial *trial)
+{
+    sw_plan plan;
+    *trial = (sw_trial){0};
+    sw_status status = sw_plan_build(job, rank, choice, TRIAL_MICRO_BATCHES, &plan);
+    if (status == SW_OK) {
+        trial->peak_bytes = sw_plan_peak_bytes(job, &plan);
+        trial->accelerator_bytes = sw_plan_accelerator_bytes(job, &plan);
+    }
+    if (status == SW_OK && machine)
+        status = time_plan(job, &plan, machine, &trial->timing);
+    sw_plan_free(&plan);
+    return status;
+}

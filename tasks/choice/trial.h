@@ -1,0 +1,32 @@
+/* What a choice would cost in memory and time, judged by a plan of its first few micro-batches. */
+#ifndef SW_TASKS_CHOICE_TRIAL_H
+#define SW_TASKS_CHOICE_TRIAL_H
+
+#include "tasks/choice/timing.h"
+
+typedef struct sw_trial {
+    int64_t peak_bytes; /* without the process's own */
+    int64_t accelerator_bytes;
+    sw_timing timing;
+} sw_trial;
+
+/* Without a machine, only the memory is judged. */
+sw_status sw_try_choice(const sw_job *job, int rank, sw_choice choice, const sw_machine *machine,
+                        sw_trial *trial);
+
+/* A process with the libraries loaded and started, for a job of this size. */
+int64_t sw_typical_process_bytes(int n_ranks);
+
+/* The most that running a plan adds to that. */
+int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan);
+
+/* All that it allocates on the accelerator, if there is one. */
+int64_t sw_plan_accelerator_bytes(const sw_job *job, const sw_plan *plan);
+
+/* Of the host's, the copies that host callbacks work from. */
+int64_t sw_callbacks_bytes(const sw_job *job);
+
+/* How many of a step's tasks a trace has room for, over all its steps. */
+int64_t sw_trace_capacity(const sw_config *config, int64_t n_tasks);
+
+#endif

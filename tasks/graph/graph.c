@@ -1,0 +1,389 @@
+#include "tasks/graph/graph.h"
+
+#include "tasks/graph/init.h"
+
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Leaves room to multiply by a batch and an element's size. */
+static const int64_t MOST_ELEMENTS = INT64_C(1) << 40;
+
+sw_status sw_graph_create(sw_graph **graph)
+{
+    if (!graph)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_graph_create: the place for the result is NULL");
+    *graph = calloc(1, sizeof **graph);
+    return *graph ? SW_OK : sw_fail_memory("the graph");
+}
+
+static void keep_node(void *node)
+{
+    (void)node;
+}
+
+void sw_graph_destroy(sw_graph *graph)
+{
+    if (!graph || graph->n_holders-- > 0)
+        return;
+    tdestroy(graph->by_name, keep_node);
+    SW_EACH (value, graph->values) {
+        free((char *)(*value)->signature.name);
+        free((*value)->sharded_over);
+        free(*value);
+    }
+    SW_EACH (unit, graph->units)
+        free(*unit);
+    SW_EACH (allocation, graph->allocations)
+        free(*allocation);
+    free(graph->allocations.at);
+    free(graph->outputs.at);
+    free(graph->callbacks.at);
+    free(graph->values.at);
+    free(graph->inputs.at);
+    free(graph->parameters.at);
+    free(graph->units.at);
+    free(graph);
+}
+
+void *sw_graph_allocate(sw_graph *graph, size_t bytes)
+{
+    void *memory = calloc(1, bytes);
+    if (memory && SW_PUSH(graph->allocations, memory))
+        return memory;
+    free(memory);
+    return NULL;
+}
+
+sw_status sw_graph_status(const sw_graph *graph)
+{
+    return graph ? sw_error_raise(&graph->error) : sw_fail(SW_ERR_ARGUMENT, "the graph is NULL");
+}
+
+bool sw_graph_keep(sw_graph *graph, sw_status status)
+{
+    if (graph)
+        sw_error_keep(&graph->error, status);
+    return graph && graph->error.status == SW_OK;
+}
+
+static bool may_change(sw_graph *graph)
+{
+    return sw_graph_keep(graph, graph && graph->sealed
+                                    ? sw_fail(SW_ERR_STATE, "the graph cannot change once it has a trainer")
+                                    : SW_OK);
+}
+
+void *sw_graph_copy(sw_graph *graph, const void *data, size_t bytes)
+{
+    if (!may_change(graph))
+        return NULL;
+    void *copy = data && bytes <= (size_t)MOST_ELEMENTS ? sw_graph_allocate(graph, bytes) : NULL;
+    if (copy)
+        return memcpy(copy, data, bytes);
+    sw_graph_keep(graph,
+                  data ? sw_fail(SW_ERR_MEMORY, "out of memory for %zu bytes of a node", bytes)
+                       : sw_fail(SW_ERR_ARGUMENT, "a node's attributes are NULL, but of %zu bytes", bytes));
+    return NULL;
+}
+
+/* ---- Units ---- */
+
+static sw_status enter_unit(sw_graph *graph, const char *name)
+{
+    if (!name || !*name)
+        return sw_fail(SW_ERR_ARGUMENT, "a unit needs a name");
+    for (graph->unit = 0; (size_t)graph->unit < graph->units.n; graph->unit++)
+        if (strcmp(graph->units.at[graph->unit], name) == 0)
+            return SW_OK;
+    char *copy = strdup(name);
+    if (copy && SW_PUSH(graph->units, copy))
+        return SW_OK;
+    free(copy);
+    return sw_fail_memory("a unit");
+}
+
+void sw_unit(sw_graph *graph, const char *name)
+{
+    if (may_change(graph))
+        sw_graph_keep(graph, enter_unit(graph, name));
+}
+
+/* ---- Values ---- */
+
+/* A result may be empty, as one rank's part of something. */
+sw_status sw_expect_sound_shape(const char *name, sw_shape shape, bool may_be_empty)
+{
+    if (shape.n_dims < 0 || shape.n_dims > SW_MAX_DIMS)
+        return sw_fail(SW_ERR_SHAPE, "'%s' has %d axes; at most %d are possible", name, shape.n_dims,
+                       SW_MAX_DIMS);
+    int64_t size = 1;
+    for (int d = 0; d < shape.n_dims; d++) {
+        if (shape.dims[d] < (may_be_empty ? 0 : 1))
+            return sw_fail(SW_ERR_SHAPE, "'%s' has shape %s; every size must be at least 1", name,
+                           sw_shape_show(shape).text);
+        if (!sw_checked_mul(size, sw_max(shape.dims[d], 1), &size) || size > MOST_ELEMENTS)
+            return sw_fail(SW_ERR_SHAPE, "'%s' has shape %s, which is more than 2^40 elements", name,
+                           sw_shape_show(shape).text);
+    }
+    return SW_OK;
+}
+
+/* Appends a copy of `model`, which the graph then owns. NULL on failure. */
+static sw_value *add_value(sw_graph *graph, const sw_value *model)
+{
+    const char *name = model->signature.name;
+    if (!name || !*name) {
+        sw_graph_keep(graph, sw_fail(SW_ERR_ARGUMENT, "an input or a parameter needs a name"));
+        return NULL;
+    }
+    if (!sw_graph_keep(graph, sw_expect_sound_shape(name, model->signature.shape, model->kind == SW_RESULT)))
+        return NULL;
+    sw_value *value = malloc(sizeof *value);
+    char *own_name = strdup(name);
+    if (!value || !own_name || !SW_PUSH(graph->values, value)) {
+        free(value);
+        free(own_name);
+        sw_graph_keep(graph, sw_fail_memory("a value of the graph"));
+        return NULL;
+    }
+    *value = *model;
+    value->graph = graph;
+    value->index = (int32_t)graph->values.n - 1;
+    value->identity = graph->first_identity + value->index;
+    value->unit = graph->unit;
+    value->signature.name = own_name;
+    return value;
+}
+
+sw_value *sw_input(sw_graph *graph, const char *name, sw_dtype dtype, sw_shape shape)
+{
+    if (!may_change(graph))
+        return NULL;
+    if (dtype != SW_F32 && dtype != SW_I32)
+        sw_graph_keep(graph,
+                      sw_fail(SW_ERR_ARGUMENT, "the input '%s' must be SW_F32 or SW_I32", name ? name : ""));
+    sw_value *input = add_value(graph, &(sw_value){.kind = SW_INPUT,
+                                                   .ordinal = (int32_t)graph->inputs.n,
+                                                   .signature = {name, dtype, shape, .batched = true}});
+    if (input && !SW_PUSH(graph->inputs, input))
+        sw_graph_keep(graph, sw_fail_memory("an input"));
+    return sw_graph_keep(graph, SW_OK) ? input : NULL;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const sw_value *)a)->signature.name, ((const sw_value *)b)->signature.name);
+}
+
+static sw_status enlist_parameter(sw_graph *graph, sw_value *parameter)
+{
+    const char *name = parameter->signature.name;
+    SW_TRY(sw_init_check(parameter));
+    sw_value **found = tsearch(parameter, &graph->by_name, compare_names);
+    if (found && *found != parameter)
+        return sw_fail(SW_ERR_ARGUMENT, "two parameters are named '%s'; to share one, use its value again",
+                       name);
+    return found && SW_PUSH(graph->parameters, parameter) ? SW_OK : sw_fail_memory("a parameter");
+}
+
+sw_value *sw_parameter(sw_graph *graph, const char *name, sw_shape shape, sw_init init)
+{
+    if (!may_change(graph))
+        return NULL;
+    sw_value *parameter = add_value(graph, &(sw_value){.kind = SW_PARAMETER,
+                                                       .ordinal = (int32_t)graph->parameters.n,
+                                                       .signature = {name, SW_F32, shape},
+                                                       .init = init});
+    return parameter && sw_graph_keep(graph, enlist_parameter(graph, parameter)) ? parameter : NULL;
+}
+
+static sw_status expect_own(const sw_graph *graph, const sw_value *value)
+{
+    if (!value)
+        return sw_fail(SW_ERR_ARGUMENT, "a value is NULL");
+    if (value->graph != graph)
+        return sw_fail(SW_ERR_ARGUMENT, "'%s' belongs to another graph", value->signature.name);
+    return SW_OK;
+}
+
+sw_status sw_expect_parameter(const sw_graph *graph, const sw_value *value)
+{
+    SW_TRY(expect_own(graph, value));
+    return value->kind == SW_PARAMETER
+               ? SW_OK
+               : sw_fail(SW_ERR_ARGUMENT, "'%s' is not a parameter", value->signature.name);
+}
+
+void sw_freeze(sw_graph *graph, sw_value *parameter)
+{
+    if (may_change(graph) && sw_graph_keep(graph, sw_expect_parameter(graph, parameter)))
+        parameter->frozen = true;
+}
+
+void sw_shard_over(sw_graph *graph, sw_value *parameter, const char *names)
+{
+    if (!may_change(graph) || !sw_graph_keep(graph, sw_expect_parameter(graph, parameter)))
+        return;
+    free(parameter->sharded_over);
+    parameter->sharded_over = names ? strdup(names) : NULL;
+    if (names && !parameter->sharded_over)
+        sw_graph_keep(graph, sw_fail_memory("a parameter's placement"));
+}
+
+static sw_status set_splitting(sw_value *parameter, int axis, const sw_split_options *options)
+{
+    sw_split_options asked;
+    SW_TRY(sw_struct_import(&asked, sizeof asked, options, "sw_split_options"));
+    SW_TRY(sw_resolve_axis(&parameter->signature, &axis));
+    int64_t length = parameter->signature.shape.dims[axis], sections = asked.sections ? asked.sections : 1;
+    int64_t groups = asked.groups || sections < 1 ? asked.groups : length / sections;
+    if (sections < 1 || groups < 1 || length % sections || length / sections % groups)
+        return sw_fail(
+            SW_ERR_SHAPE,
+            "axis %d of '%s' has length %lld, which does not make %lld sections of %lld equal groups", axis,
+            parameter->signature.name, (long long)length, (long long)sections, (long long)groups);
+    parameter->split = (sw_splitting){axis, groups, length / sections / groups};
+    return SW_OK;
+}
+
+void sw_split(sw_graph *graph, sw_value *parameter, int axis, const sw_split_options *options)
+{
+    if (may_change(graph) && sw_graph_keep(graph, sw_expect_parameter(graph, parameter)))
+        sw_graph_keep(graph, set_splitting(parameter, axis, options));
+}
+
+/* ---- Nodes ---- */
+
+static sw_status take_input(const sw_graph *graph, sw_value *result, int i, sw_value *input)
+{
+    const sw_op *op = result->node.op;
+    if (!input && op->optional >> i & 1U)
+        return SW_OK;
+    SW_TRY(expect_own(graph, input));
+    bool wants_integer = op->integer >> i & 1U;
+    if (!(op->untyped >> i & 1U) && wants_integer != (input->signature.dtype == SW_I32))
+        return sw_fail(SW_ERR_SHAPE, "'%s' holds %s, where %s are needed", input->signature.name,
+                       wants_integer ? "floats" : "integers", wants_integer ? "integers" : "floats");
+    result->in[i] = input;
+    result->node.in[i] = input->signature;
+    result->node.out.batched |= input->signature.batched;
+    return SW_OK;
+}
+
+static sw_status limit_indices(sw_value *indices, sw_index_limit limit)
+{
+    if (indices->signature.index_end > limit.end)
+        return sw_fail(SW_ERR_SHAPE, "'%s' counts up to %lld, but only %lld rows are there to choose from",
+                       indices->signature.name, (long long)indices->signature.index_end - 1,
+                       (long long)limit.end);
+    sw_index_limit *kept = &indices->limit;
+    *kept = kept->end ? (sw_index_limit){sw_min(kept->end, limit.end), kept->may_ignore && limit.may_ignore}
+                      : limit;
+    bool rearranged = indices->kind == SW_RESULT && indices->node.op->rearranges;
+    return rearranged ? limit_indices(indices->in[0], limit) : SW_OK;
+}
+
+static sw_status infer(const sw_graph *graph, sw_value *result, sw_value *const *inputs)
+{
+    sw_node *node = &result->node;
+    for (int i = 0; i < node->op->n_inputs; i++)
+        SW_TRY(take_input(graph, result, i, inputs[i]));
+    SW_TRY(node->op->infer(node));
+    for (int i = 0; i < node->op->n_inputs; i++)
+        if (node->limits[i].end)
+            SW_TRY(limit_indices(inputs[i], node->limits[i]));
+    return SW_OK;
+}
+
+sw_value *sw_graph_apply(sw_graph *graph, const sw_op *op, sw_value *const *inputs, const void *attributes,
+                         size_t attribute_bytes)
+{
+    if (!may_change(graph))
+        return NULL;
+    char name[96];
+    snprintf(name, sizeof name, "%s#%zu", op->name, graph->values.n);
+    sw_value result = {.kind = SW_RESULT, .node = {.op = op}};
+    if (attributes)
+        memcpy(result.node.attributes, attributes, attribute_bytes);
+    sw_status status = infer(graph, &result, inputs);
+    if (status != SW_OK) {
+        sw_graph_keep(graph, graph->units.n ? sw_fail(status, "%s in unit '%s': %s", name,
+                                                      graph->units.at[graph->unit], sw_last_error())
+                                            : sw_fail(status, "%s: %s", name, sw_last_error()));
+        return NULL;
+    }
+    result.signature = result.node.out;
+    result.signature.name = name;
+    return add_value(graph, &result);
+}
+
+sw_value *sw_graph_adopt(sw_graph *graph, const sw_value *original, sw_value *const *inputs)
+{
+    sw_value *value = may_change(graph) ? add_value(graph, original) : NULL;
+    if (!value)
+        return NULL;
+    value->identity = original->identity;
+    value->sharded_over = NULL;
+    if (inputs)
+        memcpy(value->in, inputs, sizeof value->in);
+    if ((value->kind == SW_INPUT && !SW_PUSH(graph->inputs, value)) ||
+        (value->kind == SW_PARAMETER && !SW_PUSH(graph->parameters, value)))
+        sw_graph_keep(graph, sw_fail_memory("a value of the graph"));
+    return value;
+}
+
+static sw_status check_loss(const sw_graph *graph, const sw_value *terms)
+{
+    SW_TRY(expect_own(graph, terms));
+    if (!terms->signature.batched || terms->signature.dtype == SW_I32)
+        return sw_fail(SW_ERR_SHAPE, "the loss '%s' must be floats that depend on an input",
+                       terms->signature.name);
+    return SW_OK;
+}
+
+sw_status sw_graph_set_loss(sw_graph *graph, sw_value *terms)
+{
+    if (may_change(graph) && sw_graph_keep(graph, check_loss(graph, terms)))
+        graph->loss = terms;
+    return sw_graph_status(graph);
+}
+
+/* ---- Queries ---- */
+
+size_t sw_graph_n_parameters(const sw_graph *graph)
+{
+    return graph ? graph->parameters.n : 0;
+}
+
+sw_value *sw_graph_parameter(const sw_graph *graph, size_t index)
+{
+    return index < sw_graph_n_parameters(graph) ? graph->parameters.at[index] : NULL;
+}
+
+sw_value *sw_graph_find_parameter(const sw_graph *graph, const char *name)
+{
+    sw_value wanted = {.signature.name = name};
+    sw_value **found = graph && name ? tfind(&wanted, &graph->by_name, compare_names) : NULL;
+    return found ? *found : NULL;
+}
+
+const char *sw_value_name(const sw_value *value)
+{
+    return value ? value->signature.name : NULL;
+}
+
+sw_shape sw_value_shape(const sw_value *value)
+{
+    return value ? value->signature.shape : SW_SCALAR;
+}
+
+int64_t sw_value_n_elements(const sw_value *value)
+{
+    return value ? sw_shape_size(value->signature.shape) : 0;
+}
+
+int64_t sw_value_rows(const sw_value *value)
+{
+    return value->signature.shape.n_dims ? value->signature.shape.dims[0] : 1;
+}

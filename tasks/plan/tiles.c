@@ -1,0 +1,256 @@
+/* From a stage to its calls: one for each tile, and for each block of a gradient or bucket of a table. */
+#include "tasks/plan/planner.h"
+
+#include "tasks/program/step_codelets.h"
+
+/* ---- Tiles: runs of whole samples, or equal parts of one ---- */
+
+sw_range sw_micro_samples(const sw_planner *p, int rank)
+{
+    sw_range all = sw_job_samples(p->job, rank),
+             part = sw_part(sw_length(all), p->n_micro_batches, p->micro_batch);
+    return (sw_range){all.begin + part.begin, all.begin + part.end};
+}
+
+int64_t sw_count_tiles(const sw_planner *p, int64_t wanted)
+{
+    int64_t samples = sw_length(sw_micro_samples(p, p->rank));
+    return samples == 0 ? 1 : wanted <= samples ? wanted : sw_round_up(wanted, samples);
+}
+
+static sw_range tile_rows(int64_t samples, int64_t positions, int64_t index, int64_t count)
+{
+    if (count <= samples) {
+        sw_range run = sw_part(samples, count, index);
+        return (sw_range){run.begin * positions, run.end * positions};
+    }
+    int64_t parts = count / samples, first = index / parts * positions;
+    sw_range run = sw_part(positions, parts, index % parts);
+    return (sw_range){first + run.begin, first + run.end};
+}
+
+/* ---- Where tensors are ---- */
+
+static sw_view view_of(const sw_stored *stored, sw_range elements, sw_mode mode)
+{
+    return sw_subview((sw_view){stored->buffer, .dtype = stored->dtype},
+                      elements.begin - stored->elements.begin, sw_length(elements), mode);
+}
+
+static sw_view remember(sw_planner *p, sw_id tensor, sw_stored stored, sw_pool pool)
+{
+    stored.buffer = sw_new_view(p, stored.dtype, sw_length(stored.elements), pool).buffer;
+    p->out_of_memory = p->out_of_memory || !SW_PUSH(p->tensors[tensor], stored);
+    return view_of(&stored, stored.elements, SW_WRITES);
+}
+
+sw_view sw_store(sw_planner *p, sw_id tensor, sw_range elements, sw_pool pool)
+{
+    sw_view view =
+        remember(p, tensor, (sw_stored){elements, .dtype = sw_type_of(p->program, tensor).dtype}, pool);
+    p->last_written = view.buffer ? view.buffer : p->last_written;
+    return view;
+}
+
+static const sw_stored *find(const sw_storage *storage, sw_range elements, bool any_float)
+{
+    for (size_t i = storage->n; i-- > 0;) {
+        const sw_stored *stored = &storage->at[i];
+        if (stored->elements.begin <= elements.begin && elements.end <= stored->elements.end &&
+            (any_float ? stored->dtype == storage->at[0].dtype : stored->dtype != SW_BF16))
+            return stored;
+    }
+    return NULL;
+}
+
+sw_view sw_fetch(sw_planner *p, int64_t strand, sw_id tensor, sw_range elements, bool any_float)
+{
+    if (sw_length(elements) == 0)
+        return (sw_view){0};
+    const sw_stored *found = find(&p->tensors[tensor], elements, any_float);
+    if (found)
+        return view_of(found, elements, SW_READS);
+    sw_dtype dtype = sw_type_of(p->program, tensor).dtype;
+    sw_stored copy = {elements, .dtype = dtype == SW_BF16 && !any_float ? SW_F32 : dtype, .is_copy = true};
+    sw_view joined = remember(p, tensor, copy, SW_POOL_WORK);
+    if (!p->out_of_memory && p->tensors[tensor].at[0].is_copy) /* it is a sum without a term */
+        SW_ADD_FLAT(p, strand, &sw_zero_codelet, NULL, joined);
+    SW_EACH (stored, p->tensors[tensor]) {
+        sw_range common = sw_overlap(stored->elements, elements);
+        if (!stored->is_copy && sw_length(common))
+            SW_ADD_FLAT(p, strand, &sw_copy_codelet, NULL,
+                        sw_subview(joined, common.begin - elements.begin, sw_length(common), SW_WRITES),
+                        view_of(stored, common, SW_READS));
+    }
+    return sw_with_mode(joined, SW_READS);
+}
+
+/* A sum's buffer is made by the first call that adds to it. */
+static sw_view sum_view(sw_planner *p, sw_id tensor, sw_range elements)
+{
+    const sw_stored *found = find(&p->tensors[tensor], elements, true);
+    sw_view view = found ? view_of(found, elements, SW_UPDATES) : sw_store(p, tensor, elements, SW_POOL_WORK);
+    view.fresh = !found;
+    return view;
+}
+
+/* ---- Calls ---- */
+
+/* One tile of one stage. */
+typedef struct tiling {
+    sw_planner *planner;
+    const sw_stage *stage;
+    int64_t strand;
+    sw_range rows; /* within the micro-batch */
+    sw_planned_call call;
+    size_t n_operands;
+    bool writes;               /* anything at all: its results may be empty */
+    const sw_operand *divided; /* a gradient or table, of which each call takes a part */
+} tiling;
+
+sw_planned_call sw_call_for(const sw_stage *stage, int64_t first_row, int64_t rows)
+{
+    return (sw_planned_call){.codelet = stage->codelet,
+                             .attributes = stage->origin.attributes,
+                             .node = stage->origin.node,
+                             .batched = true,
+                             .first_row = first_row,
+                             .rows = rows,
+                             .positions = stage->positions,
+                             .slab = stage->slab};
+}
+
+static sw_view weight_view(const tiling *t, sw_tensor_type type, sw_range rows)
+{
+    sw_view view = sw_weight_view(t->planner, type.parameter, rows);
+    if (view.dtype == SW_F32 || t->stage->codelet->flags & SW_ANY_FLOAT)
+        return view;
+    sw_view wide = sw_new_view(t->planner, SW_F32, view.count, SW_POOL_WORK);
+    SW_ADD_FLAT(t->planner, t->strand, &sw_copy_codelet, NULL, wide, view);
+    return sw_with_mode(wide, SW_READS);
+}
+
+static sw_view operand_view(const tiling *t, const sw_operand *operand)
+{
+    sw_planner *p = t->planner;
+    sw_tensor_type type = sw_type_of(p->program, operand->tensor);
+    if (type.role == SW_TALLY)
+        return sw_record_view(p->report, offsetof(sw_report, tally), sizeof(sw_tally), SW_UPDATES);
+
+    int64_t positions = t->stage->positions, width = type.size / positions;
+    sw_range rows = t->rows;
+    if (operand->use == SW_READ_SAMPLES) {
+        rows = (sw_range){rows.begin / positions * positions, sw_round_up(rows.end, positions)};
+    } else if (type.role != SW_BATCHED && (operand->use == SW_READ_WEIGHT || operand->use == SW_ADD)) {
+        rows = sw_stage_rows(t->stage, type);
+        width = type.size / sw_max(type.rows, 1);
+    } else if (type.role != SW_BATCHED && t->call.batched) {
+        rows = (sw_range){0, 1};
+        width = type.size;
+    }
+    sw_range elements = {rows.begin * width, rows.end * width};
+    sw_view view;
+    if (type.role == SW_WEIGHT)
+        view = weight_view(t, type, operand->use == SW_READ_WEIGHT ? rows : (sw_range){0, type.rows});
+    else if (operand->use == SW_WRITE)
+        view = sw_store(p, operand->tensor, elements, SW_POOL_WORK);
+    else if (operand->use == SW_ADD)
+        view = sum_view(p, operand->tensor, elements);
+    else
+        view = sw_fetch(p, t->strand, operand->tensor, elements, t->stage->codelet->flags & SW_ANY_FLOAT);
+    view.width = width;
+    return view;
+}
+
+/* `divided` is the view of the operand of that name, if there is one. */
+static void add_call(tiling *t, sw_range part, sw_view divided)
+{
+    sw_view views[SW_MAX_OPERANDS] = {0};
+    SW_EACH_OPERAND (operand, t->stage)
+        views[operand - t->stage->operands] = operand == t->divided ? divided : operand_view(t, operand);
+    t->call.part = part;
+    double share = t->divided ? (double)sw_length(part) / (double)sw_length(t->call.slab) : 1;
+    sw_add_call(t->planner, t->strand, t->call, views, t->n_operands,
+                t->stage->flops * (double)t->call.rows * share);
+}
+
+static void add_gradient_calls(tiling *t, const sw_placement *placement)
+{
+    for (int64_t piece = placement->pieces.begin; piece < placement->pieces.end; piece++) {
+        sw_range part = sw_overlap(t->planner->sharding->pieces.at[piece].rows, t->call.slab);
+        if (sw_length(part))
+            add_call(t, part, sw_gradient_view(t->planner, t->strand, piece, part));
+    }
+}
+
+static void add_table_calls(tiling *t, const sw_placement *placement, int64_t parameter)
+{
+    for (int64_t b = placement->buckets.begin; b < placement->buckets.end; b++) {
+        sw_range part = sw_rows_of_span(placement, t->planner->sharding->buckets.at[b].span);
+        add_call(t, part, sw_weight_view(t->planner, parameter, part));
+    }
+}
+
+static void classify(tiling *t)
+{
+    SW_EACH_OPERAND (operand, t->stage) {
+        sw_tensor_type type = sw_type_of(t->planner->program, operand->tensor);
+        bool is_sum = operand->use == SW_ADD && type.role != SW_BATCHED;
+        bool is_table = operand == t->stage->operands && t->stage->codelet->flags & SW_INDEXED;
+        t->n_operands = (size_t)(operand - t->stage->operands) + 1;
+        t->writes |= sw_is_written(operand->use) && (type.size > 0 || type.role == SW_TALLY);
+        t->call.batched |= type.role == SW_BATCHED;
+        if (is_sum || is_table)
+            t->call.slab = sw_stage_rows(t->stage, type);
+        if (type.role == SW_GRADIENT || (is_table && type.role == SW_WEIGHT))
+            t->divided = operand;
+        if (is_sum && t->planner->job->tiles > 1) /* or it would tie the tiles' tasks to one another */
+            t->strand = SW_STRAND_SUMS;
+    }
+}
+
+void sw_add_tile(sw_planner *p, const sw_stage *stage, int64_t index, int64_t count)
+{
+    sw_range samples = sw_micro_samples(p, p->rank);
+    tiling t = {p, stage, SW_TILE_STRANDS + index % p->job->tiles, .call = sw_call_for(stage, 0, 0)};
+    t.call.batched = false;
+    classify(&t);
+    if (!t.writes || stage->positions == 0 || (t.call.batched ? sw_length(samples) == 0 : index > 0))
+        return;
+    t.rows = t.call.batched ? tile_rows(sw_length(samples), stage->positions, index, count)
+                            : (sw_range){0, stage->positions};
+    t.call.first_row = t.call.batched ? samples.begin * stage->positions + t.rows.begin : 0;
+    t.call.rows = sw_length(t.rows);
+    if (t.call.rows == 0)
+        return;
+    p->plan->scratch_bytes = sw_max(p->plan->scratch_bytes, stage->scratch_bytes);
+
+    sw_tensor_type type = sw_type_of(p->program, t.divided ? t.divided->tensor : 0);
+    if (!t.divided)
+        add_call(&t, t.call.slab, (sw_view){0});
+    else if (type.role == SW_GRADIENT)
+        add_gradient_calls(&t, &p->sharding->placements[type.parameter]);
+    else
+        add_table_calls(&t, &p->sharding->placements[type.parameter], type.parameter);
+}
+
+/* It reads the report, so that the step's verdict knows of a failure in whatever the leaf depends on. It has
+ * a task of its own, so that nothing else waits for the report with it. */
+void sw_add_leaf(sw_planner *p, const sw_stage *stage)
+{
+    sw_range samples = sw_micro_samples(p, p->rank);
+    if (sw_length(samples) == 0)
+        return;
+    sw_end_task(p, SW_STRAND_SUMS);
+    sw_view views[] = {[SW_MAX_INPUTS] = sw_record_view(p->report, 0, sizeof(sw_report), SW_READS)};
+    SW_EACH_OPERAND (operand, stage) {
+        int64_t width = sw_type_of(p->program, operand->tensor).size;
+        sw_view *view = &views[operand - stage->operands];
+        *view =
+            sw_fetch(p, SW_STRAND_SUMS, operand->tensor, (sw_range){0, sw_length(samples) * width}, false);
+        view->width = width;
+    }
+    sw_add_call(p, SW_STRAND_SUMS, sw_call_for(stage, samples.begin, sw_length(samples)), views,
+                SW_COUNT(views), 0);
+    sw_end_task(p, SW_STRAND_SUMS);
+}

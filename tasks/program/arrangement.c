@@ -1,0 +1,171 @@
+/* A job on its mesh: which samples each rank has, and over which ranks each parameter lies. */
+#include "tasks/program/job.h"
+
+#include "mesh/weights.h"
+#include "tasks/program/split.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* ---- Weights ---- */
+
+void sw_least_along(const sw_grid *grid, sw_dims dims, const double *by_rank, double *by_index)
+{
+    for (int index = sw_grid_peers(grid, dims, 0).size; index-- > 0;)
+        by_index[index] = INFINITY;
+    for (int rank = sw_grid_n_ranks(grid); rank-- > 0;) {
+        double *least = &by_index[sw_grid_peers(grid, dims, rank).index];
+        *least = fmin(*least, by_rank[rank]);
+    }
+}
+
+int sw_job_first_part(const sw_job *job, int rank)
+{
+    sw_peers parts = sw_grid_peers(&job->grid, sw_grid_dim(&job->grid, "tensor"), rank);
+    for (int part = 0; part < parts.size; part++)
+        rank = (int)sw_min(rank, sw_peer_rank(&parts, part));
+    return rank;
+}
+
+static sw_status check_weights(const char *what, const double *weights, int64_t n, int n_wanted, bool by_part)
+{
+    if (n != n_wanted)
+        return sw_fail(SW_ERR_SETTING, "%lld %s were given, but %d are needed: one for each %s", (long long)n,
+                       what, n_wanted, by_part ? "group of ranks along \"tensor\"" : "rank");
+    double sum = 0;
+    for (int i = 0; i < n_wanted; i++) {
+        if (!(weights[i] >= 0))
+            return sw_fail(SW_ERR_SETTING, "number %d of the %s is %g, but must be 0 or more", i, what,
+                           weights[i]);
+        sum += weights[i];
+    }
+    return sum > 0 && isfinite(sum) ? SW_OK : sw_fail(SW_ERR_SETTING, "the %s add up to %g", what, sum);
+}
+
+/* People count the ranks that split the batch in the launcher's order, whatever their places in the mesh. */
+static sw_status spread_shares(sw_job *job, const double *shares, int64_t n)
+{
+    int n_ranks = sw_grid_n_ranks(&job->grid);
+    SW_TRY(check_weights("shares", shares, n, sw_job_n_shares(job), sw_job_n_parts(job) > 1));
+    job->shares = calloc((size_t)n_ranks, sizeof *job->shares);
+    if (!job->shares)
+        return sw_fail_memory("the ranks' shares");
+    for (int rank = 0; rank < n_ranks; rank++) {
+        int first = sw_job_first_part(job, rank);
+        job->shares[rank] = first == rank ? *shares++ : job->shares[first];
+    }
+    return SW_OK;
+}
+
+static sw_status read_weights(const char *text, int n_ranks, double **weights, int64_t *n)
+{
+    *n = sw_weights_parse(text, NULL, 0);
+    if (*n < 0) /* it is a word */
+        return SW_OK;
+    *weights = calloc((size_t)n_ranks, sizeof **weights);
+    if (!*weights)
+        return sw_fail_memory("the ranks' weights");
+    sw_weights_parse(text, *weights, n_ranks);
+    return SW_OK;
+}
+
+sw_status sw_job_take_weights(sw_job *job, const sw_trainer_options *options)
+{
+    int n_ranks = sw_grid_n_ranks(&job->grid);
+    int64_t n;
+    SW_TRY(read_weights(job->config->shards, n_ranks, &job->shard_weights, &n));
+    if (job->shard_weights)
+        SW_TRY(check_weights("weights in SHARDWEAVE_SHARDS", job->shard_weights, n, n_ranks, false));
+    if (options->n_shares)
+        return spread_shares(job, options->shares, options->shares ? (int64_t)options->n_shares : 0);
+    double *listed = NULL;
+    SW_TRY(read_weights(job->config->shares, n_ranks, &listed, &n));
+    sw_status status = listed ? spread_shares(job, listed, n) : SW_OK;
+    free(listed);
+    return status;
+}
+
+/* ---- Arranging ---- */
+
+static sw_status share_batch(sw_job *job)
+{
+    int n = sw_job_n_shares(job);
+    free(job->first_samples);
+    job->first_samples = calloc((size_t)n + 1, sizeof *job->first_samples);
+    double *weights = calloc((size_t)n, sizeof *weights);
+    bool allocated = job->first_samples && weights;
+    if (allocated && job->shares)
+        sw_least_along(&job->grid, job->batch_dims, job->shares, weights);
+    if (allocated)
+        sw_apportion(job->batch, job->shares ? weights : NULL, n, job->first_samples);
+    free(weights);
+    return allocated ? SW_OK : sw_fail_memory("the ranks' shares");
+}
+
+/* An optimizer with rounds sums across a parameter's rows and columns, or needs all of it. Such a parameter
+ * is stored as if it had no split, and each rank cuts its part out of the gathered whole. */
+static bool is_divided(const sw_job *job, const sw_value *parameter)
+{
+    return parameter->split.groups && sw_job_n_parts(job) > 1 &&
+           (parameter->frozen || !job->training ||
+            sw_optimizer_n_rounds(job->treatments[parameter->ordinal].optimizer) == 0);
+}
+
+static sw_status place_parameter(sw_job *job, const sw_value *parameter)
+{
+    const sw_grid *grid = &job->grid;
+    sw_dims all = sw_grid_all_dims(grid), *dims = &job->sharded_over[parameter->ordinal];
+    *dims = all & ~sw_grid_dim(grid, "replicate");
+    if (parameter->sharded_over && sw_grid_find_dims(grid, all, parameter->sharded_over, dims) != SW_OK)
+        return sw_fail(SW_ERR_ARGUMENT, "the parameter '%s': %s", sw_value_name(parameter), sw_last_error());
+    job->divided[parameter->ordinal] = is_divided(job, parameter);
+    if (job->divided[parameter->ordinal])
+        *dims &= job->batch_dims;
+    return SW_OK;
+}
+
+sw_status sw_job_arrange(sw_job *job, sw_grid grid)
+{
+    job->grid = grid;
+    job->batch_dims = sw_grid_all_dims(&grid) & ~sw_grid_dim(&grid, "tensor");
+    SW_TRY(sw_check_splits(job->graph, sw_job_n_parts(job), sw_grid_n_ranks(&grid)));
+    SW_TRY(share_batch(job));
+    SW_EACH (parameter, job->graph->parameters)
+        SW_TRY(place_parameter(job, *parameter));
+    return SW_OK;
+}
+
+/* ---- Queries ---- */
+
+int sw_job_n_shares(const sw_job *job)
+{
+    return sw_grid_peers(&job->grid, job->batch_dims, 0).size;
+}
+
+int sw_job_n_parts(const sw_job *job)
+{
+    return sw_grid_n_ranks(&job->grid) / sw_job_n_shares(job);
+}
+
+sw_range sw_job_share(const sw_job *job, int index)
+{
+    return (sw_range){job->first_samples[index], job->first_samples[index + 1]};
+}
+
+sw_range sw_job_samples(const sw_job *job, int rank)
+{
+    return sw_job_share(job, sw_grid_peers(&job->grid, job->batch_dims, rank).index);
+}
+
+int64_t sw_job_most_samples(const sw_job *job)
+{
+    int64_t most = 0;
+    for (int index = sw_job_n_shares(job); index-- > 0;)
+        most = sw_max(most, sw_length(sw_job_share(job, index)));
+    return most;
+}
+
+int64_t sw_job_n_micro_batches(const sw_job *job, const sw_choice *choice)
+{
+    return sw_ceil_div(sw_job_most_samples(job), choice->micro_batch);
+}

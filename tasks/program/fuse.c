@@ -1,0 +1,146 @@
+/* Fusions, made where the device has a kernel for them. They come before recomputation, which therefore
+ * cannot change what is fused. */
+#include "tasks/program/lower.h"
+
+#include "codelets/ops/ops.h"
+#include "codelets/ops/remaking.h"
+
+#include <stdlib.h>
+
+typedef struct usage {
+    const sw_stage *writer;
+    int n_readers, n_backward_readers;
+} usage;
+
+static void find_usages(const sw_program *program, usage *usages)
+{
+    SW_EACH (stage, program->stages)
+        SW_EACH_OPERAND (operand, stage) {
+            usage *tensor = &usages[operand->tensor];
+            if (sw_is_written(operand->use)) {
+                tensor->writer = stage;
+            } else {
+                tensor->n_readers++;
+                tensor->n_backward_readers += stage->origin.backward;
+            }
+        }
+}
+
+/* Whether the stages from `first` on are there, in one unit, and all inside the loop or all outside. */
+static bool stand_together(const sw_program *program, int64_t first, int64_t count)
+{
+    const sw_stage *stages = program->stages.at;
+    for (int64_t s = first + 1; s < first + count; s++)
+        if (s >= (int64_t)program->stages.n || s == program->loop.begin || s == program->loop.end ||
+            stages[s].origin.unit != stages[first].origin.unit)
+            return false;
+    return true;
+}
+
+/* ---- Activations ----
+ * An activation's result is saved only for the next weight's gradient, and the activation's own backward
+ * stage can write it again for nothing. So that gradient waits for two stages:
+ *
+ *   dW += dy' h;  dh = dy W;  dx = dh f'(x)    becomes    dh = dy W;  dx = dh f'(x), h = f(x);  dW += dy' h
+ */
+
+static bool reads(const sw_stage *stage, sw_id tensor)
+{
+    SW_EACH_OPERAND (operand, stage)
+        if (operand->tensor == tensor && operand->use == SW_READ)
+            return true;
+    return false;
+}
+
+static bool has_gradient(const sw_program *program, const sw_stage *stage)
+{
+    SW_EACH_OPERAND (operand, stage)
+        if (sw_type_of(program, operand->tensor).role == SW_GRADIENT)
+            return true;
+    return false;
+}
+
+/* The codelet with which `backward` writes `result` again, or NULL. */
+static const sw_codelet *find_remaker(const sw_program *program, const sw_stage *forward,
+                                      const sw_stage *backward, sw_id result)
+{
+    static const sw_remaking *const remakings[] = {&sw_gelu_remaking, &sw_binary_remaking};
+    if (!forward || forward->origin.node != backward->origin.node)
+        return NULL;
+    SW_EACH_OPERAND (operand, forward) {
+        sw_tensor_type type = sw_type_of(program, operand->tensor);
+        if (type.role != SW_BATCHED || type.size != sw_type_of(program, result).size ||
+            (operand->tensor != result && !reads(backward, operand->tensor)))
+            return NULL;
+    }
+    for (size_t i = 0; i < SW_COUNT(remakings); i++)
+        if (forward->codelet == remakings[i]->forward && backward->codelet == remakings[i]->backward)
+            return remakings[i]->fused;
+    return NULL;
+}
+
+static void remake_activation(sw_program *program, const usage *usages, sw_stage *three,
+                              sw_device_kind device)
+{
+    sw_stage sum = three[0];
+    if (!has_gradient(program, &sum) || has_gradient(program, &three[1]) ||
+        three[1].codelet->flags & SW_COLLECTIVE)
+        return;
+    const sw_codelet *remaker = NULL;
+    sw_operand *saved = NULL;
+    SW_EACH_OPERAND (operand, &sum) {
+        const usage *tensor = &usages[operand->tensor];
+        if (sw_is_written(operand->use) && sw_type_of(program, operand->tensor).role != SW_GRADIENT)
+            return;
+        if (!remaker && operand->use == SW_READ && tensor->n_backward_readers == 1) {
+            remaker = find_remaker(program, tensor->writer, &three[2], operand->tensor);
+            saved = operand;
+        }
+    }
+    if (!remaker || !remaker->run[device])
+        return;
+    saved->tensor = sw_program_tensor(program, sw_type_of(program, saved->tensor));
+    three[0] = three[1];
+    three[1] = three[2];
+    three[1].codelet = remaker;
+    three[1].operands[SW_REMADE] = (sw_operand){saved->tensor, SW_WRITE};
+    three[2] = sum;
+}
+
+/* ---- Sums: a product that is only added to something starts from that instead ---- */
+
+static void fuse_sums(sw_program *program, const usage *usages, sw_device_kind device)
+{
+    sw_stage *stages = program->stages.at, fused;
+    sw_range loop = program->loop;
+    size_t n_kept = 0;
+    for (int64_t s = 0; s < (int64_t)program->stages.n; s++) {
+        sw_id result = stages[s].operands[0].tensor;
+        bool fuses = stand_together(program, s, 2) && usages[result].n_readers == 1 &&
+                     sw_type_of(program, result).role == SW_BATCHED &&
+                     sw_fuse_sum(program, &stages[s], &stages[s + 1], &fused) && fused.codelet->run[device];
+        stages[n_kept++] = fuses ? fused : stages[s];
+        if (fuses) {
+            s++;
+            loop.begin -= s < program->loop.begin;
+            loop.end -= s < program->loop.end;
+        }
+    }
+    program->stages.n = n_kept;
+    program->loop = loop;
+}
+
+sw_status sw_fuse(sw_program *program, sw_device_kind device)
+{
+    /* With room for the tensors that are remade, which are fewer than the stages. */
+    usage *usages = calloc(program->tensors.n + program->stages.n + 1, sizeof *usages);
+    if (!usages)
+        return sw_fail_memory("fusing operations");
+    find_usages(program, usages);
+    for (int64_t s = 0; s < (int64_t)program->stages.n; s++)
+        if (stand_together(program, s, 3))
+            remake_activation(program, usages, &program->stages.at[s], device);
+    fuse_sums(program, usages, device);
+    free(usages);
+    return program->out_of_memory ? sw_fail_memory("fusing operations") : SW_OK;
+}

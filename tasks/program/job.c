@@ -1,0 +1,278 @@
+#include "tasks/program/job.h"
+
+#include "base/text.h"
+#include "codelets/accelerator/driver.h"
+#include "codelets/ops/ops.h"
+#include "mesh/weights.h"
+#include "tasks/graph/collectives.h"
+#include "tasks/graph/units.h"
+
+#include <fnmatch.h>
+#include <math.h>
+#include <stdlib.h>
+
+const sw_grain sw_default_grain = {.slab_elements = 4 << 20,
+                                   .bucket_elements = 1 << 20,
+                                   .block_elements = 1 << 16,
+                                   .logit_elements = 32 << 20};
+
+static sw_status check_sizes(const sw_graph *graph, const sw_trainer_options *options)
+{
+    if (options->batch < 1 || options->micro_batch < 0)
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "the batch is %lld and the micro-batch %lld; the batch must be at least 1",
+                       (long long)options->batch, (long long)options->micro_batch);
+    if (options->tiles < 0 || options->tiles > 1024)
+        return sw_fail(SW_ERR_ARGUMENT, "tiles is %lld, but must be from 0 to 1024",
+                       (long long)options->tiles);
+    SW_EACH (value, graph->values) {
+        int64_t elements;
+        if ((*value)->signature.batched &&
+            (!sw_checked_mul(options->batch, sw_value_n_elements(*value), &elements) || elements >> 50))
+            return sw_fail(SW_ERR_SHAPE, "a batch of %lld gives '%s' more than 2^50 elements",
+                           (long long)options->batch, sw_value_name(*value));
+    }
+    return SW_OK;
+}
+
+static bool is_in(const sw_group *group, const sw_value *parameter)
+{
+    return parameter->signature.shape.n_dims >= group->min_dims &&
+           (!group->pattern || fnmatch(group->pattern, parameter->signature.name, 0) == 0);
+}
+
+static void let_stand_in(const sw_job *job, sw_treatment *treatment)
+{
+    treatment->stands_in = job->rules[treatment->rule].optimizer.kind->stand_in != NULL;
+    if (treatment->stands_in)
+        treatment->optimizer = &job->rules[treatment->rule].stand_in;
+}
+
+static void choose_treatments(sw_job *job, const sw_group *groups)
+{
+    SW_EACH (each, job->graph->parameters) {
+        size_t rule = 0;
+        while (rule + 1 < job->n_rules && !is_in(&groups[rule], *each))
+            rule++;
+        sw_treatment *treatment = &job->treatments[(*each)->ordinal];
+        *treatment = (sw_treatment){&job->rules[rule].optimizer, rule, .shape = (*each)->signature.shape};
+        if (treatment->shape.n_dims != 2)
+            let_stand_in(job, treatment);
+    }
+    SW_EACH (value, job->graph->values)
+        if ((*value)->node.op == &sw_embedding_op && (*value)->in[0]->kind == SW_PARAMETER)
+            let_stand_in(job, &job->treatments[(*value)->in[0]->ordinal]);
+}
+
+static sw_status make_rules(sw_job *job, const sw_trainer_options *options)
+{
+    size_t n_groups = options->n_groups;
+    if (n_groups && (!options->groups || n_groups > INT32_MAX))
+        return sw_fail(SW_ERR_ARGUMENT, "n_groups is %zu, but that many groups are not there", n_groups);
+    job->n_rules = n_groups + 1;
+    job->rules = calloc(job->n_rules, sizeof *job->rules);
+    job->treatments = calloc(job->graph->parameters.n + 1, sizeof *job->treatments);
+    if (!job->rules || !job->treatments)
+        return sw_fail_memory("the optimizer's groups");
+    sw_rule *rest = &job->rules[n_groups];
+    SW_TRY(sw_optimizer_parse(options->optimizer ? options->optimizer : "adamw", NULL, &rest->optimizer));
+    for (size_t g = 0; g < n_groups; g++) {
+        const char *changes = options->groups[g].settings;
+        SW_TRY(sw_optimizer_parse(changes ? changes : "", &rest->optimizer, &job->rules[g].optimizer));
+    }
+    for (sw_rule *rule = job->rules; rule <= rest; rule++)
+        rule->stand_in = sw_optimizer_stand_in(&rule->optimizer);
+    choose_treatments(job, options->groups);
+    return SW_OK;
+}
+
+void sw_job_set_precision(sw_job *job, bool bf16)
+{
+    job->narrow = bf16 ? SW_BF16 : SW_F32;
+    job->wire = job->config->wire == SW_AUTO        ? job->narrow
+                : job->config->wire == SW_WIRE_BF16 ? SW_BF16
+                                                    : SW_F32;
+}
+
+static sw_status find_grid(sw_job *job, const sw_mesh *mesh, sw_grid world)
+{
+    int n_ranks = sw_grid_n_ranks(&world);
+    if (mesh && sw_mesh_size(mesh, NULL) != n_ranks)
+        return sw_fail(SW_ERR_ARGUMENT, "the trainer's mesh has %d ranks, but must have all %d of the job",
+                       sw_mesh_size(mesh, NULL), n_ranks);
+    if (mesh && sw_mesh_is_flat(mesh))
+        return sw_fail(SW_ERR_ARGUMENT, "the trainer's mesh is flattened; give the one that it was made of");
+    job->grid = mesh ? mesh->grid : world;
+    job->mesh_is_open = !mesh && strcmp(job->config->mesh, "auto") == 0;
+    if (!mesh && !job->mesh_is_open)
+        SW_TRY(sw_grid_parse_roles(job->config->mesh, n_ranks, &job->grid));
+    job->grid.roster = world.roster;
+    return SW_OK;
+}
+
+static sw_status place_on_mesh(sw_job *job, const sw_trainer_options *options, sw_grid world)
+{
+    job->sharded_over = calloc(job->graph->parameters.n + 1, sizeof *job->sharded_over);
+    job->divided = calloc(job->graph->parameters.n + 1, sizeof *job->divided);
+    if (!job->sharded_over || !job->divided)
+        return sw_fail_memory("the parameters' placements");
+    SW_TRY(find_grid(job, options->mesh, world));
+    SW_TRY(sw_job_arrange(job, job->grid));
+    SW_TRY(sw_job_take_weights(job, options));
+    return sw_job_arrange(job, job->grid);
+}
+
+static sw_status find_collectives(sw_job *job)
+{
+    SW_EACH (each, job->graph->values) {
+        if ((*each)->node.op != &sw_exchange_op)
+            continue;
+        const sw_exchange *exchange = sw_exchange_of((*each)->node.attributes);
+        job->has_collectives = true;
+        job->mesh_is_open = false;
+        if (!sw_grid_equal(&exchange->over.grid, &job->grid))
+            return sw_fail(
+                SW_ERR_ARGUMENT,
+                "the %s '%s' runs over a mesh that is not the trainer's; give that one in the options",
+                exchange->name, sw_value_name(*each));
+    }
+    return SW_OK;
+}
+
+static sw_status check_options(const sw_graph *graph, const sw_trainer_options *options)
+{
+    SW_TRY(sw_graph_status(graph));
+    if (!graph->loss && !(options->forward_only && graph->outputs.n))
+        return sw_fail(SW_ERR_STATE,
+                       "the graph has no loss; call sw_graph_set_loss() first, or sw_output() for "
+                       "a forward_only trainer");
+    if (!(options->clip_norm >= 0))
+        return sw_fail(SW_ERR_ARGUMENT, "clip_norm is %g, but must be 0 or more", options->clip_norm);
+    if (!(options->clip_value >= 0))
+        return sw_fail(SW_ERR_ARGUMENT, "clip_value is %g, but must be 0 or more", options->clip_value);
+    if ((unsigned)options->precision > SW_PRECISION_BF16)
+        return sw_fail(SW_ERR_ARGUMENT, "the precision %d is not an sw_precision", (int)options->precision);
+    return check_sizes(graph, options);
+}
+
+sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *options,
+                      const sw_config *config, sw_grid world, int n_cpu_workers)
+{
+    *job = (sw_job){0};
+    sw_trainer_options given;
+    SW_TRY(sw_struct_import(&given, sizeof given, options, "sw_trainer_options"));
+    SW_TRY(check_options(graph, &given));
+    SW_TRY(sw_graph_seal(graph));
+    const sw_device *device = sw_device_of((sw_device_kind)config->device);
+    int n_workers = device->driver ? 1 : n_cpu_workers;
+    int64_t tiles = given.tiles ? given.tiles : config->tiles;
+    *job = (sw_job){.graph = graph,
+                    .batch = given.batch,
+                    .seed = given.seed,
+                    .training = !given.forward_only,
+                    .clip_norm = given.clip_norm,
+                    .clip_value = given.clip_value,
+                    .micro_batch = given.micro_batch ? given.micro_batch : config->micro_batch,
+                    .grain = sw_default_grain,
+                    .config = config,
+                    .device = device,
+                    .n_workers = n_workers,
+                    .n_cpu_workers = n_cpu_workers,
+                    .offloads = device->driver && !given.forward_only && config->offload == SW_ALWAYS,
+                    .stages = device->driver && !(device->driver->fabric && config->nccl),
+                    .tiles = tiles == SW_AUTO ? n_workers : tiles};
+    SW_TRY(make_rules(job, &given));
+    SW_TRY(place_on_mesh(job, &given, world));
+    sw_job_set_precision(job, given.precision == SW_PRECISION_AUTO ? job->device->prefers_bf16(config->isa)
+                                                                   : given.precision == SW_PRECISION_BF16);
+    return find_collectives(job);
+}
+
+void sw_job_free(sw_job *job)
+{
+    free(job->first_samples);
+    free(job->sharded_over);
+    free(job->divided);
+    free(job->shares);
+    free(job->shard_weights);
+    free(job->rules);
+    free(job->treatments);
+    *job = (sw_job){0};
+}
+
+static const char *name_of(sw_dtype dtype)
+{
+    return dtype == SW_BF16 ? "bf16" : "fp32";
+}
+
+void sw_job_describe_layout(const sw_job *job, const sw_choice *choice, char *text, size_t capacity)
+{
+    *text = '\0';
+    sw_append(text, capacity, "%s on %s (%s), mesh ", name_of(job->narrow), job->device->name,
+              job->device->kernels_name(job->config->isa));
+    sw_grid_describe(&job->grid, sw_grid_all_dims(&job->grid), text, capacity);
+    sw_append(text, capacity, ", micro-batch %lld, tiles %lld, wire %s, shares ",
+              (long long)choice->micro_batch, (long long)job->tiles, name_of(job->wire));
+    int n_ranks = sw_job_n_shares(job);
+    for (int rank = 0, run; rank < n_ranks; rank += run) { /* long runs of equal shares as "8 (x 64)" */
+        int64_t samples = sw_length(sw_job_share(job, rank));
+        for (run = 1; rank + run < n_ranks && sw_length(sw_job_share(job, rank + run)) == samples;)
+            run++;
+        run = run > 4 ? run : 1;
+        sw_append(text, capacity, "%s%lld", rank ? "," : "", (long long)samples);
+        if (run > 1)
+            sw_append(text, capacity, " (x %d)", run);
+    }
+    if (job->shard_weights) {
+        sw_append(text, capacity, ", shards ");
+        sw_weights_describe(job->shard_weights, sw_grid_n_ranks(&job->grid), text, capacity);
+    }
+    if (job->offloads)
+        sw_append(text, capacity, ", optimizer offloaded");
+    if (sw_grid_n_hosts(&job->grid) > 1)
+        sw_append(text, capacity, ", %d hosts", sw_grid_n_hosts(&job->grid));
+}
+
+static void describe_units(const char *name, int64_t count, int64_t n_units, char *text, size_t capacity)
+{
+    if (count == 0 || count >= n_units)
+        sw_append(text, capacity, " %s=%s", name, count ? "always" : "never");
+    else
+        sw_append(text, capacity, " %s=%lld", name, (long long)count);
+}
+
+static void describe_arrangement(const sw_job *job, char *text, size_t capacity)
+{
+    int n_ranks = sw_grid_n_ranks(&job->grid), n = 0;
+    double *shares = job->shares ? calloc((size_t)n_ranks, sizeof *shares) : NULL;
+    for (int rank = 0; shares && rank < n_ranks; rank++)
+        if (sw_job_first_part(job, rank) == rank)
+            shares[n++] = job->shares[rank];
+    sw_append(text, capacity, " SHARDWEAVE_MESH=");
+    sw_grid_describe(&job->grid, sw_grid_all_dims(&job->grid), text, capacity);
+    if (shares || !job->shares) {
+        sw_append(text, capacity, " SHARDWEAVE_SHARES=");
+        sw_weights_describe(shares, n, text, capacity);
+    }
+    sw_append(text, capacity, " SHARDWEAVE_SHARDS=");
+    sw_weights_describe(job->shard_weights, n_ranks, text, capacity);
+    free(shares);
+}
+
+void sw_job_describe_choice(const sw_job *job, const sw_choice *choice, char *text, size_t capacity)
+{
+    int64_t n_units = (int64_t)job->graph->units.n;
+    *text = '\0';
+    sw_append(text, capacity, "SHARDWEAVE_MICRO_BATCH=%lld SHARDWEAVE_TILES=%lld SHARDWEAVE_PREFETCH=%lld",
+              (long long)choice->micro_batch, (long long)job->tiles, (long long)choice->prefetch);
+    describe_units("SHARDWEAVE_RESHARD", choice->reshard, n_units, text, capacity);
+    if (choice->recompute.light)
+        sw_append(text, capacity, " SHARDWEAVE_RECOMPUTE=%lld,%lld", (long long)choice->recompute.whole,
+                  (long long)choice->recompute.light);
+    else
+        describe_units("SHARDWEAVE_RECOMPUTE", choice->recompute.whole, n_units, text, capacity);
+    if (job->offloads)
+        sw_append(text, capacity, " SHARDWEAVE_OFFLOAD=always");
+    if (sw_grid_n_ranks(&job->grid) > 1)
+        describe_arrangement(job, text, capacity);
+}

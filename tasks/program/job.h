@@ -1,0 +1,119 @@
+/* A job: everything that a plan is a function of, the same on every rank unless noted. Plain data. */
+#ifndef SW_TASKS_PROGRAM_JOB_H
+#define SW_TASKS_PROGRAM_JOB_H
+
+#include <shardweave/trainer.h>
+
+#include "codelets/optimizers/optimizer.h"
+#include "mesh/mesh.h"
+#include "sched/config.h"
+#include "tasks/graph/graph.h"
+
+/* How one group of parameters is updated. */
+typedef struct sw_rule {
+    sw_optimizer optimizer;
+    sw_optimizer stand_in; /* for the parameters that it cannot take */
+} sw_rule;
+
+/* How one parameter is. */
+typedef struct sw_treatment {
+    const sw_optimizer *optimizer;
+    size_t rule;
+    bool stands_in;
+    sw_shape shape;
+} sw_treatment;
+
+/* Sizes that cut the model up. They are part of the layout, so they are not settings. */
+typedef struct sw_grain {
+    int64_t slab_elements;   /* of a table that can be used a part at a time */
+    int64_t bucket_elements; /* smaller parameters travel together */
+    int64_t block_elements;  /* a gradient is not split further than this between workers */
+    int64_t logit_elements;  /* in one tile of the loss */
+} sw_grain;
+
+extern const sw_grain sw_default_grain;
+
+typedef struct sw_job {
+    const sw_graph *graph;
+    sw_grid grid;
+    int64_t batch;
+    bool mesh_is_open;     /* nobody has chosen the grid */
+    double *shares;        /* by rank: its weight in the batch; NULL for equal ones */
+    double *shard_weights; /* likewise, in the shards */
+
+    /* What follows from those */
+    sw_dims batch_dims;     /* along which ranks split the batch */
+    int64_t *first_samples; /* the i-th of those has the samples [first_samples[i], first_samples[i + 1]) */
+    sw_dims *sharded_over;  /* by parameter */
+    bool *divided;          /* by parameter: each rank along "tensor" stores its part alone */
+
+    uint64_t seed;
+    bool has_collectives; /* of the graph's own; the shapes of its results may then differ by rank */
+
+    bool training;
+    sw_rule *rules; /* the groups', and last that of the other parameters */
+    size_t n_rules;
+    sw_treatment *treatments; /* by parameter */
+    double clip_norm, clip_value;
+
+    sw_dtype narrow;     /* of gathered weights and of the products' operands */
+    sw_dtype wire;       /* of gradients in transit */
+    int64_t micro_batch; /* or SW_AUTO */
+    int64_t tiles;
+    sw_grain grain;
+
+    /* This rank's own */
+    const sw_config *config;
+    const sw_device *device;
+    int n_workers; /* that share the device's work: an accelerator is one */
+    int n_cpu_workers;
+    bool offloads; /* the optimizer's work and state, from the accelerator to the host */
+    bool stages;   /* some messages pass from the accelerator through the host */
+} sw_job;
+
+/* What the memory budget decides. Only the micro-batch changes the results' bits. */
+typedef struct sw_choice {
+    int64_t micro_batch, prefetch;
+    int64_t reshard; /* the first so many units do */
+    sw_recompute recompute;
+} sw_choice;
+
+/* Checks the options and works out the job, as if every rank were like this one. `world` is the plain grid of
+ * all ranks, whose roster must outlive the job. Free it even after a failure. */
+sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *options,
+                      const sw_config *config, sw_grid world, int n_cpu_workers);
+void sw_job_free(sw_job *job);
+
+/* Sets `narrow`, and with it the default for `wire`. */
+void sw_job_set_precision(sw_job *job, bool bf16);
+
+/* Write one line each: what the bits depend on, and the settings that repeat a choice. */
+void sw_job_describe_layout(const sw_job *job, const sw_choice *choice, char *text, size_t capacity);
+void sw_job_describe_choice(const sw_job *job, const sw_choice *choice, char *text, size_t capacity);
+
+/* ---- arrangement.c ---- */
+
+/* Sets the shares and the shard weights that the options or the settings list for the job's grid. */
+sw_status sw_job_take_weights(sw_job *job, const sw_trainer_options *options);
+
+/* Puts the job on a grid, with the weights that it has. */
+sw_status sw_job_arrange(sw_job *job, sw_grid grid);
+
+/* For each index along some dimensions, the least of its ranks' values. */
+void sw_least_along(const sw_grid *grid, sw_dims dims, const double *by_rank, double *by_index);
+
+/* How many ways the batch is split, and how many ranks along "tensor" have each share. */
+int sw_job_n_shares(const sw_job *job);
+int sw_job_n_parts(const sw_job *job);
+
+/* The lowest of the ranks that have this one's samples. */
+int sw_job_first_part(const sw_job *job, int rank);
+
+sw_range sw_job_share(const sw_job *job, int index);
+sw_range sw_job_samples(const sw_job *job, int rank);
+int64_t sw_job_most_samples(const sw_job *job);
+
+/* Every rank takes part in the same number of micro-batches, with samples or without. */
+int64_t sw_job_n_micro_batches(const sw_job *job, const sw_choice *choice);
+
+#endif

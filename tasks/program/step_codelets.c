@@ -1,0 +1,295 @@
+#include "tasks/program/step_codelets.h"
+
+#include "codelets/accelerator/launch.h"
+#include "codelets/cpu/subnormals.h"
+#include "mesh/host_memory.h"
+
+#include <math.h>
+#include <stdio.h>
+
+enum { MOST_NOT_FINITE_IN_A_ROW = 20 };
+
+void sw_step_fail(sw_step_data *step, sw_status status)
+{
+    if (status != SW_OK && !atomic_flag_test_and_set(&step->failing))
+        sw_error_keep(&step->failure, status);
+}
+
+static atomic_uint unheard_requests;
+
+void sw_request(unsigned requests)
+{
+    unheard_requests |= requests;
+}
+
+void sw_withdraw_requests(unsigned requests)
+{
+    unheard_requests &= ~requests;
+}
+
+void sw_request_stop(void)
+{
+    sw_request(SW_REQUEST_STOP);
+}
+
+static const void *batch_rows(const sw_call *call, int64_t *bytes)
+{
+    const sw_step_data *step = call->step;
+    const sw_value *input = call->attributes;
+    sw_array batch = {step->inputs[input->ordinal], call->operands[0].dtype};
+    *bytes = sw_call_elements(call, 0) * sw_dtype_bytes(batch.dtype);
+    return sw_array_at(batch, (call->first_row - step->first_sample) * call->widths[0]).data;
+}
+
+static sw_status feed(const sw_call *call)
+{
+    int64_t bytes;
+    const void *rows = batch_rows(call, &bytes);
+    memcpy(call->operands[0].data, rows, (size_t)bytes);
+    return SW_OK;
+}
+
+static sw_status launch_feed(const sw_call *call)
+{
+    int64_t bytes;
+    const void *rows = batch_rows(call, &bytes);
+    return sw_upload(call->worker, call->operands[0].data, rows, bytes);
+}
+
+/* ---- The verdict ---- */
+
+static sw_status report_squares(const sw_call *call)
+{
+    if (((const sw_step_data *)call->step)->half != SW_UPDATE_ALONE) /* then the report has them already */
+        ((sw_report *)call->operands[0].data)->sum_squares += *(const double *)call->operands[1].data;
+    return SW_OK;
+}
+
+static sw_status launch_report_squares(const sw_call *call)
+{
+    if (((const sw_step_data *)call->step)->half == SW_UPDATE_ALONE)
+        return SW_OK;
+    return sw_sum_doubles(call->worker, (char *)call->operands[0].data + offsetof(sw_report, sum_squares),
+                          SW_ADD_TO_DOUBLE, call->operands[1].data, 1);
+}
+
+static sw_status finish_report(const sw_call *call)
+{
+    sw_step_data *step = call->step;
+    sw_report *report = call->operands[0].data;
+    if (step->half == SW_UPDATE_ALONE && step->gradient.rewritten)
+        report->sum_squares = step->gradient.sum_squares;
+    if (atomic_exchange(&step->failed_late, false)) {
+        sw_step_fail(step, sw_error_raise(&step->late_failure));
+        step->late_failure.status = SW_OK;
+    }
+    report->peak_rss_mib = (double)sw_peak_resident_bytes() / SW_MIB;
+    report->earlier_wait_s = step->earlier_wait_s;
+    report->requests = step->takes_requests && step->half != SW_BACKWARD_ALONE ? unheard_requests : 0;
+    report->status = (int32_t)step->failure.status;
+    snprintf(report->message, sizeof report->message, "%.*s", (int)sizeof report->message - 1,
+             step->failure.message);
+    return SW_OK;
+}
+
+static sw_report add_reports(const sw_report *reports, int n_ranks, sw_error *first_failure)
+{
+    sw_report total = {0};
+    for (int rank = 0; rank < n_ranks; rank++) {
+        const sw_report *report = &reports[rank];
+        total.tally.loss_sum += report->tally.loss_sum;
+        total.tally.n_targets += report->tally.n_targets;
+        total.sum_squares += report->sum_squares;
+        total.peak_rss_mib = fmax(total.peak_rss_mib, report->peak_rss_mib);
+        total.requests |= report->requests;
+        if (report->status != SW_OK)
+            sw_error_keep(first_failure,
+                          n_ranks > 1
+                              ? sw_fail((sw_status)report->status, "rank %d: %s", rank, report->message)
+                              : sw_fail((sw_status)report->status, "%s", report->message));
+    }
+    return total;
+}
+
+static void find_slowest(const sw_report *reports, int n_ranks, sw_step_result *result)
+{
+    double most_s = 0;
+    for (int rank = 0; rank < n_ranks; rank++) {
+        most_s = fmax(most_s, reports[rank].earlier_wait_s);
+        if (reports[rank].earlier_wait_s < reports[result->slowest_rank].earlier_wait_s)
+            result->slowest_rank = rank;
+    }
+    result->lag_s = most_s - reports[result->slowest_rank].earlier_wait_s;
+}
+
+static void advance(const sw_optimizer *optimizer, double lr, float *counters)
+{
+    counters[SW_STEP_COUNTER]++;
+    sw_optimizer now = *optimizer;
+    now.options[SW_LR] = lr;
+    if (now.kind->advance)
+        now.kind->advance(now.options, counters);
+}
+
+static void count_step(const sw_job *job, const sw_step_data *step, float *counters)
+{
+    for (size_t rule = 0; rule < job->n_rules; rule++) {
+        advance(&job->rules[rule].optimizer, step->lr[rule], counters + sw_counters_at(rule, false));
+        advance(&job->rules[rule].stand_in, step->lr[rule], counters + sw_counters_at(rule, true));
+    }
+}
+
+/* The ranks along "tensor" each count the same targets, unless the graph's own collectives divide the work.
+ */
+static int count_copies(const sw_job *job)
+{
+    return job->has_collectives ? 1 : sw_job_n_parts(job);
+}
+
+static sw_status decide(const sw_call *call)
+{
+    const sw_job *job = call->attributes;
+    sw_step_data *step = call->step;
+    sw_verdict *verdict = call->operands[0].data;
+    sw_report total = add_reports(call->operands[1].data, sw_grid_n_ranks(&job->grid), &step->outcome);
+    double n_targets = total.tally.n_targets;
+    if (step->half != SW_UPDATE_ALONE)
+        step->gradient = (struct sw_gradient_status){.exists = verdict && step->outcome.status == SW_OK,
+                                                     .count = n_targets};
+    step->gradient.awaits_update = step->half == SW_BACKWARD_ALONE;
+
+    double count = step->gradient.count, norm = count > 0 ? sqrt(total.sum_squares) / count : 0;
+    bool sound = step->outcome.status == SW_OK && count > 0, usable = sound && isfinite(norm);
+    step->result = (sw_step_result){.loss = n_targets > 0 ? total.tally.loss_sum / n_targets : NAN,
+                                    .grad_norm = norm,
+                                    .n_targets = (int64_t)n_targets / count_copies(job),
+                                    .skipped = verdict && !usable,
+                                    .peak_rss_mib = total.peak_rss_mib,
+                                    .should_stop = total.requests & SW_REQUEST_STOP,
+                                    .should_save = total.requests & SW_REQUEST_SAVE};
+    find_slowest(call->operands[1].data, sw_grid_n_ranks(&job->grid), &step->result);
+    if (step->outcome.status == SW_OK) /* a step that fails has no result to tell of them */
+        sw_withdraw_requests(total.requests);
+    if (!verdict)
+        return SW_OK;
+
+    verdict->apply = usable && !step->gradient.awaits_update;
+    verdict->gradient_scale =
+        (job->clip_norm > 0 ? fmin(1, job->clip_norm / (norm + 1e-6)) : 1) / fmax(count, 1);
+    verdict->gradient_limit = job->clip_value > 0 ? job->clip_value : INFINITY;
+    if (verdict->apply)
+        count_step(job, step, call->operands[2].data);
+    if (!sound || step->gradient.awaits_update)
+        return SW_OK;
+    verdict->n_not_finite = usable ? 0 : verdict->n_not_finite + 1;
+    if (verdict->n_not_finite >= MOST_NOT_FINITE_IN_A_ROW)
+        sw_error_keep(&step->outcome,
+                      sw_fail(SW_ERR_NUMERIC,
+                              "the gradient was infinite or NaN in %d steps in a row; check the "
+                              "weights and the data, or lower the learning rate",
+                              verdict->n_not_finite));
+    return SW_OK;
+}
+
+/* ---- Updates ---- */
+
+static int round_of(const sw_call *call)
+{
+    int round = SW_MAX_ROUNDS - 1;
+    while (round > 0 && !call->operands[SW_SHARED_OPERANDS + round].data)
+        round--;
+    return round;
+}
+
+static sw_device_kind device_of(const sw_update *u)
+{
+    return u->call->worker->device->kind;
+}
+
+static void do_offer(const sw_optimizer_kind *kind, const sw_update *u)
+{
+    kind->rounds[round_of(u->call)].offer[device_of(u)](u);
+}
+
+/* If it fails, the parameter stays where it is but for its decay. */
+static void do_transform(const sw_optimizer_kind *kind, const sw_update *u)
+{
+    int round = round_of(u->call);
+    sw_update whole = *u;
+    whole.shared[0] = u->shared[round];
+    sw_status status =
+        kind->rounds[round].transform[device_of(u)](&whole, u->call->operands[SW_SCRATCH_OPERAND].data);
+    if (status == SW_OK)
+        return;
+    sw_worker *worker = u->call->worker;
+    worker->device->zero(worker, whole.shared[0].data,
+                         u->call->widths[SW_SHARED_OPERANDS + round] * sw_dtype_bytes(whole.shared[0].dtype));
+    sw_step_data *step = u->call->step;
+    if (!atomic_exchange(&step->failed_late, true))
+        sw_error_keep(&step->late_failure,
+                      sw_fail(status, "an earlier update by %s: %s", kind->name, sw_last_error()));
+}
+
+static void do_update(const sw_optimizer_kind *kind, const sw_update *u)
+{
+    kind->update[device_of(u)](u);
+}
+
+/* Where gradients stay zero, moments decay into the subnormals, hence the flushing. */
+static sw_status unless_skipped(const sw_call *call,
+                                void (*work)(const sw_optimizer_kind *, const sw_update *))
+{
+    const sw_array *operands = call->operands;
+    const sw_verdict *verdict = operands[SW_VERDICT_OPERAND].data;
+    if (!verdict->apply)
+        return SW_OK;
+    const sw_treatment *treatment = call->attributes;
+    sw_optimizer optimizer = *treatment->optimizer;
+    optimizer.options[SW_LR] = ((const sw_step_data *)call->step)->lr[treatment->rule];
+    const float *counters = operands[SW_COUNTERS_OPERAND].data;
+    double sign = optimizer.options[SW_MAXIMIZE] != 0 ? -1 : 1;
+    sw_update u = {.call = call,
+                   .options = optimizer.options,
+                   .counters = counters,
+                   .step = counters[SW_STEP_COUNTER],
+                   .gradient_scale = (float)(sign * verdict->gradient_scale),
+                   .gradient_limit = (float)verdict->gradient_limit,
+                   .shape = &treatment->shape,
+                   .n = call->widths[SW_WEIGHT_OPERAND],
+                   .weight = operands[SW_WEIGHT_OPERAND].data,
+                   .narrow = operands[SW_NARROW_OPERAND].data,
+                   .gradient = operands[SW_GRADIENT_OPERAND].data};
+    for (int state = 0; state < SW_MAX_STATES; state++)
+        u.states[state] = operands[SW_STATE_OPERANDS + state].data;
+    memcpy(u.shared, operands + SW_SHARED_OPERANDS, sizeof u.shared);
+    unsigned mode = sw_flush_subnormals();
+    work(optimizer.kind, &u);
+    sw_restore_subnormals(mode);
+    return SW_OK;
+}
+
+static sw_status offer(const sw_call *call)
+{
+    return unless_skipped(call, do_offer);
+}
+
+static sw_status transform(const sw_call *call)
+{
+    return unless_skipped(call, do_transform);
+}
+
+static sw_status update(const sw_call *call)
+{
+    return unless_skipped(call, do_update);
+}
+
+const sw_codelet sw_feed_codelet = {"batch", 0, {[SW_CPU] = feed, SW_ON_ACCELERATORS(launch_feed)}};
+const sw_codelet sw_report_squares_codelet = {
+    "gradient norm", 0, {[SW_CPU] = report_squares, SW_ON_ACCELERATORS(launch_report_squares)}};
+const sw_codelet sw_report_codelet = {"gradient norm", 0, {[SW_CPU] = finish_report}};
+const sw_codelet sw_verdict_codelet = {"gradient norm", 0, {[SW_CPU] = decide}};
+const sw_codelet sw_offer_codelet = {"update", SW_ANY_FLOAT, {[SW_CPU] = offer, SW_ON_ACCELERATORS(offer)}};
+const sw_codelet sw_transform_codelet = {
+    "update", SW_ANY_FLOAT, {[SW_CPU] = transform, SW_ON_ACCELERATORS(transform)}};
+const sw_codelet sw_update_codelet = {
+    "update", SW_ANY_FLOAT, {[SW_CPU] = update, SW_ON_ACCELERATORS(update)}};

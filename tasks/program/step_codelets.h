@@ -1,0 +1,96 @@
+/* The codelets that tie a plan to one particular step: they feed its batch, judge it and apply it. */
+#ifndef SW_TASKS_PROGRAM_STEP_CODELETS_H
+#define SW_TASKS_PROGRAM_STEP_CODELETS_H
+
+#include "tasks/program/job.h"
+
+#include <stdatomic.h>
+
+typedef enum sw_half { SW_WHOLE_STEP, SW_BACKWARD_ALONE, SW_UPDATE_ALONE } sw_half;
+
+/* What a call's `step` points to. The first paragraph does not change while the step is in flight. */
+typedef struct sw_step_data {
+    int64_t n_samples, first_sample; /* of the job's batch, and this rank's first */
+    void **inputs;                   /* this rank's samples of each */
+    double *lr;                      /* by rule */
+    sw_half half;
+    bool takes_requests;
+    double earlier_wait_s; /* in the step that had this record before */
+
+    atomic_flag failing; /* set by whoever writes `failure` */
+    sw_error failure;    /* this rank's first */
+
+    sw_step_result result; /* but for its times */
+    sw_error outcome;      /* the job's first failure */
+
+    /* One in an update, after the ranks have reported. It waits for the next step that has this record. */
+    atomic_bool failed_late;
+    sw_error late_failure;
+
+    struct sw_gradient_status { /* once the step has ended */
+        bool exists, awaits_update;
+        double count;       /* that it has yet to be divided by */
+        bool rewritten;     /* by the caller, and then: */
+        double sum_squares; /* this rank's part */
+    } gradient;
+} sw_step_data;
+
+/* Makes this thread's latest error the step's, unless it has one. */
+void sw_step_fail(sw_step_data *step, sw_status status);
+
+/* What a process asks of the job. The next training step to end tells all ranks. */
+enum { SW_REQUEST_STOP = 1, SW_REQUEST_SAVE = 2 };
+void sw_request(unsigned requests);
+void sw_withdraw_requests(unsigned requests);
+
+/* What each rank tells the others at the end of a step. */
+typedef struct sw_report {
+    sw_tally tally;
+    double sum_squares; /* of its gradient shards, before any scaling */
+    double peak_rss_mib, earlier_wait_s;
+    uint32_t requests;
+    int32_t status;
+    char message[280];
+} sw_report;
+
+/* What the updates need to know. It lives from step to step. */
+typedef struct sw_verdict {
+    double gradient_scale, gradient_limit;
+    int32_t apply;
+    int32_t n_not_finite; /* steps in a row */
+} sw_verdict;
+
+/* Where the counters of a rule's optimizer, or of its stand-in, begin among all the floats. */
+static inline int64_t sw_counters_at(size_t rule, bool stand_in)
+{
+    return (int64_t)(2 * rule + stand_in) * SW_MAX_COUNTERS;
+}
+
+static inline int64_t sw_counters_of(const sw_treatment *treatment)
+{
+    return sw_counters_at(treatment->rule, treatment->stands_in);
+}
+
+extern const sw_codelet sw_feed_codelet;           /* batch; attributes: the input's sw_value */
+extern const sw_codelet sw_report_squares_codelet; /* report, one block's sum of squares */
+extern const sw_codelet sw_report_codelet;         /* report */
+
+/* Verdict, all reports, all counters; in evaluation only the reports. Attributes: the job. */
+extern const sw_codelet sw_verdict_codelet;
+
+/* These three have the operands below, as far as they need them. Attributes: the parameter's treatment.
+ * The last of the shared operands that is there says which round an offer or a transform is for. */
+extern const sw_codelet sw_offer_codelet, sw_transform_codelet, sw_update_codelet;
+enum {
+    SW_WEIGHT_OPERAND,
+    SW_NARROW_OPERAND,
+    SW_GRADIENT_OPERAND,
+    SW_VERDICT_OPERAND,
+    SW_COUNTERS_OPERAND,
+    SW_STATE_OPERANDS,
+    SW_SHARED_OPERANDS = SW_STATE_OPERANDS + SW_MAX_STATES,
+    SW_SCRATCH_OPERAND = SW_SHARED_OPERANDS + SW_MAX_ROUNDS,
+    SW_N_UPDATE_OPERANDS
+};
+
+#endif

@@ -1,0 +1,245 @@
+/* One trace for the whole job, in Chrome's JSON format, which Perfetto opens. A rank is a process, with a
+ * track for each worker, as many for collectives as were in flight at once, and a counter of the memory in
+ * use. And the times of one step on one rank, for a program to draw. */
+#include "tasks/trainer/trainer.h"
+
+#include "base/clock.h"
+#include "tasks/choice/trial.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <math.h>
+#include <stdlib.h>
+
+enum { FIRST_COLLECTIVE_TRACK = 1000, MOST_COLLECTIVE_TRACKS = 256 };
+
+typedef struct slice {
+    const sw_planned_task *task;
+    int32_t step, worker;
+    double start_s, end_s;
+} slice;
+
+struct sw_trace {
+    FILE *file; /* rank 0's */
+    sw_range steps;
+    double origin_s;
+    SW_LIST(slice) slices;
+};
+
+sw_status sw_trace_create(sw_trainer *trainer)
+{
+    const sw_config *config = trainer->job.config;
+    if (!*config->trace_path || !trainer->job.training)
+        return SW_OK;
+    sw_trace *trace = trainer->trace = calloc(1, sizeof *trace);
+    if (!trace)
+        return sw_fail_memory("the trace");
+    int64_t n_tasks = sw_length(trainer->plan.routines[SW_TRAIN]),
+            capacity = sw_trace_capacity(config, n_tasks);
+    trace->steps = (sw_range){config->trace_steps.begin, config->trace_steps.begin + capacity / n_tasks};
+    if (!(trace->slices.at = calloc((size_t)capacity, sizeof(slice))))
+        return sw_fail_memory("the trace");
+    if (trainer->context->rank == 0 && !(trace->file = fopen(config->trace_path, "we")))
+        return sw_fail(SW_ERR_IO, "cannot write the trace to '%s' (SHARDWEAVE_TRACE): %s", config->trace_path,
+                       strerror(errno));
+    return SW_OK;
+}
+
+void sw_trace_destroy(sw_trace *trace)
+{
+    if (!trace)
+        return;
+    if (trace->file)
+        fclose(trace->file);
+    free(trace->slices.at);
+    free(trace);
+}
+
+void sw_trace_start(sw_trace *trace)
+{
+    if (trace)
+        trace->origin_s = sw_now_s();
+}
+
+void sw_trace_record(sw_trace *trace, const sw_step *step)
+{
+    if (!trace || step->number < trace->steps.begin || step->number >= trace->steps.end)
+        return;
+    for (const sw_run *run = step->runs; run < step->runs + sw_length(step->trainer->plan.routines[SW_TRAIN]);
+         run++)
+        trace->slices.at[trace->slices.n++] = (slice){
+            (const sw_planned_task *)run->task, (int32_t)step->number, run->worker, run->start_s, run->end_s};
+}
+
+/* ---- One rank's events ---- */
+
+/* Names are users' text, and need not be UTF-8. */
+static json_t *text_value(const char *text)
+{
+    json_t *value = json_string(text);
+    return value ? value : json_string("(not UTF-8)");
+}
+
+static void write_event(json_t *event, FILE *out)
+{
+    if (event) {
+        fputs(",\n", out);
+        json_dumpf(event, out, JSON_COMPACT);
+    }
+    json_decref(event);
+}
+
+static void name_track(int rank, int track, const char *what, int number, FILE *out)
+{
+    write_event(json_pack("{ss,ss,si,si,s{so}}", "ph", "M", "name", "thread_name", "pid", rank, "tid", track,
+                          "args", "name", json_sprintf("%s %d", what, number)),
+                out);
+}
+
+/* Slices on one track must not overlap, and collectives do. `ends_s` has the end of each track's latest. */
+static int collective_track(int rank, const slice *each, double *ends_s, FILE *out)
+{
+    int track = 0;
+    while (track + 1 < MOST_COLLECTIVE_TRACKS && ends_s[track] > each->start_s)
+        track++;
+    if (ends_s[track] == 0)
+        name_track(rank, FIRST_COLLECTIVE_TRACK + track, "collectives", track, out);
+    ends_s[track] = each->end_s;
+    return FIRST_COLLECTIVE_TRACK + track;
+}
+
+static void write_events(const sw_trainer *trainer, FILE *out)
+{
+    const sw_trace *trace = trainer->trace;
+    int rank = trainer->context->rank;
+    char text[192];
+    snprintf(text, sizeof text, "rank %d on %s", rank, trainer->context->seats[rank].host);
+    write_event(json_pack("{ss,ss,si,s{so}}", "ph", "M", "name", "process_name", "pid", rank, "args", "name",
+                          text_value(text)),
+                out);
+    for (int worker = 0; worker < (int)trainer->n_workplaces; worker++) {
+        const sw_worker *each = trainer->workplaces[worker].worker;
+        if (each)
+            name_track(rank, worker, each->device->driver ? each->device->name : "worker", worker, out);
+    }
+
+    double ends_s[MOST_COLLECTIVE_TRACKS] = {0};
+    SW_EACH (each, trace->slices) {
+        const sw_task *task = &each->task->task;
+        char work[128];
+        sw_describe_work(&trainer->plan, each->task, work, sizeof work);
+        snprintf(text, sizeof text, "%s %s", sw_task_kind_name(task->kind), task->unit);
+        json_int_t start_us = (json_int_t)((each->start_s - trace->origin_s) * 1e6);
+        json_int_t end_us = (json_int_t)((each->end_s - trace->origin_s) * 1e6);
+        write_event(json_pack("{ss,so,ss,si,si,sI,sI,s{sI,so}}", "ph", "X", "name", text_value(text), "cat",
+                              sw_task_kind_name(task->kind), "pid", rank, "tid",
+                              task->collective ? collective_track(rank, each, ends_s, out) : each->worker,
+                              "ts", start_us, "dur", end_us - start_us, "args", "step",
+                              (json_int_t)each->step, "work", text_value(work)),
+                    out);
+        if (task->kind == SW_FORWARD || task->kind == SW_BACKWARD)
+            write_event(json_pack("{ss,ss,si,sI,s{sf}}", "ph", "C", "name", "tensor memory", "pid", rank,
+                                  "ts", start_us, "args", "MiB in use",
+                                  (double)each->task->live_bytes / SW_MIB),
+                        out);
+    }
+}
+
+/* ---- All ranks' ---- */
+
+/* The other ranks stream their events to rank 0 in pieces, the last of them empty, so nobody holds them all.
+ */
+typedef struct piece {
+    size_t bytes;
+    char text[16 << 10];
+} piece;
+
+static sw_status pass_piece(sw_context *context, int from, piece *passed)
+{
+    bool sends = context->rank == from;
+    sw_message message = {sends ? 0 : from, sends, .bytes = sizeof *passed};
+    SW_TRY(sw_error_raise(&context->broken));
+    return sw_context_break(context,
+                            sw_transport_exchange(context->transport, &message, 1, (void *[]){passed}));
+}
+
+static ssize_t send_text(void *cookie, const char *text, size_t bytes)
+{
+    sw_context *context = cookie;
+    piece sent = {0};
+    for (size_t at = 0; at < bytes; at += sent.bytes) {
+        sent.bytes = (size_t)sw_min(sizeof sent.text, (int64_t)(bytes - at));
+        memcpy(sent.text, text + at, sent.bytes);
+        if (pass_piece(context, context->rank, &sent) != SW_OK)
+            return 0;
+    }
+    return (ssize_t)bytes;
+}
+
+static sw_status send_events(const sw_trainer *trainer)
+{
+    FILE *out = fopencookie(trainer->context, "w", (cookie_io_functions_t){.write = send_text});
+    if (out) {
+        write_events(trainer, out);
+        fclose(out);
+    }
+    SW_TRY(pass_piece(trainer->context, trainer->context->rank, &(piece){0}));
+    return out ? SW_OK : sw_fail_memory("the trace");
+}
+
+static sw_status collect_events(const sw_trainer *trainer, FILE *file)
+{
+    fputs("{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n{\"ph\":\"M\",\"name\":\"shardweave\",\"pid\":0}",
+          file);
+    write_events(trainer, file);
+    piece received;
+    for (int from = 1; from < trainer->context->n_ranks; from += received.bytes == 0) {
+        SW_TRY(pass_piece(trainer->context, from, &received));
+        fwrite(received.text, 1, received.bytes, file);
+    }
+    return SW_OK;
+}
+
+static sw_status write_trace(sw_trainer *trainer)
+{
+    sw_context *context = trainer->context;
+    FILE *file = trainer->trace->file;
+    SW_TRY(sw_context_meet(context, SW_IN_TRACE, 0, SW_OK));
+    sw_status status = file ? collect_events(trainer, file) : send_events(trainer);
+    if (status == SW_OK && file && (fputs("\n]}\n", file) < 0 || fflush(file) != 0 || ferror(file)))
+        status = sw_fail(SW_ERR_IO, "cannot write the trace to '%s': %s", context->config->trace_path,
+                         strerror(errno));
+    return sw_agree(context, status);
+}
+
+sw_status sw_trace_write(sw_trainer *trainer)
+{
+    sw_status status = trainer->trace ? write_trace(trainer) : SW_OK;
+    sw_trace_destroy(trainer->trace);
+    trainer->trace = NULL;
+    return status;
+}
+
+/* ---- One step's timeline ---- */
+
+sw_status sw_trainer_timeline(sw_trainer *trainer, sw_ticket ticket, sw_task_time_fn *visit, void *user)
+{
+    if (!trainer || !visit)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_timeline: the trainer or visit is NULL");
+    const sw_step *step = &trainer->steps[ticket % SW_STEPS_IN_FLIGHT];
+    if (ticket == 0 || step->ticket != ticket || step->routine == SW_PUBLISH)
+        return sw_fail(
+            SW_ERR_STATE, "there are no times for ticket %llu: the latest is %llu, and at most %d are kept",
+            (unsigned long long)ticket, (unsigned long long)trainer->n_submitted, SW_STEPS_IN_FLIGHT);
+    SW_TRY(sw_steps_drain(trainer));
+
+    const sw_run *end = step->runs + sw_length(trainer->plan.routines[step->routine]);
+    double origin_s = INFINITY;
+    for (const sw_run *run = step->runs; run < end; run++)
+        origin_s = fmin(origin_s, run->start_s);
+    for (const sw_run *run = step->runs; run < end; run++)
+        visit(user, &(sw_task_time){sizeof(sw_task_time), sw_task_kind_name(run->task->kind), run->task->unit,
+                                    run->task->collective ? -1 : run->worker, run->start_s - origin_s,
+                                    run->end_s - origin_s});
+    return SW_OK;
+}

@@ -1,0 +1,282 @@
+/* Creating and destroying a trainer, and its small queries. */
+#include "tasks/trainer/trainer.h"
+
+#include "base/clock.h"
+#include "mesh/host_memory.h"
+#include "tasks/choice/tuning.h"
+#include "tasks/program/lower.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Collective. Ranks may differ in workers and processors; the job takes what suits them all. */
+static sw_status settle_job(sw_trainer *trainer, const sw_trainer_options *options)
+{
+    sw_context *context = trainer->context;
+    sw_job *job = &trainer->job;
+    sw_trainer_options given;
+    sw_struct_import(&given, sizeof given, options, "sw_trainer_options");
+    enum { MOST_TILES, ANY_FP32, N };
+    int64_t over_ranks[N] = {[MOST_TILES] = job->tiles, [ANY_FP32] = job->narrow == SW_F32};
+    SW_TRY(sw_context_break(context, sw_transport_max(context->transport, over_ranks, N)));
+    job->tiles = over_ranks[MOST_TILES];
+    if (given.precision == SW_PRECISION_AUTO)
+        sw_job_set_precision(job, !over_ranks[ANY_FP32]);
+    return sw_agree(context, sw_compare_jobs(context, job));
+}
+
+static sw_status vote(void *voters, int64_t *values, int n)
+{
+    sw_context *context = voters;
+    return sw_context_break(context, sw_transport_max(context->transport, values, n));
+}
+
+static sw_status tune_job(sw_trainer *trainer, const sw_budget *budget)
+{
+    sw_survey survey;
+    sw_status status = sw_survey_take(trainer->context, &trainer->job, &survey);
+    if (status == SW_OK)
+        status = sw_tune(&trainer->job, &survey, budget, trainer->reasons);
+    free(survey.speeds);
+    return status;
+}
+
+static sw_status make_plan(sw_trainer *trainer)
+{
+    /* In coarse steps above the typical, so that the choice does not turn on a page more or less. */
+    const int64_t step_bytes = 8 * SW_MIB;
+    sw_context *context = trainer->context;
+    int64_t typical = sw_typical_process_bytes(context->n_ranks);
+    trainer->process_bytes = typical + sw_round_up(sw_max(0, sw_resident_bytes() - typical), step_bytes);
+    sw_budget budget = {
+        context->budget_bytes,           trainer->process_bytes, &context->rank, 1, vote, context,
+        context->attachment.budget_bytes};
+    trainer->job.stages = context->attachment.stages;
+    SW_TRY(sw_agree(context, sw_budget_choose_offload(&trainer->job, &budget))); /* for the tuner's trials */
+    SW_TRY(tune_job(trainer, &budget));
+    SW_TRY(sw_agree(context, sw_budget_choose_offload(&trainer->job, &budget)));
+    SW_TRY(sw_plan_choose(&trainer->job, &budget, &trainer->plan));
+    sw_job_describe_layout(&trainer->job, &trainer->plan.choice, trainer->layout, sizeof trainer->layout);
+    sw_job_describe_choice(&trainer->job, &trainer->plan.choice, trainer->choice, sizeof trainer->choice);
+    if (context->rank == 0)
+        SW_TRY(sw_pins_check(&trainer->pins, trainer->layout));
+    const char *path = context->config->graph_path;
+    return context->rank == 0 && *path ? sw_write_dot(&trainer->plan, path) : SW_OK;
+}
+
+static sw_status allocate(void *argument)
+{
+    sw_trainer *trainer = argument;
+    const sw_job *job = &trainer->job;
+    trainer->lr = calloc(job->n_rules, sizeof *trainer->lr);
+    trainer->initialised = calloc(job->graph->parameters.n + 1, sizeof *trainer->initialised);
+    if (!trainer->lr || !trainer->initialised)
+        return sw_fail_memory("the trainer");
+    for (size_t rule = 0; rule < job->n_rules; rule++)
+        trainer->lr[rule] = job->rules[rule].optimizer.options[SW_LR];
+    SW_TRY(sw_steps_create(trainer));
+    SW_TRY(sw_trace_create(trainer));
+    return sw_workplaces_create(trainer);
+}
+
+static sw_status set_up(sw_trainer *trainer, sw_graph *graph, const sw_trainer_options *options,
+                        const sw_grain *grain)
+{
+    sw_context *context = trainer->context;
+    sw_grid world = sw_grid_plain(context->n_ranks);
+    world.roster = context->roster;
+    const sw_config *config = trainer->pins.layout ? &trainer->pins.config : context->config;
+    sw_status status = sw_job_init(&trainer->job, graph, options, config, world, context->runtime.n_workers);
+    SW_TRY(sw_context_meet(context, SW_IN_CREATE, trainer->pins.layout != NULL, status));
+    trainer->serial = context->n_trainers_made++;
+    trainer->job.grain = *grain;
+    trainer->graph = graph;
+    graph->n_holders++;
+    trainer->n_inputs = graph->inputs.n;
+    SW_TRY(settle_job(trainer, options));
+    SW_TRY(sw_agree(context, make_plan(trainer)));
+    trainer->mesh = (sw_mesh){trainer->job.grid, sw_grid_all_dims(&trainer->job.grid), .rank = context->rank};
+    SW_TRY(sw_compare_plans(context, &trainer->plan));
+    SW_TRY(sw_agree(context, sw_context_on_own_cores(context, allocate, trainer)));
+    sw_trace_start(trainer->trace);
+    trainer->created = true;
+    return SW_OK;
+}
+
+/* With the layout of `pinned`, unless that is NULL. */
+static sw_status create(sw_context *context, sw_graph *graph, const sw_trainer_options *options,
+                        const sw_grain *grain, const sw_checkpoint *pinned, sw_trainer **trainer)
+{
+    *trainer = calloc(1, sizeof **trainer);
+    if (!*trainer)
+        return sw_context_meet(context, SW_IN_CREATE, pinned != NULL, sw_fail_memory("the trainer"));
+    if (pinned)
+        sw_pins_set(&(*trainer)->pins, pinned, context->config);
+    (*trainer)->context = context;
+    context->n_holders++;
+    pthread_mutex_init(&(*trainer)->mutex, NULL);
+    sw_cond_init(&(*trainer)->changed);
+    sw_error failure = {0};
+    sw_error_keep(&failure, set_up(*trainer, graph, options, grain));
+    if (failure.status != SW_OK) {
+        sw_trainer_destroy(*trainer);
+        *trainer = NULL;
+    }
+    return sw_error_raise(&failure);
+}
+
+sw_status sw_trainer_create_with(sw_context *context, sw_graph *graph, const sw_trainer_options *options,
+                                 const sw_grain *grain, sw_trainer **trainer)
+{
+    if (!context)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_create: the context is NULL");
+    if (!trainer)
+        return sw_context_meet(
+            context, SW_IN_CREATE, 0,
+            sw_fail(SW_ERR_ARGUMENT, "sw_trainer_create: the place for the result is NULL"));
+    sw_trainer_options given;
+    if (sw_struct_import(&given, sizeof given, options, "sw_trainer_options") == SW_OK &&
+        sw_pins_may_hold(given.resumes, context) &&
+        create(context, graph, options, grain, given.resumes, trainer) == SW_OK)
+        return SW_OK;
+    return create(context, graph, options, grain, NULL, trainer);
+}
+
+sw_status sw_trainer_create(sw_context *context, sw_graph *graph, const sw_trainer_options *options,
+                            sw_trainer **trainer)
+{
+    return sw_trainer_create_with(context, graph, options, &sw_default_grain, trainer);
+}
+
+void sw_trainer_destroy(sw_trainer *trainer)
+{
+    if (!trainer)
+        return;
+    sw_error earlier = {0}; /* a program that cleans up after a failure still wants its message */
+    sw_error_keep(&earlier, SW_ERR_STATE);
+    if (trainer->created) {
+        sw_status status = sw_context_meet(trainer->context, SW_IN_DESTROY, 0, SW_OK);
+        if (sw_steps_drain(trainer) == SW_OK && status == SW_OK)
+            sw_trace_write(trainer);
+    }
+    sw_workplaces_destroy(trainer);
+    sw_trace_destroy(trainer->trace);
+    sw_steps_destroy(trainer);
+    free(trainer->initialised);
+    free(trainer->lr);
+    sw_plan_free(&trainer->plan);
+    sw_job_free(&trainer->job);
+    sw_graph_destroy(trainer->graph);
+    pthread_cond_destroy(&trainer->changed);
+    pthread_mutex_destroy(&trainer->mutex);
+    sw_context_destroy(trainer->context);
+    free(trainer);
+    sw_error_raise(&earlier);
+}
+
+const char *sw_trainer_layout(const sw_trainer *trainer)
+{
+    return trainer ? trainer->layout : "";
+}
+
+const char *sw_trainer_choice(const sw_trainer *trainer)
+{
+    return trainer ? trainer->choice : "";
+}
+
+const char *sw_trainer_reasons(const sw_trainer *trainer)
+{
+    return trainer ? trainer->reasons : "";
+}
+
+sw_context *sw_trainer_context(const sw_trainer *trainer)
+{
+    return trainer ? trainer->context : NULL;
+}
+
+const sw_mesh *sw_trainer_mesh(const sw_trainer *trainer)
+{
+    return trainer ? &trainer->mesh : NULL;
+}
+
+const sw_graph *sw_trainer_graph(const sw_trainer *trainer)
+{
+    return trainer ? trainer->graph : NULL;
+}
+
+void sw_trainer_samples(const sw_trainer *trainer, int64_t n_samples, int64_t *first, int64_t *count)
+{
+    sw_range own = {0};
+    if (trainer)
+        own = sw_overlap(sw_job_samples(&trainer->job, trainer->context->rank), (sw_range){0, n_samples});
+    if (first)
+        *first = sw_max(0, sw_min(own.begin, n_samples));
+    if (count)
+        *count = sw_length(own);
+}
+
+sw_status sw_trainer_unit_order(const sw_trainer *trainer, sw_pass pass, size_t *units, size_t capacity,
+                                size_t *n_visits)
+{
+    if (!trainer || !n_visits || (capacity && !units))
+        return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_unit_order: an argument is NULL");
+    if ((unsigned)pass > SW_PASS_BACKWARD)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_unit_order: %d is not an sw_pass", (int)pass);
+    unsigned goals = sw_goals_of(&trainer->job);
+    sw_program program;
+    sw_status status = sw_lower(&trainer->job, trainer->job.graph,
+                                goals & SW_FOR_LOSS ? goals & ~(unsigned)SW_FOR_OUTPUTS : goals, &program);
+    int32_t latest = -1;
+    *n_visits = 0;
+    SW_EACH (stage, program.stages)
+        if (status == SW_OK && stage->origin.backward == (pass == SW_PASS_BACKWARD) &&
+            stage->origin.unit != latest) {
+            latest = stage->origin.unit;
+            if (*n_visits < capacity)
+                units[*n_visits] = (size_t)latest;
+            ++*n_visits;
+        }
+    sw_program_free(&program);
+    return status;
+}
+
+/* ---- The learning rate ---- */
+
+static sw_range rules_of(const sw_trainer *trainer, int group)
+{
+    int64_t n_groups = trainer ? (int64_t)trainer->job.n_rules - 1 : -1;
+    if (group == SW_ALL_GROUPS)
+        return (sw_range){0, n_groups + 1};
+    if (group == SW_UNGROUPED && trainer)
+        return (sw_range){n_groups, n_groups + 1};
+    return sw_overlap((sw_range){group, (int64_t)group + 1}, (sw_range){0, n_groups});
+}
+
+sw_status sw_trainer_set_lr(sw_trainer *trainer, int group, double lr)
+{
+    sw_range rules = rules_of(trainer, group);
+    if (!trainer || sw_length(rules) == 0)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_set_lr: the trainer is NULL or has no group %d", group);
+    if (!(lr >= 0 && isfinite(lr)))
+        return sw_fail(SW_ERR_ARGUMENT, "the learning rate is %g, but must be a number from 0", lr);
+    for (int64_t rule = rules.begin; rule < rules.end; rule++)
+        trainer->lr[rule] = lr;
+    return SW_OK;
+}
+
+double sw_trainer_lr(const sw_trainer *trainer, int group)
+{
+    sw_range rules = rules_of(trainer, group);
+    return trainer && sw_length(rules) == 1 ? trainer->lr[rules.begin] : NAN;
+}
+
+double sw_schedule_factor(sw_schedule schedule, int64_t step, int64_t warmup, int64_t n_steps)
+{
+    int64_t done = step - 1;
+    if (done < warmup)
+        return (double)done / (double)sw_max(warmup, 1);
+    double progress = fmin(1, (double)(done - warmup) / (double)sw_max(n_steps - warmup, 1));
+    return schedule == SW_SCHEDULE_LINEAR   ? 1 - progress
+           : schedule == SW_SCHEDULE_COSINE ? (1 + cos(M_PI * progress)) / 2
+                                            : 1;
+}

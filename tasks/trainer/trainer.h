@@ -1,0 +1,181 @@
+/* The trainer, as its parts see it. */
+#ifndef SW_TASKS_TRAINER_TRAINER_H
+#define SW_TASKS_TRAINER_TRAINER_H
+
+#include <shardweave/insight.h>
+
+#include "sched/context.h"
+#include "sched/idle.h"
+#include "tasks/checkpoint/pins.h"
+#include "tasks/plan/plan.h"
+#include "tasks/program/step_codelets.h"
+
+enum { SW_STEPS_IN_FLIGHT = 2, SW_RESULTS_KEPT = 16 };
+
+/* One submission of a routine. */
+typedef struct sw_step {
+    sw_run_owner owner; /* first, so that a run leads here */
+    sw_trainer *trainer;
+    sw_routine routine;
+    sw_ticket ticket;
+    int64_t number; /* among training steps, from 1; 0 for other routines */
+    uint64_t key;
+    double submitted_s;
+    sw_step_data data;
+    atomic_bool spoilt;   /* it has failed on this rank, so its values mean nothing */
+    void *const *outputs; /* the caller's, in SW_INFER */
+
+    sw_run *runs; /* one for each task */
+    void **addresses;
+    int64_t verdict_task;
+    _Atomic int64_t n_running; /* a run counts itself out under the trainer's mutex */
+} sw_step;
+
+static inline const sw_step *sw_step_of(const sw_call *call)
+{
+    return (const void *)((const char *)call->step - offsetof(sw_step, data));
+}
+
+typedef struct sw_kept_result {
+    sw_ticket ticket;
+    sw_step_result result;
+    sw_error outcome;
+} sw_kept_result;
+
+/* A worker's own. */
+typedef struct sw_workplace {
+    sw_worker *worker;
+    struct sw_codelet_time {
+        const char *name;
+        double seconds;
+    } times[64]; /* in training steps, by the address of the codelet's name */
+} sw_workplace;
+
+typedef struct sw_trace sw_trace;
+typedef struct sw_callbacks sw_callbacks;
+
+struct sw_trainer {
+    sw_context *context;
+    uint64_t serial; /* among the context's trainers */
+    sw_pins pins;
+    sw_job job;
+    sw_mesh mesh;
+    sw_graph *graph; /* that it holds */
+    size_t n_inputs;
+    bool *fed; /* by routine and input */
+    sw_plan plan;
+    sw_slots slots;
+    sw_workplace *workplaces; /* by StarPU's worker id */
+    size_t n_workplaces;
+    int64_t process_bytes;
+    char layout[SW_LINE_BYTES], choice[SW_LINE_BYTES], reasons[SW_LINE_BYTES];
+    bool created; /* on every rank */
+
+    double *lr;        /* by rule */
+    bool *initialised; /* by parameter */
+    bool published;    /* nothing was set since the last SW_PUBLISH */
+
+    sw_step steps[SW_STEPS_IN_FLIGHT];
+    sw_ticket n_submitted;
+    int64_t n_trained; /* a checkpoint's steps count too */
+    sw_trace *trace;
+    sw_callbacks *callbacks; /* NULL where there will be none to run */
+
+    pthread_mutex_t mutex; /* guards the rest */
+    pthread_cond_t changed;
+    sw_kept_result results[SW_RESULTS_KEPT];
+    struct sw_totals {
+        double last_end_s, last_training_end_s;
+        double waited_s;       /* sw_idle_waiting_s() at last_end_s */
+        int64_t n_steps;       /* of training, that have ended in this process */
+        double step_s, wait_s; /* over those, while they were in flight */
+    } totals;
+};
+
+/* sw_trainer_create(), with a grain at which small models are cut up as large ones are. */
+sw_status sw_trainer_create_with(sw_context *context, sw_graph *graph, const sw_trainer_options *options,
+                                 const sw_grain *grain, sw_trainer **trainer);
+
+/* ---- workplaces.c ---- */
+
+/* With the slots. */
+sw_status sw_workplaces_create(sw_trainer *trainer);
+void sw_workplaces_destroy(sw_trainer *trainer);
+
+/* ---- step.c ---- */
+
+sw_status sw_steps_create(sw_trainer *trainer);
+void sw_steps_destroy(sw_trainer *trainer);
+
+/* Submits the tasks of the step's routine, but for those before this one of the plan's. */
+sw_status sw_step_submit_from(sw_step *step, int64_t first_task);
+
+/* Returns once a step has its result. Its updates may still be running. */
+sw_status sw_steps_await_verdict(sw_trainer *trainer, sw_ticket ticket);
+
+/* Returns once no task of the trainer is left, even after a failure. */
+sw_status sw_steps_drain(sw_trainer *trainer);
+
+/* ---- execute.c ---- */
+
+/* Runs a task's calls on a worker. */
+void sw_execute(sw_run *run);
+
+/* Once a run has ended. Calls on an accelerator are only queued, so its time goes by the kind of task. */
+void sw_time_queued_run(const sw_run *run);
+
+/* Makes this thread's latest error the step's, unless `status` is SW_OK. */
+void sw_step_spoil(sw_step *step, sw_status status);
+
+/* ---- batch.c ---- */
+
+/* Sets `fed`. */
+sw_status sw_batch_find_needs(sw_trainer *trainer);
+
+/* Checks and copies this rank's samples of the inputs that the step's routine needs. */
+sw_status sw_batch_take(sw_step *step, const void *const *inputs);
+
+/* ---- callbacks.c ---- */
+
+sw_status sw_callbacks_create(sw_trainer *trainer);
+
+/* Runs those that are left first. */
+void sw_callbacks_destroy(sw_callbacks *callbacks);
+
+/* Waits for the callbacks of the step whose copies this ticket's will replace. */
+void sw_callbacks_make_room(sw_callbacks *callbacks, sw_ticket ticket);
+
+/* Copies a leaf's operands and queues its callback. It never waits. */
+void sw_callbacks_post(sw_callbacks *callbacks, const sw_step *step, const sw_call *call);
+
+/* ---- parameters.c ---- */
+
+/* Gives the parameters that were never set their first values. */
+void sw_parameters_initialise(sw_trainer *trainer);
+
+/* ---- compare.c ---- */
+
+/* Collective. Fails, on the ranks concerned, where the job is not the one that rank 0 has. */
+sw_status sw_compare_jobs(sw_context *context, const sw_job *job);
+
+/* Collective. Fails unless every message that one rank's plan sends is one that another's receives. */
+sw_status sw_compare_plans(sw_context *context, const sw_plan *plan);
+
+/* ---- trace.c and dot.c ---- */
+
+/* Opens the file, if the settings name one. */
+sw_status sw_trace_create(sw_trainer *trainer);
+void sw_trace_destroy(sw_trace *trace);
+
+/* Collective. Starts the ranks' clocks together. */
+void sw_trace_start(sw_trace *trace);
+
+/* Takes a step that has ended, if it is one of those wanted. */
+void sw_trace_record(sw_trace *trace, const sw_step *step);
+
+/* Collective, and does nothing the second time. */
+sw_status sw_trace_write(sw_trainer *trainer);
+
+sw_status sw_write_dot(const sw_plan *plan, const char *path);
+
+#endif
