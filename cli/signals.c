@@ -2,8 +2,11 @@
 
 #include <shardweave.h>
 
+#include "cli/print.h"
+
 #include <errno.h>
 #include <signal.h>
+#include <string.h>
 #include <unistd.h>
 
 static void on_signal(int number)
@@ -32,4 +35,20 @@ void cli_catch_all_stops(void)
     cli_catch_notice();
     take(SIGTERM, 0);
     take(SIGINT, SA_RESETHAND);
+}
+
+void cli_note_deaf_launcher(void)
+{
+    char path[64], line[512];
+    snprintf(path, sizeof path, "/proc/%d/maps", getppid());
+    FILE *maps = fopen(path, "re");
+    if (!maps)
+        return;
+    bool has_pocl = false;
+    while (!has_pocl && fgets(line, sizeof line, maps))
+        has_pocl = strstr(line, "/libpocl.") != NULL;
+    fclose(maps);
+    if (has_pocl)
+        cli_say("note: the launcher has loaded PoCL and will not pass SIGUSR1 on; stop this run with a STOP "
+                "file in --out, or start mpirun with HWLOC_COMPONENTS=-opencl");
 }

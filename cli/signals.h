@@ -9,4 +9,7 @@ void cli_catch_notice(void);
  * something to save, these two are better left to end the process. */
 void cli_catch_all_stops(void);
 
+/* Says so if the launcher has loaded PoCL, whose compiler takes SIGUSR1 from it. */
+void cli_note_deaf_launcher(void);
+
 #endif

@@ -243,6 +243,8 @@ static sw_status set_up(training *run, bool *is_finished)
     }
     CLI_TRY(cli_output_check(job));
     cli_catch_all_stops();
+    if (job->rank == 0 && (flags->resume || cli_saves_regularly(flags)))
+        cli_note_deaf_launcher();
     return cli_job_agree(job, job->rank == 0 && job->checkpoint ? take_up_records(run) : SW_OK);
 }
 

@@ -96,6 +96,7 @@ class Requests(InterruptionTest):
         job = finish(self.job)
         self.assertEqual(job.returncode, STOPPED, job.stderr)
         self.assertIn("run the command again with --resume", job.stderr)
+        self.assertNotIn("will not pass SIGUSR1 on", job.stderr)
         steps = [step["step"] for step in metrics_of(self.out)]
         self.assertEqual(steps, list(range(1, len(steps) + 1)))
         self.succeed("inspect --checkpoint", self.out / f"checkpoints/step-{len(steps)}")
@@ -121,6 +122,12 @@ class Requests(InterruptionTest):
         self.assertTrue(
             bits_of(self.out) == bits_of(self.whole_run(*ENDLESS, *length, "--keep-checkpoints 1", ranks=3))
         )
+
+    def test_a_launcher_that_would_swallow_the_signal_is_noted(self):
+        self.begin("--resume", ranks=2, env={"HWLOC_COMPONENTS": "-gl"})
+        has_pocl = "libpocl" in Path(f"/proc/{self.parents[0]}/maps").read_text()
+        (self.out / "STOP").touch()
+        self.assertEqual("will not pass SIGUSR1 on" in finish(self.job).stderr, has_pocl)
 
     def test_a_second_interrupt_stops_at_once(self):
         self.begin(ranks=1, env={"SHARDWEAVE_DELAY": "norm=400ms"})
