@@ -43,6 +43,8 @@ def start(
     arguments = [part for word in words for part in (word.split() if isinstance(word, str) else [str(word)])]
     launcher = [str(TESTS / "launch"), str(ranks)] if ranks > 1 else ["timeout", str(limit_s)]
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("SHARDWEAVE_", "STARPU_SCHED"))}
+    if "SHARDWEAVE_ISA" in os.environ:  # so that the whole suite can run on narrower kernels
+        inherited["SHARDWEAVE_ISA"] = os.environ["SHARDWEAVE_ISA"]
     return subprocess.Popen(
         [*around, *launcher, *wrapper, str(command), *arguments],
         env={**inherited, "SW_TEST_TIMEOUT": str(limit_s), "HF_HUB_OFFLINE": "1", **(env or {})},
