@@ -2,6 +2,7 @@
 """The table and chart of docs/performance.md, for one precision and instruction set."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -47,14 +48,15 @@ def row_of(name: str, found: Comparison) -> list[str]:
     ]
 
 
-def print_more_of(found: Comparison, n_rounds: int) -> None:
+def print_more_of(found: Comparison, n_starts: int) -> None:
     print(f"Two ranks over one: {spread(found.speed_over(ALONE), '.2f')}")
-    speeds = speed_ratios(found.results[LEAN], found.results[found.fastest_peer])
-    memory = found.memory_share * peak_mib(found.results[LEAN]) / peak_mib(found.results[OURS])
-    print(f"Within the budget: {memory:.2f} of PyTorch's memory, at {spread(speeds, '.2f')} times its speed")
-    # A virtual machine may give idle memory back to its host, and then takes seconds to get it again.
-    starts = [run_ours(replace(found.case, steps=1)).start_up_s for _ in range(n_rounds + 1)]
-    print(f"Start-up straight after another run: {spread(starts[1:], '.2f')} s", flush=True)
+    if LEAN in found.results:
+        speed = spread(speed_ratios(found.results[LEAN], found.results[found.fastest_peer]), ".2f")
+        memory = found.memory_share * peak_mib(found.results[LEAN]) / peak_mib(found.results[OURS])
+        print(f"Within the budget: {memory:.2f} of PyTorch's memory, at {speed} times its speed")
+    if n_starts > 0:  # a virtual machine may give idle memory back to its host, and is slow to get it again
+        starts = [run_ours(replace(found.case, steps=1)).start_up_s for _ in range(n_starts + 1)]
+        print(f"Start-up straight after another run: {spread(starts[1:], '.2f')} s", flush=True)
 
 
 def main() -> None:
@@ -64,7 +66,8 @@ def main() -> None:
     add("--only", nargs="+", choices=["standard", "smollm2", "threads", "sequence", "deep"], help="some rows")
     add("--modes", nargs="+", default=["default"], help="sets of the peer's flags to try on two ranks")
     add("--single-modes", nargs="+", default=["mode=single"], help="the same on one rank")
-    add("--budget", default="1350M", help="a memory budget to try on the standard case as well")
+    add("--budget", help="a memory budget to try on the standard case as well")
+    add("--warm-starts", type=int, default=3, help="start-ups to time straight after another run")
     add("--json", type=Path, help="a file for the tokens a second, which chart.py draws")
     args = parser.parse_args()
 
@@ -72,14 +75,17 @@ def main() -> None:
     for name, case in cases_of(case_of(args)).items():
         if not args.only or name in args.only:
             modes = args.modes if case.ranks > 1 else args.single_modes
-            lean = partial(run_ours, case, {"SHARDWEAVE_MEMORY": args.budget})
-            others = {ALONE: partial(run_half, case), LEAN: lean} if name == "standard" else {}
+            others: dict[str, Callable[[], Result]] = {}
+            if name == "standard":
+                others[ALONE] = partial(run_half, case)
+                if args.budget:
+                    others[LEAN] = partial(run_ours, case, {"SHARDWEAVE_MEMORY": args.budget})
             found[name] = compare(case, [args.python, args.peer], modes, args.rounds, others)
 
     header = ["", "Tokens/s", "PyTorch", "Limit", "Over PyTorch", "Of the limit", "Memory", "Start-up, s"]
     print_table(header, (row_of(name, each) for name, each in found.items()))
     if "standard" in found:
-        print_more_of(found["standard"], args.rounds)
+        print_more_of(found["standard"], args.warm_starts)
     if args.json:
         args.json.write_text(json.dumps({name: figures_of(each) for name, each in found.items()}))
 

@@ -74,15 +74,17 @@ def main() -> None:
     add_peer_flags(parser)
     parser.add_argument("--link", type=link, default="shm", help=LINK_HELP)
     parser.add_argument(
-        "--modes", nargs="+", help="sets of the peer's flags to try: default no-reshard,compile mode=single"
+        "--modes", nargs="*", help="sets of the peer's flags to try: default no-reshard,compile mode=single"
     )
     args = parser.parse_args()
     case = case_of(args)
-    found = compare(case, [args.python, args.peer], args.modes or modes_worth_trying(case), args.rounds)
-    fastest = found.fastest_peer
-    print(f"Speed: {spread(found.speed_over(fastest), '.2f')} times the fastest, {fastest}.")
+    modes = modes_worth_trying(case) if args.modes is None else args.modes
+    found = compare(case, [args.python, args.peer], modes, args.rounds)
+    if modes:
+        fastest = found.fastest_peer
+        print(f"Speed: {spread(found.speed_over(fastest), '.2f')} times the fastest, {fastest}.")
+        print(f"Memory: {found.memory_share:.2f} times the leanest.")
     print(f"Share of the limit: {spread(found.speed_over(LIMIT), '.0%')}.")
-    print(f"Memory: {found.memory_share:.2f} times the leanest.")
     print(f"Start to the end of the first step, less a steady step: {spread(found.start_up_s, '.2f')} s.")
 
 
