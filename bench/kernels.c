@@ -115,12 +115,13 @@ static sw_product linear(pass which, int64_t tokens, int64_t in, int64_t out, sw
     sw_array w = {cold(in * out), dtype}, x = {arrays[0], dtype}, y = {arrays[1], dtype};
     sw_array result = {arrays[2], dtype};
     if (which == FORWARD)
-        return (sw_product){tokens, out, in, {x, in, false}, {w, out, false}, {result, out, false}, y, false};
+        return (sw_product){
+            tokens, out, in, {x, in, false}, {w, out, false}, {result, out, false}, y, .accumulate = false};
     if (which == INPUT_GRADIENT)
-        return (sw_product){tokens, in,   out, {y, out, false}, {w, out, true}, {result, in, false},
-                            {0},    false};
+        return (sw_product){
+            tokens, in, out, {y, out, false}, {w, out, true}, {result, in, false}, .accumulate = false};
     w.dtype = SW_F32;
-    return (sw_product){in, out, tokens, {x, in, true}, {y, out, false}, {w, out, false}, {0}, true};
+    return (sw_product){in, out, tokens, {x, in, true}, {y, out, false}, {w, out, false}, .accumulate = true};
 }
 
 static void measure_linear(sw_multiplier *ours, sw_onednn *onednn, int tokens, int in, int out)

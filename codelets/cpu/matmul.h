@@ -21,8 +21,8 @@ typedef struct sw_product {
     sw_matrix c;   /* never transposed */
     sw_array bias; /* data may be NULL */
     bool accumulate;
-    const float
-        *onto; /* NULL, or what `accumulate` adds in place of c, laid out as c; both are fp32. CPU only */
+    /* NULL, or what `accumulate` adds in place of c. It is laid out as c, and both are fp32. CPU only. */
+    const float *onto;
 } sw_product;
 
 /* One thread's primitives and working memory. */

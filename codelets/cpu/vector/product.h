@@ -9,11 +9,9 @@
 
 enum { SW_PACKING_FLOATS = 1024 * 1024 };
 
-/* What the sums over the run that starts at `k` are added to, laid out as c; its data is NULL if nothing. */
+/* What the sums over the run that starts at `k` are added to, if anything. It is laid out as c. */
 static inline sw_array sw_addend_at(const sw_product *p, int64_t i, int64_t j, int64_t k)
 {
-    if (k == 0 && !p->accumulate)
-        return (sw_array){0};
     return sw_array_at(k == 0 && p->onto ? (sw_array){(void *)p->onto, SW_F32} : p->c.array,
                        i * p->c.stride + j);
 }

@@ -91,8 +91,9 @@ typedef struct block {
     const float *a, *b; /* packed */
     float *c;
     int64_t c_stride;
-    const float *addend; /* or NULL */
-    float bias[WIDTH];   /* what the sums start from */
+    bool adds;
+    const float *addend;
+    float bias[WIDTH]; /* what the sums start from */
 } block;
 
 /* For the tiles that c's edge cuts short. */
@@ -103,7 +104,7 @@ static void store_edge(const block *p, int64_t i, int64_t j, const float *sums)
             sw_array row = floats(p->c + r * p->c_stride);
             vec sum = vec_read(sums + (col - j));
             vec_store(row, col, p->cols,
-                      p->addend ? sum + vec_load(floats(p->addend + r * p->c_stride), col, p->cols) : sum);
+                      p->adds ? sum + vec_load(floats(p->addend + r * p->c_stride), col, p->cols) : sum);
         }
 }
 
@@ -121,7 +122,7 @@ INLINE void multiply_strip(const block *p, int64_t i, int rows)
 
         if (i + rows <= p->rows && j + TILE_COLS <= p->cols) {
             float *c = p->c + i * p->c_stride + j;
-            if (p->addend)
+            if (p->adds)
                 tile_add(&t, rows, p->addend + i * p->c_stride + j, p->c_stride);
             tile_store(&t, rows, c, p->c_stride);
         } else {
@@ -224,7 +225,8 @@ void sw_multiply_avx2(const sw_product *product, float *memory)
                           .depth = sw_min(DEPTH, p->k - k),
                           .a = a,
                           .b = b,
-                          .c_stride = p->c.stride};
+                          .c_stride = p->c.stride,
+                          .adds = p->accumulate || k > 0};
             pack((packing){a, sw_matrix_at(a_transposed, k, i), part.depth, part.rows, TILE_ROWS});
             for (int64_t j = 0; j < p->n; j += WIDTH) {
                 part.cols = sw_min(WIDTH, p->n - j);

@@ -75,29 +75,35 @@ INLINE void pack_square(float *to, int64_t to_stride, factor f, bool by_column, 
         vec_write(to + i * to_stride, square[i]);
 }
 
-/* Squares go in the order of the source, a band of lines at a time, while the next band is fetched. Whole
- * ones of the usual type take a path without masks. */
+/* The square at element (k, j). Whole ones of the usual type take a path without masks. */
+INLINE void pack_at(float *to, int64_t pitch, factor f, int64_t k, int64_t j, bool is_a, bool paired)
+{
+    sw_dtype usual = paired ? SW_BF16 : SW_F32;
+    factor rest = {sw_matrix_at(f.matrix, k, j), f.depth - k, f.count - j};
+    factor whole = {{{rest.matrix.array.data, usual}, f.matrix.stride, f.matrix.transposed},
+                    LANES * per_word(paired),
+                    LANES};
+    int64_t word = k / per_word(paired), to_stride = is_a ? pitch : COLS;
+    to += is_a ? j * pitch + word : j / COLS * COLS * pitch + word * COLS + j % COLS;
+    if (f.matrix.array.dtype == usual && rest.depth >= whole.depth && rest.count >= whole.count)
+        pack_square(to, to_stride, whole, is_a, paired);
+    else
+        pack_square(to, to_stride, rest, is_a, paired);
+}
+
+/* Squares go in the order of the source, a band of lines at a time, while the next band is fetched. */
 INLINE void pack_as(float *to, int64_t pitch, factor f, bool transposed, bool is_a, bool paired)
 {
     f.matrix.transposed = transposed;
-    int64_t height = LANES * per_word(paired), n_down = sw_ceil_div(f.depth, height);
-    int64_t n_across = sw_ceil_div(f.count, LANES);
-    sw_dtype usual = paired ? SW_BF16 : SW_F32;
+    int64_t height = LANES * per_word(paired), band = transposed ? LANES : height;
+    int64_t n_lines = transposed ? f.count : f.depth, length = transposed ? f.depth : f.count;
     fetcher ahead = fetcher_of(f);
-    skip_runs(&ahead, transposed ? LANES : height);
-    for (int64_t outer = 0; outer < (transposed ? n_across : n_down); outer++)
-        for (int64_t inner = 0; inner < (transposed ? n_down : n_across); inner++) {
-            int64_t k = (transposed ? inner : outer) * height, j = (transposed ? outer : inner) * LANES;
-            factor square = {sw_matrix_at(f.matrix, k, j), f.depth - k, f.count - j};
-            factor whole = {{{square.matrix.array.data, usual}, f.matrix.stride, transposed}, height, LANES};
-            int64_t word = k / per_word(paired);
-            float *place = to + (is_a ? j * pitch + word : j / COLS * COLS * pitch + word * COLS + j % COLS);
-            for (int line = 0; line < LANES; line++)
+    skip_runs(&ahead, band);
+    for (int64_t line = 0; line < n_lines; line += band)
+        for (int64_t at = 0; at < length; at += height * LANES / band) {
+            for (int i = 0; i < LANES; i++)
                 fetch_line(&ahead);
-            if (f.matrix.array.dtype == usual && square.depth >= height && square.count >= LANES)
-                pack_square(place, is_a ? pitch : COLS, whole, is_a, paired);
-            else
-                pack_square(place, is_a ? pitch : COLS, square, is_a, paired);
+            pack_at(to, pitch, f, transposed ? at : line, transposed ? line : at, is_a, paired);
         }
 }
 
@@ -125,6 +131,7 @@ typedef struct block {
     int64_t b_pitch;
     sw_matrix c;
     sw_array bias, addend;
+    bool adds;
     fetcher next;
 } block;
 
@@ -135,6 +142,7 @@ INLINE void store_tile(const block *p, int64_t i, int64_t j, vec sums[ROWS][VECT
     sw_array c = sw_array_at((sw_array){p->c.array.data, dtype}, i * p->c.stride + j);
     const int64_t stride = p->c.stride, rows = p->rows - i, cols = p->cols - j;
     const sw_array addend = {p->addend.data, dtype};
+    const bool adds = p->adds;
 #pragma GCC unroll 6
     for (int64_t r = 0; r < ROWS; r++)
 #pragma GCC unroll 4
@@ -144,7 +152,7 @@ INLINE void store_tile(const block *p, int64_t i, int64_t j, vec sums[ROWS][VECT
             sw_array to = sw_array_at(c, r * stride + v * LANES);
             int64_t count = v + 1 < vectors ? LANES : cols - v * LANES;
             vec sum = sums[r][v];
-            if (addend.data)
+            if (adds)
                 sum += load_floats(sw_array_at(addend, (i + r) * stride + j + v * LANES), count);
             if (dtype == SW_BF16)
                 _mm256_mask_storeu_epi16(to.data, first_lanes(count), round_to_halves(sum));
@@ -190,7 +198,7 @@ INLINE void multiply_tile(block *p, int64_t i, int64_t j, int vectors, bool pair
 
     fetcher c = fetcher_of((factor){sw_matrix_at(p->c, i, j), sw_min(ROWS, p->rows - i), vectors * LANES});
     fetcher addend = c;
-    if (!p->addend.data || p->addend.data == p->c.array.data)
+    if (p->addend.data == p->c.array.data)
         addend.runs_left = 0;
     else
         addend.run = sw_array_at(p->addend, i * p->c.stride + j).data;
@@ -262,7 +270,7 @@ static void multiply_rows(block part, factor b, float *panels, bool paired)
         part.cols = sw_min(width, b.count - j);
         part.c = sw_matrix_at(whole.c, 0, j);
         part.bias = whole.bias.data ? sw_array_at(whole.bias, j) : whole.bias;
-        part.addend = whole.addend.data ? sw_array_at(whole.addend, j) : whole.addend;
+        part.addend = sw_array_at(whole.addend, j);
         int64_t end = j + part.cols, next_cols = sw_min(width, b.count - end);
         part.next = next_cols ? fetcher_of((factor){sw_matrix_at(b.matrix, 0, end), b.depth, next_cols})
                               : (fetcher){0};
@@ -291,7 +299,8 @@ void sw_multiply_avx512(const sw_product *product, float *memory, bool paired)
                           .a_stride_bytes = a.stride * sw_dtype_bytes(dtype),
                           .c = sw_matrix_at(p->c, i, 0),
                           .bias = k == 0 ? p->bias : (sw_array){0},
-                          .addend = sw_addend_at(p, i, 0, k)};
+                          .addend = sw_addend_at(p, i, 0, k),
+                          .adds = p->accumulate || k > 0};
             if (!in_place) {
                 a.transposed = !a.transposed;
                 pack(memory + B_WORDS, pitch, &(factor){a, b.depth, part.rows}, true, paired);

@@ -4,6 +4,9 @@
 #ifndef SW_CODELETS_CPU_VECTOR_WORDS_H
 #define SW_CODELETS_CPU_VECTOR_WORDS_H
 
+#ifndef SW_LANES_HEADER
+#define SW_LANES_HEADER "codelets/cpu/vector/lanes_avx512.h"
+#endif
 #include "codelets/cpu/vector/vector.h"
 
 /* The bf16 instructions are spelt out, so that no file is compiled for them and none can stray into code that
