@@ -38,7 +38,7 @@ TEST(mistakes_name_the_nearest_valid_spelling_and_change_nothing)
         {"SHARDWEAVE_DELAY", "forward=1ms,sideways=1ms", "unshard, forward"},
         {"SHARDWEAVE_FOREACH", "2", "1 or 0"},
     };
-    sw_settings *settings = settings_from("");
+    sw_settings *settings = settings_from("SHARDWEAVE_ISA=auto"); /* the suite may run with another */
     for (size_t i = 0; i < SW_COUNT(mistakes); i++)
         CHECK_FAILS(sw_settings_set(settings, mistakes[i][0], mistakes[i][1]), SW_ERR_SETTING,
                     mistakes[i][2]);
