@@ -88,11 +88,18 @@ static size_t edit_distance(const char *a, const char *b)
 
 void sw_nearest_offer(sw_nearest *nearest, const char *candidate)
 {
-    size_t edits = edit_distance(nearest->word, candidate);
+    size_t length = strlen(nearest->word);
+    bool abbreviates = length > 2 && strncmp(nearest->word, candidate, length) == 0;
+    size_t edits = abbreviates ? 1 : edit_distance(nearest->word, candidate);
     if (!nearest->best || edits < nearest->edits) {
         nearest->best = candidate;
         nearest->edits = edits;
     }
+}
+
+bool sw_nearest_is_close(const sw_nearest *nearest)
+{
+    return nearest->best && 2 * nearest->edits <= strlen(nearest->word);
 }
 
 void sw_append(char *text, size_t capacity, const char *format, ...)

@@ -18,6 +18,9 @@ typedef struct sw_nearest {
 
 void sw_nearest_offer(sw_nearest *nearest, const char *candidate);
 
+/* Whether the best is near enough to be worth suggesting. */
+bool sw_nearest_is_close(const sw_nearest *nearest);
+
 /* Appends to the string in `text`, cutting what does not fit in its `capacity`. */
 void sw_append(char *text, size_t capacity, const char *format, ...) __attribute__((format(printf, 3, 4)));
 

@@ -51,7 +51,7 @@ static uint64_t digest_flag(const cli_flags *flags, const cli_flag *flag)
 static sw_status compare(sw_context *context, uint64_t own, const char *what)
 {
     uint64_t rank_0s = own;
-    CLI_TRY(sw_broadcast(context, &rank_0s, sizeof rank_0s));
+    SW_TRY(sw_broadcast(context, &rank_0s, sizeof rank_0s));
     sw_status status = SW_OK;
     if (own != rank_0s)
         status =
@@ -62,11 +62,11 @@ static sw_status compare(sw_context *context, uint64_t own, const char *what)
 
 sw_status cli_compare_flags(sw_context *context, const cli_flags *flags)
 {
-    CLI_TRY(compare(context, flags->command ? flags->command->id : 0, "the subcommand"));
-    CLI_TRY(compare(context, flags->out != NULL, "whether --out is given"));
-    CLI_TRY(compare(context, flags->val_data.n > 0, "whether --val-data is given"));
+    SW_TRY(compare(context, flags->command ? flags->command->id : 0, "the subcommand"));
+    SW_TRY(compare(context, flags->out != NULL, "whether --out is given"));
+    SW_TRY(compare(context, flags->val_data.n > 0, "whether --val-data is given"));
     for (const cli_flag *flag = cli_flag_table; flag->name; flag++)
         if (!flag->per_rank && !flag->setting)
-            CLI_TRY(compare(context, digest_flag(flags, flag), flag->name));
+            SW_TRY(compare(context, digest_flag(flags, flag), flag->name));
     return SW_OK;
 }

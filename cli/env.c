@@ -10,7 +10,7 @@ static sw_status print_table(const sw_settings *settings)
     enum { MEANING_INDENT = 4 };
     for (size_t i = 0; i < sw_settings_count(); i++) {
         sw_setting_info info = {.size = sizeof info};
-        CLI_TRY(sw_settings_describe(settings, i, &info));
+        SW_TRY(sw_settings_describe(settings, i, &info));
         printf("%-28s %-16s %s\n", info.name, *info.value ? info.value : "(unset)", info.source);
         char text[1024];
         snprintf(text, sizeof text, "%s Takes %s.%s", info.meaning, info.syntax,
@@ -24,7 +24,7 @@ static sw_status add_settings(const sw_settings *settings, json_t *object)
 {
     for (size_t i = 0; i < sw_settings_count(); i++) {
         sw_setting_info info = {.size = sizeof info};
-        CLI_TRY(sw_settings_describe(settings, i, &info));
+        SW_TRY(sw_settings_describe(settings, i, &info));
         json_error_t error;
         json_t *entry = json_pack_ex(&error, 0, "{s:s, s:s, s:s, s:s, s:s, s:b}", "value", info.value,
                                      "source", info.source, "default", info.fallback, "syntax", info.syntax,
@@ -32,7 +32,7 @@ static sw_status add_settings(const sw_settings *settings, json_t *object)
         if (!entry)
             return sw_fail(SW_ERR_SETTING, "%s cannot be written as JSON: %s", info.name, error.text);
         if (json_object_set_new(object, info.name, entry) != 0)
-            return cli_fail_memory("the settings");
+            return sw_fail_memory("the settings");
     }
     return SW_OK;
 }
@@ -44,7 +44,7 @@ static sw_status print_json(const sw_settings *settings)
     char *text = status == SW_OK ? json_dumps(object, JSON_INDENT(2)) : NULL;
     json_decref(object);
     if (!text)
-        return status == SW_OK ? cli_fail_memory("the settings") : status;
+        return status == SW_OK ? sw_fail_memory("the settings") : status;
     puts(text);
     free(text);
     return SW_OK;

@@ -1,4 +1,5 @@
 /* shardweave eval, and the pass over a dataset that train's validation shares with it. */
+#include "base/clock.h"
 #include "cli/job.h"
 #include "cli/print.h"
 
@@ -8,21 +9,21 @@
 sw_status cli_evaluate(cli_job *job, sw_dataset *dataset, cli_evaluation *sum)
 {
     sw_dataset_info info = {.size = sizeof info};
-    CLI_TRY(sw_dataset_describe(dataset, &info));
+    SW_TRY(sw_dataset_describe(dataset, &info));
     int64_t n_steps = info.steps_per_epoch;
     bool validating = dataset == job->val_dataset;
-    double start_s = cli_now_s(), nats = 0;
+    double start_s = sw_now_s(), nats = 0;
     *sum = (cli_evaluation){0};
     for (int64_t step = 1; step <= n_steps; step++) {
         sw_step_result result = {.size = sizeof result};
         int64_t n_samples = cli_job_read_batch(job, dataset, step);
-        CLI_TRY(
+        SW_TRY(
             sw_trainer_evaluate(job->trainer, n_samples, (const void *[]){job->ids, job->targets}, &result));
         if (result.n_targets > 0) /* or else its loss is NaN */
             nats += result.loss * (double)result.n_targets;
         sum->n_targets += result.n_targets;
         sum->loss = nats / (double)sum->n_targets;
-        sum->seconds = cli_now_s() - start_s;
+        sum->seconds = sw_now_s() - start_s;
 
         /* A validation's bar never ends, but gives way to the training's. */
         if (job->rank == 0 && !(validating && step == n_steps))
@@ -38,10 +39,10 @@ sw_status cli_evaluate(cli_job *job, sw_dataset *dataset, cli_evaluation *sum)
 sw_status cli_eval(cli_job *job)
 {
     cli_evaluation sum = {0};
-    CLI_TRY(cli_job_declare(job));
-    CLI_TRY(cli_job_open_data(job, false));
-    CLI_TRY(cli_job_create_trainer(job));
-    CLI_TRY(cli_job_explain(job, cli_evaluate(job, job->dataset, &sum)));
+    SW_TRY(cli_job_declare(job));
+    SW_TRY(cli_job_open_data(job, false));
+    SW_TRY(cli_job_create_trainer(job));
+    SW_TRY(cli_job_explain(job, cli_evaluate(job, job->dataset, &sum)));
 
     if (job->rank == 0 && job->flags.json)
         printf("{\"loss\": %s, \"perplexity\": %s, \"tokens\": %" PRId64 "}\n", cli_json_real(sum.loss).text,

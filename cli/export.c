@@ -12,7 +12,9 @@ static sw_status open_model(cli_job *job, const cli_origin *origin)
     if (flags->model)
         return cli_job_open_model(job);
     if (!*origin->folder)
-        return sw_fail(SW_ERR_SETTING, "'%s' does not say which model it is of; export needs --model DIR",
+        return sw_fail(SW_ERR_SETTING,
+                       "'%s' does not say which model it is of; give --model DIR or, if the graph is a "
+                       "program's own, let that call sw_checkpoint_load() and sw_trainer_save()",
                        job->checkpoint_info.path);
     flags->model = origin->folder;
     job->model_name = origin->name;
@@ -27,12 +29,12 @@ sw_status cli_export(cli_job *job)
     const sw_checkpoint_info *info = &job->checkpoint_info;
     const sw_save_options save = {.size = sizeof save, .dtype = (sw_dtype)flags->save_dtype};
     static cli_origin origin; /* the job points into it */
-    CLI_TRY(cli_job_open_checkpoint(job));
+    SW_TRY(cli_job_open_checkpoint(job));
     cli_history_read_origin(info, &origin);
-    CLI_TRY(open_model(job, &origin));
-    CLI_TRY(cli_facts_check_model(job));
-    CLI_TRY(sw_model_prepare_output(job->model, flags->out, &save));
-    CLI_TRY(sw_model_export(job->model, job->checkpoint, flags->out, &save));
+    SW_TRY(open_model(job, &origin));
+    SW_TRY(cli_facts_check_model(job));
+    SW_TRY(sw_model_prepare_output(job->model, flags->out, &save));
+    SW_TRY(sw_model_export(job->model, job->checkpoint, flags->out, &save));
     if (job->rank == 0 && flags->json)
         printf("{\"step\": %" PRId64 "}\n", info->step);
     else if (job->rank == 0)

@@ -1,4 +1,5 @@
 /* shardweave generate */
+#include "base/clock.h"
 #include "cli/job.h"
 #include "cli/print.h"
 
@@ -27,8 +28,8 @@ static sw_status print_token(void *user, int32_t id)
     generation *g = user;
     const char *text;
     size_t bytes;
-    g->first_token_s = g->first_token_s ? g->first_token_s : cli_now_s();
-    CLI_TRY(sw_tokenizer_decode(g->tokenizer, id, &text, &bytes));
+    g->first_token_s = g->first_token_s ? g->first_token_s : sw_now_s();
+    SW_TRY(sw_tokenizer_decode(g->tokenizer, id, &text, &bytes));
     return print(text, bytes);
 }
 
@@ -38,13 +39,13 @@ static sw_status print_prompt(generation *g)
     const char *text;
     size_t bytes;
     for (size_t i = 0; *g->prompt && i < g->text.n_prompt; i++)
-        CLI_TRY(sw_tokenizer_decode(g->tokenizer, g->text.prompt[i], &text, &bytes));
+        SW_TRY(sw_tokenizer_decode(g->tokenizer, g->text.prompt[i], &text, &bytes));
     return print(g->prompt, strlen(g->prompt));
 }
 
 static sw_status print_end(generation *g)
 {
-    CLI_TRY(print_token(g, SW_END_OF_TEXT));
+    SW_TRY(print_token(g, SW_END_OF_TEXT));
     return print("\n", 1);
 }
 
@@ -72,8 +73,8 @@ static sw_status read_request(cli_job *job, generation *g)
     if (!(flags->top_p > 0 && flags->top_p <= 1))
         return sw_fail(SW_ERR_SETTING, "--top-p is %g; it must be above 0 and at most 1", flags->top_p);
     sw_tokenizer_info tokens = {.size = sizeof tokens};
-    CLI_TRY(sw_tokenizer_open(flags->model, &g->tokenizer));
-    CLI_TRY(sw_tokenizer_describe(g->tokenizer, &tokens));
+    SW_TRY(sw_tokenizer_open(flags->model, &g->tokenizer));
+    SW_TRY(sw_tokenizer_describe(g->tokenizer, &tokens));
     sw_text_options *text = &g->text;
     *text = (sw_text_options){.size = sizeof *text,
                               .max_tokens = flags->max_tokens,
@@ -109,15 +110,15 @@ static void summarise(const cli_job *job, const generation *g, const sw_text_res
     if (n_timed > 0)
         cli_say("read %zu tokens in %.2f s, and generated %" PRId64 " at %.1f tokens/s", g->text.n_prompt,
                 g->first_token_s - start_s, result->n_tokens,
-                (double)n_timed / (cli_now_s() - g->first_token_s));
+                (double)n_timed / (sw_now_s() - g->first_token_s));
 }
 
 static sw_status generate(cli_job *job, generation *g)
 {
     const cli_flags *flags = &job->flags;
     bool prints = job->rank == 0;
-    CLI_TRY(cli_job_open_model(job));
-    CLI_TRY(sw_agree(job->context, read_request(job, g)));
+    SW_TRY(cli_job_open_model(job));
+    SW_TRY(sw_agree(job->context, read_request(job, g)));
     int64_t n_prompt = (int64_t)g->text.n_prompt, room = job->model_info.positions - n_prompt;
     const sw_generator_options options = {
         .size = sizeof options,
@@ -125,16 +126,16 @@ static sw_status generate(cli_job *job, generation *g)
         .precision = (sw_precision)flags->precision,
         .seed = (uint64_t)flags->seed,
     };
-    CLI_TRY(sw_generator_create(job->model, &options, &g->generator));
+    SW_TRY(sw_generator_create(job->model, &options, &g->generator));
     if (prints && !job->model_info.has_weights)
         cli_say("note: '%s' has no weights, so the model has random weights", flags->model);
 
-    double start_s = cli_now_s();
+    double start_s = sw_now_s();
     sw_text_result result = {.size = sizeof result};
-    CLI_TRY(sw_agree(job->context, prints ? print_prompt(g) : SW_OK));
+    SW_TRY(sw_agree(job->context, prints ? print_prompt(g) : SW_OK));
     if (flags->max_tokens > 0)
-        CLI_TRY(sw_generate(g->generator, &g->text, &result));
-    CLI_TRY(sw_agree(job->context, prints ? print_end(g) : SW_OK));
+        SW_TRY(sw_generate(g->generator, &g->text, &result));
+    SW_TRY(sw_agree(job->context, prints ? print_end(g) : SW_OK));
     if (prints)
         summarise(job, g, &result, start_s);
     return SW_OK;

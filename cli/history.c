@@ -16,7 +16,7 @@ static const struct {
     {"peak_rss_mib", offsetof(cli_report, peak_rss_mib)},
 };
 
-enum { N_CURVES = sizeof curves / sizeof *curves };
+enum { N_CURVES = SW_COUNT(curves) };
 
 /* Each bin that holds something, as [count, mean step, mean, least, most]. */
 static json_t *write_series(const cli_series *series)

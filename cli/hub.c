@@ -1,4 +1,5 @@
 /* --model as a name on the Hugging Face Hub. */
+#include "base/clock.h"
 #include "cli/job.h"
 #include "cli/print.h"
 
@@ -15,10 +16,10 @@ static void show_download(void *user, int64_t done_bytes, int64_t total_bytes)
     download *d = user;
     if (d->start_s == 0) {
         cli_say("fetching '%s' into the Hugging Face cache", d->name);
-        *d = (download){d->name, cli_now_s(), done_bytes};
+        *d = (download){d->name, sw_now_s(), done_bytes};
     }
     char pace[96] = "";
-    double bytes_per_s = (double)(done_bytes - d->start_bytes) / fmax(cli_now_s() - d->start_s, 1e-3);
+    double bytes_per_s = (double)(done_bytes - d->start_bytes) / fmax(sw_now_s() - d->start_s, 1e-3);
     if (bytes_per_s > 0)
         snprintf(pace, sizeof pace, "  %.1f MB/s  %s left", bytes_per_s / 1e6,
                  cli_duration((double)(total_bytes - done_bytes) / bytes_per_s).text);
@@ -41,7 +42,7 @@ sw_status cli_job_locate_model(cli_job *job)
     download progress = {.name = flags->model};
     const sw_hub_options options = {sizeof options, need_of(flags->command),
                                     job->rank == 0 ? show_download : NULL, &progress};
-    CLI_TRY(sw_hub_locate(job->context, flags->model, &options, job->model_folder, sizeof job->model_folder));
+    SW_TRY(sw_hub_locate(job->context, flags->model, &options, job->model_folder, sizeof job->model_folder));
     job->model_name = flags->model;
     flags->model = job->model_folder;
     return SW_OK;

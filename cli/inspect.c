@@ -21,7 +21,7 @@ static sw_status print_json(const sw_checkpoint_info *info, const cli_totals *to
         *origin->name ? json_string(origin->name) : NULL, "loss", json_real(totals->latest.result.loss),
         "tokens", (json_int_t)totals->n_targets, "facts", facts);
     if (!all)
-        return cli_fail_memory("the description");
+        return sw_fail_memory("the description");
     json_dumpf(all, stdout, 0);
     putchar('\n');
     json_decref(all);
@@ -66,7 +66,7 @@ static void print_text(const sw_checkpoint_info *info, const cli_totals *totals,
 
 sw_status cli_inspect(cli_job *job)
 {
-    CLI_TRY(cli_job_open_checkpoint(job));
+    SW_TRY(cli_job_open_checkpoint(job));
     if (job->rank != 0)
         return SW_OK;
     cli_totals totals;

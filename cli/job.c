@@ -13,24 +13,6 @@ enum { DEFAULT_SEQ_LEN = 256 };
 
 /* ---- Failures ---- */
 
-void cli_failure_keep(cli_failure *failure, sw_status status)
-{
-    if (status == SW_OK || failure->status != SW_OK)
-        return;
-    failure->status = status;
-    snprintf(failure->message, sizeof failure->message, "%s", sw_last_error());
-}
-
-sw_status cli_failure_raise(const cli_failure *failure)
-{
-    return failure->status == SW_OK ? SW_OK : sw_fail(failure->status, "%s", failure->message);
-}
-
-sw_status cli_fail_memory(const char *what)
-{
-    return sw_fail(SW_ERR_MEMORY, "out of memory for %s", what);
-}
-
 sw_status cli_job_agree(const cli_job *job, sw_status status)
 {
     return job->context ? sw_agree(job->context, status) : status;
@@ -40,8 +22,8 @@ sw_status cli_job_agree(const cli_job *job, sw_status status)
 
 static sw_status read_flags_and_settings(cli_job *job, int argc, char **argv)
 {
-    CLI_TRY(cli_parse(argc, argv, &job->flags));
-    CLI_TRY(sw_settings_create(&job->settings));
+    SW_TRY(cli_parse(argc, argv, &job->flags));
+    SW_TRY(sw_settings_create(&job->settings));
     for (const cli_flag *flag = cli_flag_table; flag->name; flag++) {
         const char *text = flag->setting ? *(const char **)((char *)&job->flags + flag->offset) : NULL;
         if (text && sw_settings_set(job->settings, flag->setting, text) != SW_OK)
@@ -62,21 +44,21 @@ static sw_status check_mesh(const cli_job *job)
 sw_status cli_job_start(cli_job *job, int argc, char **argv)
 {
     job->argv = argv;
-    cli_failure own = {0};
-    cli_failure_keep(&own, read_flags_and_settings(job, argc, argv));
+    sw_error own = {0};
+    sw_error_keep(&own, read_flags_and_settings(job, argc, argv));
     const cli_flags *flags = &job->flags;
     if (flags->command && flags->command->id == CLI_TRAIN)
         cli_catch_notice();
-    CLI_TRY(sw_job_join(&job->rank, &job->n_ranks));
+    SW_TRY(sw_job_join(&job->rank, &job->n_ranks));
 
     bool idle = own.status != SW_OK || flags->help || flags->version;
     if (job->n_ranks == 1 && (idle || !flags->command->needs_context))
-        return cli_failure_raise(&own);
+        return sw_error_raise(&own);
 
     /* Even a rank with a wrong flag joins the context: the others may have none, and would wait for it. */
-    CLI_TRY(sw_context_create(job->settings, &job->context));
-    CLI_TRY(sw_agree(job->context, cli_failure_raise(&own)));
-    CLI_TRY(cli_compare_flags(job->context, flags));
+    SW_TRY(sw_context_create(job->settings, &job->context));
+    SW_TRY(sw_agree(job->context, sw_error_raise(&own)));
+    SW_TRY(cli_compare_flags(job->context, flags));
     return !idle && flags->command->needs_context ? check_mesh(job) : SW_OK;
 }
 
@@ -120,7 +102,7 @@ static sw_status check_pattern(const sw_graph *graph, const char *pattern)
 static sw_status freeze(sw_graph *graph, const cli_flags *flags)
 {
     for (size_t p = 0; p < flags->freeze.n; p++)
-        CLI_TRY(check_pattern(graph, flags->freeze.at[p]));
+        SW_TRY(check_pattern(graph, flags->freeze.at[p]));
     bool trains = false;
     for (size_t i = 0; i < sw_graph_n_parameters(graph); i++) {
         sw_value *parameter = sw_graph_parameter(graph, i);
@@ -151,8 +133,8 @@ static sw_status add_adapters(cli_job *job)
 
 sw_status cli_job_open_model(cli_job *job)
 {
-    CLI_TRY(sw_model_open(job->context, job->flags.model, &job->model));
-    CLI_TRY(cli_job_agree(job, add_adapters(job)));
+    SW_TRY(sw_model_open(job->context, job->flags.model, &job->model));
+    SW_TRY(cli_job_agree(job, add_adapters(job)));
     job->model_info.size = sizeof job->model_info;
     return sw_model_describe(job->model, &job->model_info);
 }
@@ -175,14 +157,14 @@ static sw_status declare_here(cli_job *job)
         .set_dropout = !isnan(flags->dropout),
         .dropout = flags->dropout,
     };
-    CLI_TRY(sw_graph_create(&job->graph));
-    CLI_TRY(sw_model_declare(job->model, &options, job->graph));
+    SW_TRY(sw_graph_create(&job->graph));
+    SW_TRY(sw_model_declare(job->model, &options, job->graph));
     return freeze(job->graph, flags);
 }
 
 sw_status cli_job_declare(cli_job *job)
 {
-    CLI_TRY(cli_job_open_model(job));
+    SW_TRY(cli_job_open_model(job));
     return cli_job_agree(job, declare_here(job));
 }
 
@@ -191,7 +173,7 @@ sw_status cli_job_declare(cli_job *job)
 sw_status cli_job_describe_checkpoint(cli_job *job)
 {
     job->checkpoint_info.size = sizeof job->checkpoint_info;
-    CLI_TRY(sw_checkpoint_describe(job->checkpoint, &job->checkpoint_info));
+    SW_TRY(sw_checkpoint_describe(job->checkpoint, &job->checkpoint_info));
     if (job->rank == 0 && job->checkpoint_info.warning)
         cli_say("warning: %s", job->checkpoint_info.warning);
     return SW_OK;
@@ -199,7 +181,7 @@ sw_status cli_job_describe_checkpoint(cli_job *job)
 
 sw_status cli_job_open_checkpoint(cli_job *job)
 {
-    CLI_TRY(sw_checkpoint_open(job->context, job->flags.checkpoint, &job->checkpoint));
+    SW_TRY(sw_checkpoint_open(job->context, job->flags.checkpoint, &job->checkpoint));
     return cli_job_describe_checkpoint(job);
 }
 
@@ -217,7 +199,7 @@ static sw_status allocate_batch(cli_job *job, int64_t batch)
 {
     job->ids = calloc((size_t)(batch * job->seq_len), sizeof *job->ids);
     job->targets = calloc((size_t)(batch * job->seq_len), sizeof *job->targets);
-    return job->ids && job->targets ? SW_OK : cli_fail_memory("a batch of tokens");
+    return job->ids && job->targets ? SW_OK : sw_fail_memory("a batch of tokens");
 }
 
 sw_status cli_job_create_trainer(cli_job *job)
@@ -226,10 +208,10 @@ sw_status cli_job_create_trainer(cli_job *job)
     int64_t batch = sw_dataset_n_samples(job->dataset, 1); /* less than --batch if the data has no more */
     cli_options options;
     cli_options_make(job, batch, &options);
-    CLI_TRY(sw_trainer_create(job->context, job->graph, &options.trainer, &job->trainer));
-    CLI_TRY(sw_agree(job->context, allocate_batch(job, batch)));
+    SW_TRY(sw_trainer_create(job->context, job->graph, &options.trainer, &job->trainer));
+    SW_TRY(sw_agree(job->context, allocate_batch(job, batch)));
     if (!cli_job_checkpoint_has_all_weights(job))
-        CLI_TRY(sw_model_load(job->model, job->trainer));
+        SW_TRY(sw_model_load(job->model, job->trainer));
 
     const sw_model_info *model = &job->model_info;
     if (job->rank == 0) {
@@ -276,10 +258,10 @@ sw_status cli_job_open_data(cli_job *job, bool shuffle)
         .cache = job->flags.cache,
         .progress = cli_show_tokenizing,
     };
-    CLI_TRY(sw_dataset_open(job->context, &options, &job->dataset));
+    SW_TRY(sw_dataset_open(job->context, &options, &job->dataset));
     warn_of_truncation(job, job->dataset, "--data");
     job->data_info.size = sizeof job->data_info;
-    CLI_TRY(sw_dataset_describe(job->dataset, &job->data_info));
+    SW_TRY(sw_dataset_describe(job->dataset, &job->data_info));
     if (job->flags.val_data.n == 0)
         return SW_OK;
 
@@ -298,7 +280,7 @@ int64_t cli_job_read_batch(cli_job *job, sw_dataset *dataset, int64_t step)
     int64_t n_samples = sw_dataset_n_samples(dataset, step), first, count;
     sw_trainer_samples(job->trainer, n_samples, &first, &count);
     sw_status status = sw_dataset_read(dataset, step, first, count, job->ids, job->targets);
-    cli_failure_keep(&job->read_failure, status);
+    sw_error_keep(&job->read_failure, status);
     if (status != SW_OK)
         job->ids[0] = -1;
     return n_samples;
@@ -308,8 +290,8 @@ sw_status cli_job_explain(cli_job *job, sw_status step_status)
 {
     if (step_status == SW_OK || step_status == SW_ERR_PEER_LOST)
         return step_status;
-    cli_failure step = {0};
-    cli_failure_keep(&step, step_status);
-    CLI_TRY(sw_agree(job->context, cli_failure_raise(&job->read_failure)));
-    return cli_failure_raise(&step);
+    sw_error step = {0};
+    sw_error_keep(&step, step_status);
+    SW_TRY(sw_agree(job->context, sw_error_raise(&job->read_failure)));
+    return sw_error_raise(&step);
 }

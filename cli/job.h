@@ -3,28 +3,11 @@
 #ifndef SW_CLI_JOB_H
 #define SW_CLI_JOB_H
 
+#include "base/error.h"
+#include "base/numbers.h"
 #include "cli/flags.h"
 
 #include <limits.h>
-
-/* Returns from the calling function if `call` fails. The job owns what would otherwise need cleaning up. */
-#define CLI_TRY(call)                                                                                        \
-    do {                                                                                                     \
-        sw_status tried = (call);                                                                            \
-        if (tried != SW_OK)                                                                                  \
-            return tried;                                                                                    \
-    } while (0)
-
-/* A failure of one rank, put aside until the ranks can agree on it. */
-typedef struct cli_failure {
-    sw_status status;
-    char message[1024];
-} cli_failure;
-
-/* Keeps `status` and the current message, unless an earlier failure is already kept. */
-void cli_failure_keep(cli_failure *failure, sw_status status);
-sw_status cli_failure_raise(const cli_failure *failure);
-sw_status cli_fail_memory(const char *what);
 
 /* Starts zeroed. */
 typedef struct cli_job {
@@ -51,7 +34,7 @@ typedef struct cli_job {
 
     sw_trainer *trainer;
     int32_t *ids, *targets; /* this rank's part of a batch, [samples, seq_len] */
-    cli_failure read_failure;
+    sw_error read_failure;
 } cli_job;
 
 /* All of these are collective, and fail on every rank or on none. */

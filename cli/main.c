@@ -34,8 +34,8 @@ static sw_status run(cli_job *job)
 {
     const cli_flags *flags = &job->flags;
     if (!flags->help && !flags->version) {
-        CLI_TRY(cli_job_locate_model(job));
-        CLI_TRY(flags->command->run(job));
+        SW_TRY(cli_job_locate_model(job));
+        SW_TRY(flags->command->run(job));
     } else if (job->rank == 0 && flags->help)
         cli_print_help(stdout, flags->command);
     else if (job->rank == 0)

@@ -41,7 +41,7 @@ sw_status cli_metrics_open(cli_metrics *metrics, const cli_flags *flags)
     *metrics = (cli_metrics){.path = path};
     if (!path)
         return SW_OK;
-    CLI_TRY(cli_check_spares_data(flags, "--metrics", path));
+    SW_TRY(cli_check_spares_data(flags, "--metrics", path));
 
     /* Our own streams may lead to a job's log, which must keep what it holds. */
     if (cli_is_same_file(path, "/dev/stdout"))
@@ -116,7 +116,7 @@ void cli_metrics_write(cli_metrics *metrics, const cli_step *step)
         metrics->is_stale = false;
     if (!metrics->is_stale && write_line(metrics->file, step))
         return;
-    cli_failure_keep(&metrics->failure, fail_errno(metrics));
+    sw_error_keep(&metrics->failure, fail_errno(metrics));
     cli_say("warning: the metrics stop at step %" PRId64 " for a failed write; training goes on",
             step->number);
 }
@@ -124,7 +124,7 @@ void cli_metrics_write(cli_metrics *metrics, const cli_step *step)
 sw_status cli_metrics_close(cli_metrics *metrics)
 {
     if (metrics->file && fclose(metrics->file) != 0)
-        cli_failure_keep(&metrics->failure, fail_errno(metrics));
+        sw_error_keep(&metrics->failure, fail_errno(metrics));
     metrics->file = NULL;
-    return cli_failure_raise(&metrics->failure);
+    return sw_error_raise(&metrics->failure);
 }

@@ -23,7 +23,7 @@ typedef struct cli_metrics {
     const char *path;
     FILE *file;
     bool is_stale; /* it still holds what an earlier run wrote */
-    cli_failure failure;
+    sw_error failure;
 } cli_metrics;
 
 /* Opens --metrics, if that was given. What the file holds stays until the first step is written, so a run

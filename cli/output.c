@@ -86,10 +86,10 @@ static sw_status check_length(const cli_job *job, int64_t n_steps, int64_t n_fin
 
 sw_status cli_output_open(cli_job *job, int64_t n_steps, bool *is_finished)
 {
-    CLI_TRY(open_saver(job));
+    SW_TRY(open_saver(job));
     int64_t n_finished = job->rank == 0 && job->flags.resume ? read_mark(job) : 0;
-    CLI_TRY(sw_broadcast(job->context, &n_finished, sizeof n_finished));
-    CLI_TRY(check_length(job, n_steps, n_finished));
+    SW_TRY(sw_broadcast(job->context, &n_finished, sizeof n_finished));
+    SW_TRY(check_length(job, n_steps, n_finished));
     *is_finished = n_finished == n_steps;
     const sw_save_options save = {sizeof save, (sw_dtype)job->flags.save_dtype,
                                   .replaces = job->checkpoint != NULL};
@@ -119,6 +119,6 @@ sw_status cli_output_finish(cli_job *job, int64_t n_steps)
     const sw_save_options save = {.size = sizeof save, .dtype = (sw_dtype)job->flags.save_dtype};
     if (job->rank == 0)
         unlink(path_in(job, MARK).text);
-    CLI_TRY(sw_model_save(job->model, job->trainer, job->flags.out, &save));
+    SW_TRY(sw_model_save(job->model, job->trainer, job->flags.out, &save));
     return sw_agree(job->context, job->rank == 0 ? write_mark(job, n_steps) : SW_OK);
 }

@@ -1,9 +1,9 @@
 /* From argv to cli_flags, as the table of flags directs. */
 #include "cli/flags.h"
 
+#include "base/text.h"
 #include "cli/job.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
@@ -24,43 +24,24 @@ static bool holds_texts(const cli_flag *flag)
 
 enum { MAX_NAME = 64 };
 
-/* The edits that turn one into the other. What was typed may also be the start of a name, which is cheap. */
-static size_t distance(const char *typed, const char *valid)
-{
-    size_t n = strnlen(valid, MAX_NAME), row[MAX_NAME + 1];
-    if (strlen(typed) > 2 && strncmp(typed, valid, strlen(typed)) == 0)
-        return 1;
-    for (size_t j = 0; j <= n; j++)
-        row[j] = j;
-    for (; *typed; typed++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= n; j++) {
-            size_t replace = diagonal + (tolower((unsigned char)*typed) != valid[j - 1]);
-            size_t add_or_drop = 1 + (row[j] < row[j - 1] ? row[j] : row[j - 1]);
-            diagonal = row[j];
-            row[j] = replace < add_or_drop ? replace : add_or_drop;
-        }
-    }
-    return row[n];
-}
-
 static sw_status find_command(const char *name, const cli_command **found)
 {
-    const cli_command *nearest = cli_commands;
+    sw_nearest nearest = {.word = name};
     for (const cli_command *command = cli_commands; command->name; command++) {
         if (strcmp(command->name, name) == 0) {
             *found = command;
             return SW_OK;
         }
-        if (distance(name, command->name) < distance(name, nearest->name))
-            nearest = command;
+        sw_nearest_offer(&nearest, command->name);
     }
     if (name[0] == '-')
         return sw_fail(SW_ERR_SETTING, "a subcommand must come before '%s'; 'shardweave --help' lists them",
                        name);
+    if (!sw_nearest_is_close(&nearest))
+        return sw_fail(SW_ERR_SETTING, "unknown subcommand '%s'; 'shardweave --help' lists all", name);
     return sw_fail(SW_ERR_SETTING,
                    "unknown subcommand '%s'; the nearest is '%s', and 'shardweave --help' lists all", name,
-                   nearest->name);
+                   nearest.best);
 }
 
 static const cli_flag *row_of(const cli_command *command, const char *name)
@@ -76,7 +57,7 @@ static const cli_flag *find_flag(const cli_command *command, const char *name)
 {
     if (row_of(command, name))
         return row_of(command, name);
-    const char *nearest = "--help";
+    sw_nearest nearest = {.word = name};
     for (const cli_flag *flag = cli_flag_table; flag->name; flag++) {
         bool taken = flag->commands & command->id;
         if (strcmp(flag->name, name) == 0) {
@@ -84,11 +65,14 @@ static const cli_flag *find_flag(const cli_command *command, const char *name)
                     command->name, name, command->name);
             return NULL;
         }
-        if (taken && distance(name, flag->name) < distance(name, nearest))
-            nearest = flag->name;
+        if (taken)
+            sw_nearest_offer(&nearest, flag->name);
     }
-    sw_fail(SW_ERR_SETTING, "unknown flag '%s'; the nearest is %s, and 'shardweave %s --help' lists all",
-            name, nearest, command->name);
+    if (!sw_nearest_is_close(&nearest))
+        sw_fail(SW_ERR_SETTING, "unknown flag '%s'; 'shardweave %s --help' lists all", name, command->name);
+    else
+        sw_fail(SW_ERR_SETTING, "unknown flag '%s'; the nearest is %s, and 'shardweave %s --help' lists all",
+                name, nearest.best, command->name);
     return NULL;
 }
 
@@ -128,9 +112,7 @@ static sw_status parse_choice(const cli_flag *flag, const char *text, int *value
             *value = choice->value;
             return SW_OK;
         }
-        size_t used = strlen(wanted);
-        snprintf(wanted + used, sizeof wanted - used, "%s %s", choice == flag->choices ? "" : ",",
-                 choice->name);
+        sw_append(wanted, sizeof wanted, "%s %s", choice == flag->choices ? "" : ",", choice->name);
     }
     return fail_value(flag, text, wanted);
 }
@@ -139,7 +121,7 @@ static sw_status append_text(const cli_flag *flag, const char *text, cli_texts *
 {
     const char **longer = reallocarray(texts->at, texts->n + 1, sizeof *longer);
     if (!longer)
-        return cli_fail_memory(flag->name);
+        return sw_fail_memory(flag->name);
     longer[texts->n++] = text;
     texts->at = longer;
     return SW_OK;
@@ -205,9 +187,9 @@ static sw_status parse_flag(cli_flags *flags, char ***rest)
         value = *(*rest)++;
     if (!*value && flag->kind != CLI_SWITCH)
         return sw_fail(SW_ERR_SETTING, "%s needs a value", flag->name);
-    CLI_TRY(set_value(flags, flag, value));
+    SW_TRY(set_value(flags, flag, value));
     while (flag->kind == CLI_SEVERAL && is_value(**rest))
-        CLI_TRY(set_value(flags, flag, *(*rest)++));
+        SW_TRY(set_value(flags, flag, *(*rest)++));
     return SW_OK;
 }
 
@@ -216,7 +198,7 @@ static sw_status set_defaults(cli_flags *flags)
     *flags = (cli_flags){0};
     for (const cli_flag *flag = cli_flag_table; flag->name; flag++)
         if (flag->fallback)
-            CLI_TRY(set_value(flags, flag, flag->fallback));
+            SW_TRY(set_value(flags, flag, flag->fallback));
         else if (flag->kind == CLI_REAL || flag->kind == CLI_FRACTION)
             *(double *)field_of(flags, flag) = NAN;
     return SW_OK;
@@ -248,7 +230,7 @@ static sw_status check_complete(cli_flags *flags)
 
 sw_status cli_parse(int argc, char **argv, cli_flags *flags)
 {
-    CLI_TRY(set_defaults(flags));
+    SW_TRY(set_defaults(flags));
     if (argc < 2)
         return sw_fail(SW_ERR_SETTING,
                        "a subcommand is missing, such as train; 'shardweave --help' lists them");
@@ -257,9 +239,9 @@ sw_status cli_parse(int argc, char **argv, cli_flags *flags)
     if (flags->help || flags->version)
         return SW_OK;
 
-    CLI_TRY(find_command(argv[1], &flags->command));
+    SW_TRY(find_command(argv[1], &flags->command));
     for (char **rest = argv + 2; *rest;)
-        CLI_TRY(parse_flag(flags, &rest));
+        SW_TRY(parse_flag(flags, &rest));
     return flags->help || flags->version ? SW_OK : check_complete(flags);
 }
 

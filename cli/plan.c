@@ -20,7 +20,7 @@ static sw_status parse_link(const char *text, double *bytes_per_s)
         return SW_OK;
     char *unit;
     double number = strtod(text, &unit);
-    for (size_t i = 0; i < sizeof units / sizeof *units; i++) {
+    for (size_t i = 0; i < SW_COUNT(units); i++) {
         size_t length = strlen(units[i].name);
         if (strncasecmp(unit, units[i].name, length) == 0 &&
             (!unit[length] || strcmp(unit + length, "/s") == 0))
@@ -51,7 +51,7 @@ static void print_json(const cli_job *job, const sw_prediction *p, double tokens
                    {"workers", p->workers},
                    {"tasks", (double)p->n_tasks},
                    {"collectives", (double)p->n_collectives}};
-    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
+    for (size_t i = 0; i < SW_COUNT(numbers); i++)
         printf("%s\"%s\": %s", i ? ", " : "{", numbers[i].key, cli_json_real(numbers[i].value).text);
     printf(", \"layout\": \"%s\", \"settings\": \"%s\"}\n", p->layout, p->choice);
 }
@@ -92,7 +92,7 @@ static sw_status predict(cli_job *job, sw_prediction *prediction)
     if (flags->hosts > flags->ranks)
         return sw_fail(SW_ERR_SETTING, "--hosts is %" PRId64 ", which is more than --ranks, %" PRId64,
                        flags->hosts, flags->ranks);
-    CLI_TRY(parse_link(flags->link, &cluster.link_bytes_per_s));
+    SW_TRY(parse_link(flags->link, &cluster.link_bytes_per_s));
     cli_options options;
     cli_options_make(job, flags->batch, &options);
     return sw_predict(job->graph, &options.trainer, job->settings, &cluster, prediction);
@@ -101,9 +101,9 @@ static sw_status predict(cli_job *job, sw_prediction *prediction)
 sw_status cli_plan(cli_job *job)
 {
     sw_prediction prediction = {.size = sizeof prediction};
-    CLI_TRY(sw_settings_status(job->settings));
-    CLI_TRY(cli_job_declare(job));
-    CLI_TRY(cli_job_agree(job, job->rank == 0 ? predict(job, &prediction) : SW_OK));
+    SW_TRY(sw_settings_status(job->settings));
+    SW_TRY(cli_job_declare(job));
+    SW_TRY(cli_job_agree(job, job->rank == 0 ? predict(job, &prediction) : SW_OK));
     double tokens = (double)job->flags.batch * (double)job->seq_len;
     if (job->rank == 0 && job->flags.json)
         print_json(job, &prediction, tokens);

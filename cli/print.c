@@ -4,7 +4,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum { RIGHT_MARGIN = 100 };
 
@@ -60,11 +59,4 @@ cli_word cli_json_real(double value)
     if (!strpbrk(word.text, ".e")) /* so that readers see one type in a field */
         memcpy(word.text + strlen(word.text), ".0", sizeof ".0");
     return word;
-}
-
-double cli_now_s(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }

@@ -33,7 +33,4 @@ cli_word cli_duration(double seconds); /* 3m05s */
 /* A JSON number that reads back as the same double, or null if it is not finite. */
 cli_word cli_json_real(double value);
 
-/* From an arbitrary start. */
-double cli_now_s(void);
-
 #endif

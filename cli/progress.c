@@ -1,5 +1,6 @@
 /* Standard error: messages, and below them a progress bar. The bar is redrawn with carriage returns and
  * spaces alone, so it suits any terminal. */
+#include "base/clock.h"
 #include "cli/print.h"
 
 #include <fcntl.h>
@@ -135,7 +136,7 @@ static void draw_bar(double done, const char *text)
 
 void cli_progress(double done, const char *format, ...)
 {
-    double now_s = cli_now_s();
+    double now_s = sw_now_s();
     if (done < 1 && now_s - screen.shown_s < (on_terminal() ? 0.1 : 1))
         return;
     screen.shown_s = now_s;

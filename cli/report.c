@@ -78,14 +78,14 @@ sw_status cli_report_create(const cli_job *job, cli_report **report)
         return SW_OK;
     cli_report *made = *report = calloc(1, sizeof *made);
     if (!made)
-        return cli_fail_memory("the report");
+        return sw_fail_memory("the report");
     made->job = job;
     const char *given = flags->report ? flags->report : flags->out;
     errno = ENAMETOOLONG;
     if (snprintf(made->path, sizeof made->path, "%s%s", given, flags->report ? "" : "/report.html") >=
         PATH_MAX)
         return fail_errno(given);
-    CLI_TRY(cli_check_spares_data(flags, "--report", made->path));
+    SW_TRY(cli_check_spares_data(flags, "--report", made->path));
     if (flags->metrics && cli_is_same_file(made->path, flags->metrics))
         return sw_fail(SW_ERR_SETTING,
                        "the report, '%s', would overwrite the metrics; choose another --report", made->path);
@@ -129,7 +129,7 @@ static void write_head(FILE *out, const cli_job *job)
     fputs("</p></header>\n", out);
 }
 
-static void write_failure(FILE *out, const cli_totals *totals, const cli_failure *failure)
+static void write_failure(FILE *out, const cli_totals *totals, const sw_error *failure)
 {
     fprintf(out, "<section class='wide failed'><h2>The run failed after step %" PRId64 "</h2><p>",
             totals->latest.number);
@@ -177,7 +177,7 @@ static void write_charts(FILE *out, const cli_report *report, int64_t n_steps)
         {"Throughput, tokens a second", &report->tokens_per_s, .from_zero = true},
         {"Learning rate", &report->lr, .from_zero = true},
     };
-    for (size_t i = 0; i < sizeof charts / sizeof *charts; i++)
+    for (size_t i = 0; i < SW_COUNT(charts); i++)
         cli_chart_draw(out, &charts[i], n_steps);
 }
 
@@ -278,7 +278,7 @@ static void write_settings(FILE *out, const sw_settings *settings)
 }
 
 sw_status cli_report_write(const cli_report *report, const cli_totals *totals, const sw_summary *summary,
-                           const cli_failure *failure)
+                           const sw_error *failure)
 {
     const cli_job *job = report->job;
     /* Our own streams may lead to a job's log, which must keep what it holds. */

@@ -30,7 +30,7 @@ void cli_report_add(cli_report *report, const cli_step *step);
 /* Needs the trainer still. `summary` has no steps, and `failure` says why, if the run did not reach its end.
  */
 sw_status cli_report_write(const cli_report *report, const cli_totals *totals, const sw_summary *summary,
-                           const cli_failure *failure);
+                           const sw_error *failure);
 
 /* Calls `visit` for each part of a step's time that is worth a line, with its share in percent. */
 typedef void cli_share_fn(void *user, const char *name, double percent, bool is_work);

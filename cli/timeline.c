@@ -51,7 +51,7 @@ static void paint(void *user, const sw_task_time *task)
 sw_status cli_timeline_take(cli_timeline *timeline, sw_trainer *trainer, sw_ticket ticket, int64_t step)
 {
     timeline->step = step;
-    CLI_TRY(sw_trainer_timeline(trainer, ticket, measure, timeline));
+    SW_TRY(sw_trainer_timeline(trainer, ticket, measure, timeline));
     return timeline->span_s > 0 ? sw_trainer_timeline(trainer, ticket, paint, timeline) : SW_OK;
 }
 

@@ -24,7 +24,7 @@ sw_status cli_tokenize(cli_job *job)
         .progress = cli_show_tokenizing,
     };
     sw_tokenize_result result = {.size = sizeof result};
-    CLI_TRY(sw_tokenize_files(job->context, &options, &result));
+    SW_TRY(sw_tokenize_files(job->context, &options, &result));
     if (job->rank == 0 && flags->json)
         printf("{\"tokens\": %" PRId64 ", \"documents\": %" PRId64 "}\n", result.n_tokens,
                result.n_documents);

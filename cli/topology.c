@@ -30,7 +30,7 @@ sw_status cli_job_make_mesh(const cli_job *job, sw_mesh **mesh)
     const char *text = "auto";
     for (size_t i = 0; i < sw_settings_count(); i++) {
         sw_setting_info info = {.size = sizeof info};
-        CLI_TRY(sw_settings_describe(sw_context_settings(job->context), i, &info));
+        SW_TRY(sw_settings_describe(sw_context_settings(job->context), i, &info));
         text = strcmp(info.name, "SHARDWEAVE_MESH") == 0 ? info.value : text;
     }
     return cli_job_agree(job, sw_mesh_create(job->context, strcmp(text, "auto") == 0 ? NULL : text, mesh));

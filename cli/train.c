@@ -35,7 +35,7 @@ static sw_status create_trainer(training *run)
 {
     cli_job *job = run->job;
     const cli_flags *flags = &job->flags;
-    CLI_TRY(cli_job_create_trainer(job));
+    SW_TRY(cli_job_create_trainer(job));
     run->peak_lr = isnan(flags->lr) ? sw_trainer_lr(job->trainer, SW_UNGROUPED) : flags->lr;
     /* only now, as it sets the rate to where the schedule had taken it */
     return job->checkpoint ? sw_checkpoint_load(job->checkpoint, job->trainer) : SW_OK;
@@ -55,7 +55,7 @@ static sw_status count_steps(training *run)
 /* Local, for rank 0. */
 static sw_status open_records(training *run)
 {
-    CLI_TRY(cli_metrics_open(&run->metrics, &run->job->flags));
+    SW_TRY(cli_metrics_open(&run->metrics, &run->job->flags));
     return cli_report_create(run->job, &run->report);
 }
 
@@ -65,7 +65,7 @@ static sw_status take_up_records(training *run)
     const sw_checkpoint_info *checkpoint = &run->job->checkpoint_info;
     cli_say("resuming after step %" PRId64 ", from '%s'", checkpoint->step, checkpoint->path);
     if (strcmp(checkpoint->layout, sw_trainer_layout(run->job->trainer)) != 0)
-        cli_say("note: results will differ in their last bits from those of its layout, %s",
+        cli_say("note: the layout has changed, so rounding will differ from here on; it was %s",
                 checkpoint->layout);
     cli_history_read(checkpoint, &run->totals, run->report);
     return cli_metrics_resume(&run->metrics, checkpoint->step);
@@ -120,7 +120,7 @@ static sw_status submit_step(training *run, int64_t step, sw_ticket *ticket)
 {
     cli_job *job = run->job;
     int64_t n_samples = cli_job_read_batch(job, job->dataset, step);
-    CLI_TRY(sw_trainer_set_lr(job->trainer, SW_ALL_GROUPS, lr_at(run, step)));
+    SW_TRY(sw_trainer_set_lr(job->trainer, SW_ALL_GROUPS, lr_at(run, step)));
     return sw_trainer_submit(job->trainer, n_samples, (const void *[]){job->ids, job->targets}, ticket);
 }
 
@@ -136,13 +136,13 @@ static sw_status finish_step(training *run, int64_t number, sw_ticket ticket)
 {
     cli_job *job = run->job;
     cli_step step = {.number = number, .lr = lr_at(run, number), .result.size = sizeof step.result};
-    CLI_TRY(sw_trainer_wait(job->trainer, ticket, &step.result));
+    SW_TRY(sw_trainer_wait(job->trainer, ticket, &step.result));
     step.train_s = step.result.step_s - (run->totals.latest.is_validated ? run->val_s : 0);
     if (run->report && number == pictured_step(run))
-        CLI_TRY(cli_timeline_take(&run->report->timeline, job->trainer, ticket, number));
+        SW_TRY(cli_timeline_take(&run->report->timeline, job->trainer, ticket, number));
     if (validates_after(run, number)) {
         cli_evaluation validation = {0};
-        CLI_TRY(cli_evaluate(job, job->val_dataset, &validation));
+        SW_TRY(cli_evaluate(job, job->val_dataset, &validation));
         step.is_validated = true;
         step.val_loss = validation.loss;
         run->val_s = validation.seconds;
@@ -181,15 +181,15 @@ static sw_status run_steps(training *run)
     sw_ticket next = 0;
     for (int64_t step = sw_trainer_n_steps(run->job->trainer) + 1; step <= run->n_steps; step++) {
         if (!next)
-            CLI_TRY(submit_step(run, step, &next));
+            SW_TRY(submit_step(run, step, &next));
         sw_ticket current = next;
         next = 0;
         if (step < run->n_steps && !validates_after(run, step) && !saves_after(run, step))
-            CLI_TRY(submit_step(run, step + 1, &next));
-        CLI_TRY(finish_step(run, step, current));
+            SW_TRY(submit_step(run, step + 1, &next));
+        SW_TRY(finish_step(run, step, current));
         if (next || step == run->n_steps || !saves_after(run, step))
             continue;
-        CLI_TRY(save(run));
+        SW_TRY(save(run));
         if (run->must_stop)
             break;
     }
@@ -199,7 +199,7 @@ static sw_status run_steps(training *run)
 static sw_status save_last_step(training *run)
 {
     if (run->n_taken > 0 && cli_saves_regularly(&run->job->flags))
-        CLI_TRY(save(run));
+        SW_TRY(save(run));
     return sw_saver_wait(run->job->saver);
 }
 
@@ -208,16 +208,16 @@ static sw_status save_result(training *run)
 {
     cli_job *job = run->job;
     if (sw_trainer_n_steps(job->trainer) < run->n_steps) {
-        CLI_TRY(sw_saver_wait(job->saver));
+        SW_TRY(sw_saver_wait(job->saver));
         job->has_stopped = true;
         return SW_OK;
     }
-    cli_failure unsaved = {0};
-    cli_failure_keep(&unsaved, save_last_step(run));
-    CLI_TRY(cli_output_finish(job, run->n_steps));
+    sw_error unsaved = {0};
+    sw_error_keep(&unsaved, save_last_step(run));
+    SW_TRY(cli_output_finish(job, run->n_steps));
     if (job->rank == 0)
         cli_say("saved the model in '%s'", job->flags.out);
-    return cli_failure_raise(&unsaved);
+    return sw_error_raise(&unsaved);
 }
 
 /* ---- The whole run ---- */
@@ -226,22 +226,22 @@ static sw_status set_up(training *run, bool *is_finished)
 {
     cli_job *job = run->job;
     const cli_flags *flags = &job->flags;
-    CLI_TRY(cli_job_declare(job));
-    CLI_TRY(cli_job_open_data(job, !flags->no_shuffle));
-    CLI_TRY(count_steps(run));
+    SW_TRY(cli_job_declare(job));
+    SW_TRY(cli_job_open_data(job, !flags->no_shuffle));
+    SW_TRY(count_steps(run));
     if (flags->out) /* first, as the metrics may go there */
-        CLI_TRY(cli_output_open(job, run->n_steps, is_finished));
+        SW_TRY(cli_output_open(job, run->n_steps, is_finished));
     if (*is_finished) /* loading its checkpoint tells whether it is this run */
         return job->checkpoint ? create_trainer(run) : SW_OK;
-    CLI_TRY(cli_job_agree(job, job->rank == 0 ? open_records(run) : SW_OK));
-    CLI_TRY(create_trainer(run));
+    SW_TRY(cli_job_agree(job, job->rank == 0 ? open_records(run) : SW_OK));
+    SW_TRY(create_trainer(run));
     if (!flags->out) {
         if (job->rank == 0)
             cli_say("note: without --out, the trained model will not be saved");
         cli_catch_notice();
         return SW_OK;
     }
-    CLI_TRY(cli_output_check(job));
+    SW_TRY(cli_output_check(job));
     cli_catch_all_stops();
     if (job->rank == 0 && (flags->resume || cli_saves_regularly(flags)))
         cli_note_deaf_launcher();
@@ -252,15 +252,15 @@ static sw_status train(training *run)
 {
     cli_job *job = run->job;
     bool is_finished = false;
-    CLI_TRY(set_up(run, &is_finished));
+    SW_TRY(set_up(run, &is_finished));
     if (is_finished && job->rank == 0)
         cli_sum_up_finished(job, run->n_steps);
     if (is_finished)
         return SW_OK;
-    CLI_TRY(cli_job_explain(job, run_steps(run)));
+    SW_TRY(cli_job_explain(job, run_steps(run)));
     if (job->flags.out)
-        CLI_TRY(save_result(run));
-    CLI_TRY(sw_trainer_summarise(job->trainer, &run->summary));
+        SW_TRY(save_result(run));
+    SW_TRY(sw_trainer_summarise(job->trainer, &run->summary));
     if (job->rank == 0 && run->n_taken > 0)
         cli_sum_up_time(&run->summary, job->n_ranks);
     if (job->rank == 0)
@@ -269,11 +269,11 @@ static sw_status train(training *run)
 }
 
 /* Also of a run that failed on the way, as that is when its curves are most wanted. */
-static sw_status write_report(const training *run, const cli_failure *failure)
+static sw_status write_report(const training *run, const sw_error *failure)
 {
     if (!run->report || run->totals.latest.number == 0)
         return SW_OK;
-    CLI_TRY(cli_report_write(run->report, &run->totals, &run->summary, failure));
+    SW_TRY(cli_report_write(run->report, &run->totals, &run->summary, failure));
     cli_say("the report is in '%s'", run->report->path);
     return SW_OK;
 }
@@ -281,11 +281,11 @@ static sw_status write_report(const training *run, const cli_failure *failure)
 sw_status cli_train(cli_job *job)
 {
     training run = {.job = job, .summary.size = sizeof run.summary};
-    cli_failure failure = {0}, unwritten = {0};
-    cli_failure_keep(&failure, train(&run));
-    cli_failure_keep(&unwritten, cli_metrics_close(&run.metrics));
-    cli_failure_keep(&unwritten, write_report(&run, &failure));
+    sw_error failure = {0}, unwritten = {0};
+    sw_error_keep(&failure, train(&run));
+    sw_error_keep(&unwritten, cli_metrics_close(&run.metrics));
+    sw_error_keep(&unwritten, write_report(&run, &failure));
     free(run.report);
-    CLI_TRY(cli_failure_raise(&failure));
-    return cli_job_agree(job, cli_failure_raise(&unwritten));
+    SW_TRY(sw_error_raise(&failure));
+    return cli_job_agree(job, sw_error_raise(&unwritten));
 }

@@ -10,6 +10,12 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+static bool holds(const char *folder, const char *name)
+{
+    sw_path path;
+    return sw_path_join(&path, folder, name) == SW_OK && sw_path_exists(path.text);
+}
+
 static sw_status check_folder(const char *folder)
 {
     struct stat facts;
@@ -18,6 +24,12 @@ static sw_status check_folder(const char *folder)
                        folder, strerror(errno));
     if (!S_ISDIR(facts.st_mode))
         return sw_fail(SW_ERR_IO, "the model '%s' is a file; name the folder that holds config.json", folder);
+    if (!holds(folder, "config.json") && (holds(folder, "checkpoints") || holds(folder, "manifest.json")))
+        return sw_fail(
+            SW_ERR_IO,
+            "'%s' holds a checkpoint but no finished model; make one with 'shardweave export', or finish "
+            "the run with --resume",
+            folder);
     return SW_OK;
 }
 

@@ -17,8 +17,6 @@ typedef struct sw_delays {
     double by_kind_s[SW_N_TASK_KINDS];
 } sw_delays;
 
-enum { SW_WIRE_FP32, SW_WIRE_BF16 };
-
 typedef struct sw_config {
     const char *policy;
     int64_t workers; /* this and the other counts may be SW_AUTO */
@@ -34,7 +32,8 @@ typedef struct sw_config {
     int64_t offload; /* SW_AUTO, SW_ALWAYS or 0 */
 
     int64_t collective_bytes;
-    int64_t wire, nccl;
+    int64_t precision, wire; /* an sw_dtype or SW_AUTO */
+    int64_t nccl;
     double poll_s, timeout_s;
 
     const char *trace_path, *graph_path; /* empty for none */

@@ -179,10 +179,14 @@ const sw_setting sw_setting_table[] = {
     {"SHARDWEAVE_COLLECTIVE", "2M", "a size such as 512K or 32M",
      "The size that a collective aims at: larger units are split between matrices, smaller ones merged.",
      .job_wide = true, .parse = parse_bytes, FIELD(collective_bytes)},
+    {"SHARDWEAVE_PRECISION", "auto", "auto, fp32 or bf16",
+     "The type of the products' operands, unless the program or --precision says; by default the faster. Part of the layout.",
+     .job_wide = true, .parse = parse_word, FIELD(precision),
+     .words = {{"auto", SW_AUTO}, {"fp32", SW_F32}, {"bf16", SW_BF16}}},
     {"SHARDWEAVE_WIRE", "auto", "auto, fp32 or bf16",
      "The type in which gradients travel; by default that of the products. Sums are fp32. Part of the layout.",
      .job_wide = true, .parse = parse_word, FIELD(wire),
-     .words = {{"auto", SW_AUTO}, {"fp32", SW_WIRE_FP32}, {"bf16", SW_WIRE_BF16}}},
+     .words = {{"auto", SW_AUTO}, {"fp32", SW_F32}, {"bf16", SW_BF16}}},
     {"SHARDWEAVE_NCCL", "1", "1 or 0",
      "Whether ranks that each have a CUDA device of their own talk through NCCL, or through the host and MPI.",
      .job_wide = true, .parse = parse_word, FIELD(nccl), .words = {{"1", 1}, {"0", 0}}},
@@ -221,7 +225,7 @@ sw_status sw_setting_parse(const sw_setting *setting, const char *text, sw_confi
     for (size_t i = 0; setting->parse == parse_policy && sw_policy_name(i); i++)
         sw_nearest_offer(&nearest, sw_policy_name(i));
     sw_fail(SW_ERR_SETTING, "%s is '%.200s', but takes %s", setting->name, text, setting->syntax);
-    if (nearest.best && isalpha((unsigned char)*text) && !strchr(text, '='))
+    if (sw_nearest_is_close(&nearest) && isalpha((unsigned char)*text) && !strchr(text, '='))
         sw_fail(SW_ERR_SETTING, "%s; did you mean '%s'?", sw_last_error(), nearest.best);
     return SW_ERR_SETTING;
 }

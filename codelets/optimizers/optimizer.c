@@ -29,6 +29,8 @@ static sw_status start_from_defaults(const char *name, sw_optimizer *optimizer)
         sw_nearest_offer(&nearest, kinds[k]->name);
         sw_append(names, sizeof names, "%s%s", k ? ", " : "", kinds[k]->name);
     }
+    if (!sw_nearest_is_close(&nearest))
+        return sw_fail(SW_ERR_SETTING, "there is no optimizer '%s'; there are %s", name, names);
     return sw_fail(SW_ERR_SETTING, "there is no optimizer '%s'; did you mean '%s'? There are %s", name,
                    nearest.best, names);
 }
@@ -80,6 +82,8 @@ static sw_status set_option(sw_optimizer *optimizer, const char *key, const char
         sw_nearest_offer(&nearest, option->key);
         sw_append(keys, sizeof keys, "%s%s", i ? ", " : "", option->key);
     }
+    if (!sw_nearest_is_close(&nearest))
+        return sw_fail(SW_ERR_SETTING, "%s has no option '%s'; it has %s", kind->name, key, keys);
     return sw_fail(SW_ERR_SETTING, "%s has no option '%s'; did you mean '%s'? It has %s", kind->name, key,
                    nearest.best, keys);
 }

@@ -318,6 +318,18 @@ sw_value *sw_graph_apply(sw_graph *graph, const sw_op *op, sw_value *const *inpu
     return add_value(graph, &result);
 }
 
+sw_value *sw_graph_rename(sw_graph *graph, sw_value *result, const char *name)
+{
+    char *copy = result ? strdup(name) : NULL;
+    if (!copy) {
+        sw_graph_keep(graph, result ? sw_fail_memory("a name") : SW_OK);
+        return NULL;
+    }
+    free((char *)result->signature.name);
+    result->signature.name = copy;
+    return result;
+}
+
 sw_value *sw_graph_adopt(sw_graph *graph, const sw_value *original, sw_value *const *inputs)
 {
     sw_value *value = may_change(graph) ? add_value(graph, original) : NULL;

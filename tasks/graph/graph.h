@@ -55,6 +55,9 @@ struct sw_graph {
 sw_value *sw_graph_apply(sw_graph *graph, const sw_op *op, sw_value *const *inputs, const void *attributes,
                          size_t attribute_bytes);
 
+/* Gives a result that nothing uses yet another name for messages. Returns it, or NULL after a failure. */
+sw_value *sw_graph_rename(sw_graph *graph, sw_value *result, const char *name);
+
 /* Adds a copy of a value of another graph, which must outlive this one, on inputs of the same signatures. */
 sw_value *sw_graph_adopt(sw_graph *graph, const sw_value *original, sw_value *const *inputs);
 

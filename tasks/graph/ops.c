@@ -49,7 +49,8 @@ sw_value *sw_dense(sw_graph *graph, const char *name, sw_value *x, int64_t out_f
     int64_t in_features = sw_shape_columns(sw_value_shape(x));
     double bound = 1 / sqrt((double)sw_max(in_features, 1));
     sw_value *weight = dense_parameter(graph, name, "weight", SW_SHAPE(out_features, in_features), bound);
-    return sw_linear(graph, x, weight, dense_parameter(graph, name, "bias", SW_SHAPE(out_features), bound));
+    sw_value *bias = dense_parameter(graph, name, "bias", SW_SHAPE(out_features), bound);
+    return sw_graph_rename(graph, sw_linear(graph, x, weight, bias), name);
 }
 
 /* Then the rows of all samples make one tall product, and the matrix's gradient goes straight to its shards.

@@ -89,9 +89,7 @@ static sw_status make_rules(sw_job *job, const sw_trainer_options *options)
 void sw_job_set_precision(sw_job *job, bool bf16)
 {
     job->narrow = bf16 ? SW_BF16 : SW_F32;
-    job->wire = job->config->wire == SW_AUTO        ? job->narrow
-                : job->config->wire == SW_WIRE_BF16 ? SW_BF16
-                                                    : SW_F32;
+    job->wire = job->config->wire == SW_AUTO ? job->narrow : job->config->wire == SW_BF16 ? SW_BF16 : SW_F32;
 }
 
 static sw_status find_grid(sw_job *job, const sw_mesh *mesh, sw_grid world)
@@ -183,7 +181,9 @@ sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *op
                     .tiles = tiles == SW_AUTO ? n_workers : tiles};
     SW_TRY(make_rules(job, &given));
     SW_TRY(place_on_mesh(job, &given, world));
-    sw_job_set_precision(job, given.precision == SW_PRECISION_AUTO ? job->device->prefers_bf16(config->isa)
+    bool by_default =
+        config->precision == SW_AUTO ? job->device->prefers_bf16(config->isa) : config->precision == SW_BF16;
+    sw_job_set_precision(job, given.precision == SW_PRECISION_AUTO ? by_default
                                                                    : given.precision == SW_PRECISION_BF16);
     return find_collectives(job);
 }

@@ -138,6 +138,14 @@ class Flags(Refusal):
         self.refused(WRONG_USE, ["lion"], "--optimizer lion")
         self.refused(WRONG_USE, ["momentun"], "--optimizer sgd:momentun=0.9")
 
+    def test_a_flag_is_suggested_only_if_it_is_near(self):
+        self.refused(WRONG_USE, ["the nearest is --warmup"], "--warmpu 1")
+        self.assertNotIn("nearest", run("train --learning-rate 1").stderr)
+
+    def test_a_run_that_has_only_checkpoints_as_the_model(self):
+        (self.scratch / "checkpoints").mkdir()
+        self.refused(FAILED, ["shardweave export"], model=self.scratch)
+
     def test_shares_for_other_ranks(self):
         self.refused(WRONG_USE, ["shares", 3, 2], "--shares 1,1,1")
 

@@ -119,7 +119,7 @@ class Anywhere(ResumeTest):
             with self.subTest(f"{ranks} ranks {layout}"):
                 cut = self.cut_back()
                 self.assertIn(
-                    "will differ in their last bits", self.resume(*flags, layout, ranks=ranks).stderr
+                    "the layout has changed", self.resume(*flags, layout, ranks=ranks).stderr
                 )
                 self.assert_same_steps(metrics_of(cut), metrics_of(whole), loss=1e-4, grad_norm=1e-4)
                 self.assertLess(

@@ -9,6 +9,7 @@ TEST(a_wrong_description_says_what_is_wrong)
 {
     static const char *const cases[][2] = {
         {"nadan", "did you mean 'nadam'"},
+        {"adamw:learning_rate=1", "no option 'learning_rate'; it has lr,"},
         {"rmsprop:centred=true", "did you mean 'centered'"},
         {"rmsprop:alpha=1.5", "from 0 to 1"},
         {"adamax:beta2=1", "below 1"},

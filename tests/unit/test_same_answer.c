@@ -54,6 +54,24 @@ TEST(fewer_samples_than_ranks)
     CHECK(difference(&wanted, &got) < 1e-5, "off by %g", difference(&wanted, &got));
 }
 
+TEST(the_setting_gives_the_precision_that_a_program_leaves_open)
+{
+    for (int bf16 = 0; bf16 < 2; bf16++) {
+        sw_context *context =
+            context_with(bf16 ? "SHARDWEAVE_PRECISION=bf16" : "SHARDWEAVE_PRECISION=fp32", false);
+        for (sw_precision given = SW_PRECISION_AUTO; given <= SW_PRECISION_BF16; given++) {
+            sw_graph *graph = tiny_model(1, 0);
+            sw_trainer *trainer = NULL;
+            sw_trainer_options options = {sizeof options, TINY_BATCH, .precision = given};
+            REQUIRE_OK(sw_trainer_create(context, graph, &options, &trainer));
+            CU_ASSERT_EQUAL(trainer->job.narrow == SW_BF16, given ? given == SW_PRECISION_BF16 : bf16);
+            sw_trainer_destroy(trainer);
+            sw_graph_destroy(graph);
+        }
+        sw_context_destroy(context);
+    }
+}
+
 TEST(bf16_is_close_and_not_the_same)
 {
     const training narrow[] = {{.options = {.precision = SW_PRECISION_BF16}},
