@@ -201,6 +201,7 @@ sw_status sw_content_locate(const sw_trainer *trainer, const sw_content *content
 
 typedef struct loan {
     sw_context *context;
+    float *hatch;
     const sw_value *parameter;
     sw_mode mode;
     sw_source_fn *visit;
@@ -223,13 +224,9 @@ static sw_status lend_pieces(const loan *to, const sw_stored_run *run, float *ro
 /* Its own failures break the job, as not every caller can report one. */
 static sw_status lend_through_hatch(const loan *to, const sw_stored_run *run)
 {
-    float *room = malloc((size_t)sw_min(SW_HATCH_FLOATS, sw_length(run->elements)) * sizeof *room);
-    if (!room)
-        return sw_context_break(to->context, sw_fail_memory("a copy from the accelerator"));
     starpu_data_acquire_on_node(run->slot->handle, (int)run->away->node, sw_starpu_mode(to->mode));
-    sw_status status = lend_pieces(to, run, room);
+    sw_status status = lend_pieces(to, run, to->hatch);
     starpu_data_release_on_node(run->slot->handle, (int)run->away->node);
-    free(room);
     return status;
 }
 
@@ -248,6 +245,7 @@ static sw_status lend(void *user, const sw_stored_run *run)
 sw_status sw_content_visit(sw_trainer *trainer, const sw_content *content, sw_range elements, sw_mode mode,
                            sw_source_fn *visit, void *user)
 {
-    return sw_content_locate(trainer, content, elements, lend,
-                             &(loan){trainer->context, content->parameter, mode, visit, user});
+    return sw_content_locate(
+        trainer, content, elements, lend,
+        &(loan){trainer->context, trainer->hatch, content->parameter, mode, visit, user});
 }

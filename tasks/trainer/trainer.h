@@ -65,6 +65,7 @@ struct sw_trainer {
     bool *fed; /* by routine and input */
     sw_plan plan;
     sw_slots slots;
+    float *hatch;             /* see sched/hatch.h; NULL without an accelerator */
     sw_workplace *workplaces; /* by StarPU's worker id */
     size_t n_workplaces;
     int64_t process_bytes;

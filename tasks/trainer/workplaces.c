@@ -1,6 +1,8 @@
 /* What each worker keeps for a trainer, and the slots that they work on. */
 #include "tasks/trainer/trainer.h"
 
+#include "sched/hatch.h"
+
 #include <stdlib.h>
 
 sw_status sw_workplaces_create(sw_trainer *trainer)
@@ -8,7 +10,8 @@ sw_status sw_workplaces_create(sw_trainer *trainer)
     const sw_attachment *attachment = &trainer->context->attachment;
     const sw_plan *plan = &trainer->plan;
     trainer->workplaces = calloc(starpu_worker_get_count(), sizeof *trainer->workplaces);
-    if (!trainer->workplaces)
+    trainer->hatch = attachment->driver ? malloc(SW_HATCH_FLOATS * sizeof *trainer->hatch) : NULL;
+    if (!trainer->workplaces || (attachment->driver && !trainer->hatch))
         return sw_fail_memory("the trainer");
     trainer->n_workplaces = starpu_worker_get_count();
     for (int id = 0; id < (int)trainer->n_workplaces; id++) {
@@ -33,4 +36,5 @@ void sw_workplaces_destroy(sw_trainer *trainer)
             worker->device->worker_destroy(worker);
     }
     free(trainer->workplaces);
+    free(trainer->hatch);
 }

@@ -217,10 +217,8 @@ static bool suits(const sw_attention_arguments *p)
 
 static void *row_at(sw_place place, int64_t row, int64_t stride)
 {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-    return place.address
-               ? sw_array_at((sw_array){(void *)place.address, (sw_dtype)place.dtype}, row * stride).data
-               : NULL;
+    sw_array first = {(void *)place.address, (sw_dtype)place.dtype}; /* NOLINT(performance-no-int-to-ptr) */
+    return first.data ? sw_array_at(first, row * stride).data : NULL;
 }
 
 /* cuDNN has a sample's sums of exponentials by head, and we by query. */

@@ -17,10 +17,10 @@ typedef struct operation {
 } operation;
 
 /* An algorithm is the preference that it was found for. */
-typedef struct preference {
+typedef struct wishes {
     uint64_t workspace_bytes;
     uint32_t reductions, alignments[4];
-} preference;
+} wishes;
 
 static cublasStatus_t take(void *field, size_t field_bytes, const void *value, size_t bytes)
 {
@@ -97,8 +97,8 @@ cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t matmulDesc)
 
 cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t *pref)
 {
-    preference *made = new_object(sizeof *made);
-    *made = (preference){0, CUBLASLT_REDUCTION_SCHEME_MASK, {256, 256, 256, 256}};
+    wishes *made = new_object(sizeof *made);
+    *made = (wishes){0, CUBLASLT_REDUCTION_SCHEME_MASK, {256, 256, 256, 256}};
     *pref = (void *)made;
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -107,7 +107,7 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
                                                     cublasLtMatmulPreferenceAttributes_t attr,
                                                     const void *buf, size_t sizeInBytes)
 {
-    preference *p = (void *)pref;
+    wishes *p = (void *)pref;
     if (attr == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)
         return TAKE(p->workspace_bytes);
     if (attr == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
@@ -126,14 +126,14 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
                                               cublasLtMatmulDesc_t operationDesc,
                                               cublasLtMatrixLayout_t Adesc, cublasLtMatrixLayout_t Bdesc,
                                               cublasLtMatrixLayout_t Cdesc, cublasLtMatrixLayout_t Ddesc,
-                                              cublasLtMatmulPreference_t wanted, int requestedAlgoCount,
+                                              cublasLtMatmulPreference_t preference, int requestedAlgoCount,
                                               cublasLtMatmulHeuristicResult_t heuristicResultsArray[],
                                               int *returnAlgoCount)
 {
     const layout *a = (void *)Adesc, *b = (void *)Bdesc, *c = (void *)Cdesc;
     RULE(lightHandle && operationDesc && Cdesc == Ddesc && requestedAlgoCount > 0);
     RULE(a->bf16 == b->bf16 && (a->bf16 || !c->bf16));
-    memcpy(&heuristicResultsArray->algo, wanted, sizeof(preference));
+    memcpy(&heuristicResultsArray->algo, preference, sizeof(wishes));
     *returnAlgoCount = 1;
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -183,7 +183,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                               const cublasLtMatmulAlgo_t *algo, void *workspace, size_t workspaceSizeInBytes,
                               cudaStream_t stream)
 {
-    preference promised;
+    wishes promised;
     memcpy(&promised, algo, sizeof promised);
     product p = {*(layout *)Adesc,
                  *(layout *)Bdesc,

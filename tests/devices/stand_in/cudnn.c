@@ -124,15 +124,21 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor)
     return CUDNN_STATUS_SUCCESS;
 }
 
+static const node *configuration_of(const node *plan)
+{
+    const node *configuration = LINKED(plan, EXECUTION_PLAN_ENGINE_CONFIG);
+    RULE(configuration);
+    return configuration;
+}
+
 static int64_t workspace_bytes(const node *plan)
 {
-    const node *first =
-        pointer_of(*VALUES(LINKED(plan, EXECUTION_PLAN_ENGINE_CONFIG)->graph, OPERATIONGRAPH_OPS));
+    const node *first = pointer_of(*VALUES(configuration_of(plan)->graph, OPERATIONGRAPH_OPS));
     const node *tensor = pointer_of(first->attributes[1].values[0]);
     return *VALUES(tensor, TENSOR_DIMENSIONS) * WORKSPACE_BYTES_A_SAMPLE;
 }
 
-cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const descriptor,
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
                                        cudnnBackendAttributeName_t attributeName,
                                        cudnnBackendAttributeType_t attributeType,
                                        int64_t requestedElementCount, int64_t *elementCount,
@@ -272,7 +278,7 @@ static float apply(int64_t mode, const float *in)
     case CUDNN_POINTWISE_LOG:
         return logf(in[0]);
     case CUDNN_POINTWISE_CMP_GE:
-        return in[0] >= in[1];
+        return in[0] >= in[1] ? 1 : 0;
     case CUDNN_POINTWISE_BINARY_SELECT:
         return in[2] != 0 ? in[0] : in[1];
     default:
@@ -333,10 +339,12 @@ static void run_operation(const execution *e, const node *o)
 }
 
 /* All of an operation's attributes are links. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define EACH_LINK(link, graph)                                                                               \
     for (int64_t o = 0; o < find(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS)->count; o++)                          \
         for (node *from = pointer_of(VALUES(graph, OPERATIONGRAPH_OPS)[o]), *link = from; from; from = NULL) \
             for (int a = 0; a < from->n_attributes && (link = pointer_of(*from->attributes[a].values)); a++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static void run_graph(void *argument)
 {
@@ -353,7 +361,7 @@ static void run_graph(void *argument)
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t executionPlan,
                                   cudnnBackendDescriptor_t variantPack)
 {
-    const node *plan = executionPlan, *configuration = LINKED(plan, EXECUTION_PLAN_ENGINE_CONFIG);
+    const node *plan = executionPlan, *configuration = configuration_of(plan);
     execution e = {configuration->graph, *(node *)variantPack, {0}};
     RULE(plan->finalised && e.pack.finalised && configuration->is_exact);
     on_host(pointer_of(*VALUES(&e.pack, VARIANT_PACK_WORKSPACE)), (size_t)workspace_bytes(plan));
