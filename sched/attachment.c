@@ -120,8 +120,9 @@ static void settle(const search *s)
     own->fabric = own->members[context->rank] == SW_OFF_FABRIC ? NULL : own->driver->fabric;
     own->stages = (own->fabric ? n_members : 1) < context->n_ranks;
     own->budget_bytes = context->config->device_memory_bytes;
+    int n_users = count_users(s, context->rank);
     if (own->budget_bytes == SW_AUTO) /* a tenth is left to the driver and the libraries */
-        own->budget_bytes = own->accelerator.memory_bytes / 10 * 9 / sw_max(1, count_users(s, context->rank));
+        own->budget_bytes = own->accelerator.memory_bytes / 10 * 9 / (n_users > 1 ? n_users : 1);
 }
 
 static sw_status share_out(search *s)

@@ -48,6 +48,8 @@ static sw_status measure(sw_context *context, char *room, sw_link_info *link)
     return SW_OK;
 }
 
+static char *volatile abandoned; /* MPI may yet write there, so it stays until the process ends */
+
 sw_status sw_context_measure_links(sw_context *context, sw_link_info *info)
 {
     if (!context)
@@ -59,8 +61,10 @@ sw_status sw_context_measure_links(sw_context *context, sw_link_info *info)
         sw_status status = sw_agree(context, sends && !room ? sw_fail_memory("timing the links") : SW_OK);
         if (status == SW_OK)
             status = sw_context_break(context, measure(context, room, &context->link));
-        if (context->broken.status == SW_OK) /* or MPI may still write there */
+        if (context->broken.status == SW_OK)
             free(room);
+        else
+            abandoned = room;
         SW_TRY(status);
     }
     return sw_struct_export(info, &context->link, sizeof context->link, "sw_link_info");

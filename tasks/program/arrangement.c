@@ -50,7 +50,7 @@ static sw_status spread_shares(sw_job *job, const double *shares, int64_t n)
     job->shares = calloc((size_t)n_ranks, sizeof *job->shares);
     if (!job->shares)
         return sw_fail_memory("the ranks' shares");
-    for (int rank = 0; rank < n_ranks; rank++) {
+    for (int rank = 0; shares && rank < n_ranks; rank++) {
         int first = sw_job_first_part(job, rank);
         job->shares[rank] = first == rank ? *shares++ : job->shares[first];
     }

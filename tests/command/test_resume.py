@@ -118,9 +118,7 @@ class Anywhere(ResumeTest):
         for ranks, layout in others:
             with self.subTest(f"{ranks} ranks {layout}"):
                 cut = self.cut_back()
-                self.assertIn(
-                    "the layout has changed", self.resume(*flags, layout, ranks=ranks).stderr
-                )
+                self.assertIn("the layout has changed", self.resume(*flags, layout, ranks=ranks).stderr)
                 self.assert_same_steps(metrics_of(cut), metrics_of(whole), loss=1e-4, grad_norm=1e-4)
                 self.assertLess(
                     distance(read_weights(cut), wanted, start), 1e-4 * distance(start, wanted, start)
