@@ -120,9 +120,9 @@ static void settle(const search *s)
     own->fabric = own->members[context->rank] == SW_OFF_FABRIC ? NULL : own->driver->fabric;
     own->stages = (own->fabric ? n_members : 1) < context->n_ranks;
     own->budget_bytes = context->config->device_memory_bytes;
-    int n_users = count_users(s, context->rank);
     if (own->budget_bytes == SW_AUTO) /* a tenth is left to the driver and the libraries */
-        own->budget_bytes = own->accelerator.memory_bytes / 10 * 9 / (n_users > 1 ? n_users : 1);
+        own->budget_bytes =
+            (int64_t)(0.9 * (double)own->accelerator.memory_bytes / count_users(s, context->rank));
 }
 
 static sw_status share_out(search *s)
