@@ -110,6 +110,9 @@ class Faults(OnStandIn):
     def test_a_product_fails(self):
         self.check("cublasLtMatmul:40", "rank 1", "a product of ", "cublasLtMatmul failed")
 
+    def test_an_algorithm_that_is_marked_unfit_is_not_run(self):
+        self.check("unfit algorithm:40", "rank 1", "a product of ", "choice of an algorithm failed")
+
     def test_a_send_fails(self):
         self.check("ncclSend:5", "ncclSend failed", "SHARDWEAVE_NCCL=0")
 

@@ -136,6 +136,7 @@ static sw_status run(description *d, const sw_stream *stream, const sw_product *
                 d->result, d->preference, 1, &best, &n_found));
     if (n_found == 0)
         return sw_fail(SW_ERR_UNSUPPORTED, "cuBLASLt has no algorithm");
+    SW_TRY(check(best.state, "cuBLASLt's choice of an algorithm"));
     const float one = 1, kept = p->accumulate ? 1 : 0;
     return CALL(cublasLtMatmul, handle, d->operation, &one, p->b.array.data, d->first, p->a.array.data,
                 d->second, &kept, p->c.array.data, d->result, p->c.array.data, d->result, &best.algo,

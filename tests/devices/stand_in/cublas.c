@@ -134,6 +134,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
     RULE(lightHandle && operationDesc && Cdesc == Ddesc && requestedAlgoCount > 0);
     RULE(a->bf16 == b->bf16 && (a->bf16 || !c->bf16));
     memcpy(&heuristicResultsArray->algo, preference, sizeof(wishes));
+    heuristicResultsArray->state =
+        is_faulty("unfit algorithm") ? CUBLAS_STATUS_NOT_SUPPORTED : CUBLAS_STATUS_SUCCESS;
     *returnAlgoCount = 1;
     return CUBLAS_STATUS_SUCCESS;
 }
