@@ -105,6 +105,7 @@ typedef struct tiling {
     sw_planned_call call;
     size_t n_operands;
     bool writes;               /* anything at all: its results may be empty */
+    bool shares_sample;        /* it is part of a sample, and reads the whole */
     const sw_operand *divided; /* a gradient or table, of which each call takes a part */
 } tiling;
 
@@ -166,8 +167,12 @@ static sw_view operand_view(const tiling *t, const sw_operand *operand)
 static void add_call(tiling *t, sw_range part, sw_view divided)
 {
     sw_view views[SW_MAX_OPERANDS] = {0};
+    size_t n_calls = t->planner->plan->calls.n;
     SW_EACH_OPERAND (operand, t->stage)
         views[operand - t->stage->operands] = operand == t->divided ? divided : operand_view(t, operand);
+    /* The sample's other tiles need the copies just made, and must not wait for this call as well. */
+    if (t->shares_sample && t->planner->plan->calls.n > n_calls)
+        sw_end_task(t->planner, t->strand);
     t->call.part = part;
     double share = t->divided ? (double)sw_length(part) / (double)sw_length(t->call.slab) : 1;
     sw_add_call(t->planner, t->strand, t->call, views, t->n_operands,
@@ -223,6 +228,8 @@ void sw_add_tile(sw_planner *p, const sw_stage *stage, int64_t index, int64_t co
     t.call.rows = sw_length(t.rows);
     if (t.call.rows == 0)
         return;
+    SW_EACH_OPERAND (operand, stage)
+        t.shares_sample |= operand->use == SW_READ_SAMPLES && t.call.rows < stage->positions;
     p->plan->scratch_bytes = sw_max(p->plan->scratch_bytes, stage->scratch_bytes);
 
     sw_tensor_type type = sw_type_of(p->program, t.divided ? t.divided->tensor : 0);

@@ -204,6 +204,40 @@ TEST(overlap_follows_from_the_dependencies)
     forget(&p);
 }
 
+TEST(the_tiles_of_one_sequence_attend_side_by_side)
+{
+    static planned p;
+    sw_choice choice = {1, .prefetch = 1};
+    plan_all(&p, "SHARDWEAVE_TILES=2", NULL, 1, 1, choice);
+    sw_device slow = *p.job.device; /* as with a real model, arithmetic is long and copies are short */
+    slow.nominal_speed.flops_per_s = 1;
+    p.job.device = &slow;
+    sw_plan *plan = &p.plans[0];
+    sw_plan_free(plan);
+    REQUIRE_OK(sw_plan_build(&p.job, 0, choice, INT64_MAX, plan));
+
+    sw_range routine = plan->routines[SW_TRAIN];
+    sw_dependencies graph;
+    REQUIRE_OK(sw_dependencies_find(plan, routine, 1, &graph));
+    int64_t first_tile = 0, n_pairs = 0, n_waits = 0;
+    SW_EACH (call, plan->calls) {
+        int64_t node = call->task - routine.begin;
+        if (node < 0 || node >= graph.n_nodes || strcmp(call->codelet->name, "attention") != 0)
+            continue;
+        if (call->first_row == 0) {
+            first_tile = node;
+            continue;
+        }
+        n_pairs++;
+        for (int64_t edge = graph.first[node]; edge < graph.first[node + 1]; edge++)
+            n_waits += graph.before.at[edge] == first_tile;
+    }
+    CU_ASSERT_EQUAL(n_pairs, 2 * 4);
+    CU_ASSERT_EQUAL(n_waits, 0);
+    sw_dependencies_free(&graph);
+    forget(&p);
+}
+
 TEST(tensor_parallelism_does_not_hold_up_the_next_unshard)
 {
     static planned p;
