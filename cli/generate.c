@@ -28,7 +28,8 @@ static sw_status print_token(void *user, int32_t id)
     generation *g = user;
     const char *text;
     size_t bytes;
-    g->first_token_s = g->first_token_s ? g->first_token_s : sw_now_s();
+    if (g->first_token_s == 0)
+        g->first_token_s = sw_now_s();
     SW_TRY(sw_tokenizer_decode(g->tokenizer, id, &text, &bytes));
     return print(text, bytes);
 }

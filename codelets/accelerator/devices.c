@@ -126,8 +126,8 @@ static sw_status time_work(sw_worker *worker, int64_t side, sw_dtype dtype, doub
     for (int round = 0; round < 2; round++) {
         double start_s = sw_now_s();
         if (side)
-            SW_TRY(sw_multiply_on_stream(worker,
-                                         &(sw_product){side, side, side, operand, operand, .c = {c, side}}));
+            SW_TRY(sw_multiply_on_stream(
+                worker, &(sw_product){side, side, side, operand, operand, .c = {c, side, false}}));
         else
             SW_TRY(sw_launch_items(
                 worker, "add",

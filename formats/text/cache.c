@@ -156,7 +156,8 @@ static sw_status make_entry(fetch *f)
     const sw_dataset_options *options = f->options;
     const char *folder = NULL;
     SW_TRY(choose_folder(f, &folder));
-    sw_corpus corpus = {options->model, options->vocabulary, .meter = {options->progress, options->user}};
+    sw_corpus corpus = {options->model, options->vocabulary,
+                        .meter = {options->progress, .user = options->user}};
     sw_status status = sw_entry_write(&corpus, options->files, options->n_files, folder, f->from_rank_0.name,
                                       f->from_rank_0.key);
     sw_corpus_close(&corpus);

@@ -56,7 +56,7 @@ static sw_status tokenize(const sw_tokenize_options *options, sw_tokenize_result
         return sw_fail(SW_ERR_ARGUMENT, "sw_tokenize_options needs model, out and files, none of them NULL");
 
     sw_corpus corpus = {options->model, (int64_t)INT32_MAX + 1, options->no_separator,
-                        .meter = {options->progress, options->user}};
+                        .meter = {options->progress, .user = options->user}};
     sw_status status = write_token_file(&corpus, options, result);
     sw_corpus_close(&corpus);
     return status;

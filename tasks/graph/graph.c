@@ -193,7 +193,7 @@ sw_value *sw_parameter(sw_graph *graph, const char *name, sw_shape shape, sw_ini
         return NULL;
     sw_value *parameter = add_value(graph, &(sw_value){.kind = SW_PARAMETER,
                                                        .ordinal = (int32_t)graph->parameters.n,
-                                                       .signature = {name, SW_F32, shape},
+                                                       .signature = {name, SW_F32, shape, .batched = false},
                                                        .init = init});
     return parameter && sw_graph_keep(graph, enlist_parameter(graph, parameter)) ? parameter : NULL;
 }
