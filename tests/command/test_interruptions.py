@@ -223,18 +223,10 @@ class Failures(InterruptionTest):
         self.assertNotIn(".tmp", job.stdout)
 
     def set_link(self, name, state):
-        on_host_1 = ["nsenter", "--net", "--target", str(self.parents[1])]
-        subprocess.run(
-            [
-                *on_host_1,
-                shutil.which("ip", path="/usr/sbin:/sbin:/usr/bin:/bin"),
-                "link",
-                "set",
-                name,
-                state,
-            ],
-            check=True,
-        )
+        network = f"/proc/{self.parents[1]}/ns/net"
+        self.assertFalse(Path(network).samefile("/proc/self/ns/net"), "that is this machine's own network")
+        ip = shutil.which("ip", path="/usr/sbin:/sbin:/usr/bin:/bin")
+        subprocess.run(["nsenter", f"--net={network}", ip, "link", "set", name, state], check=True)
 
     def test_a_link_that_goes_down(self):
         if subprocess.run([HOSTS, "1", "none", "true"], capture_output=True, check=False).returncode != 0:
