@@ -255,7 +255,7 @@ int main(int argc, char **argv)
     pool = allocate(POOL_FLOATS);
     for (int i = 0; i < N_ARRAYS; i++)
         arrays[i] = allocate(ARRAY_FLOATS);
-    const sw_cpu_kernels *k = sw_cpu_kernels_up_to(SW_ISA_AVX512);
+    const sw_cpu_kernels *k = sw_cpu_kernels_up_to(SW_ISA_AMX);
     printf("Kernels: %s. Products in bf16 are %s.\n", k->isa, sw_has_bf16_products(k) ? "native" : "widened");
     measure_products(k);
     measure_attention(k, 32, 2, 32, 0);

@@ -20,7 +20,7 @@ struct sw_setting {
     struct {
         const char *word;
         int64_t value;
-    } words[5];
+    } words[6];
     int64_t least, most; /* of a count; a `most` of 0 is no limit */
 };
 

@@ -172,7 +172,7 @@ typedef struct sw_cpu_kernels {
                 const sw_sgd_step *step);
 } sw_cpu_kernels;
 
-typedef enum sw_isa { SW_ISA_PLAIN, SW_ISA_AVX2, SW_ISA_AVX512 } sw_isa;
+typedef enum sw_isa { SW_ISA_PLAIN, SW_ISA_AVX2, SW_ISA_AVX512, SW_ISA_AMX } sw_isa;
 
 /* The widest kernels that this processor runs, up to `limit`. */
 const sw_cpu_kernels *sw_cpu_kernels_up_to(sw_isa limit);

@@ -31,7 +31,9 @@ codelets_cpu_libavx2_la_SOURCES = $(VECTOR_KERNEL_FILES) codelets/cpu/vector/lan
 codelets_cpu_libavx2_la_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma
 
 codelets_cpu_libavx512_la_SOURCES = $(VECTOR_KERNEL_FILES) codelets/cpu/vector/lanes_avx512.h \
-	codelets/cpu/vector/attention_pairs.c codelets/cpu/vector/product_avx512.c codelets/cpu/vector/words.h
+	codelets/cpu/vector/amx.h codelets/cpu/vector/attention_amx.c \
+	codelets/cpu/vector/attention_pairs.c codelets/cpu/vector/attention_pairs.h codelets/cpu/vector/packing.h \
+	codelets/cpu/vector/product_amx.c codelets/cpu/vector/product_avx512.c codelets/cpu/vector/words.h
 codelets_cpu_libavx512_la_CFLAGS = $(AM_CFLAGS) -mavx512bw -mavx512dq -mavx512vl -mfma \
 	-DSW_LANES_HEADER='<codelets/cpu/vector/lanes_avx512.h>'
 endif

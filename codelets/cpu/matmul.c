@@ -1,4 +1,4 @@
-/* Chooses who multiplies: our own products on AVX2 and AVX-512, and oneDNN on AMX and on other processors. */
+/* Chooses who multiplies: our own products on AVX2, AVX-512 and AMX, and oneDNN on other processors. */
 #include "codelets/cpu/matmul.h"
 
 #include "codelets/cpu/isa.h"
@@ -47,19 +47,15 @@ static sw_status in_pairs(void *multiplier, const sw_product *block)
     return SW_OK;
 }
 
-/* The two stages can share their memory: the inner one needs only the part for c, and only if the outer one
- * has left c as it is. */
 static sw_status on_amx(void *multiplier, const sw_product *block)
 {
-    sw_multiplier *m = multiplier;
-    sw_status status = sw_onednn_multiply(m->onednn, block);
-    return status == SW_ERR_UNSUPPORTED ? sw_multiply_staged(&m->wide, block) : status;
+    sw_multiply_amx(block, ((sw_multiplier *)multiplier)->memory);
+    return SW_OK;
 }
 
 static bool uses_onednn(const sw_cpu_kernels *kernels)
 {
-    return sw_is_avx512(kernels) ? sw_has_bf16_products(kernels) && sw_onednn_has_amx()
-                                 : kernels != &sw_kernels_avx2;
+    return !sw_is_avx512(kernels) && kernels != &sw_kernels_avx2;
 }
 
 static void prefer_faster_stages(sw_multiplier *m, const sw_cpu_kernels *kernels)
@@ -71,8 +67,7 @@ static void prefer_faster_stages(sw_multiplier *m, const sw_cpu_kernels *kernels
     m->wide = stage_of(m, kernels, SW_TAKES_EITHER, on_avx512);
     m->row = stage_of(m, kernels, SW_TAKES_EITHER, on_avx2);
     if (sw_has_bf16_products(kernels))
-        m->narrow = uses_onednn(kernels) ? stage_of(m, kernels, SW_TAKES_BF16, on_amx)
-                                         : stage_of(m, kernels, SW_TAKES_SHALLOW, in_pairs);
+        m->narrow = stage_of(m, kernels, SW_TAKES_SHALLOW, sw_is_amx(kernels) ? on_amx : in_pairs);
 }
 #else
 static bool uses_onednn(const sw_cpu_kernels *kernels)
@@ -175,7 +170,6 @@ int64_t sw_multiplier_bytes(const sw_cpu_kernels *kernels, sw_dtype dtype)
         return (SW_PACKING_FLOATS / (sw_is_avx512(kernels) ? 1 : 2) +
                 (dtype == SW_F32 ? 0 : SW_STAGE_FLOATS / 3)) *
                size;
-    /* oneDNN has packing buffers and code, and may keep the fp32 sums of a bf16 result apart. */
-    return 20 * SW_MIB +
-           (SW_PACKING_FLOATS + (dtype == SW_F32 ? 0 : SW_STAGE_FLOATS + SW_STAGE_LARGEST_NARROW_C)) * size;
+    /* oneDNN has packing buffers and code. */
+    return 20 * SW_MIB + (SW_PACKING_FLOATS + (dtype == SW_F32 ? 0 : SW_STAGE_FLOATS)) * size;
 }

@@ -325,19 +325,3 @@ sw_status sw_onednn_multiply(sw_onednn *onednn, const sw_product *product)
                        product->m, product->k, product->k, product->n, dnnl_status2str(status));
     return p->handle ? SW_OK : SW_ERR_UNSUPPORTED;
 }
-
-/* The code of an instruction set has the bits of all those that it includes. */
-static bool may_use(dnnl_cpu_isa_t isa)
-{
-    return (dnnl_get_effective_cpu_isa() & isa) == isa;
-}
-
-bool sw_onednn_has_bf16(void)
-{
-    return may_use(dnnl_cpu_isa_avx512_core_bf16);
-}
-
-bool sw_onednn_has_amx(void)
-{
-    return may_use(dnnl_cpu_isa_avx512_core_amx);
-}

@@ -11,11 +11,8 @@ sw_status sw_onednn_create(sw_onednn **onednn);
 void sw_onednn_destroy(sw_onednn *onednn);
 
 /* Hands the product to one primitive as it stands. a and b have one type; if that is fp32, so have all.
- * SW_ERR_UNSUPPORTED, with c untouched, if they are bf16 and oneDNN has no tuned code for the product. */
+ * SW_ERR_UNSUPPORTED, with c untouched, if they are bf16 and oneDNN has no tuned code for the product.
+ * bf16 is for benchmarks alone: with AMX, oneDNN 2.6 dies of an illegal instruction on some odd shapes. */
 sw_status sw_onednn_multiply(sw_onednn *onednn, const sw_product *product);
-
-/* Whether oneDNN will use the processor's bf16 dot products, rather than imitate them. */
-bool sw_onednn_has_bf16(void);
-bool sw_onednn_has_amx(void);
 
 #endif

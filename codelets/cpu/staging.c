@@ -31,9 +31,7 @@ static int64_t run_length(int64_t total)
 /* The type in which the multiplier gets a or b. */
 static sw_dtype factor_type(const sw_stage *stage, sw_matrix factor)
 {
-    if (stage->intake == SW_TAKES_EITHER || stage->intake == SW_TAKES_SHALLOW)
-        return factor.array.dtype;
-    return stage->intake == SW_TAKES_BF16 ? SW_BF16 : SW_F32;
+    return stage->intake == SW_TAKES_F32 ? SW_F32 : factor.array.dtype;
 }
 
 static bool takes_factors(const sw_stage *stage, const sw_product *p)
@@ -44,8 +42,7 @@ static bool takes_factors(const sw_stage *stage, const sw_product *p)
 static bool takes_whole(const sw_stage *stage, const sw_product *p)
 {
     bool takes_c = p->c.array.dtype == SW_F32 ||
-                   (stage->intake == SW_TAKES_SHALLOW && p->k <= SW_STAGE_DEEPEST_NARROW_SUM) ||
-                   (stage->intake == SW_TAKES_BF16 && p->m * p->n <= SW_STAGE_LARGEST_NARROW_C);
+                   (stage->intake == SW_TAKES_SHALLOW && p->k <= SW_STAGE_DEEPEST_NARROW_SUM);
     bool takes_bias = !p->bias.data || p->bias.dtype == SW_F32 || stage->intake != SW_TAKES_F32;
     return takes_factors(stage, p) && takes_c && takes_bias;
 }
@@ -58,7 +55,7 @@ static sw_status multiply_along_k(const sw_stage *stage, const sw_product *p)
     sw_array c_buffer = {stage->memory + 2 * BLOCK_FLOATS, SW_F32};
     sw_array bias_buffer = {stage->memory + 3 * BLOCK_FLOATS, SW_F32};
     int64_t depth = takes_factors(stage, p) ? p->k : run_length(p->k);
-    bool sums_apart = p->c.array.dtype == SW_BF16 && (stage->intake != SW_TAKES_BF16 || depth < p->k);
+    bool sums_apart = p->c.array.dtype == SW_BF16;
 
     sw_product block = *p;
     if (sums_apart)

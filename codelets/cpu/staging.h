@@ -7,7 +7,6 @@
 enum {
     SW_STAGE_EDGE = 1024, /* of the largest block that is converted */
     SW_STAGE_FLOATS = (3 * SW_STAGE_EDGE + 1) * SW_STAGE_EDGE,
-    SW_STAGE_LARGEST_NARROW_C = 3 * SW_STAGE_EDGE * SW_STAGE_EDGE, /* elements */
     SW_STAGE_DEEPEST_NARROW_SUM = 4096,
 };
 
@@ -16,7 +15,6 @@ typedef enum sw_intake {
     SW_TAKES_F32,     /* all operands fp32 */
     SW_TAKES_EITHER,  /* c fp32 */
     SW_TAKES_SHALLOW, /* c bf16 only while k is SW_STAGE_DEEPEST_NARROW_SUM at most */
-    SW_TAKES_BF16,    /* a and b bf16; c bf16 only up to SW_STAGE_LARGEST_NARROW_C */
 } sw_intake;
 
 typedef struct sw_stage {

@@ -224,15 +224,14 @@ TEST(vector_attention_agrees_with_its_twin)
 }
 
 /* Weights are rounded to bf16, by 2^-8 at most, and multiply values of up to 2. */
-TEST(attention_in_bf16_agrees_with_its_twin_whole_and_in_parts)
+static void check_bf16_attention(const sw_cpu_kernels *kernels)
 {
     for (const attention_case *c = cases; c < cases + SW_COUNT(cases); c++)
         for (int64_t parts = 1; parts <= 3; parts += 2) {
             const unsigned types = 0x17; /* results stay fp32, so that their own rounding hides nothing */
             run wanted = make_run(c, kernel_sets()[0], types);
-            sw_cpu_kernels fastest = *sw_cpu_kernels_up_to(SW_ISA_AVX512);
-            sw_attention_kernels attention =
-                sw_fastest_attention(sw_cpu_kernels_up_to(SW_ISA_AVX512), &wanted.p);
+            sw_cpu_kernels fastest = *kernels;
+            sw_attention_kernels attention = sw_fastest_attention(kernels, &wanted.p);
             fastest.attention_forward = attention.forward;
             fastest.attention_backward = attention.backward;
             run got = make_run(c, &fastest, types);
@@ -245,6 +244,12 @@ TEST(attention_in_bf16_agrees_with_its_twin_whole_and_in_parts)
             compare(c->name, &got, &wanted, 0x1p-7);
             release_arrays(c->name);
         }
+}
+
+TEST(attention_in_bf16_agrees_with_its_twin_whole_and_in_parts)
+{
+    for (sw_isa isa = SW_ISA_AVX512; isa <= SW_ISA_AMX; isa++)
+        check_bf16_attention(sw_cpu_kernels_up_to(isa));
 }
 
 TEST(attention_in_parts_gives_the_bits_of_the_whole)

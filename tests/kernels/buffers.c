@@ -88,9 +88,9 @@ int64_t first_difference(sw_array got, sw_array wanted, int64_t n, double tolera
 
 const sw_cpu_kernels *const *kernel_sets(void)
 {
-    static const sw_cpu_kernels *sets[5];
+    static const sw_cpu_kernels *sets[6];
     size_t n = 0;
-    for (sw_isa isa = SW_ISA_PLAIN; isa <= SW_ISA_AVX512; isa++)
+    for (sw_isa isa = SW_ISA_PLAIN; isa <= SW_ISA_AMX; isa++)
         if (n == 0 || sw_cpu_kernels_up_to(isa) != sets[n - 1])
             sets[n++] = sw_cpu_kernels_up_to(isa);
 #ifdef __x86_64__

@@ -1,6 +1,5 @@
 /* Matrix products against a loop in double precision. */
 #include "base/random.h"
-#include "codelets/cpu/onednn.h"
 #include "codelets/cpu/staging.h"
 #include "tests/kernels/buffers.h"
 
@@ -85,7 +84,6 @@ typedef struct method {
     const char *name;
     sw_status (*multiply)(void *context, const sw_product *product);
     void *context;
-    bool takes_onto;
 } method;
 
 static void check_product(const method *methods, size_t n_methods, sizes s, unsigned variant)
@@ -99,7 +97,7 @@ static void check_product(const method *methods, size_t n_methods, sizes s, unsi
     for (size_t i = 0; i < n_methods; i++) {
         memcpy(got.c.array.data, before, bytes);
         /* Half of the sums that can start from another matrix do. */
-        bool apart = got.accumulate && got.c.array.dtype == SW_F32 && methods[i].takes_onto && s.n % 2;
+        bool apart = got.accumulate && got.c.array.dtype == SW_F32 && s.n % 2;
         got.onto = apart ? before : NULL;
         if (apart)
             memset(got.c.array.data, 0xff, bytes);
@@ -120,12 +118,12 @@ static sw_status on_multiplier(void *multiplier, const sw_product *product)
 /* Tries every `step`th variant of each size, on all sets of kernels. */
 static void check_multipliers(const sizes *cases, size_t n_cases, unsigned step)
 {
-    method methods[4];
+    method methods[5];
     size_t n = 0;
     for (const sw_cpu_kernels *const *set = kernel_sets(); *set; set++) {
         sw_multiplier *multiplier = NULL;
         REQUIRE_OK(sw_multiplier_create(*set, &multiplier));
-        methods[n++] = (method){(*set)->isa, on_multiplier, multiplier, true};
+        methods[n++] = (method){(*set)->isa, on_multiplier, multiplier};
     }
     for (size_t i = 0; i < n_cases; i++)
         for (unsigned variant = (unsigned)i % step; variant < VARIANTS; variant += step)
@@ -147,6 +145,14 @@ TEST(products_of_several_blocks_are_right)
     check_multipliers(cases, SW_COUNT(cases), 11);
 }
 
+/* AMX reads such an a where it lies. The last has several blocks of b, and several runs of k if c is fp32. */
+TEST(products_of_whole_tiles_are_right)
+{
+    static const sizes cases[] = {{32, 32, 32}, {96, 45, 64}, {64, 400, 1056}};
+    check_multipliers(cases, 2, 1);
+    check_multipliers(cases + 2, 1, 31);
+}
+
 /* Sums that end in a later pass, and a transposed a that is too large to be packed at once. */
 TEST(deep_products_are_right)
 {
@@ -155,7 +161,7 @@ TEST(deep_products_are_right)
     for (const sw_cpu_kernels *const *set = kernel_sets(); *set; set++) {
         sw_multiplier *multiplier = NULL;
         REQUIRE_OK(sw_multiplier_create(*set, &multiplier));
-        const method one = {(*set)->isa, on_multiplier, multiplier, true};
+        const method one = {(*set)->isa, on_multiplier, multiplier};
         check_product(&one, 1, (sizes){1800, 2, 512}, A_TRANSPOSED | BIASED);
         check_product(&one, 1, (sizes){450, 2, 4090}, A_TRANSPOSED | BIASED | 3);
         sw_multiplier_destroy(multiplier);
@@ -168,57 +174,14 @@ TEST(products_of_one_row_are_right)
     check_multipliers(cases, SW_COUNT(cases), 3);
 }
 
-/* Stands in for oneDNN's bf16 primitives, which most machines cannot run. */
-static sw_status on_bf16_stand_in(void *context, const sw_product *block)
+/* Products that follow one another on a thread, with each way of ending inside a tile of AMX. */
+TEST(products_of_ragged_shapes_are_right)
 {
-    (void)context;
-    CHECK(block->a.array.dtype == SW_BF16 && block->b.array.dtype == SW_BF16, "a factor is not bf16");
-    CHECK(block->c.array.dtype == SW_F32 || block->m * block->n <= SW_STAGE_LARGEST_NARROW_C,
-          "c is too large");
-    multiply_slowly(block);
-    return SW_OK;
-}
-
-static sw_status on_stage(void *stage, const sw_product *product)
-{
-    return sw_multiply_staged(stage, product);
-}
-
-TEST(staging_for_bf16_products_is_right)
-{
-    static const sizes cases[] = {{3, 5, 7}, {1100, 2, 3}, {2, 1100, 3}, {3, 4, 2100}};
-    float *memory = malloc(SW_STAGE_FLOATS * sizeof *memory);
-    CU_ASSERT_PTR_NOT_NULL_FATAL(memory);
-    sw_stage stage = {sw_cpu_kernels_up_to(SW_ISA_AVX512), memory, SW_TAKES_BF16, on_bf16_stand_in, NULL};
-    const method staged = {"staged for bf16", on_stage, &stage, false};
-    for (size_t i = 0; i < SW_COUNT(cases); i++)
-        for (unsigned variant = 0; variant < VARIANTS; variant += i == 0 ? 1 : 3)
-            if (type_of(variant, 0) == SW_BF16 || type_of(variant, 1) == SW_BF16)
-                check_product(&staged, 1, cases[i], variant);
-    check_product(&staged, 1, (sizes){1025, 3072, 1}, 7);
-    free(memory);
-}
-
-/* If a refusal touched c, the slow loop would accumulate onto the wrong values. */
-static sw_status on_onednn_or_slowly(void *onednn, const sw_product *product)
-{
-    sw_status status = sw_onednn_multiply(onednn, product);
-    if (status != SW_ERR_UNSUPPORTED)
-        return status;
-    CHECK(!sw_onednn_has_bf16() || product->a.stride > sw_max(product->m, product->k),
-          "oneDNN has bf16 products, yet refused a dense one");
-    multiply_slowly(product);
-    return SW_OK;
-}
-
-TEST(onednn_does_bf16_products_right_or_not_at_all)
-{
-    sw_onednn *onednn = NULL;
-    REQUIRE_OK(sw_onednn_create(&onednn));
-    for (unsigned variant = 3; variant < VARIANTS; variant += 4)
-        check_product(&(method){"oneDNN in bf16", on_onednn_or_slowly, onednn, false}, 1, (sizes){21, 35, 21},
-                      variant);
-    sw_onednn_destroy(onednn);
+    sizes cases[60] = {{74, 21, 43}, {111, 21, 21}, {21, 43, 111}, {74, 63, 21}};
+    for (uint64_t i = 4; i < SW_COUNT(cases); i++)
+        cases[i] = (sizes){1 + (int64_t)(70 * sw_random_unit(5, i)), 1 + (int64_t)(70 * sw_random_unit(6, i)),
+                           1 + (int64_t)(70 * sw_random_unit(7, i))};
+    check_multipliers(cases, SW_COUNT(cases), 37);
 }
 
 /* In between come more shapes than a multiplier keeps primitives for, and the operands move. */

@@ -12,7 +12,7 @@
 #include <float.h>
 #include <math.h>
 
-/* ---- What the including file brings: attention_floats.h or attention_pairs.c ---- */
+/* ---- What the including file brings: attention_floats.h, attention_pairs.c or attention_amx.c ---- */
 
 /* Both lay their rows out as the products below want them. Padding is cleared, so that what it holds cannot
  * matter. Of queries there are QUERIES at most. */

@@ -36,7 +36,7 @@ INLINE void multiply_strip(const block_product *p, int64_t first_row, int rows)
     }
 }
 
-static void multiply_blocks(const block_product *p)
+__attribute__((unused)) static void multiply_blocks(const block_product *p)
 {
     int64_t row = 0;
     /* A strip of two has too few sums to hide their latency. */
@@ -78,7 +78,7 @@ static head lay_out(const sw_attention_problem *p)
     for (size_t i = 0; i < SW_COUNT(of_queries); i++)
         *of_queries[i] = take(&next, QUERIES * h.width);
     for (size_t i = 0; i < SW_COUNT(of_keys); i++)
-        *of_keys[i] = take(&next, sw_round_up(p->n_keys, 2) * h.width);
+        *of_keys[i] = take(&next, sw_attention_key_rows(p->n_keys) * h.width);
     return h;
 }
 

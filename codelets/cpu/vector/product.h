@@ -23,4 +23,7 @@ void sw_multiply_avx2(const sw_product *product, float *memory);
  * too while k is SW_STAGE_DEEPEST_NARROW_SUM at most. */
 void sw_multiply_avx512(const sw_product *product, float *memory, bool paired);
 
+/* As a paired product, on a processor with AMX that the kernel lets this process use. */
+void sw_multiply_amx(const sw_product *product, float *memory);
+
 #endif

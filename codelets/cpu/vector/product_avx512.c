@@ -4,7 +4,7 @@
 #include "codelets/cpu/vector/product.h"
 
 #include "codelets/cpu/staging.h"
-#include "codelets/cpu/vector/words.h"
+#include "codelets/cpu/vector/packing.h"
 
 enum { ROWS = 6, VECTORS = 4, COLS = VECTORS * LANES };
 
@@ -12,113 +12,14 @@ enum { ROWS = 6, VECTORS = 4, COLS = VECTORS * LANES };
 enum { PAIRED_DEPTH = SW_STAGE_DEEPEST_NARROW_SUM / 2, SINGLE_DEPTH = 512 };
 enum { B_WORDS = COLS * PAIRED_DEPTH, A_WORDS = SW_PACKING_FLOATS - B_WORDS, B_WORDS_WANTED = 96 * 1024 };
 
-INLINE int64_t per_word(bool paired)
-{
-    return paired ? 2 : 1;
-}
-
-/* A factor as a matrix [depth, count] of elements, whichever of the two it is. */
-typedef struct factor {
-    sw_matrix matrix;
-    int64_t depth, count;
-} factor;
-
-/* ---- Fetching ahead ---- */
-
-typedef struct fetcher {
-    const char *run; /* the row or column that it has come to */
-    int64_t at, run_bytes, stride_bytes, runs_left;
-} fetcher;
-
-static fetcher fetcher_of(factor f)
-{
-    int64_t size = sw_dtype_bytes(f.matrix.array.dtype);
-    return (fetcher){f.matrix.array.data, 0, (f.matrix.transposed ? f.depth : f.count) * size,
-                     f.matrix.stride * size, f.matrix.transposed ? f.count : f.depth};
-}
-
-INLINE void skip_runs(fetcher *f, int64_t count)
-{
-    f->run += count * f->stride_bytes;
-    f->runs_left -= count;
-    f->at = 0;
-}
-
-INLINE void fetch_line(fetcher *f)
-{
-    if (f->runs_left <= 0)
-        return;
-    __builtin_prefetch(f->run + f->at, 0, 2);
-    f->at += CACHE_LINE;
-    if (f->at >= f->run_bytes)
-        skip_runs(f, 1);
-}
-
-/* ---- Packing ---- */
-
-/* The first LANES words of the first LANES columns: a vector for each column, or else for each word. */
-INLINE void pack_square(float *to, int64_t to_stride, factor f, bool by_column, bool paired)
-{
-    vec square[LANES];
-    sw_array line = f.matrix.array;
-    int64_t stride = f.matrix.stride, step = per_word(paired);
-#pragma GCC unroll 16
-    for (int64_t i = 0; i < LANES; i++) {
-        square[i] = f.matrix.transposed ? words_along(line, i < f.count ? f.depth : 0, paired)
-                                        : words_across(line, stride, f.count, f.depth - i * step, paired);
-        line = sw_array_at(line, f.matrix.transposed ? stride : step * stride);
-    }
-    if (f.matrix.transposed != by_column)
-        transpose_words(square);
-#pragma GCC unroll 16
-    for (int64_t i = 0; i < LANES; i++)
-        vec_write(to + i * to_stride, square[i]);
-}
-
-/* The square at element (k, j). Whole ones of the usual type take a path without masks. */
-INLINE void pack_at(float *to, int64_t pitch, factor f, int64_t k, int64_t j, bool is_a, bool paired)
-{
-    sw_dtype usual = paired ? SW_BF16 : SW_F32;
-    factor rest = {sw_matrix_at(f.matrix, k, j), f.depth - k, f.count - j};
-    factor whole = {{{rest.matrix.array.data, usual}, f.matrix.stride, f.matrix.transposed},
-                    LANES * per_word(paired),
-                    LANES};
-    int64_t word = k / per_word(paired), to_stride = is_a ? pitch : COLS;
-    to += is_a ? j * pitch + word : j / COLS * COLS * pitch + word * COLS + j % COLS;
-    if (f.matrix.array.dtype == usual && rest.depth >= whole.depth && rest.count >= whole.count)
-        pack_square(to, to_stride, whole, is_a, paired);
-    else
-        pack_square(to, to_stride, rest, is_a, paired);
-}
-
-/* Squares go in the order of the source, a band of lines at a time, while the next band is fetched. */
-INLINE void pack_as(float *to, int64_t pitch, factor f, bool transposed, bool is_a, bool paired)
-{
-    f.matrix.transposed = transposed;
-    int64_t height = LANES * per_word(paired), band = transposed ? LANES : height;
-    int64_t n_lines = transposed ? f.count : f.depth, length = transposed ? f.depth : f.count;
-    fetcher ahead = fetcher_of(f);
-    skip_runs(&ahead, band);
-    for (int64_t line = 0; line < n_lines; line += band)
-        for (int64_t at = 0; at < length; at += height * LANES / band) {
-            for (int i = 0; i < LANES; i++)
-                fetch_line(&ahead);
-            pack_at(to, pitch, f, transposed ? at : line, transposed ? line : at, is_a, paired);
-        }
-}
-
-/* a becomes rows of `pitch` words, and b panels [pitch, COLS]. Both are padded with zeros to whole squares.
- */
+/* a becomes rows of `pitch` words, and b panels [pitch, COLS]. */
 static void pack(float *to, int64_t pitch, const factor *f, bool is_a, bool paired)
 {
-    if (paired && f->matrix.transposed)
-        pack_as(to, pitch, *f, true, is_a, true);
-    else if (paired)
-        pack_as(to, pitch, *f, false, is_a, true);
-    else if (f->matrix.transposed)
-        pack_as(to, pitch, *f, true, is_a, false);
+    panels layout = {to, pitch, is_a ? 1 : COLS, is_a};
+    if (paired)
+        pack_panels(layout, *f, true);
     else
-        pack_as(to, pitch, *f, false, is_a, false);
+        pack_panels(layout, *f, false);
 }
 
 /* ---- Multiplying ---- */
@@ -253,17 +154,11 @@ __attribute__((noinline)) static void multiply_block(block *p, bool paired)
 
 /* ---- The whole ---- */
 
-/* The length of the runs when `total` is cut evenly into multiples of `unit`, of `most` at most. */
-static int64_t even_run(int64_t total, int64_t most, int64_t unit)
-{
-    return sw_round_up(sw_ceil_div(total, sw_ceil_div(total, sw_max(most / unit, 1) * unit)), unit);
-}
-
 /* Rows of a against all of b, over one run of k. `part` has all but b, from the first column on. */
-static void multiply_rows(block part, factor b, float *panels, bool paired)
+static void multiply_rows(block part, factor b, float *packed, bool paired)
 {
     const block whole = part;
-    part.b = panels;
+    part.b = packed;
     part.b_pitch = sw_round_up(part.words, LANES);
     int64_t width = even_run(b.count, B_WORDS_WANTED / part.b_pitch, COLS);
     for (int64_t j = 0; j < b.count; j += width) {
@@ -274,7 +169,7 @@ static void multiply_rows(block part, factor b, float *panels, bool paired)
         int64_t end = j + part.cols, next_cols = sw_min(width, b.count - end);
         part.next = next_cols ? fetcher_of((factor){sw_matrix_at(b.matrix, 0, end), b.depth, next_cols})
                               : (fetcher){0};
-        pack(panels, part.b_pitch, &(factor){sw_matrix_at(b.matrix, 0, j), b.depth, part.cols}, false,
+        pack(packed, part.b_pitch, &(factor){sw_matrix_at(b.matrix, 0, j), b.depth, part.cols}, false,
              paired);
         multiply_block(&part, paired);
     }
