@@ -29,12 +29,14 @@ static double sum_squares(const float *x, int64_t n)
 {
     __m256d sums[4] = {0};
     int64_t i = 0;
-    for (; i + 16 <= n; i += 16)
+    for (; i + 16 <= n; i += 16) {
+        fetch_ahead_of(x + i);
 #pragma GCC unroll 4
         for (int64_t j = 0; j < 4; j++) {
             __m256d wide = _mm256_cvtps_pd(_mm_loadu_ps(x + i + 4 * j));
             sums[j] = _mm256_fmadd_pd(wide, wide, sums[j]);
         }
+    }
     __m256d lanes = (sums[0] + sums[1]) + (sums[2] + sums[3]);
     double sum = (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]);
     for (; i < n; i++)

@@ -114,9 +114,17 @@ __attribute__((noinline, cold, unused)) static void vec_store_tail(sw_array to, 
     memcpy(to.data, buffer, (size_t)(count * sw_dtype_bytes(to.dtype)));
 }
 
+/* Kernels read on through their arrays. A Xeon's own prefetching keeps too few lines on their way for that.
+ */
+INLINE void fetch_ahead_of(const void *data)
+{
+    __builtin_prefetch((const char *)data + 32 * (int64_t)CACHE_LINE);
+}
+
 INLINE vec vec_load(sw_array array, int64_t i, int64_t n)
 {
     sw_array from = sw_array_at(array, i);
+    fetch_ahead_of(from.data);
     return n - i >= LANES ? vec_decode(from.data, from.dtype) : vec_load_tail(from, n - i);
 }
 
