@@ -27,7 +27,7 @@ INLINE void amx_end(void)
 
 /* `stride` is in words. A streamed square is not kept in the first-level cache. */
 #define AMX_MOVE(instruction, at, stride)                                                                    \
-    __asm__ volatile(instruction : : "r"(at), "r"((int64_t)(stride)) : "memory")
+    __asm__ volatile("" instruction : : "r"(at), "r"((int64_t)(stride)) : "memory")
 #define AMX_LOAD(r, from, stride) AMX_MOVE("tileloadd (%0,%1,4), %%tmm" #r, from, stride)
 #define AMX_STREAM(r, from, stride) AMX_MOVE("tileloaddt1 (%0,%1,4), %%tmm" #r, from, stride)
 #define AMX_STORE(r, to, stride) AMX_MOVE("tilestored %%tmm" #r ", (%0,%1,4)", to, stride)

@@ -103,7 +103,7 @@ INLINE void add_squares(squares a, const float *b, int64_t panel)
     AMX_ADD_PRODUCT(3, 5, 7);
 }
 
-INLINE void take_sums(float *sums)
+INLINE void take_sums(float *sums) /* NOLINT(readability-non-const-parameter): the assembly writes it */
 {
     AMX_STORE(0, sums, EDGE);
     AMX_ZERO(0);
@@ -180,8 +180,8 @@ static void multiply_rows(block part, factor b, float *packed)
         part.bias = whole.bias.data ? sw_array_at(whole.bias, j) : whole.bias;
         part.addend = sw_array_at(whole.addend, j);
         int64_t end = j + part.cols, next_cols = sw_min(width, b.count - end);
-        part.next = next_cols ? fetcher_of((factor){sw_matrix_at(b.matrix, 0, end), b.depth, next_cols})
-                              : (fetcher){0};
+        part.next = end < b.count ? fetcher_of((factor){sw_matrix_at(b.matrix, 0, end), b.depth, next_cols})
+                                  : (fetcher){0};
         pack(packed, part.pitch, &(factor){sw_matrix_at(b.matrix, 0, j), b.depth, part.cols}, false);
         multiply_block(&part);
     }

@@ -15,11 +15,11 @@ enum { B_WORDS = COLS * PAIRED_DEPTH, A_WORDS = SW_PACKING_FLOATS - B_WORDS, B_W
 /* a becomes rows of `pitch` words, and b panels [pitch, COLS]. */
 static void pack(float *to, int64_t pitch, const factor *f, bool is_a, bool paired)
 {
-    panels layout = {to, pitch, is_a ? 1 : COLS, is_a};
+    int64_t width = is_a ? 1 : COLS;
     if (paired)
-        pack_panels(layout, *f, true);
+        pack_panels((panels){to, pitch, width, is_a}, *f, true);
     else
-        pack_panels(layout, *f, false);
+        pack_panels((panels){to, pitch, width, is_a}, *f, false);
 }
 
 /* ---- Multiplying ---- */
