@@ -86,9 +86,18 @@ class TensorParallelism(MeshTest):
         self.assertEqual(self.result(*flags, "--mesh tensor=3", ranks=3)[1], self.result(*flags)[1])
 
     def test_bf16(self):
-        flags = (*LLAMA.inputs, RUN, SGD)
-        got = self.train(*flags, "--precision bf16 --mesh shard=2,tensor=2", ranks=4)
-        self.assert_same_steps(got, self.train(*flags), loss=1e-2, grad_norm=5e-2)
+        """From fresh weights: the stored Llama is so sharp that rounding moves its gradient norm by 5%."""
+        for family, (reference, changes) in MODELS.items():
+            with self.subTest(family):
+                config = self.copy_model(reference.model, weights=False, **changes)
+                flags = ("--model", config, "--data", reference.tokens, RUN)
+                _, start = self.result(*flags, "--lr 0")
+                wanted = self.result(*flags, SGD)
+                got = self.result(*flags, SGD, "--precision bf16 --mesh shard=2,tensor=2", ranks=4)
+                self.assert_same_steps(got[0], wanted[0], loss=1e-3, grad_norm=1e-2)
+                errors = [distance(got[1], wanted[1], [n]) / distance(start, wanted[1], [n]) for n in start]
+                self.assertLess(max(errors), 5e-2)
+                self.assertGreater(max(errors), 1e-3, "as exact as fp32: bf16 was not used")
 
     def test_eval(self):
         got = self.evaluate(*GPT2.inputs, "--seq-len 37 --precision fp32 --mesh tensor=2", ranks=4)
