@@ -16,7 +16,8 @@ typedef enum cli_command_id {
     CLI_TOKENIZE = 1 << 5,
     CLI_TOPOLOGY = 1 << 6,
     CLI_INSPECT = 1 << 7,
-    CLI_EXPORT = 1 << 8
+    CLI_EXPORT = 1 << 8,
+    CLI_DATA = 1 << 9
 } cli_command_id;
 
 struct cli_job;
@@ -45,7 +46,8 @@ typedef struct cli_flags {
 
     const char *model, *out, *metrics, *report;
     cli_texts data;
-    const char *cache;
+    const char *cache, *format, *fields, *chat_template;
+    int64_t limit;
     cli_texts files; /* tokenize's arguments */
     bool no_separator;
     int save_dtype; /* sw_dtype */
@@ -53,7 +55,7 @@ typedef struct cli_flags {
     const char *checkpoint;
     int64_t save_every, keep_checkpoints;
     double save_minutes;
-    bool resume;
+    bool resume, accept_changes;
 
     int64_t steps, epochs, batch, micro_batch, seq_len;
     bool no_shuffle;
@@ -64,12 +66,13 @@ typedef struct cli_flags {
     double lr, weight_decay, clip_norm, dropout;
     int schedule; /* sw_schedule */
     int64_t warmup, seed;
-    cli_texts freeze;
+    cli_texts freeze, unfreeze;
     int64_t lora_rank;
     double lora_alpha;
     const char *lora_targets;
 
     const char *prompt;
+    bool chat;
     int64_t max_tokens, top_k;
     double temperature, top_p;
 

@@ -31,7 +31,7 @@ static sw_hub_need need_of(const cli_command *command)
 {
     if (command->id == CLI_PLAN)
         return SW_HUB_CONFIG_ONLY;
-    return command->id == CLI_TOKENIZE ? SW_HUB_NO_WEIGHTS : SW_HUB_EVERYTHING;
+    return command->id & (CLI_TOKENIZE | CLI_DATA) ? SW_HUB_NO_WEIGHTS : SW_HUB_EVERYTHING;
 }
 
 sw_status cli_job_locate_model(cli_job *job)

@@ -3,11 +3,11 @@
 #include "cli/print.h"
 #include "cli/signals.h"
 
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 enum { DEFAULT_SEQ_LEN = 256 };
 
@@ -44,6 +44,7 @@ static sw_status check_mesh(const cli_job *job)
 sw_status cli_job_start(cli_job *job, int argc, char **argv)
 {
     job->argv = argv;
+    job->today = time(NULL);
     sw_error own = {0};
     sw_error_keep(&own, read_flags_and_settings(job, argc, argv));
     const cli_flags *flags = &job->flags;
@@ -78,66 +79,7 @@ void cli_job_end(cli_job *job)
     cli_flags_free(&job->flags);
 }
 
-/* ---- The model ---- */
-
-static bool matches_any(cli_texts patterns, const char *name)
-{
-    for (size_t p = 0; p < patterns.n; p++)
-        if (fnmatch(patterns.at[p], name, 0) == 0)
-            return true;
-    return false;
-}
-
-static sw_status check_pattern(const sw_graph *graph, const char *pattern)
-{
-    size_t n_parameters = sw_graph_n_parameters(graph);
-    for (size_t i = 0; i < n_parameters; i++)
-        if (fnmatch(pattern, sw_value_name(sw_graph_parameter(graph, i)), 0) == 0)
-            return SW_OK;
-    return sw_fail(SW_ERR_SETTING, "--freeze '%s' matches no parameter; their names are like '%s' and '%s'",
-                   pattern, sw_value_name(sw_graph_parameter(graph, 0)),
-                   sw_value_name(sw_graph_parameter(graph, n_parameters / 2)));
-}
-
-static sw_status freeze(sw_graph *graph, const cli_flags *flags)
-{
-    for (size_t p = 0; p < flags->freeze.n; p++)
-        SW_TRY(check_pattern(graph, flags->freeze.at[p]));
-    bool trains = false;
-    for (size_t i = 0; i < sw_graph_n_parameters(graph); i++) {
-        sw_value *parameter = sw_graph_parameter(graph, i);
-        if (matches_any(flags->freeze, sw_value_name(parameter)))
-            sw_freeze(graph, parameter);
-        else
-            trains |= !flags->lora_rank || strstr(sw_value_name(parameter), ".lora_");
-    }
-    if (!trains)
-        return sw_fail(SW_ERR_SETTING, "--freeze matches every %s, which leaves nothing to train",
-                       flags->lora_rank ? "adapter" : "parameter");
-    return sw_graph_status(graph);
-}
-
-static sw_status add_adapters(cli_job *job)
-{
-    const cli_flags *flags = &job->flags;
-    bool has_alpha = !isnan(flags->lora_alpha);
-    if (!flags->lora_rank && (has_alpha || flags->lora_targets))
-        return sw_fail(SW_ERR_SETTING, "%s needs --lora-rank", has_alpha ? "--lora-alpha" : "--lora-targets");
-    if (flags->lora_alpha == 0)
-        return sw_fail(SW_ERR_SETTING,
-                       "--lora-alpha is 0, so the adapters would learn nothing; make it positive");
-    const sw_lora_options options = {sizeof options, flags->lora_rank, has_alpha ? flags->lora_alpha : 0,
-                                     flags->lora_targets, job->model_name};
-    return flags->lora_rank ? sw_model_add_lora(job->model, &options) : SW_OK;
-}
-
-sw_status cli_job_open_model(cli_job *job)
-{
-    SW_TRY(sw_model_open(job->context, job->flags.model, &job->model));
-    SW_TRY(cli_job_agree(job, add_adapters(job)));
-    job->model_info.size = sizeof job->model_info;
-    return sw_model_describe(job->model, &job->model_info);
-}
+/* ---- The graph ---- */
 
 static sw_status declare_here(cli_job *job)
 {
@@ -159,7 +101,7 @@ static sw_status declare_here(cli_job *job)
     };
     SW_TRY(sw_graph_create(&job->graph));
     SW_TRY(sw_model_declare(job->model, &options, job->graph));
-    return freeze(job->graph, flags);
+    return cli_freeze(job->graph, flags);
 }
 
 sw_status cli_job_declare(cli_job *job)
@@ -232,48 +174,7 @@ sw_status cli_job_create_trainer(cli_job *job)
     return SW_OK;
 }
 
-/* ---- The data ---- */
-
-static void warn_of_truncation(const cli_job *job, const sw_dataset *dataset, const char *flag)
-{
-    sw_dataset_info info = {.size = sizeof info};
-    if (job->rank == 0 && sw_dataset_describe(dataset, &info) == SW_OK && info.n_truncated > 0)
-        cli_say("warning: %" PRId64 " of %" PRId64 " records in %s are too long and are truncated to %" PRId64
-                " tokens; a larger --seq-len keeps more",
-                info.n_truncated, info.n_examples, flag, job->seq_len);
-}
-
-sw_status cli_job_open_data(cli_job *job, bool shuffle)
-{
-    sw_dataset_options options = {
-        .size = sizeof options,
-        .files = job->flags.data.at,
-        .n_files = job->flags.data.n,
-        .vocabulary = job->model_info.vocabulary,
-        .seq_len = job->seq_len,
-        .batch = job->flags.batch,
-        .shuffle = shuffle,
-        .seed = (uint64_t)job->flags.seed,
-        .model = job->flags.model,
-        .cache = job->flags.cache,
-        .progress = cli_show_tokenizing,
-    };
-    SW_TRY(sw_dataset_open(job->context, &options, &job->dataset));
-    warn_of_truncation(job, job->dataset, "--data");
-    job->data_info.size = sizeof job->data_info;
-    SW_TRY(sw_dataset_describe(job->dataset, &job->data_info));
-    if (job->flags.val_data.n == 0)
-        return SW_OK;
-
-    options.files = job->flags.val_data.at;
-    options.n_files = job->flags.val_data.n;
-    options.batch = sw_dataset_n_samples(job->dataset, 1); /* the trainer's */
-    options.shuffle = false;
-    sw_status status = sw_dataset_open(job->context, &options, &job->val_dataset);
-    if (status == SW_OK)
-        warn_of_truncation(job, job->val_dataset, "--val-data");
-    return status == SW_OK ? SW_OK : sw_fail(status, "--val-data: %s", sw_last_error());
-}
+/* ---- Batches ---- */
 
 int64_t cli_job_read_batch(cli_job *job, sw_dataset *dataset, int64_t step)
 {

@@ -23,6 +23,7 @@ typedef struct cli_job {
     sw_model_info model_info;
     sw_graph *graph;
     int64_t seq_len;
+    int64_t today; /* what chat templates take for the date, as a time_t; a resumed run keeps its first day */
 
     sw_dataset *dataset, *val_dataset;
     sw_dataset_info data_info;
@@ -49,6 +50,9 @@ sw_status cli_job_locate_model(cli_job *job);
 /* Opens --model; the second also declares it into the graph. They work without a context. */
 sw_status cli_job_open_model(cli_job *job);
 sw_status cli_job_declare(cli_job *job);
+
+/* Local. Applies --freeze to a declared model. */
+sw_status cli_freeze(sw_graph *graph, const cli_flags *flags);
 
 /* Opens --data, and --val-data if that was given. */
 sw_status cli_job_open_data(cli_job *job, bool shuffle);
@@ -107,6 +111,7 @@ void cli_options_make(const cli_job *job, int64_t batch, cli_options *options);
 sw_status cli_train(cli_job *job);
 sw_status cli_eval(cli_job *job);
 sw_status cli_generate(cli_job *job);
+sw_status cli_data(cli_job *job);
 sw_status cli_tokenize(cli_job *job);
 sw_status cli_inspect(cli_job *job);
 sw_status cli_export(cli_job *job);

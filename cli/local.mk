@@ -4,6 +4,8 @@ shardweave_LDADD = libcore.la
 shardweave_SOURCES = \
 	cli/chart.c cli/chart.h \
 	cli/compare.c \
+	cli/data.c \
+	cli/dataset.c \
 	cli/drift.c cli/drift.h \
 	cli/env.c \
 	cli/eval.c \
@@ -18,6 +20,7 @@ shardweave_SOURCES = \
 	cli/job.c cli/job.h \
 	cli/main.c \
 	cli/metrics.c cli/metrics.h \
+	cli/model.c \
 	cli/options.c \
 	cli/output.c cli/output.h \
 	cli/parse.c \

@@ -4,10 +4,10 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/random.h"
+#include "formats/files/source.h"
 #include "formats/ranks.h"
 #include "formats/shuffle.h"
 #include "formats/text/cache.h"
-#include "formats/text/source.h"
 #include "formats/tokens.h"
 
 #include <inttypes.h>

@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/random.h"
+#include "formats/files/source.h"
 #include "formats/ranks.h"
-#include "formats/text/source.h"
 
 #include <errno.h>
 #include <fcntl.h>

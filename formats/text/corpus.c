@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/text.h"
-#include "formats/text/records.h"
+#include "formats/files/records.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

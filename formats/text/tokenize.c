@@ -2,9 +2,9 @@
 #include <shardweave/data.h>
 
 #include "base/error.h"
+#include "formats/files/source.h"
 #include "formats/ranks.h"
 #include "formats/text/corpus.h"
-#include "formats/text/source.h"
 #include "formats/tokens.h"
 
 /* "--out *.txt" must not cost anybody a file. */

@@ -11,6 +11,12 @@ COMMAND_TESTS = \
 	tests/command/test_generate.py \
 	tests/command/test_lora.py \
 	tests/command/test_data.py \
+	tests/command/test_files.py \
+	tests/command/test_records.py \
+	tests/command/test_chat.py \
+	tests/command/test_folders.py \
+	tests/command/test_defaults.py \
+	tests/command/test_packing.py \
 	tests/command/test_scheduler.py \
 	tests/command/test_validation.py \
 	tests/command/test_hub.py \

@@ -2,8 +2,8 @@
 #ifndef SW_FORMATS_TEXT_RECORDS_H
 #define SW_FORMATS_TEXT_RECORDS_H
 
+#include "formats/files/source.h"
 #include "formats/json.h"
-#include "formats/text/source.h"
 
 enum { SW_MAX_RECORD_NESTING = 128 };
 

@@ -1,4 +1,4 @@
-#include "formats/text/source.h"
+#include "formats/files/source.h"
 
 #include "base/error.h"
 #include "base/numbers.h"

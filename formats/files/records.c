@@ -1,5 +1,5 @@
 /* This only finds where each record ends. Jansson parses it. */
-#include "formats/text/records.h"
+#include "formats/files/records.h"
 
 #include "base/error.h"
 

@@ -1,0 +1,65 @@
+/* Opening --model, with its adapters, and choosing which of its parameters train. */
+#include "cli/job.h"
+
+#include <fnmatch.h>
+#include <math.h>
+#include <string.h>
+
+static bool matches_any(cli_texts patterns, const char *name)
+{
+    for (size_t p = 0; p < patterns.n; p++)
+        if (fnmatch(patterns.at[p], name, 0) == 0)
+            return true;
+    return false;
+}
+
+static sw_status check_pattern(const sw_graph *graph, const char *pattern)
+{
+    size_t n_parameters = sw_graph_n_parameters(graph);
+    for (size_t i = 0; i < n_parameters; i++)
+        if (fnmatch(pattern, sw_value_name(sw_graph_parameter(graph, i)), 0) == 0)
+            return SW_OK;
+    return sw_fail(SW_ERR_SETTING, "--freeze '%s' matches no parameter; their names are like '%s' and '%s'",
+                   pattern, sw_value_name(sw_graph_parameter(graph, 0)),
+                   sw_value_name(sw_graph_parameter(graph, n_parameters / 2)));
+}
+
+sw_status cli_freeze(sw_graph *graph, const cli_flags *flags)
+{
+    for (size_t p = 0; p < flags->freeze.n; p++)
+        SW_TRY(check_pattern(graph, flags->freeze.at[p]));
+    bool trains = false;
+    for (size_t i = 0; i < sw_graph_n_parameters(graph); i++) {
+        sw_value *parameter = sw_graph_parameter(graph, i);
+        if (matches_any(flags->freeze, sw_value_name(parameter)))
+            sw_freeze(graph, parameter);
+        else
+            trains |= !flags->lora_rank || strstr(sw_value_name(parameter), ".lora_");
+    }
+    if (!trains)
+        return sw_fail(SW_ERR_SETTING, "--freeze matches every %s, which leaves nothing to train",
+                       flags->lora_rank ? "adapter" : "parameter");
+    return sw_graph_status(graph);
+}
+
+static sw_status add_adapters(cli_job *job)
+{
+    const cli_flags *flags = &job->flags;
+    bool has_alpha = !isnan(flags->lora_alpha);
+    if (!flags->lora_rank && (has_alpha || flags->lora_targets))
+        return sw_fail(SW_ERR_SETTING, "%s needs --lora-rank", has_alpha ? "--lora-alpha" : "--lora-targets");
+    if (flags->lora_alpha == 0)
+        return sw_fail(SW_ERR_SETTING,
+                       "--lora-alpha is 0, so the adapters would learn nothing; make it positive");
+    const sw_lora_options options = {sizeof options, flags->lora_rank, has_alpha ? flags->lora_alpha : 0,
+                                     flags->lora_targets, job->model_name};
+    return flags->lora_rank ? sw_model_add_lora(job->model, &options) : SW_OK;
+}
+
+sw_status cli_job_open_model(cli_job *job)
+{
+    SW_TRY(sw_model_open(job->context, job->flags.model, &job->model));
+    SW_TRY(cli_job_agree(job, add_adapters(job)));
+    job->model_info.size = sizeof job->model_info;
+    return sw_model_describe(job->model, &job->model_info);
+}
