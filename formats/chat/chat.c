@@ -1,6 +1,7 @@
 #include "formats/chat/chat.h"
 
 #include "base/numbers.h"
+#include "base/random.h"
 #include "formats/chat/template.h"
 #include "formats/file.h"
 
@@ -16,7 +17,16 @@ static const struct sw_chat_layout {
     {"<|start_header_id|>", "<|start_header_id|>assistant<|end_header_id|>\n\n", "<|eot_id|>"},
 };
 
-const char *const sw_chat_files[3] = {"tokenizer_config.json", "chat_template.json", "chat_template.jinja"};
+struct sw_chat {
+    sw_tokenizer *tokenizer;
+    sw_bytes source;
+    json_t *variables; /* bos_token and the like */
+    const struct sw_chat_layout *layout;
+    int32_t end_id;
+
+    sw_bytes rendered, turn;
+    sw_ids before_answer;
+};
 
 /* ---- Opening ---- */
 
@@ -88,20 +98,35 @@ static sw_status find_end_id(sw_chat *chat, const char *folder)
                    folder, end);
 }
 
-sw_status sw_chat_open(sw_chat *chat, const char *folder, sw_tokenizer *tokenizer)
+static sw_status read_source(const sw_chat_origin *origin, sw_chat **opened)
 {
-    *chat =
-        (sw_chat){.tokenizer = tokenizer,
-                  .variables = json_pack("{sbsnsn}", "add_generation_prompt", false, "tools", "documents")};
-    if (!chat->variables)
+    sw_chat *chat = *opened = calloc(1, sizeof *chat);
+    if (!chat ||
+        !(chat->variables = json_pack("{sbsnsn}", "add_generation_prompt", false, "tools", "documents")))
         return sw_fail_memory("a chat template");
-    for (size_t i = 0; i < SW_COUNT(sw_chat_files); i++) {
-        sw_path path;
-        SW_TRY(sw_path_join(&path, folder, sw_chat_files[i]));
-        if (sw_path_exists(path.text))
-            SW_TRY(strstr(sw_chat_files[i], ".jinja") ? read_jinja(chat, path.text)
-                                                      : read_json(chat, path.text));
-    }
+    sw_path path;
+    SW_TRY(sw_path_join(&path, origin->folder, "tokenizer_config.json"));
+    if (sw_path_exists(path.text))
+        SW_TRY(read_json(chat, path.text));
+    SW_TRY(sw_path_join(&path, origin->folder, "chat_template.jinja"));
+    if (origin->template_file)
+        return read_jinja(chat, origin->template_file);
+    return sw_path_exists(path.text) ? read_jinja(chat, path.text) : SW_OK;
+}
+
+sw_status sw_chat_look(const sw_chat_origin *origin, sw_chat_facts *facts)
+{
+    sw_chat *chat;
+    sw_status status = read_source(origin, &chat);
+    *facts = (sw_chat_facts){.exists = status == SW_OK && chat->source.n > 0};
+    for (size_t i = 0; facts->exists && i < chat->source.n; i++)
+        facts->digest = sw_random(facts->digest, (unsigned char)chat->source.at[i]);
+    sw_chat_close(chat);
+    return status;
+}
+
+static sw_status find_layout(sw_chat *chat, const char *folder)
+{
     if (chat->source.n == 0)
         return sw_fail(SW_ERR_UNSUPPORTED,
                        "messages need a chat template, and '%s' has none in chat_template.jinja or "
@@ -120,14 +145,41 @@ sw_status sw_chat_open(sw_chat *chat, const char *folder, sw_tokenizer *tokenize
                                                      : "has another layout");
 }
 
+sw_status sw_chat_open(const sw_chat_origin *origin, sw_tokenizer *tokenizer, sw_chat **chat)
+{
+    sw_status status = read_source(origin, chat);
+    if (status == SW_OK) {
+        (*chat)->tokenizer = tokenizer;
+        status = find_layout(*chat, origin->folder);
+    }
+    if (status != SW_OK) {
+        sw_chat_close(*chat);
+        *chat = NULL;
+    }
+    return status;
+}
+
+sw_span sw_chat_template_text(const sw_chat *chat)
+{
+    return SW_SPAN(chat->source);
+}
+
+sw_status sw_chat_end_marker(sw_chat *chat, sw_chat_marker *marker)
+{
+    *marker = (sw_chat_marker){sw_span_of(chat->layout->end), chat->end_id};
+    return SW_OK;
+}
+
 void sw_chat_close(sw_chat *chat)
 {
+    if (!chat)
+        return;
     json_decref(chat->variables);
     free(chat->source.at);
     free(chat->rendered.at);
     free(chat->turn.at);
     free(chat->before_answer.at);
-    *chat = (sw_chat){0};
+    free(chat);
 }
 
 /* ---- Encoding ----
@@ -201,17 +253,36 @@ static sw_status encode_exchange(sw_chat *chat, size_t begin, size_t answer, siz
     return SW_OK;
 }
 
-sw_status sw_chat_encode(sw_chat *chat, json_t *messages, sw_ids *ids)
+static bool is_next_answer_learnt(const sw_conversation *conversation, size_t *index)
 {
-    size_t n_answers = 0, n_found = 0, done = 0;
-    SW_TRY(render(chat, messages, &n_answers));
+    const json_t *message;
+    do
+        message = json_array_get(conversation->messages, (*index)++);
+    while (message && !sw_json_has(message, "role", "assistant"));
+    const json_t *weight = sw_json_field(message, "weight");
+    return *index > conversation->first_learnt && (!weight || sw_json_is_truthy(weight));
+}
+
+sw_status sw_chat_encode(sw_chat *chat, const sw_conversation *conversation, sw_ids *ids)
+{
+    size_t n_answers = 0, n_found = 0, done = 0, index = 0;
+    if (sw_json_is_truthy(conversation->tools) || sw_json_is_truthy(conversation->kwargs))
+        return sw_fail(SW_ERR_UNSUPPORTED, "tools and chat_template_kwargs are not supported");
+    json_t *messages = json_deep_copy(conversation->messages);
+    sw_status status = render(chat, messages, &n_answers);
+    json_decref(messages);
+    SW_TRY(status);
     sw_span text = SW_SPAN(chat->rendered), header = sw_span_of(chat->layout->answer),
             marker = sw_span_of(chat->layout->end);
     for (;; n_found++) {
         size_t answer = sw_span_find(text, done, header) + header.n, end = sw_span_find(text, answer, marker);
         if (end == text.n)
             break;
+        size_t first = ids->n;
         SW_TRY(encode_exchange(chat, done, answer, end + marker.n, ids));
+        if (!is_next_answer_learnt(conversation, &index))
+            for (size_t i = first; i < ids->n; i++)
+                sw_mark_unlearnt(ids, i, i + (ids->at[i] >= 0));
         done = end + marker.n;
     }
     if (n_found != n_answers)

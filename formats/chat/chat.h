@@ -11,27 +11,52 @@ static inline void sw_mark_unlearnt(sw_ids *ids, size_t begin, size_t end)
         ids->at[i] = ~ids->at[i];
 }
 
-/* A zeroed one is closed. */
-typedef struct sw_chat {
-    sw_tokenizer *tokenizer;
-    sw_bytes source;
-    json_t *variables; /* bos_token and the like */
-    const struct sw_chat_layout *layout;
-    int32_t end_id;
+/* Says where the template comes from. */
+typedef struct sw_chat_origin {
+    const char *folder;        /* the model's */
+    const char *template_file; /* used instead of the folder's templates; may be NULL */
+    int64_t date;              /* a time_t, which strftime_now() formats in local time */
+} sw_chat_origin;
 
-    sw_bytes rendered, turn;
-    sw_ids before_answer;
-} sw_chat;
+/* What can be known of a template without a tokenizer. */
+typedef struct sw_chat_facts {
+    bool exists;
+    uint64_t digest;      /* of the templates' text; the tokenizer's files are not part of it */
+    uint64_t date_digest; /* of as much of the date as the templates can write; 0 if they write none */
+} sw_chat_facts;
 
-/* The files that sw_chat_open() reads, each where it exists. */
-extern const char *const sw_chat_files[3];
+/* A model without a template is no failure, and neither is a template that cannot be run. */
+sw_status sw_chat_look(const sw_chat_origin *origin, sw_chat_facts *facts);
 
-/* Close it whatever the result. The tokenizer must outlive it. */
-sw_status sw_chat_open(sw_chat *chat, const char *folder, sw_tokenizer *tokenizer);
-void sw_chat_close(sw_chat *chat);
+typedef struct sw_chat sw_chat;
 
-/* Appends a conversation's ids, all unlearnt but for each assistant turn with its end marker. It changes
- * `messages`. */
-sw_status sw_chat_encode(sw_chat *chat, json_t *messages, sw_ids *ids);
+/* Fails with SW_ERR_UNSUPPORTED if there is no template. The tokenizer must outlive the chat. */
+sw_status sw_chat_open(const sw_chat_origin *origin, sw_tokenizer *tokenizer, sw_chat **chat);
+void sw_chat_close(sw_chat *chat); /* may be NULL */
+
+/* The text of the default template. It lives as long as the chat. */
+sw_span sw_chat_template_text(const sw_chat *chat);
+
+/* What the template writes to end an assistant's turn, without the white space around it. */
+typedef struct sw_chat_marker {
+    sw_span text; /* empty if the template writes none; it lives as long as the chat */
+    int32_t id;   /* SW_NO_TOKEN unless the text is one token */
+} sw_chat_marker;
+
+/* Fails if the template cannot render a plain conversation. */
+sw_status sw_chat_end_marker(sw_chat *chat, sw_chat_marker *marker);
+
+typedef struct sw_conversation {
+    /* A list of objects with a `role` in lower case. A message's `content` is a string or a list of text
+     * parts, and its `weight`, if it has one, is 0 or 1. */
+    const json_t *messages;
+    const json_t *tools;  /* a list; may be NULL or null */
+    const json_t *kwargs; /* the record's chat_template_kwargs, an object; may be NULL or null */
+    size_t first_learnt;  /* messages before this index are not learnt */
+} sw_conversation;
+
+/* Appends a conversation's ids, with all but the targets marked as unlearnt. It fails if no message is the
+ * assistant's, but leaves no target, and succeeds, if `weight` or `first_learnt` rules out all that are. */
+sw_status sw_chat_encode(sw_chat *chat, const sw_conversation *conversation, sw_ids *ids);
 
 #endif

@@ -119,9 +119,10 @@ static sw_status digest_file(const fetch *f, const char *path, int64_t most_bloc
 
 static sw_status digest_model(const fetch *f, int64_t most_blocks, uint64_t *digest)
 {
-    for (size_t i = 0; i <= SW_COUNT(sw_chat_files); i++) {
+    static const char *const files[] = {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"};
+    for (size_t i = 0; i < SW_COUNT(files); i++) {
         sw_path path;
-        SW_TRY(sw_path_join(&path, f->options->model, i == 0 ? "tokenizer.json" : sw_chat_files[i - 1]));
+        SW_TRY(sw_path_join(&path, f->options->model, files[i]));
         *digest = sw_random(*digest, i);
         if (sw_path_exists(path.text))
             SW_TRY(digest_file(f, path.text, most_blocks, digest));

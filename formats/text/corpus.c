@@ -121,9 +121,9 @@ static sw_status add_completion(sw_corpus *corpus, const json_t *record)
 
 static sw_status add_conversation(sw_corpus *corpus, json_t *messages)
 {
-    if (!corpus->chat.tokenizer)
-        SW_TRY(sw_chat_open(&corpus->chat, corpus->model, corpus->tokenizer));
-    SW_TRY(sw_chat_encode(&corpus->chat, messages, &corpus->ids));
+    if (!corpus->chat)
+        SW_TRY(sw_chat_open(&(sw_chat_origin){.folder = corpus->model}, corpus->tokenizer, &corpus->chat));
+    SW_TRY(sw_chat_encode(corpus->chat, &(sw_conversation){.messages = messages}, &corpus->ids));
     return write_example(corpus);
 }
 
@@ -244,7 +244,7 @@ void sw_corpus_close(sw_corpus *corpus)
     sw_sink_close(&corpus->stream);
     sw_sink_close(&corpus->examples);
     sw_sink_close(&corpus->ends);
-    sw_chat_close(&corpus->chat);
+    sw_chat_close(corpus->chat);
     sw_tokenizer_destroy(corpus->tokenizer);
     free(corpus->ids.at);
 }

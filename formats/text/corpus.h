@@ -31,7 +31,7 @@ typedef struct sw_corpus {
     int64_t id_bytes, n_documents, n_example_targets;
 
     sw_tokenizer *tokenizer;
-    sw_chat chat; /* opened by the first conversation */
+    sw_chat *chat; /* opened by the first conversation */
     sw_ids ids;
 } sw_corpus;
 
