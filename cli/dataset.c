@@ -28,6 +28,11 @@ sw_status cli_job_open_data(cli_job *job, bool shuffle)
         .model = job->flags.model,
         .cache = job->flags.cache,
         .progress = cli_show_tokenizing,
+        .example_len = job->seq_len,
+        .format = job->flags.format,
+        .fields = job->flags.fields,
+        .chat_template = job->flags.chat_template,
+        .today = job->today,
     };
     SW_TRY(sw_dataset_open(job->context, &options, &job->dataset));
     warn_of_truncation(job, job->dataset, "--data");

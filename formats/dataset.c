@@ -8,6 +8,7 @@
 #include "formats/ranks.h"
 #include "formats/shuffle.h"
 #include "formats/text/cache.h"
+#include "formats/text/examples.h"
 #include "formats/tokens.h"
 
 #include <inttypes.h>
@@ -18,11 +19,9 @@
  * job from reading a large corpus once for each rank. */
 enum { BLOCK_TOKENS = 1 << 16, COMPARED_BLOCKS = 1 << 10 };
 
-enum { MAX_OPEN_ENTRIES = 16 };
-
 struct sw_dataset {
     sw_token_stream stream;
-    SW_LIST(sw_entry) entries; /* they hold the examples */
+    sw_examples examples;
     sw_dataset_info info;
     int64_t seq_len, batch;
     bool shuffle;
@@ -44,6 +43,8 @@ static sw_status check_options(const sw_dataset_options *options, bool *is_text,
 {
     SW_TRY(check_size("vocabulary", options->vocabulary));
     SW_TRY(check_size("seq_len", options->seq_len));
+    if (options->example_len != 0)
+        SW_TRY(check_size("example_len", options->example_len));
     SW_TRY(check_size("batch", options->batch));
     if (!options->files || options->n_files == 0)
         return sw_fail(SW_ERR_ARGUMENT, "sw_dataset_options lists no files");
@@ -62,17 +63,8 @@ static sw_status check_options(const sw_dataset_options *options, bool *is_text,
 /* Takes the entry. */
 static sw_status add_entry(sw_dataset *dataset, sw_entry *entry)
 {
-    if (!SW_PUSH(dataset->entries, *entry)) {
-        sw_file_close(&entry->file);
-        return sw_fail_memory("a list of files");
-    }
-    int64_t n_targets, n_truncated;
-    SW_TRY(sw_entry_count(entry, dataset->seq_len, &n_targets, &n_truncated));
-    dataset->info.n_examples += entry->counts.n_examples;
-    dataset->info.n_targets += n_targets;
-    dataset->info.n_truncated += n_truncated;
-    if (dataset->entries.n > MAX_OPEN_ENTRIES)
-        sw_file_park(&dataset->entries.at[dataset->entries.n - 1].file);
+    SW_TRY(sw_examples_add(&dataset->examples, entry));
+    dataset->info.n_conversations += entry->counts.n_conversations;
     return sw_token_stream_append_bare(&dataset->stream, entry->file.path, entry->counts.n_tokens,
                                        entry->counts.id_bytes);
 }
@@ -105,12 +97,18 @@ static sw_status count_sequences(sw_dataset *dataset, const sw_dataset_options *
     sw_dataset_info *info = &dataset->info;
     const char *others = options->n_files > 1 ? " and the files after it" : "";
     int64_t n_stream_targets = sw_max(dataset->stream.n_tokens - 1, 0);
-    info->n_targets += n_stream_targets;
-    if (info->n_targets <= 0 && info->n_truncated > 0)
+    const sw_examples *examples = &dataset->examples;
+    info->n_targets = n_stream_targets + examples->n_targets;
+    info->n_positions = n_stream_targets + examples->n_positions;
+    info->longest = sw_max(sw_min(n_stream_targets, dataset->seq_len), examples->longest);
+    info->n_examples = (int64_t)examples->kept.n;
+    info->n_truncated = examples->n_truncated;
+    info->n_dropped = examples->n_dropped;
+    if (info->n_targets <= 0 && examples->n_lost_targets > 0)
         return sw_fail(SW_ERR_FORMAT,
                        "no record in '%s'%s reaches its answer within %" PRId64
                        " tokens; choose a longer sequence length",
-                       options->files[0], others, dataset->seq_len);
+                       options->files[0], others, examples->max_length);
     if (info->n_targets <= 0)
         return sw_fail(SW_ERR_FORMAT, "too few tokens in '%s'%s: %" PRId64 ", and one target takes 2",
                        options->files[0], others, dataset->stream.n_tokens);
@@ -148,7 +146,7 @@ static sw_status take_digest(sw_dataset *dataset, const sw_context *context)
 {
     const int64_t compared_bytes = (int64_t)sizeof(int32_t) * BLOCK_TOKENS * COMPARED_BLOCKS;
     SW_TRY(scan(&dataset->stream, context, &dataset->info.digest));
-    SW_EACH (entry, dataset->entries)
+    SW_EACH (entry, dataset->examples.entries)
         SW_TRY(sw_entry_digest_examples(entry, compared_bytes, &dataset->info.digest));
     return SW_OK;
 }
@@ -169,12 +167,15 @@ static sw_status open_files(sw_dataset *dataset, sw_context *context, const sw_d
     uint64_t kinds = 0;
     SW_TRY(sw_ranks_agree(context, check_options(options, is_text, &kinds)));
     dataset->stream.vocabulary = options->vocabulary;
+    dataset->examples.vocabulary = options->vocabulary;
+    dataset->examples.max_length = options->example_len ? options->example_len : options->seq_len;
     dataset->seq_len = options->seq_len;
     dataset->batch = options->batch;
     dataset->shuffle = options->shuffle;
     dataset->key = options->shuffle ? sw_random_named(options->seed, "shuffle") : 0;
 
-    const int64_t sizes[] = {options->vocabulary, options->seq_len, options->batch};
+    const int64_t sizes[] = {options->vocabulary, options->seq_len, dataset->examples.max_length,
+                             options->batch};
     SW_TRY(sw_ranks_compare(context, sw_digest(dataset->key, sizes, sizeof sizes),
                             "the dataset's vocabulary, sequence length, batch, shuffling or seed"));
     SW_TRY(sw_ranks_compare(context, kinds, "its data, in the number of text files"));
@@ -207,9 +208,7 @@ void sw_dataset_destroy(sw_dataset *dataset)
     if (!dataset)
         return;
     sw_token_stream_close(&dataset->stream);
-    SW_EACH (entry, dataset->entries)
-        sw_file_close(&entry->file);
-    free(dataset->entries.at);
+    sw_examples_close(&dataset->examples);
     free(dataset);
 }
 
@@ -243,28 +242,81 @@ static int64_t sequence_at(const sw_dataset *dataset, int64_t step, int64_t samp
     return sw_shuffled(sw_random(dataset->key, (uint64_t)epoch), dataset->info.n_sequences, place);
 }
 
-static sw_status read_example(const sw_dataset *dataset, int64_t example, int32_t *ids, int32_t *targets)
+/* NULL for a sequence of the stream. Those come first. */
+static const sw_example *example_of(const sw_dataset *dataset, int64_t sequence)
 {
-    const sw_entry *entry = dataset->entries.at;
-    for (; example >= entry->counts.n_examples; entry++)
-        example -= entry->counts.n_examples;
-    return sw_entry_read_example(entry, example, dataset->seq_len, dataset->stream.vocabulary, ids, targets);
+    int64_t n_in_stream = dataset->info.n_sequences - dataset->info.n_examples;
+    return sequence < n_in_stream ? NULL : &dataset->examples.kept.at[sequence - n_in_stream];
+}
+
+static int64_t length_of(const sw_dataset *dataset, int64_t sequence)
+{
+    const sw_example *example = example_of(dataset, sequence);
+    return example ? example->length
+                   : sw_min(dataset->seq_len, dataset->stream.n_tokens - 1 - sequence * dataset->seq_len);
 }
 
 static sw_status read_sequence(const sw_dataset *dataset, int64_t sequence, int32_t *ids, int32_t *targets)
 {
-    int64_t n_in_stream = dataset->info.n_sequences - dataset->info.n_examples;
-    if (sequence >= n_in_stream)
-        return read_example(dataset, sequence - n_in_stream, ids, targets);
-    int64_t first = sequence * dataset->seq_len;
-    int64_t length = sw_min(dataset->seq_len, dataset->stream.n_tokens - 1 - first);
+    const sw_example *example = example_of(dataset, sequence);
+    if (example)
+        return sw_examples_read(&dataset->examples, example, ids, targets);
+    int64_t first = sequence * dataset->seq_len, length = length_of(dataset, sequence);
     SW_TRY(sw_token_stream_read(&dataset->stream, first, length, ids));
-    SW_TRY(sw_token_stream_read(&dataset->stream, first + 1, length, targets));
+    return sw_token_stream_read(&dataset->stream, first + 1, length, targets);
+}
+
+static sw_status check_samples(const char *call, const sw_dataset *dataset, int64_t step, int64_t first,
+                               int64_t count)
+{
+    if (step < 1)
+        return sw_fail(SW_ERR_ARGUMENT, "%s: step is %" PRId64 "; steps count from 1", call, step);
+    int64_t n_samples = sw_dataset_n_samples(dataset, step);
+    if (first < 0 || count < 0 || count > n_samples - first)
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "%s: step %" PRId64 " has %" PRId64 " samples, not %" PRId64 " from %" PRId64, call,
+                       step, n_samples, count, first);
+    return SW_OK;
+}
+
+sw_status sw_dataset_measure(const sw_dataset *dataset, int64_t step, int64_t *lengths, int64_t *n_targets)
+{
+    if (!dataset)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_dataset_measure: dataset is NULL");
+    SW_TRY(check_samples(__func__, dataset, step, 0, 0));
+    for (int64_t i = 0, n = sw_dataset_n_samples(dataset, step); i < n; i++) {
+        int64_t sequence = sequence_at(dataset, step, i), length = length_of(dataset, sequence);
+        const sw_example *example = example_of(dataset, sequence);
+        if (lengths)
+            lengths[i] = length;
+        if (n_targets)
+            n_targets[i] = example ? example->n_targets : length;
+    }
+    return SW_OK;
+}
+
+sw_status sw_dataset_read_sequence(sw_dataset *dataset, int64_t step, int64_t sample, int32_t *ids,
+                                   int32_t *targets)
+{
+    if (!dataset || !ids || !targets)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_dataset_read_sequence: dataset, ids or targets is NULL");
+    SW_TRY(check_samples(__func__, dataset, step, sample, 1));
+    return read_sequence(dataset, sequence_at(dataset, step, sample), ids, targets);
+}
+
+static sw_status read_padded(const sw_dataset *dataset, int64_t sequence, int32_t *ids, int32_t *targets)
+{
+    int64_t length = length_of(dataset, sequence);
+    if (length > dataset->seq_len)
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "sw_dataset_read: an example of %" PRId64 " positions does not fit a row of %" PRId64
+                       "; read it with sw_dataset_read_sequence()",
+                       length, dataset->seq_len);
     for (int64_t t = length; t < dataset->seq_len; t++) {
         ids[t] = 0;
         targets[t] = SW_IGNORE;
     }
-    return SW_OK;
+    return read_sequence(dataset, sequence, ids, targets);
 }
 
 sw_status sw_dataset_read(sw_dataset *dataset, int64_t step, int64_t first, int64_t count, int32_t *ids,
@@ -272,16 +324,9 @@ sw_status sw_dataset_read(sw_dataset *dataset, int64_t step, int64_t first, int6
 {
     if (!dataset || (count > 0 && (!ids || !targets)))
         return sw_fail(SW_ERR_ARGUMENT, "sw_dataset_read: dataset, ids or targets is NULL");
-    if (step < 1)
-        return sw_fail(SW_ERR_ARGUMENT, "sw_dataset_read: step is %" PRId64 "; steps count from 1", step);
-    int64_t n_samples = sw_dataset_n_samples(dataset, step);
-    if (first < 0 || count < 0 || count > n_samples - first)
-        return sw_fail(SW_ERR_ARGUMENT,
-                       "sw_dataset_read: step %" PRId64 " has %" PRId64 " samples, not %" PRId64
-                       " from %" PRId64,
-                       step, n_samples, count, first);
+    SW_TRY(check_samples(__func__, dataset, step, first, count));
     for (int64_t i = 0; i < count; i++)
-        SW_TRY(read_sequence(dataset, sequence_at(dataset, step, first + i), ids + i * dataset->seq_len,
-                             targets + i * dataset->seq_len));
+        SW_TRY(read_padded(dataset, sequence_at(dataset, step, first + i), ids + i * dataset->seq_len,
+                           targets + i * dataset->seq_len));
     return SW_OK;
 }

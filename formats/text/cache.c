@@ -17,7 +17,7 @@
 #include <unistd.h>
 
 /* Goes up whenever the same files would give another entry. */
-enum { ENTRY_VERSION = 1 };
+enum { ENTRY_VERSION = 2 };
 
 enum { BLOCK_BYTES = 1 << 20, COMPARED_BLOCKS = 64 };
 

@@ -76,8 +76,6 @@ static sw_status write_example(sw_corpus *corpus)
     SW_TRY(check_ids(corpus));
     size_t n = corpus->ids.n;
     corpus->ids.n = 0;
-    for (size_t i = 1; i < n; i++)
-        corpus->n_example_targets += corpus->ids.at[i] >= 0;
     SW_TRY(sw_sink_write(&corpus->examples, corpus->ids.at, n * sizeof(int32_t)));
     int64_t end = corpus->examples.bytes / (int64_t)sizeof(int32_t);
     return sw_sink_write(&corpus->ends, &end, sizeof end);
@@ -121,6 +119,7 @@ static sw_status add_completion(sw_corpus *corpus, const json_t *record)
 
 static sw_status add_conversation(sw_corpus *corpus, json_t *messages)
 {
+    corpus->n_conversations++;
     if (!corpus->chat)
         SW_TRY(sw_chat_open(&(sw_chat_origin){.folder = corpus->model}, corpus->tokenizer, &corpus->chat));
     SW_TRY(sw_chat_encode(corpus->chat, &(sw_conversation){.messages = messages}, &corpus->ids));

@@ -28,7 +28,7 @@ typedef struct sw_corpus {
     sw_sink stream;   /* ids of `id_bytes` each */
     sw_sink examples; /* int32 ids, some marked as unlearnt; examples are refused while it is closed */
     sw_sink ends;     /* for each example, the number of ids up to its end, as an int64 */
-    int64_t id_bytes, n_documents, n_example_targets;
+    int64_t id_bytes, n_documents, n_conversations;
 
     sw_tokenizer *tokenizer;
     sw_chat *chat; /* opened by the first conversation */

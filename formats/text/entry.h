@@ -8,7 +8,7 @@
 typedef struct sw_entry_trailer {
     uint64_t key;
     int64_t id_bytes, n_tokens;
-    int64_t n_example_ids, n_examples, n_example_targets;
+    int64_t n_example_ids, n_examples, n_conversations;
 } sw_entry_trailer;
 
 /* A zeroed one is closed. */
@@ -24,14 +24,16 @@ sw_status sw_entry_write(sw_corpus *corpus, const char *const *files, size_t n_f
 /* Fails, and stays closed, unless the file is a whole entry with this key. */
 sw_status sw_entry_open(sw_entry *entry, const char *path, uint64_t key);
 
-/* Of the examples cut to `seq_len` targets: the targets that are learnt, and how many examples were cut. */
-sw_status sw_entry_count(const sw_entry *entry, int64_t seq_len, int64_t *n_targets, int64_t *n_truncated);
+/* Fails with a message that asks for the entry to be deleted. */
+sw_status sw_entry_fail_damaged(const sw_entry *entry);
+
+/* Reads a run of the examples' ids, with their marks. */
+sw_status sw_entry_read_ids(const sw_entry *entry, int64_t first, int64_t count, int32_t *ids);
+
+/* Reads the `count` + 1 bounds of the examples from `first` on, as places among those ids. */
+sw_status sw_entry_read_bounds(const sw_entry *entry, int64_t first, int64_t count, int64_t *bounds);
 
 /* Extends a digest by the examples, or beyond `most_bytes` by an even sample of about that size. */
 sw_status sw_entry_digest_examples(const sw_entry *entry, int64_t most_bytes, uint64_t *digest);
-
-/* Fills `seq_len` ids and targets, as sw_dataset_read() does. */
-sw_status sw_entry_read_example(const sw_entry *entry, int64_t example, int64_t seq_len, int64_t vocabulary,
-                                int32_t *ids, int32_t *targets);
 
 #endif

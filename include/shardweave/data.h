@@ -31,6 +31,11 @@ typedef struct sw_dataset_options {
     const char *cache; /* the folder for tokenized text; by default shardweave/ in the user's cache folder */
     sw_progress_fn *progress; /* on rank 0, over each run of text files that it tokenizes */
     void *user;
+    int64_t example_len; /* the most positions of an example, which loses its end beyond that; 0 means T */
+    const char *format;  /* of files whose names do not say: text, jsonl, json, csv, tsv or parquet */
+    const char *fields;  /* other names for a record's fields, such as "prompt=question,completion=answer" */
+    const char *chat_template; /* a file to use instead of the model's template */
+    int64_t today;             /* the time_t that templates take for the date; rank 0's counts. 0 means now */
 } sw_dataset_options;
 
 typedef struct sw_dataset_info {
@@ -38,9 +43,13 @@ typedef struct sw_dataset_info {
     int64_t n_targets; /* in one epoch */
     int64_t n_sequences;
     int64_t steps_per_epoch;
-    int64_t n_examples;  /* among the sequences */
-    int64_t n_truncated; /* examples that lose their end, having more than T + 1 tokens */
-    uint64_t digest;     /* of the tokens that the ranks compare, and likewise of the examples */
+    int64_t n_examples;      /* among the sequences */
+    int64_t n_truncated;     /* among the examples: those that lose their end */
+    uint64_t digest;         /* of the tokens that the ranks compare, and likewise of the examples */
+    int64_t longest;         /* the most positions of any sequence; an example of n ids has n - 1 */
+    int64_t n_positions;     /* in one epoch */
+    int64_t n_conversations; /* records that went through the chat template */
+    int64_t n_dropped;       /* examples that are left out, having no target */
 } sw_dataset_info;
 
 /* Collective. Checks every id against the vocabulary, with the ranks sharing the work, and fails if they
@@ -57,8 +66,19 @@ SW_API sw_status sw_dataset_describe(const sw_dataset *dataset, sw_dataset_info 
 /* Sequences in the batch of `step`, which counts from 1 and goes on through the epochs. */
 SW_API int64_t sw_dataset_n_samples(const sw_dataset *dataset, int64_t step);
 
+/* Gives the positions and the targets of each sequence in that step's batch. Each array has room for
+ * sw_dataset_n_samples() numbers, or is NULL. No file is read. */
+SW_API sw_status sw_dataset_measure(const sw_dataset *dataset, int64_t step, int64_t *lengths,
+                                    int64_t *n_targets);
+
+/* Fills `ids` and `targets` with one sequence of that step's batch, without padding. Both need room for the
+ * length that sw_dataset_measure() gives it. A position that is not learnt has the target SW_IGNORE. */
+SW_API sw_status sw_dataset_read_sequence(sw_dataset *dataset, int64_t step, int64_t sample, int32_t *ids,
+                                          int32_t *targets);
+
 /* Fills `ids` and `targets`, both [count, T], with the sequences [first, first + count) of that step's batch;
- * sw_trainer_samples() gives a rank its range. A short sequence is padded with id 0 and target SW_IGNORE. */
+ * sw_trainer_samples() gives a rank its range. A short sequence is padded with id 0 and target SW_IGNORE.
+ * It fails on an example that is longer than T, which only a larger `example_len` allows. */
 SW_API sw_status sw_dataset_read(sw_dataset *dataset, int64_t step, int64_t first, int64_t count,
                                  int32_t *ids, int32_t *targets);
 

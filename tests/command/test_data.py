@@ -177,9 +177,9 @@ class Datasets(DataTest):
         records = [{"prompt": "Z" * n, "completion": "QZ"} for n in [1, 15, 40]]
         flags = self.inputs(self.write("a.jsonl", lines(records).encode()))
         steps = self.train(*flags, "--batch 2 --no-shuffle --epochs 2", ranks=2)
-        self.assertEqual([step["tokens"] for step in steps], [5, 0, 5, 0])
+        self.assertEqual([step["tokens"] for step in steps], [5, 5])
         job = self.succeed("eval --json", *flags, "--batch 1")
-        self.assertIn("2 of 3 records", job.stderr)
+        self.assertIn("1 of 2 records", job.stderr)
         self.assertEqual(parse_json(job.stdout)["tokens"], 5)
         self.assertGreater(parse_json(job.stdout)["loss"], 0)
 

@@ -7,7 +7,7 @@
 #include "formats/chat/template.h"
 #include "formats/hub/hub.h"
 #include "formats/safetensors.h"
-#include "formats/text/entry.h"
+#include "formats/text/examples.h"
 #include "tests/formats/scratch.h"
 
 #include <stdio.h>
@@ -135,16 +135,16 @@ static sw_status fuzz_tokens(sw_span input)
 static sw_status fuzz_cache(sw_span input)
 {
     sw_entry entry;
-    int64_t n_targets, n_truncated;
+    sw_examples examples = {.vocabulary = VOCABULARY, .max_length = SEQ_LEN};
     SW_TRY(sw_entry_open(&entry, put_bytes("entry", input.at, input.n), 0));
-    sw_status status = sw_entry_count(&entry, SEQ_LEN, &n_targets, &n_truncated);
-    for (int64_t i = 0; i < entry.counts.n_examples && status == SW_OK; i++) {
-        int32_t ids[SEQ_LEN], targets[SEQ_LEN];
-        status = sw_entry_read_example(&entry, i, SEQ_LEN, VOCABULARY, ids, targets);
+    sw_status status = sw_examples_add(&examples, &entry);
+    for (size_t i = 0; i < examples.kept.n && status == SW_OK; i++) {
+        int32_t ids[SEQ_LEN] = {0}, targets[SEQ_LEN] = {0};
+        status = sw_examples_read(&examples, &examples.kept.at[i], ids, targets);
         if (status == SW_OK)
             check_sequence(ids, targets);
     }
-    sw_file_close(&entry.file);
+    sw_examples_close(&examples);
     return status;
 }
 
