@@ -96,9 +96,12 @@ static sw_status cut_at_added(sw_tokenizer *tokenizer, size_t index, sw_span pie
         SW_TRY(hand_on(tokenizer, index, piece, place, done, at - stripped, ids));
         if (!SW_PUSH(*ids, token->id))
             return sw_fail_memory("token ids");
+        size_t begin = at - stripped;
         done = at += token->text.n;
         if (token->strips_right)
             done += sw_utf8_leading(sw_span_part(piece, at, piece.n), sw_is_white_space);
+        if (tokenizer->alignment.offsets)
+            SW_TRY(sw_align_token(&tokenizer->alignment, sw_span_part(piece, begin, done)));
     }
     return hand_on(tokenizer, index, piece, place, done, piece.n, ids);
 }
@@ -116,23 +119,58 @@ static sw_status cut_at_matches(sw_tokenizer *tokenizer, size_t index, sw_span p
     return SW_OK;
 }
 
+/* ---- The steps in turn ---- */
+
+static sw_status merge_word(sw_tokenizer *tokenizer, sw_span word, sw_ids *ids)
+{
+    if (!tokenizer->alignment.offsets)
+        return sw_bpe_encode(&tokenizer->bpe, word, ids);
+    size_t first = ids->n;
+    SW_TRY(sw_bpe_encode(&tokenizer->bpe, word, ids));
+    if (ids->n == first)
+        return SW_OK;
+    return sw_align_word(&tokenizer->alignment, &tokenizer->bpe, word, ids->at + first, ids->n - first);
+}
+
+static sw_status hand_on_rewritten(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_text_place place,
+                                   sw_ids *ids)
+{
+    sw_text_step *step = &tokenizer->steps.at[index];
+    const sw_alignment outer = tokenizer->alignment;
+    sw_span rewritten = piece;
+    SW_TRY(rewrite(step, &rewritten, place));
+    if (outer.offsets && rewritten.at != piece.at)
+        SW_TRY(sw_align_rewritten(&tokenizer->alignment, step, piece));
+    sw_status status = hand_on(tokenizer, index, rewritten, place, 0, rewritten.n, ids);
+    tokenizer->alignment = outer;
+    return status;
+}
+
 static sw_status run_step(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_text_place place,
                           sw_ids *ids)
 {
     if (index == tokenizer->steps.n)
-        return sw_bpe_encode(&tokenizer->bpe, piece, ids);
+        return merge_word(tokenizer, piece, ids);
     sw_text_step *step = &tokenizer->steps.at[index];
     if (step->kind == SW_STEP_ADDED)
         return cut_at_added(tokenizer, index, piece, place, ids);
     if (step->kind == SW_STEP_SPLIT)
         return cut_at_matches(tokenizer, index, piece, place, ids);
-    SW_TRY(rewrite(step, &piece, place));
-    return hand_on(tokenizer, index, piece, place, 0, piece.n, ids);
+    return hand_on_rewritten(tokenizer, index, piece, place, ids);
 }
 
 sw_status sw_tokenizer_append(sw_tokenizer *tokenizer, sw_span text, sw_text_place place, sw_ids *ids)
 {
     return text.n > 0 ? run_step(tokenizer, 0, text, place, ids) : SW_OK;
+}
+
+sw_status sw_tokenizer_append_with_offsets(sw_tokenizer *tokenizer, sw_span text, sw_text_place place,
+                                           sw_ids *ids, sw_byte_ranges *offsets)
+{
+    tokenizer->alignment = (sw_alignment){.offsets = offsets, .text = text};
+    sw_status status = sw_tokenizer_append(tokenizer, text, place, ids);
+    tokenizer->alignment = (sw_alignment){0};
+    return status;
 }
 
 /* ---- A text that goes on ----

@@ -10,9 +10,6 @@ enum { MAX_STEPS = 16, MAX_INSERTED_BYTES = 8 };
 /* The pattern that ByteLevel implies. */
 #define GPT2_WORDS "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
-/* U+2581, which SentencePiece writes for a space. */
-#define META "\xe2\x96\x81"
-
 static sw_text_step *last_step(sw_tokenizer *tokenizer)
 {
     return &tokenizer->steps.at[tokenizer->steps.n - 1];
@@ -114,7 +111,7 @@ static sw_status read_split(sw_tokenizer *tokenizer, const json_t *part)
 
 static sw_status read_metaspace(sw_tokenizer *tokenizer, const json_t *part)
 {
-    if (!sw_json_has(part, "replacement", META))
+    if (!sw_json_has(part, "replacement", SW_META_SPACE))
         return sw_tokenizer_refuse("pre_tokenizer", part, "replacement", "U+2581");
     bool prefixes, splits, first = sw_json_has(part, "prepend_scheme", "first");
     SW_TRY(sw_tokenizer_read_flag("pre_tokenizer", part, "add_prefix_space", true, &prefixes));
@@ -125,10 +122,10 @@ static sw_status read_metaspace(sw_tokenizer *tokenizer, const json_t *part)
              !sw_json_has(part, "prepend_scheme", "always"))
         return sw_tokenizer_refuse("pre_tokenizer", part, "prepend_scheme", "always, first or never");
 
-    SW_TRY(add_replacement(tokenizer, sw_span_of(" "), sw_span_of(META)));
+    SW_TRY(add_replacement(tokenizer, sw_span_of(" "), sw_span_of(SW_META_SPACE)));
     if (prefixes)
-        SW_TRY(add_prefix(tokenizer, sw_span_of(META), true, first));
-    return splits ? add_split(tokenizer, META "[^" META "]*", false) : SW_OK;
+        SW_TRY(add_prefix(tokenizer, sw_span_of(SW_META_SPACE), true, first));
+    return splits ? add_split(tokenizer, SW_META_SPACE "[^" SW_META_SPACE "]*", false) : SW_OK;
 }
 
 static sw_status read_pre_tokenizer(sw_tokenizer *tokenizer, const json_t *part)
@@ -154,7 +151,7 @@ static sw_status read_pre_tokenizer(sw_tokenizer *tokenizer, const json_t *part)
 static bool may_split_at_spaces(const sw_bpe *bpe)
 {
     const sw_vocabulary *vocabulary = &bpe->vocabulary;
-    sw_span space = sw_span_of(META);
+    sw_span space = sw_span_of(SW_META_SPACE);
     if (bpe->byte_level || bpe->ignore_merges || sw_vocabulary_find(vocabulary, space) == SW_NO_TOKEN)
         return false;
     for (const sw_merge *merge = vocabulary->merge_table;
@@ -234,8 +231,11 @@ static sw_status add_added_tokens(sw_tokenizer *tokenizer, const json_t *entries
     return SW_OK;
 }
 
-static sw_status read_steps(sw_tokenizer *tokenizer, const json_t *root, json_t *added_ids)
+sw_status sw_tokenizer_read_steps(sw_tokenizer *tokenizer, const json_t *root)
 {
+    json_t *added_ids = tokenizer->added_ids = json_object();
+    if (!added_ids)
+        return sw_fail_memory("a tokenizer");
     const json_t *added = sw_json_field(root, "added_tokens");
     if (added && !json_is_array(added))
         return sw_tokenizer_refuse("", root, "added_tokens", "a list");
@@ -249,13 +249,7 @@ static sw_status read_steps(sw_tokenizer *tokenizer, const json_t *root, json_t 
     SW_TRY(add_added_tokens(tokenizer, added, added_ids, true));
     SW_TRY(sw_tokenizer_read_parts(tokenizer, json_object_get(root, "pre_tokenizer"), "pretokenizers",
                                    read_pre_tokenizer));
-    return may_split_at_spaces(&tokenizer->bpe) ? add_split(tokenizer, META "+[^" META "]*", false) : SW_OK;
-}
-
-sw_status sw_tokenizer_read_steps(sw_tokenizer *tokenizer, const json_t *root)
-{
-    json_t *added_ids = json_object();
-    sw_status status = added_ids ? read_steps(tokenizer, root, added_ids) : sw_fail_memory("a tokenizer");
-    json_decref(added_ids);
-    return status;
+    return may_split_at_spaces(&tokenizer->bpe)
+               ? add_split(tokenizer, SW_META_SPACE "+[^" SW_META_SPACE "]*", false)
+               : SW_OK;
 }

@@ -1,7 +1,6 @@
 #include "formats/tokenizer/tokenizer.h"
 
 #include "base/error.h"
-#include "base/numbers.h"
 #include "formats/file.h"
 
 #include <stdlib.h>
@@ -95,12 +94,16 @@ sw_status sw_tokenizer_read_parts(sw_tokenizer *tokenizer, const json_t *part, c
 
 /* ---- Opening ---- */
 
+int32_t sw_tokenizer_find(const sw_tokenizer *tokenizer, const char *spelling)
+{
+    const json_t *added = json_object_get(tokenizer->added_ids, spelling);
+    return added ? (int32_t)json_integer_value(added)
+                 : sw_vocabulary_find(&tokenizer->bpe.vocabulary, sw_span_of(spelling));
+}
+
+/* `truncation` and `padding` only record the last call before the file was saved, so they are not read. */
 static sw_status read_root(sw_tokenizer *tokenizer, const json_t *root)
 {
-    static const char *const unwanted[] = {"truncation", "padding"};
-    for (size_t i = 0; i < SW_COUNT(unwanted); i++)
-        if (sw_json_field(root, unwanted[i]))
-            return sw_tokenizer_refuse("", root, unwanted[i], "null");
     SW_TRY(sw_tokenizer_read_model(tokenizer, root));
     SW_TRY(sw_tokenizer_read_steps(tokenizer, root));
     SW_TRY(sw_tokenizer_read_frame(tokenizer, root));
@@ -117,13 +120,24 @@ static sw_status read_folder(sw_tokenizer *tokenizer, const char *folder)
         return sw_fail(SW_ERR_IO, "'%s' has no tokenizer.json, which text needs; add it, or %s", folder,
                        remedy);
     SW_TRY(sw_json_load(path.text, &root));
-    sw_status status = read_root(tokenizer, root);
+    tokenizer->named = json_object();
+    sw_status status = tokenizer->named ? sw_tokenizer_merge_files(folder, root, tokenizer->named)
+                                        : sw_fail_memory("a tokenizer");
+    if (status != SW_OK) {
+        json_decref(root);
+        return status;
+    }
+    status = read_root(tokenizer, root);
     json_decref(root);
     if (status == SW_ERR_UNSUPPORTED)
         return sw_fail(status, "'%s': %s; %s", path.text, sw_last_error(), remedy);
     if (status != SW_OK)
         return sw_fail(status, "'%s': %s", path.text, sw_last_error());
-    return sw_special_ids_read(folder, &tokenizer->special);
+    SW_TRY(sw_special_ids_read(folder, &tokenizer->special));
+    const char *end = json_string_value(json_object_get(tokenizer->named, "eos_token"));
+    const sw_ids *ends = &tokenizer->special.ends;
+    tokenizer->end = end ? sw_tokenizer_find(tokenizer, end) : ends->n > 0 ? ends->at[0] : SW_NO_TOKEN;
+    return SW_OK;
 }
 
 sw_status sw_tokenizer_open(const char *folder, sw_tokenizer **tokenizer)
@@ -150,6 +164,7 @@ void sw_tokenizer_destroy(sw_tokenizer *tokenizer)
         free(step->from.at);
         free(step->to.at);
         free(step->rewritten.at);
+        free(step->origins.at);
         sw_pattern_destroy(step->pattern);
     }
     free(tokenizer->steps.at);
@@ -161,6 +176,8 @@ void sw_tokenizer_destroy(sw_tokenizer *tokenizer)
     free(tokenizer->decoder.text.at);
     free(tokenizer->special.ends.at);
     free(tokenizer->ids.at);
+    json_decref(tokenizer->named);
+    json_decref(tokenizer->added_ids);
     free(tokenizer);
 }
 

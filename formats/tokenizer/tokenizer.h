@@ -10,6 +10,9 @@
 #include "formats/tokenizer/bpe.h"
 #include "formats/tokenizer/pattern.h"
 
+/* U+2581, which SentencePiece writes for a space. */
+#define SW_META_SPACE "\xe2\x96\x81"
+
 /* Where a piece begins, which decides whether it gets a prefix. */
 typedef enum sw_text_place {
     SW_TEXT_START,
@@ -23,6 +26,13 @@ typedef struct sw_added_token {
     bool strips_left, strips_right; /* it swallows the white space on that side */
 } sw_added_token;
 
+/* The bytes [begin, end) of a text. */
+typedef struct sw_byte_range {
+    size_t begin, end;
+} sw_byte_range;
+
+typedef SW_LIST(sw_byte_range) sw_byte_ranges;
+
 typedef struct sw_text_step {
     enum { SW_STEP_ADDED, SW_STEP_NFC, SW_STEP_REPLACE, SW_STEP_PREFIX, SW_STEP_SPLIT } kind;
 
@@ -35,7 +45,8 @@ typedef struct sw_text_step {
     sw_pattern *pattern;
     bool drops_gaps; /* what lies between matches */
 
-    sw_bytes rewritten; /* the piece that it is handing on */
+    sw_bytes rewritten;     /* the piece that it is handing on */
+    sw_byte_ranges origins; /* while offsets are wanted: where each of those bytes came from */
 } sw_text_step;
 
 typedef struct sw_decoder {
@@ -51,12 +62,32 @@ typedef struct sw_special_ids {
     sw_ids ends;
 } sw_special_ids;
 
+/* Maps the pieces that are being encoded back to the caller's text. */
+typedef struct sw_alignment {
+    sw_byte_ranges *offsets;      /* the result, or NULL when the caller wants none */
+    sw_span text;                 /* the current piece lies in this: the caller's text, or a rewritten one */
+    const sw_byte_range *origins; /* one for each byte of a rewritten text; NULL for the caller's */
+} sw_alignment;
+
 struct sw_tokenizer {
     SW_LIST(sw_text_step) steps;
     sw_bpe bpe;
-    sw_ids before, after; /* the post-processor's frame */
     sw_decoder decoder;
-    sw_special_ids special;
+
+    /* The ids that transformers puts around a text. `before` is the start token, and is empty for a tokenizer
+     * that adds none, even if it has a bos_token. */
+    sw_ids before, after;
+
+    /* The end token: the tokenizer's eos_token, else the config's first eos_token_id, else SW_NO_TOKEN. */
+    int32_t end;
+
+    /* The named special tokens, such as {"bos_token": "<s>"}, which transformers passes to a chat template.
+     * It is always an object, and its values are strings. */
+    json_t *named;
+
+    json_t *added_ids;      /* maps the content of each added token to its id */
+    sw_special_ids special; /* those of the model's configs */
+    sw_alignment alignment;
     sw_ids ids; /* the latest result */
 };
 
@@ -64,6 +95,18 @@ struct sw_tokenizer {
  * result.
  */
 sw_status sw_special_ids_read(const char *folder, sw_special_ids *special);
+
+/* The files that decide a text's ids, for keys of caches. All but the first may be absent. config.json counts
+ * too, but only by its model_type, its tokenizer_class and the ids of sw_special_ids_read(). */
+static const char *const sw_tokenizer_files[] = {"tokenizer.json", "tokenizer_config.json",
+                                                 "special_tokens_map.json", "added_tokens.json"};
+
+/* The id of the added token or the vocabulary's token that is spelt so, or SW_NO_TOKEN. */
+int32_t sw_tokenizer_find(const sw_tokenizer *tokenizer, const char *spelling);
+
+/* Edits `root`, which is the folder's tokenizer.json, to describe the tokenizer that transformers'
+ * AutoTokenizer builds from all of the folder's files, and adds its named special tokens to `named`. */
+sw_status sw_tokenizer_merge_files(const char *folder, json_t *root, json_t *named);
 
 /* ---- Reading tokenizer.json ----
  * Each fills its part of a zeroed tokenizer, in this order. Messages leave out the file. */
@@ -91,6 +134,12 @@ sw_status sw_tokenizer_read_parts(sw_tokenizer *tokenizer, const json_t *part, c
 /* Appends the ids of valid UTF-8. */
 sw_status sw_tokenizer_append(sw_tokenizer *tokenizer, sw_span text, sw_text_place place, sw_ids *ids);
 
+/* Does the same, and appends to `offsets` the bytes of `text` that each new id stands for. These are the
+ * offsets of the `tokenizers` library, without its trimming of spaces. They cover whole characters, so tokens
+ * that share a character overlap. A prefix that the tokenizer inserts belongs to the character after it. */
+sw_status sw_tokenizer_append_with_offsets(sw_tokenizer *tokenizer, sw_span text, sw_text_place place,
+                                           sw_ids *ids, sw_byte_ranges *offsets);
+
 /* Applies the normalisers among the steps so far. The result lives in the last of them. */
 sw_status sw_tokenizer_normalise(sw_tokenizer *tokenizer, sw_span *text);
 
@@ -98,5 +147,18 @@ sw_status sw_tokenizer_normalise(sw_tokenizer *tokenizer, sw_span *text);
  * was. It is none if the text is short or has no break. The rest continues at SW_MID_PIECE. */
 sw_status sw_tokenizer_append_start(sw_tokenizer *tokenizer, sw_span text, sw_text_place place, sw_ids *ids,
                                     size_t *bytes);
+
+/* ---- Offsets ----
+ * The encoder calls these when offsets are wanted. `piece` and `word` lie in alignment->text. */
+
+/* Appends the offsets of one token. */
+sw_status sw_align_token(sw_alignment *alignment, sw_span piece);
+
+/* Appends the offsets of the `n_ids` tokens that a word was merged into. */
+sw_status sw_align_word(sw_alignment *alignment, const sw_bpe *bpe, sw_span word, const int32_t *ids,
+                        size_t n_ids);
+
+/* Fills the origins of a step that has just rewritten `piece`, and makes its result the current text. */
+sw_status sw_align_rewritten(sw_alignment *alignment, sw_text_step *step, sw_span piece);
 
 #endif

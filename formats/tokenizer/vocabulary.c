@@ -145,3 +145,9 @@ sw_status sw_unspell_bytes(sw_bytes *bytes, sw_span spelling)
     }
     return SW_OK;
 }
+
+char sw_unspell_byte(const char *character)
+{
+    const unsigned char *at = (const unsigned char *)character;
+    return (char)byte_of(at[0] < 0x80 ? at[0] : (at[0] & 0x1fU) << 6 | (at[1] & 0x3fU));
+}

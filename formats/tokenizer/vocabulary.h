@@ -50,4 +50,7 @@ uint64_t sw_hash_spelling(sw_span spelling);
 sw_status sw_spell_bytes(sw_bytes *spelling, sw_span bytes);
 sw_status sw_unspell_bytes(sw_bytes *bytes, sw_span spelling);
 
+/* The byte that a character of such a spelling stands for. */
+char sw_unspell_byte(const char *character);
+
 #endif

@@ -140,7 +140,6 @@ TEST(what_would_change_the_ids_is_refused_by_name)
         {"{\"model\": {\"type\": \"Unigram\"}}", "model.type is \"Unigram\""},
         {"{" MODEL ", \"dropout\": 0.1}}", "model.dropout is 0.1"},
         {"{" MODEL ", \"end_of_word_suffix\": \"</w>\"}}", "end_of_word_suffix"},
-        {"{" MODEL "}, \"truncation\": {}}", "truncation"},
         {"{" MODEL "}, \"normalizer\": {\"type\": \"Lowercase\"}}", "Lowercase"},
         {"{" MODEL "}, \"pre_tokenizer\": {\"type\": \"Whitespace\"}}", "Whitespace"},
         {"{" MODEL "}, \"post_processor\": {\"type\": \"BertProcessing\"}}", "BertProcessing"},
