@@ -30,7 +30,10 @@ PKG_CHECK_MODULES([STARPU], [starpu-1.4], [starpu=starpu-1.4],
 PKG_CHECK_MODULES([MPI], [ompi-c], [], [PKG_CHECK_MODULES([MPI], [mpi-c])])
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0])
 PKG_CHECK_MODULES([JANSSON], [jansson])
-PKG_CHECK_MODULES([TEXT], [libpcre2-8 >= 10.34 libutf8proc zlib])
+PKG_CHECK_MODULES([TEXT], [libpcre2-8 >= 10.34 libutf8proc zlib libzstd >= 1.4])
+AC_CHECK_HEADER([csv.h], [], [AC_MSG_ERROR([libcsv's header is missing (Debian: libcsv-dev)])])
+AC_CHECK_LIB([csv], [csv_parse], [TEXT_LIBS="$TEXT_LIBS -lcsv"],
+             [AC_MSG_ERROR([libcsv is missing (Debian: libcsv-dev)])])
 PKG_CHECK_MODULES([NETTLE], [nettle >= 3.4 nettle < 4])
 dnl Only its headers: it is loaded when a model must be fetched.
 PKG_CHECK_MODULES([CURL], [libcurl])

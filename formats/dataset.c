@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/random.h"
-#include "formats/files/source.h"
+#include "formats/files/kind.h"
 #include "formats/ranks.h"
 #include "formats/shuffle.h"
 #include "formats/text/cache.h"
@@ -52,7 +52,7 @@ static sw_status check_options(const sw_dataset_options *options, bool *is_text,
         if (!options->files[i])
             return sw_fail(SW_ERR_ARGUMENT, "sw_dataset_options.files[%zu] is NULL", i);
         sw_data_kind kind;
-        SW_TRY(sw_data_kind_of(options->files[i], &kind));
+        SW_TRY(sw_data_kind_of(options->files[i], NULL, &kind));
         is_text[i] = kind != SW_DATA_TOKENS;
         if (is_text[i])
             *kinds = sw_random(*kinds, i > 0 && is_text[i - 1]);

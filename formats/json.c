@@ -2,9 +2,11 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "formats/file.h"
 
 #include <ctype.h>
+#include <float.h>
 #include <iconv.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -65,12 +67,12 @@ static sw_status convert_to_utf8(const char *path, const char *encoding, buffer 
 }
 
 /* Jansson names the token that it stopped after. This names the habit behind it, where it is a common one. */
-const char *sw_json_cause(const char *text, const json_error_t *error)
+static const char *likely_cause(const char *text, const json_error_t *error)
 {
     if (json_error_code(error) == json_error_invalid_utf8)
         return "; save the file as UTF-8";
     if (json_error_code(error) == json_error_premature_end_of_input)
-        return "; the file is empty or cut short";
+        return "; it is empty or cut short";
     if (error->position < 1)
         return "";
     const char *last = text + error->position - 1, *before = last;
@@ -83,20 +85,76 @@ const char *sw_json_cause(const char *text, const json_error_t *error)
     return (*last == '}' || *last == ']') && *before == ',' ? "; JSON allows no trailing comma" : "";
 }
 
-/* transformers writes 1e30 as an integer, for a length that has no limit. One that overflows is made a real,
- * by an exponent in the place of two digits that no double holds. The others stay integers, also when saved.
- */
-static json_t *load_text(char *text, size_t bytes, json_error_t *error)
+static size_t run_of(sw_span text, size_t at, const char *bytes)
 {
-    enum { MOST_OVERFLOWS = 16, DIGITS = 19 };
-    for (int n_overflows = 0;; n_overflows++) {
-        json_t *value = json_loadb(text, bytes, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, error);
-        if (value || json_error_code(error) != json_error_numeric_overflow || n_overflows == MOST_OVERFLOWS ||
-            error->position < DIGITS || strspn(text + error->position - DIGITS, "0123456789") < DIGITS)
-            return value;
-        text[error->position - 2] = 'e';
-        text[error->position - 1] = '2';
+    size_t end = at;
+    while (end < text.n && text.at[end] && strchr(bytes, text.at[end]))
+        end++;
+    return end - at;
+}
+
+/* The length of the string whose opening quote is at `at`, with both quotes. */
+static size_t string_length(sw_span text, size_t at)
+{
+    size_t end = at + 1;
+    while (end < text.n && text.at[end] != '"')
+        end += text.at[end] == '\\' ? 2 : 1;
+    return (end < text.n ? end + 1 : text.n) - at;
+}
+
+/* Appends a word that stands outside of strings, respelt if it is a number that Jansson cannot hold. */
+static sw_status append_word(sw_bytes *out, sw_span word, bool finite_only)
+{
+    size_t sign = word.at[0] == '-', n_digits = run_of(word, sign, "0123456789");
+    sw_span size = sw_span_part(word, sign, word.n);
+    json_error_t error;
+    json_t *number = json_loadb(word.at, word.n, JSON_DECODE_ANY, &error);
+    bool overflows = !number && json_error_code(&error) == json_error_numeric_overflow;
+    json_decref(number);
+
+    if (overflows && n_digits == size.n && n_digits <= DBL_MAX_10_EXP) {
+        SW_TRY(sw_bytes_append(out, word));
+        return sw_bytes_append(out, sw_span_of(".0"));
     }
+    bool not_finite =
+        overflows || sw_span_equals(size, sw_span_of("NaN")) || sw_span_equals(size, sw_span_of("Infinity"));
+    return sw_bytes_append(out, not_finite && !finite_only ? sw_span_of("null") : word);
+}
+
+static sw_status respell_numbers(sw_span text, bool finite_only, sw_bytes *out)
+{
+    for (size_t at = 0, n; at < text.n; at += n) {
+        n = run_of(text, at, "+-.0123456789EINaefinty");
+        if (n > 0) {
+            SW_TRY(append_word(out, sw_span_part(text, at, at + n), finite_only));
+            continue;
+        }
+        n = text.at[at] == '"' ? string_length(text, at) : 1;
+        SW_TRY(sw_bytes_append(out, sw_span_part(text, at, at + n)));
+    }
+    return SW_OK;
+}
+
+/* Python writes NaN, and transformers writes 1e30 as an integer. Jansson has no flag for either. In a file of
+ * settings NaN stays an error, since null would stand for the default. */
+static json_t *load_text(sw_span text, bool is_data, json_error_t *error)
+{
+    size_t flags = JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | (is_data ? JSON_ALLOW_NUL : 0);
+    json_t *value = json_loadb(text.at, text.n, flags, error);
+    sw_bytes respelt = {0};
+    if (!value && respell_numbers(text, !is_data, &respelt) == SW_OK && respelt.at) {
+        text = SW_SPAN(respelt);
+        value = json_loadb(text.at, text.n, flags, error);
+    }
+    if (!value) /* the last byte of Jansson's message holds its code */
+        sw_append(error->text, sizeof error->text - 1, "%s", likely_cause(text.at, error));
+    free(respelt.at);
+    return value;
+}
+
+json_t *sw_json_parse(sw_span text, json_error_t *error)
+{
+    return load_text(text, true, error);
 }
 
 static sw_status parse(const char *path, buffer *text, json_t **object)
@@ -107,10 +165,10 @@ static sw_status parse(const char *path, buffer *text, json_t **object)
     size_t mark = strncmp(text->bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 
     json_error_t error;
-    json_t *value = load_text(text->bytes + mark, text->n - mark, &error);
+    json_t *value = load_text((sw_span){text->bytes + mark, text->n - mark}, false, &error);
     if (!value)
-        return sw_fail(SW_ERR_FORMAT, "'%s' is not valid JSON: line %d, column %d: %s%s", path, error.line,
-                       error.column, error.text, sw_json_cause(text->bytes + mark, &error));
+        return sw_fail(SW_ERR_FORMAT, "'%s' is not valid JSON: line %d, column %d: %s", path, error.line,
+                       error.column, error.text);
     if (!json_is_object(value)) {
         sw_json_excerpt found = sw_json_quote(value);
         json_decref(value);

@@ -10,8 +10,9 @@
  * given twice is refused. */
 sw_status sw_json_load(const char *path, json_t **object);
 
-/* The likely cause of a failure to parse `text`, as the end of a sentence; it may be empty. */
-const char *sw_json_cause(const char *text, const json_error_t *error);
+/* Parses any value as Python writes it, or returns NULL and sets `error`. NaN and Infinity become null, and
+ * an integer of more than 64 bits becomes a real. Strings may hold U+0000. A key given twice is refused. */
+json_t *sw_json_parse(sw_span text, json_error_t *error);
 
 /* NULL if the field is absent or null. */
 const json_t *sw_json_field(const json_t *object, const char *field);

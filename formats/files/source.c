@@ -2,69 +2,11 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "formats/tokens.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <strings.h>
 
 enum { RUN_BYTES = 256 * 1024 };
-
-/* ---- Kinds ---- */
-
-static bool has_extension(sw_span name, const char *extension)
-{
-    size_t n = strlen(extension);
-    return name.n >= n && strncasecmp(name.at + name.n - n, extension, n) == 0;
-}
-
-static sw_status refuse_other_formats(const char *path, sw_span start)
-{
-    static const char *const formats[][2] = {
-        {"\x28\xb5\x2f\xfd", "Zstandard"},
-        {"\xfd"
-         "7zXZ",
-         "xz"},
-        {"BZh91AY", "bzip2"},
-        {"PK\3\4", "zip"},
-        {"PAR1\x15", "Parquet"},
-        {"ARROW1", "Arrow"},
-        {"\xff\xff\xff\xff", "Arrow"},
-        {"\x93NUMPY", "NumPy"},
-        {"%PDF-", "PDF"},
-    };
-    for (size_t i = 0; i < SW_COUNT(formats); i++)
-        if (sw_span_starts(start, sw_span_of(formats[i][0])))
-            return sw_fail(SW_ERR_UNSUPPORTED,
-                           "'%s' is a %s file; give its contents as plain text, JSON Lines or a token file, "
-                           "the first two with gzip if you like",
-                           path, formats[i][1]);
-    return SW_OK;
-}
-
-sw_status sw_data_kind_of(const char *path, sw_data_kind *kind)
-{
-    char start[8] = "";
-    sw_file file;
-    SW_TRY(sw_file_open(&file, path));
-    sw_status status = sw_file_read(&file, 0, sw_min(file.bytes, sizeof start), start);
-    sw_file_close(&file);
-    SW_TRY(status);
-
-    sw_span name = sw_span_of(path);
-    *kind = SW_DATA_TOKENS;
-    if (has_extension(name, ".bin") || sw_starts_token_file(start))
-        return SW_OK;
-    name.n -= has_extension(name, ".gz") ? strlen(".gz") : 0;
-    if (has_extension(name, ".bin"))
-        return sw_fail(SW_ERR_UNSUPPORTED, "'%s' is a compressed token file; unpack it first", path);
-    if (has_extension(name, ".tar") || has_extension(name, ".tgz"))
-        return sw_fail(SW_ERR_UNSUPPORTED, "'%s' is a tar archive; unpack it and give the files in it", path);
-    *kind = has_extension(name, ".json") ? SW_DATA_JSON : SW_DATA_TEXT;
-    if (has_extension(name, ".jsonl") || has_extension(name, ".ndjson"))
-        *kind = SW_DATA_JSON_LINES;
-    return refuse_other_formats(path, (sw_span){start, sizeof start});
-}
 
 /* ---- Stored bytes ---- */
 

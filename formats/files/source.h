@@ -1,6 +1,6 @@
 /* A text file as a stream of valid UTF-8, whether it is stored so, as UTF-16 or UTF-32, or behind gzip. */
-#ifndef SW_FORMATS_TEXT_SOURCE_H
-#define SW_FORMATS_TEXT_SOURCE_H
+#ifndef SW_FORMATS_FILES_SOURCE_H
+#define SW_FORMATS_FILES_SOURCE_H
 
 #include "formats/file.h"
 #include "formats/meter.h"
@@ -11,12 +11,6 @@
 
 /* The most text that is held at once: a JSON record, or a stretch of plain text with no break in it. */
 enum { SW_MAX_LINE_MIB = 64, SW_MAX_LINE_BYTES = SW_MAX_LINE_MIB << 20 };
-
-typedef enum sw_data_kind { SW_DATA_TOKENS, SW_DATA_TEXT, SW_DATA_JSON_LINES, SW_DATA_JSON } sw_data_kind;
-
-/* By the extension, in any case and before any ".gz", and by the first bytes. Known formats that are none of
- * these kinds are refused by name. */
-sw_status sw_data_kind_of(const char *path, sw_data_kind *kind);
 
 /* A zeroed one is closed. */
 typedef struct sw_source {

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/random.h"
-#include "formats/files/source.h"
+#include "formats/files/kind.h"
 #include "formats/ranks.h"
 
 #include <errno.h>
@@ -142,7 +142,7 @@ static sw_status digest_inputs(const fetch *f, int64_t most_blocks, uint64_t *di
     *digest = sw_random_named(ENTRY_VERSION, sw_version());
     for (size_t i = 0; i < options->n_files; i++) {
         sw_data_kind kind;
-        SW_TRY(sw_data_kind_of(options->files[i], &kind));
+        SW_TRY(sw_data_kind_of(options->files[i], NULL, &kind));
         *digest = sw_random(*digest, kind);
         SW_TRY(
             digest_file(f, options->files[i], sw_ceil_div(most_blocks, (int64_t)options->n_files), digest));

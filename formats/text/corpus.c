@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "formats/files/records.h"
+#include "formats/files/source.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -139,8 +140,9 @@ static sw_status fail_fields(json_t *record)
                    *names ? names : "no fields");
 }
 
-static sw_status add_record(void *state, json_t *record)
+static sw_status add_record(void *state, json_t *record, bool from_table)
 {
+    (void)from_table;
     sw_corpus *corpus = state;
     bool converses = sw_json_field(record, "messages"), has_text = sw_json_field(record, "text");
     bool prompts = sw_json_field(record, "prompt"), completes = sw_json_field(record, "completion");
@@ -203,16 +205,16 @@ static sw_status add_plain_text(sw_corpus *corpus, sw_source *source)
 static sw_status add_file(sw_corpus *corpus, const char *path)
 {
     sw_data_kind kind;
-    SW_TRY(sw_data_kind_of(path, &kind));
+    SW_TRY(sw_data_kind_of(path, NULL, &kind));
     if (kind == SW_DATA_TOKENS)
         return sw_fail(SW_ERR_FORMAT, "'%s' is a token file, not text; train and eval take it as it is",
                        path);
+    if (kind != SW_DATA_TEXT)
+        return sw_records_visit(path, kind, NULL, &corpus->meter, add_record, corpus);
     sw_source source;
     sw_status status = sw_source_open(&source, path, &corpus->meter);
     if (status == SW_OK)
-        status = kind == SW_DATA_TEXT
-                     ? add_plain_text(corpus, &source)
-                     : sw_records_visit(&source, kind == SW_DATA_JSON_LINES, add_record, corpus);
+        status = add_plain_text(corpus, &source);
     sw_source_close(&source);
     return status;
 }

@@ -2,7 +2,7 @@
 #include <shardweave/data.h>
 
 #include "base/error.h"
-#include "formats/files/source.h"
+#include "formats/files/kind.h"
 #include "formats/ranks.h"
 #include "formats/text/corpus.h"
 #include "formats/tokens.h"
@@ -12,7 +12,7 @@ static sw_status check_replaceable(const char *path)
 {
     sw_data_kind kind = SW_DATA_TOKENS;
     if (sw_path_exists(path))
-        SW_TRY(sw_data_kind_of(path, &kind));
+        SW_TRY(sw_data_kind_of(path, NULL, &kind));
     if (kind != SW_DATA_TOKENS)
         return sw_fail(SW_ERR_IO,
                        "'%s' exists and is not a token file, so it stays; choose a name that ends in .bin",

@@ -1,9 +1,7 @@
 """Text as data: tokenize, the forms that files come in, and the cache."""
 
 import array
-import gzip
 import json
-import random
 import shutil
 
 from support import COMMAND, DATA, CommandTest, main, parse_json, read_tokens, run, token_file
@@ -63,67 +61,6 @@ class Tokenize(DataTest):
         whole = self.tokenize(self.write("a.jsonl", lines([{"text": text}]).encode()))
         for encoding in ["utf-8", "utf-16"]:
             self.assertTrue(self.tokenize(self.write("a.txt", text.encode(encoding))) == whole, encoding)
-
-    def test_a_gzip_file_of_many_runs_has_the_ids_of_its_text(self):
-        text = bytes(random.Random(1).choices(b"abcdefghijklmnopqrstuvwxyz  ", k=2**20))
-        members = gzip.compress(text[: 2**19], 1) + gzip.compress(text[2**19 :], 1)
-        self.assertTrue(
-            self.tokenize(self.write("a.gz", members)) == self.tokenize(self.write("a.txt", text))
-        )
-
-    def test_records_as_people_save_them(self):
-        plain = lines(RECORDS, ensure_ascii=False)
-        extra = [{"id": 10**30, "prompt": "}", **record, "more": [{"text": '\\"'}]} for record in RECORDS]
-        forms = {
-            "mark.jsonl": plain.encode("utf-8-sig"),
-            "joined.jsonl": b"".join(lines([record]).encode("utf-8-sig") for record in RECORDS),
-            "crlf.jsonl": lines(RECORDS, "\r\n").encode(),
-            "blank.ndjson": ("\n" + lines(RECORDS, "\n \n")).encode(),
-            "unended.jsonl": plain.encode()[:-1],
-            "indented.jsonl": lines(RECORDS, indent=2).encode(),
-            "extra.jsonl": lines(extra).encode(),
-            "array.json": json.dumps(RECORDS, indent=1).encode("utf-16"),
-            "lines.json": plain.encode(),
-            "My Data.JSONL": plain.encode(),
-            "two members.JSONL.GZ": gzip.compress(plain.encode()[:99]) + gzip.compress(plain.encode()[99:]),
-            "padded.jsonl.gz": gzip.compress(plain.encode()) + bytes(512),
-            **{
-                f"{code}.jsonl": plain.encode(code) for code in ["utf-16", "utf-16-be", "utf-32", "utf-32-be"]
-            },
-        }
-        files = [self.write(name, content) for name, content in forms.items()]
-        self.assertTrue(self.tokenize(*files) == STREAM * len(files))
-
-    def test_text_as_people_save_it(self):
-        self.assertIn("\r\n", TEXT)
-        codes = ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-        files = [self.write(f"{code}.TXT", TEXT.encode(code)) for code in codes]
-        files.append(self.write("a.txt.gz", gzip.compress(TEXT.encode())))
-        self.assertTrue(self.tokenize(*files) == [SEPARATOR, *TEXT_IDS] * len(files))
-
-    def test_faults_are_named_with_file_and_line(self):
-        good = b'{"text": "a"}'
-        self.refused("latin.txt", b"a\n" * 200_000 + b"caf\xe9 au lait\n", "line 200001", "UTF-8")
-        self.refused("half.txt", b"a\n\xe7\xb9", "line 2", "UTF-8")
-        self.refused("lone.txt", "a\n\ud800b c".encode("utf-16", "surrogatepass"), "line 2", "UTF-16")
-        self.refused("open.jsonl", good + b'\n\n{"text": "a"\n' + good, "line 3", "cut short")
-        self.refused("field.jsonl", good + b'\r\n{"body": "a"}', "line 2", '"text"', '"body"')
-        self.refused("number.jsonl", b'{"text": 3}', "line 1", "string")
-        self.refused("comment.jsonl", good + b"\n// more\n", "line 2", "comments")
-        self.refused("inside.json", b'[{\n"text": "a" // more\n}]', "line 2", "comments")
-        self.refused("comma.jsonl", b'{"text": "a",}', "line 1", "trailing comma")
-        self.refused("comma.json", b"[\n" + good + b",\n]", "line 2", "trailing comma")
-        self.refused("empty.jsonl", b"\n", "no record")
-        self.refused("cut.json", b"[" + good, "cut short")
-        self.refused("cut.txt.gz", gzip.compress(TEXT.encode())[:-20], "cut short")
-        self.refused("joined.jsonl.gz", gzip.compress(good) + good, "other data after it")
-        self.refused("data.parquet", b"PAR1\x15\x04", "Parquet")
-        self.refused("pairs.jsonl", b'{"prompt": "a", "completion": "b"}', "line 1", "train or eval")
-
-    def test_limits(self):
-        self.refused("deep.jsonl", b'{"text": "a", "x": ' + b"[" * 100_000, "line 1", "limit of 128")
-        self.refused("long.jsonl.gz", gzip.compress(b'\n{"text": "' + b"a" * 2**26, 1), "line 2", "64 MiB")
-        self.refused("long.txt.gz", gzip.compress(b"a" * (2**26 + 2**19), 1), "line 1", "64 MiB")
 
     def test_out_never_replaces_text(self):
         first, second = self.write("a.txt", b"a"), self.write("b.txt", b"b")

@@ -1,0 +1,12 @@
+/* The reader of each format of records. sw_records_visit() chooses among them and states their contract. */
+#ifndef SW_FORMATS_FILES_READERS_H
+#define SW_FORMATS_FILES_READERS_H
+
+#include "formats/files/records.h"
+#include "formats/files/source.h"
+
+/* With `by_line`, a record ends with its line, unless it is in an array or its opening brace stands alone, as
+ * it does when indented. */
+sw_status sw_json_records_visit(sw_source *source, bool by_line, sw_record_visitor *visit, void *state);
+
+#endif
