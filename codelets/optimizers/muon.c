@@ -1,7 +1,7 @@
 /* Muon: momentum whose matrix is brought close to an orthogonal one by Newton and Schulz's iteration. */
 #include "codelets/optimizers/loops.h"
 
-enum { MOMENTUM = SW_FIRST_OWN_OPTION, NESTEROV, LINEAR, CUBIC, QUINTIC, EPS, NS_STEPS, ADJUST_LR };
+enum { MOMENTUM = SW_FIRST_OWN_OPTION, NESTEROV, LINEAR, CUBIC, QUINTIC, EPS, NS_STEPS, ADJUST_LR, ADAMW_LR };
 enum { ORIGINAL, MATCH_RMS_ADAMW, SPECTRAL_UNCLAMPED };
 
 static const char *const adjustments[] = {"original", "match_rms_adamw", "spectral_unclamped", NULL};
@@ -12,6 +12,13 @@ static sw_status check(const double *options)
     if (steps < 1 || steps > 99 || steps != floor(steps))
         return sw_fail(SW_ERR_SETTING, "muon's ns_steps is %g, but takes a whole number from 1 to 99", steps);
     return SW_OK;
+}
+
+/* Muon's usual rates are far above what AdamW can bear, except where its steps are scaled to AdamW's. */
+static double default_adamw_lr(const double *options)
+{
+    return options[ADJUST_LR] == MATCH_RMS_ADAMW ? options[SW_LR]
+                                                 : fmin(options[SW_LR], sw_adamw.options[SW_LR].fallback);
 }
 
 static void offer_momentum(const sw_update *u)
@@ -215,7 +222,8 @@ const sw_optimizer_kind sw_muon = {
                 {"ns_coefficient3", 2.0315, SW_ANY_REAL},
                 {"eps", 1e-7, SW_NOT_NEGATIVE},
                 {"ns_steps", 5, SW_NOT_NEGATIVE},
-                {"adjust_lr_fn", ORIGINAL, SW_WORD}},
+                {"adjust_lr_fn", ORIGINAL, SW_WORD},
+                {"adamw_lr", SW_NOT_GIVEN, SW_NOT_NEGATIVE}},
     .words = adjustments,
     .check = check,
     .states = {{.name = "momentum_buffer"}},
@@ -224,4 +232,6 @@ const sw_optimizer_kind sw_muon = {
                 .cost = cost}},
     .update = {[SW_CPU] = update, SW_ON_ACCELERATORS(launch_update)},
     .stand_in = &sw_adamw,
+    .stand_in_lr = ADAMW_LR,
+    .default_stand_in_lr = default_adamw_lr,
 };

@@ -11,7 +11,7 @@ static const sw_optimizer_kind *const kinds[] = {
 
 static sw_optimizer with_defaults(const sw_optimizer_kind *kind)
 {
-    sw_optimizer optimizer = {.kind = kind};
+    sw_optimizer optimizer = {.kind = kind, .lr_factor = 1};
     for (size_t i = 0; i < SW_MAX_OPTIONS; i++)
         optimizer.options[i] = kind->options[i].fallback;
     return optimizer;
@@ -90,7 +90,7 @@ static sw_status set_option(sw_optimizer *optimizer, const char *key, const char
 
 sw_status sw_optimizer_parse(const char *text, const sw_optimizer *base, sw_optimizer *optimizer)
 {
-    char copy[512], *rest = copy;
+    char copy[1024], *rest = copy;
     if (snprintf(copy, sizeof copy, "%s", text) >= (int)sizeof copy)
         return sw_fail(SW_ERR_SETTING, "the optimizer's description is longer than %zu bytes",
                        sizeof copy - 1);
@@ -108,10 +108,16 @@ sw_status sw_optimizer_parse(const char *text, const sw_optimizer *base, sw_opti
 
 sw_optimizer sw_optimizer_stand_in(const sw_optimizer *optimizer)
 {
-    if (!optimizer->kind->stand_in)
+    const sw_optimizer_kind *kind = optimizer->kind;
+    const double *options = optimizer->options;
+    if (!kind->stand_in)
         return *optimizer;
-    sw_optimizer other = with_defaults(optimizer->kind->stand_in);
-    memcpy(other.options, optimizer->options, SW_FIRST_OWN_OPTION * sizeof *other.options);
+    sw_optimizer other = with_defaults(kind->stand_in);
+    memcpy(other.options, options, SW_FIRST_OWN_OPTION * sizeof *other.options);
+    double given = options[kind->stand_in_lr];
+    other.options[SW_LR] = given == SW_NOT_GIVEN ? kind->default_stand_in_lr(options) : given;
+    if (options[SW_LR] > 0)
+        other.lr_factor = other.options[SW_LR] / options[SW_LR];
     return other;
 }
 

@@ -13,6 +13,9 @@ enum { SW_MAX_OPTIONS = 12, SW_MAX_STATES = 3, SW_MAX_COUNTERS = 5, SW_MAX_ROUND
 enum { SW_LR, SW_WEIGHT_DECAY, SW_MAXIMIZE, SW_FIRST_OWN_OPTION };
 enum { SW_STEP_COUNTER, SW_FIRST_OWN_COUNTER };
 
+/* The default of an option that follows from the others unless it is given. */
+enum { SW_NOT_GIVEN = -1 };
+
 typedef struct sw_option {
     const char *key;
     double fallback;
@@ -89,19 +92,24 @@ typedef struct sw_optimizer_kind {
     sw_round rounds[SW_MAX_ROUNDS];
     void (*update[SW_N_DEVICE_KINDS])(const sw_update *update);
 
-    /* If set, this one takes what is not a matrix, and embedding tables. */
+    /* If set, this optimizer takes all but the hidden matrices: embedding tables, the head, and parameters
+     * without exactly two axes. Its rate is the option `stand_in_lr`, or else what the function gives. */
     const struct sw_optimizer_kind *stand_in;
+    int stand_in_lr;
+    double (*default_stand_in_lr)(const double *options);
 } sw_optimizer_kind;
 
 typedef struct sw_optimizer {
     const sw_optimizer_kind *kind;
     double options[SW_MAX_OPTIONS];
+    double lr_factor; /* its rate in a step is its group's times this, which is 1 except in a stand-in */
 } sw_optimizer;
 
 /* Reads "NAME[:key=value,...]". Given a `base`, the name may be left out, and the text then lists changes. */
 sw_status sw_optimizer_parse(const char *text, const sw_optimizer *base, sw_optimizer *optimizer);
 
-/* Its kind's stand-in, with the options that all optimizers have taken over; or itself. */
+/* Returns the optimizer's stand-in, which has the same weight decay and `maximize` and a rate of its own. An
+ * optimizer that needs none is returned as it is. */
 sw_optimizer sw_optimizer_stand_in(const sw_optimizer *optimizer);
 
 int sw_optimizer_n_rounds(const sw_optimizer *optimizer);

@@ -51,6 +51,8 @@ typedef struct sw_checkpoint_info {
     size_t n_facts;
     const void *caller_data; /* as given to sw_saver_save(), with a zero after it */
     size_t caller_bytes;
+    uint64_t seed; /* this and the next two are as in sw_trainer_options */
+    double clip_norm, clip_value;
 } sw_checkpoint_info;
 
 SW_API sw_status sw_checkpoint_describe(const sw_checkpoint *checkpoint, sw_checkpoint_info *info);
@@ -59,9 +61,18 @@ SW_API sw_status sw_checkpoint_describe(const sw_checkpoint *checkpoint, sw_chec
 SW_API bool sw_checkpoint_has(const sw_checkpoint *checkpoint, const char *parameter, const char *content,
                               sw_shape *shape);
 
-/* Reads the elements [first, first + count) of one, from whichever ranks' parts hold them. */
+/* Reads the elements [first, first + count) of a content, from whichever ranks' parts hold them. */
 SW_API sw_status sw_checkpoint_read(sw_checkpoint *checkpoint, const char *parameter, const char *content,
                                     int64_t first, int64_t count, float *out);
+
+/* Returns the value of a fact, or NULL if the checkpoint has none of that name. */
+SW_API const char *sw_checkpoint_fact(const sw_checkpoint *checkpoint, const char *name);
+
+/* Returns the optimizer that a parameter was trained with, as "NAME:key=value,..." with all of its options.
+ * It is NULL for a frozen or unknown parameter. Like a fact, the text lives as long as the checkpoint. */
+SW_API const char *sw_checkpoint_optimizer(const sw_checkpoint *checkpoint, const char *parameter);
+
+/* ---- Resuming ---- */
 
 /* Collective. Gives the trainer the weights, optimizer state, learning rates and count of steps; a
  * forward_only one takes the weights alone. Each rank reads only its own shards.
@@ -69,6 +80,27 @@ SW_API sw_status sw_checkpoint_read(sw_checkpoint *checkpoint, const char *param
  * Other parameters, shapes, freezing, optimizer options, clipping or seed are SW_ERR_MISMATCH, which names
  * the difference and changes nothing. After another failure the trainer's state is unspecified. */
 SW_API sw_status sw_checkpoint_load(const sw_checkpoint *checkpoint, sw_trainer *trainer);
+
+/* Is told of one accepted change, in a sentence that names it and both values. */
+typedef void sw_change_fn(void *user, const char *change);
+
+typedef struct sw_resume_options {
+    size_t size;
+    bool accept_changes;     /* the two calls below say which changes they then accept */
+    sw_change_fn *on_change; /* may be NULL */
+    void *user;
+} sw_resume_options;
+
+/* Collective. As sw_checkpoint_load(), but with `accept_changes` the optimizers' rates and the clipping may
+ * differ from the checkpoint's. The trainer then keeps its own clipping, and its own rate in each group whose
+ * rate differs. `options` may be NULL, here and below. */
+SW_API sw_status sw_checkpoint_load_with(const sw_checkpoint *checkpoint, sw_trainer *trainer,
+                                         const sw_resume_options *options);
+
+/* Compares facts with the checkpoint's, and passes over those that it lacks. A difference is SW_ERR_MISMATCH,
+ * unless `accept_changes` is set. */
+SW_API sw_status sw_checkpoint_compare_facts(const sw_checkpoint *checkpoint, const sw_fact *facts,
+                                             size_t n_facts, const sw_resume_options *options);
 
 /* ---- Writing ---- */
 
@@ -91,6 +123,11 @@ typedef struct sw_saver_options {
  * the facts, or there is a checkpoint and `latest` is NULL, which alone is SW_ERR_STATE. */
 SW_API sw_status sw_saver_open(sw_context *context, const char *folder, const sw_saver_options *options,
                                sw_saver **saver, sw_checkpoint **latest);
+
+/* Collective. Replaces the saver's options before its first save, without comparing the facts. A program
+ * whose facts depend on the latest checkpoint, or may differ from it, opens the saver without them and gives
+ * them here. After a failure the saver keeps the options that it had. */
+SW_API sw_status sw_saver_set_options(sw_saver *saver, const sw_saver_options *options);
 
 /* Collective. Lets a save in flight end, but only sw_saver_wait() tells how it went. */
 SW_API void sw_saver_destroy(sw_saver *saver);

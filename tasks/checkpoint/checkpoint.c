@@ -59,6 +59,38 @@ static sw_status read_caller_data(sw_checkpoint *checkpoint)
     return status;
 }
 
+/* An option that was left to follow from the others is null, and is left out. */
+static json_t *optimizer_text(const json_t *entry)
+{
+    char text[1024] = "";
+    sw_append(text, sizeof text, "%s", sw_json_text(json_object_get(entry, "name")).at);
+    char separator = ':';
+    const char *key;
+    json_t *value;
+    json_object_foreach (json_object_get(entry, "options"), key, value) {
+        if (json_is_null(value))
+            continue;
+        char *spelt = json_is_string(value) ? strdup(json_string_value(value)) : sw_json_dump(value, 0);
+        if (!spelt)
+            return NULL;
+        sw_append(text, sizeof text, "%c%s=%s", separator, key, spelt);
+        free(spelt);
+        separator = ',';
+    }
+    return json_string_nocheck(text);
+}
+
+static sw_status describe_optimizers(sw_checkpoint *checkpoint)
+{
+    checkpoint->optimizer_texts = json_array();
+    size_t index;
+    json_t *entry;
+    json_array_foreach (checkpoint->manifest.optimizers, index, entry)
+        if (json_array_append_new(checkpoint->optimizer_texts, optimizer_text(entry)) != 0)
+            return sw_fail_memory("a checkpoint's optimizers");
+    return SW_OK;
+}
+
 static sw_status open_here(const sw_context *context, const char *path, int64_t step, sw_checkpoint **opened)
 {
     sw_checkpoint *checkpoint = *opened = calloc(1, sizeof *checkpoint);
@@ -75,6 +107,7 @@ static sw_status open_here(const sw_context *context, const char *path, int64_t 
     json_object_foreach (checkpoint->manifest.facts, name, value)
         if (!SW_PUSH(checkpoint->facts, (sw_fact){name, json_string_value(value)}))
             return sw_fail_memory("a checkpoint's facts");
+    SW_TRY(describe_optimizers(checkpoint));
     SW_TRY(read_caller_data(checkpoint));
     return check_own_blocks(checkpoint, context);
 }
@@ -107,6 +140,7 @@ void sw_checkpoint_destroy(sw_checkpoint *checkpoint)
     close_parts(checkpoint);
     sw_manifest_close(&checkpoint->manifest);
     free(checkpoint->facts.at);
+    json_decref(checkpoint->optimizer_texts);
     free(checkpoint->caller_data);
     free(checkpoint);
 }
@@ -205,7 +239,10 @@ sw_status sw_checkpoint_describe(const sw_checkpoint *checkpoint, sw_checkpoint_
         .facts = checkpoint->facts.at,
         .n_facts = checkpoint->facts.n,
         .caller_data = checkpoint->caller_data,
-        .caller_bytes = (size_t)checkpoint->caller_bytes};
+        .caller_bytes = (size_t)checkpoint->caller_bytes,
+        .seed = strtoull(sw_json_text(json_object_get(manifest->training, "seed")).at, NULL, 10),
+        .clip_norm = json_number_value(json_object_get(manifest->training, "clip_norm")),
+        .clip_value = json_number_value(json_object_get(manifest->training, "clip_value"))};
     for (size_t i = 0; i < json_array_size(manifest->parts); i++)
         ours.bytes += part_at(manifest, i).bytes;
     const char *name;
@@ -222,6 +259,19 @@ bool sw_checkpoint_has(const sw_checkpoint *checkpoint, const char *parameter, c
 {
     return checkpoint && parameter && content &&
            sw_manifest_has(&checkpoint->manifest, parameter, content, shape ? shape : &(sw_shape){0});
+}
+
+const char *sw_checkpoint_fact(const sw_checkpoint *checkpoint, const char *name)
+{
+    return checkpoint && name ? json_string_value(json_object_get(checkpoint->manifest.facts, name)) : NULL;
+}
+
+const char *sw_checkpoint_optimizer(const sw_checkpoint *checkpoint, const char *parameter)
+{
+    if (!checkpoint || !parameter)
+        return NULL;
+    return json_string_value(json_array_get(checkpoint->optimizer_texts,
+                                            sw_manifest_optimizer_of(&checkpoint->manifest, parameter)));
 }
 
 sw_status sw_checkpoint_fail_cover(const sw_checkpoint *checkpoint)

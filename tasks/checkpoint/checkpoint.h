@@ -14,6 +14,7 @@ struct sw_checkpoint {
     char *caller_data;
     int64_t caller_bytes;
     SW_LIST(sw_fact) facts;
+    json_t *optimizer_texts; /* the manifest's optimizers, as sw_checkpoint_optimizer() gives them */
     char warning[SW_MESSAGE_BYTES];
     sw_part_file *parts; /* all of them, from the first sw_checkpoint_read() on */
 };

@@ -1,6 +1,6 @@
 /* From a checkpoint into a trainer, whatever the layouts of the two. Each rank goes through the parts, and
  * takes from each excerpt what lies in its own shard. */
-#include "tasks/checkpoint/record.h"
+#include "tasks/checkpoint/changes.h"
 
 typedef struct taking {
     const sw_part_file *part;
@@ -74,7 +74,8 @@ static sw_status take_shards(const sw_checkpoint *checkpoint, sw_trainer *traine
     return sw_cover_equals(found, expected) ? SW_OK : sw_checkpoint_fail_cover(checkpoint);
 }
 
-sw_status sw_checkpoint_load(const sw_checkpoint *checkpoint, sw_trainer *trainer)
+sw_status sw_checkpoint_load_with(const sw_checkpoint *checkpoint, sw_trainer *trainer,
+                                  const sw_resume_options *options)
 {
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_checkpoint_load: the trainer is NULL");
@@ -83,9 +84,14 @@ sw_status sw_checkpoint_load(const sw_checkpoint *checkpoint, sw_trainer *traine
         return sw_context_meet(context, SW_IN_RESUME, 0,
                                sw_fail(SW_ERR_ARGUMENT, "sw_checkpoint_load: the checkpoint is NULL"));
     SW_TRY(sw_context_meet(context, SW_IN_RESUME, checkpoint->manifest.checksum + trainer->serial,
-                           sw_record_compare(checkpoint, trainer)));
+                           sw_compare_trainer(checkpoint, trainer, options)));
     SW_TRY(sw_steps_drain(trainer));
     if (trainer->job.training)
         sw_record_restore(checkpoint, trainer);
     return sw_agree(context, take_shards(checkpoint, trainer));
+}
+
+sw_status sw_checkpoint_load(const sw_checkpoint *checkpoint, sw_trainer *trainer)
+{
+    return sw_checkpoint_load_with(checkpoint, trainer, NULL);
 }

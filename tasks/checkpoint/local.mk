@@ -1,5 +1,6 @@
 pkginclude_HEADERS += include/shardweave/checkpoint.h
 libcore_la_SOURCES += \
+	tasks/checkpoint/changes.c tasks/checkpoint/changes.h \
 	tasks/checkpoint/checkpoint.c tasks/checkpoint/checkpoint.h \
 	tasks/checkpoint/load.c \
 	tasks/checkpoint/manifest.c tasks/checkpoint/manifest.h \

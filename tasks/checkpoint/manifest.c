@@ -181,7 +181,8 @@ static bool is_optimizer(json_t *entry)
     return json_is_string(json_object_get(entry, "name")) &&
            json_is_object(json_object_get(entry, "options")) &&
            json_is_number(json_object_get(entry, "lr")) &&
-           json_number_value(json_object_get(entry, "lr")) >= 0;
+           json_number_value(json_object_get(entry, "lr")) >= 0 &&
+           json_number_value(json_object_get(entry, "group_lr")) >= 0;
 }
 
 static bool is_parameter(const sw_manifest *manifest, json_t *entry)
@@ -300,6 +301,12 @@ bool sw_manifest_has(const sw_manifest *manifest, const char *parameter, const c
 {
     const json_t *contents = json_object_get(json_object_get(manifest->parameters, parameter), "contents");
     return sw_shape_from_json(json_object_get(contents, content), shape);
+}
+
+size_t sw_manifest_optimizer_of(const sw_manifest *manifest, const char *parameter)
+{
+    const json_t *index = json_object_get(json_object_get(manifest->parameters, parameter), "optimizer");
+    return index ? (size_t)json_integer_value(index) : SIZE_MAX;
 }
 
 static sw_status check_block(const sw_file *file, sw_range span, const json_t *listed, char *run)

@@ -34,6 +34,9 @@ sw_status sw_manifest_write(json_t *fields, const char *folder);
 bool sw_manifest_has(const sw_manifest *manifest, const char *parameter, const char *content,
                      sw_shape *shape);
 
+/* Returns a parameter's index in `optimizers`, or SIZE_MAX if it has none. */
+size_t sw_manifest_optimizer_of(const sw_manifest *manifest, const char *parameter);
+
 json_t *sw_shape_to_json(sw_shape shape);
 bool sw_shape_from_json(const json_t *sizes, sw_shape *shape);
 

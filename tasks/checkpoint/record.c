@@ -3,11 +3,10 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <time.h>
 
-static bool is_trained(const sw_trainer *trainer, const sw_value *parameter)
+bool sw_is_trained(const sw_trainer *trainer, const sw_value *parameter)
 {
     const sw_sharding *sharding = &trainer->plan.sharding;
     return sharding->banks.at[sharding->placements[parameter->ordinal].bank].trainable;
@@ -20,7 +19,7 @@ size_t sw_saved_contents(const sw_trainer *trainer, const sw_value *parameter, b
     for (size_t i = 0; i < n_listed; i++)
         if (all[i].kind != SW_HOLDS_GRADIENT)
             all[n++] = all[i];
-    return omit_frozen && !is_trained(trainer, parameter) ? 0 : n;
+    return omit_frozen && !sw_is_trained(trainer, parameter) ? 0 : n;
 }
 
 static sw_slot *verdict_slot(const sw_trainer *trainer)
@@ -37,22 +36,27 @@ static json_t *unless_failed(json_t *value, bool failed)
     return failed ? NULL : value;
 }
 
-static json_t *option_value(const sw_optimizer_kind *kind, size_t option, double value)
+json_t *sw_option_to_json(const sw_optimizer_kind *kind, size_t option, double value)
 {
+    if (kind->options[option].kind == SW_NOT_NEGATIVE && value == SW_NOT_GIVEN)
+        return json_null();
     return kind->options[option].kind == SW_FLAG   ? json_boolean(value != 0)
            : kind->options[option].kind == SW_WORD ? json_string(kind->words[(int)value])
                                                    : json_real(value);
 }
 
-static json_t *optimizer_entry(const sw_optimizer *optimizer, double lr)
+static json_t *optimizer_entry(const sw_optimizer *optimizer, double group_lr)
 {
     const sw_optimizer_kind *kind = optimizer->kind;
     json_t *options = json_object();
     int failed = 0;
     for (size_t i = 0; i < SW_MAX_OPTIONS && kind->options[i].key; i++)
-        failed |=
-            json_object_set_new(options, kind->options[i].key, option_value(kind, i, optimizer->options[i]));
-    json_t *entry = json_pack("{ss,sO,sf}", "name", kind->name, "options", options, "lr", lr);
+        failed |= json_object_set_new(options, kind->options[i].key,
+                                      sw_option_to_json(kind, i, optimizer->options[i]));
+    json_t *entry = json_pack("{ss,sO,sf}", "name", kind->name, "options", options, "lr",
+                              group_lr * optimizer->lr_factor);
+    if (optimizer->lr_factor != 1)
+        failed |= json_object_set_new(entry, "group_lr", json_real(group_lr));
     json_decref(options);
     return unless_failed(entry, failed);
 }
@@ -74,7 +78,7 @@ static json_t *parameter_entry(const sw_trainer *trainer, const sw_value *parame
     const sw_treatment *treatment = &trainer->job.treatments[parameter->ordinal];
     json_t *entry = json_object(), *contents = json_object();
     int failed = json_object_set_new(entry, "shape", sw_shape_to_json(parameter->signature.shape));
-    if (is_trained(trainer, parameter))
+    if (sw_is_trained(trainer, parameter))
         failed |= json_object_set_new(
             entry, "optimizer",
             index_in(optimizers, optimizer_entry(treatment->optimizer, trainer->lr[treatment->rule])));
@@ -86,7 +90,7 @@ static json_t *parameter_entry(const sw_trainer *trainer, const sw_value *parame
 }
 
 /* The seed is text, as JSON's readers seldom keep 64 bits. */
-static json_t *training_entry(const sw_job *job)
+json_t *sw_training_to_json(const sw_job *job)
 {
     char seed[24];
     snprintf(seed, sizeof seed, "%" PRIu64, job->seed);
@@ -114,7 +118,7 @@ static json_t *make_fields(sw_trainer *trainer, const json_t *facts, bool omit_f
     failed |= json_object_set_new(fields, "auto_shares",
                                   json_boolean(strcmp(trainer->context->config->shares, "auto") == 0));
     failed |= json_object_set_new(fields, "facts", json_deep_copy(facts));
-    failed |= json_object_set_new(fields, "training", training_entry(&trainer->job));
+    failed |= json_object_set_new(fields, "training", sw_training_to_json(&trainer->job));
     failed |= json_object_set_new(fields, "optimizers", optimizers);
     failed |= json_object_set_new(fields, "parameters", parameters);
     return unless_failed(fields, failed);
@@ -126,148 +130,55 @@ sw_status sw_record_make(sw_trainer *trainer, const json_t *facts, bool omit_fro
     return *fields ? SW_OK : sw_fail_memory("a checkpoint's manifest");
 }
 
-/* ---- Comparing ---- */
-
-__attribute__((format(printf, 2, 3))) static sw_status refuse(const sw_checkpoint *checkpoint,
-                                                              const char *format, ...)
-{
-    char difference[SW_MESSAGE_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(difference, sizeof difference, format, arguments);
-    va_end(arguments);
-    return sw_fail(SW_ERR_MISMATCH, "%s; to go on from '%s', that must be as it was", difference,
-                   checkpoint->path.text);
-}
-
-/* Shows the first line that differs. */
-static sw_status compare_fact(const sw_checkpoint *checkpoint, const char *name, const char *now,
-                              const char *then)
-{
-    size_t line = 0;
-    for (size_t at = 0; now[at] == then[at]; at++) {
-        if (!now[at])
-            return SW_OK;
-        line = now[at] == '\n' ? at + 1 : line;
-    }
-    now = now[line] ? now + line : "nothing";
-    then = then[line] ? then + line : "nothing";
-    return refuse(checkpoint, "%s has changed: the checkpoint has %.*s, and this run %.*s", name,
-                  (int)sw_min(300, (int64_t)strcspn(then, "\n")), then,
-                  (int)sw_min(300, (int64_t)strcspn(now, "\n")), now);
-}
-
-sw_status sw_record_compare_facts(const sw_checkpoint *checkpoint, json_t *facts)
-{
-    const char *name;
-    json_t *value;
-    json_object_foreach (facts, name, value) {
-        const json_t *recorded = json_object_get(checkpoint->manifest.facts, name);
-        if (recorded)
-            SW_TRY(compare_fact(checkpoint, name, json_string_value(value), json_string_value(recorded)));
-    }
-    return SW_OK;
-}
-
-/* Takes `now`. */
-static sw_status compare_value(const sw_checkpoint *checkpoint, const char *what, json_t *now,
-                               const json_t *then)
-{
-    sw_status status = !now ? sw_fail_memory("comparing a checkpoint")
-                       : json_equal(now, then)
-                           ? SW_OK
-                           : refuse(checkpoint, "%s has changed: the checkpoint has %s, and this run %s",
-                                    what, sw_json_quote(then).text, sw_json_quote(now).text);
-    json_decref(now);
-    return status;
-}
-
-static const json_t *recorded_optimizer(const sw_manifest *manifest, const sw_value *parameter)
-{
-    const json_t *index =
-        json_object_get(json_object_get(manifest->parameters, sw_value_name(parameter)), "optimizer");
-    return index ? json_array_get(manifest->optimizers, (size_t)json_integer_value(index)) : NULL;
-}
-
-/* An option that the checkpoint's release did not have yet was at its default. */
-static sw_status compare_optimizer(const sw_checkpoint *checkpoint, const char *parameter,
-                                   const sw_optimizer *optimizer, const json_t *recorded)
-{
-    const sw_optimizer_kind *kind = optimizer->kind;
-    char what[256];
-    snprintf(what, sizeof what, "the optimizer of '%s'", parameter);
-    SW_TRY(compare_value(checkpoint, what, json_string(kind->name), json_object_get(recorded, "name")));
-    for (size_t i = 0; i < SW_MAX_OPTIONS && kind->options[i].key; i++) {
-        const json_t *then = json_object_get(json_object_get(recorded, "options"), kind->options[i].key);
-        snprintf(what, sizeof what, "the optimizer's %s for '%s'", kind->options[i].key, parameter);
-        if (then || optimizer->options[i] != kind->options[i].fallback)
-            SW_TRY(compare_value(checkpoint, what, option_value(kind, i, optimizer->options[i]), then));
-    }
-    return SW_OK;
-}
-
-static sw_status compare_parameter(const sw_checkpoint *checkpoint, const sw_trainer *trainer,
-                                   const sw_value *parameter)
-{
-    const sw_manifest *manifest = &checkpoint->manifest;
-    const char *name = sw_value_name(parameter);
-    sw_shape shape;
-    if (!sw_shape_from_json(json_object_get(json_object_get(manifest->parameters, name), "shape"), &shape))
-        return refuse(checkpoint, "the model has changed: the checkpoint has no parameter '%s'", name);
-    if (!sw_shape_equal(shape, parameter->signature.shape))
-        return refuse(checkpoint, "the model has changed: '%s' is %s in the checkpoint, and %s in this run",
-                      name, sw_shape_show(shape).text, sw_shape_show(parameter->signature.shape).text);
-    const json_t *optimizer = recorded_optimizer(manifest, parameter);
-    if (trainer->job.training && is_trained(trainer, parameter) != (optimizer != NULL))
-        return refuse(checkpoint, "'%s' is %s in the checkpoint, and %s in this run", name,
-                      optimizer ? "trained" : "frozen", optimizer ? "frozen" : "trained");
-    if (trainer->job.training && optimizer)
-        SW_TRY(compare_optimizer(checkpoint, name, trainer->job.treatments[parameter->ordinal].optimizer,
-                                 optimizer));
-
-    sw_content all[SW_MOST_CONTENTS];
-    bool is_omitted = !optimizer && !sw_checkpoint_has(checkpoint, name, "weight", NULL);
-    for (size_t i = 0, n = sw_saved_contents(trainer, parameter, is_omitted, all); i < n; i++)
-        if (!sw_manifest_has(manifest, name, all[i].name, &shape) || !sw_shape_equal(shape, all[i].shape))
-            return sw_fail(SW_ERR_FORMAT, "'%s' is malformed: it holds no %s of '%s' in the shape %s",
-                           checkpoint->path.text, all[i].name, name, sw_shape_show(all[i].shape).text);
-    return SW_OK;
-}
-
-static sw_status compare_training(const sw_checkpoint *checkpoint, const sw_job *job)
-{
-    json_t *training = training_entry(job), *value;
-    sw_status status = training ? SW_OK : sw_fail_memory("comparing a checkpoint");
-    const char *name;
-    json_object_foreach (training, name, value)
-        if (status == SW_OK)
-            status = compare_value(checkpoint, name, json_incref(value),
-                                   json_object_get(checkpoint->manifest.training, name));
-    json_decref(training);
-    return status;
-}
-
-sw_status sw_record_compare(const sw_checkpoint *checkpoint, const sw_trainer *trainer)
-{
-    SW_EACH (parameter, trainer->job.graph->parameters)
-        SW_TRY(compare_parameter(checkpoint, trainer, *parameter));
-    const char *name;
-    json_t *entry;
-    json_object_foreach (checkpoint->manifest.parameters, name, entry)
-        if (!sw_graph_find_parameter(trainer->job.graph, name))
-            return refuse(checkpoint, "the model has changed: this run has no parameter '%.200s'", name);
-    return trainer->job.training ? compare_training(checkpoint, &trainer->job) : SW_OK;
-}
-
 /* ---- Restoring ---- */
+
+const json_t *sw_recorded_optimizer(const sw_manifest *manifest, const sw_value *parameter)
+{
+    return json_array_get(manifest->optimizers, sw_manifest_optimizer_of(manifest, sw_value_name(parameter)));
+}
+
+static double given_lr(const json_t *recorded)
+{
+    return json_number_value(json_object_get(json_object_get(recorded, "options"), "lr"));
+}
+
+static double current_group_lr(const json_t *recorded)
+{
+    const json_t *group_lr = json_object_get(recorded, "group_lr");
+    return json_number_value(group_lr ? group_lr : json_object_get(recorded, "lr"));
+}
+
+/* A stand-in whose rate was not given takes the
+ * checkpoint's, so a run of release 0.1.0 goes on with one rate for both optimizers. */
+static void restore_rates(sw_trainer *trainer, const sw_value *parameter, const json_t *recorded)
+{
+    const sw_treatment *treatment = &trainer->job.treatments[parameter->ordinal];
+    sw_rule *rule = &trainer->job.rules[treatment->rule];
+    if (sw_takes_recorded_lr(&trainer->job, treatment)) {
+        sw_optimizer resumed = rule->optimizer;
+        resumed.options[resumed.kind->stand_in_lr] = given_lr(recorded);
+        rule->stand_in = sw_optimizer_stand_in(&resumed);
+    }
+    trainer->lr[treatment->rule] = current_group_lr(recorded);
+}
+
+static bool has_other_lr(const sw_trainer *trainer, const sw_value *parameter, const json_t *recorded)
+{
+    return trainer->job.treatments[parameter->ordinal].optimizer->options[SW_LR] != given_lr(recorded);
+}
 
 void sw_record_restore(const sw_checkpoint *checkpoint, sw_trainer *trainer)
 {
     const sw_manifest *manifest = &checkpoint->manifest;
     SW_EACH (parameter, trainer->job.graph->parameters)
-        if (is_trained(trainer, *parameter))
-            trainer->lr[trainer->job.treatments[(*parameter)->ordinal].rule] =
-                json_number_value(json_object_get(recorded_optimizer(manifest, *parameter), "lr"));
+        if (sw_is_trained(trainer, *parameter))
+            restore_rates(trainer, *parameter, sw_recorded_optimizer(manifest, *parameter));
+    SW_EACH (parameter, trainer->job.graph->parameters) {
+        size_t rule = trainer->job.treatments[(*parameter)->ordinal].rule;
+        if (sw_is_trained(trainer, *parameter) &&
+            has_other_lr(trainer, *parameter, sw_recorded_optimizer(manifest, *parameter)))
+            trainer->lr[rule] = trainer->job.rules[rule].optimizer.options[SW_LR];
+    }
     ((sw_verdict *)sw_slot_acquire(verdict_slot(trainer), SW_UPDATES))->n_not_finite = manifest->n_not_finite;
     sw_slot_release(verdict_slot(trainer));
     trainer->n_trained = manifest->step;

@@ -23,7 +23,7 @@ struct sw_saver {
     sw_lock lock; /* rank 0's */
     double interval_s;
     pthread_t thread;
-    bool running;
+    bool running, has_saved;
     sw_save save; /* the thread's while it is busy */
 
     pthread_mutex_t mutex; /* guards the rest */
@@ -144,30 +144,51 @@ static bool is_text(const char *text)
     return text && sw_utf8_valid_bytes(sw_span_of(text)) == strlen(text);
 }
 
-static sw_status take_options(sw_saver *saver, const char *folder, const sw_saver_options *theirs)
+static sw_status check_options(sw_saver_options *options, const sw_saver_options *theirs)
+{
+    SW_TRY(sw_struct_import(options, sizeof *options, theirs, "sw_saver_options"));
+    if (options->keep < 0 || !(options->interval_s >= 0))
+        return sw_fail(SW_ERR_ARGUMENT, "keep is %" PRId64 " and interval_s %g, but both must be 0 or more",
+                       options->keep, options->interval_s);
+    for (size_t i = 0; i < options->n_facts; i++)
+        if (!options->facts || !is_text(options->facts[i].name) || !is_text(options->facts[i].value))
+            return sw_fail(SW_ERR_ARGUMENT, "fact %zu has a name or a value that is NULL or not UTF-8", i);
+    return SW_OK;
+}
+
+/* Collective. `own` is this rank's result so far. The saver changes only if all ranks succeed. */
+static sw_status take_options(sw_saver *saver, const sw_saver_options *options, uint64_t detail,
+                              sw_status own)
 {
     sw_save_rules *rules = &saver->rules;
-    sw_saver_options options;
-    SW_TRY(sw_struct_import(&options, sizeof options, theirs, "sw_saver_options"));
+    json_t *facts = json_object();
+    int failed = !facts;
+    for (size_t i = 0; own == SW_OK && i < options->n_facts; i++)
+        failed |= json_object_set_new(facts, options->facts[i].name, json_string(options->facts[i].value));
+    sw_status status = sw_context_meet(rules->context, SW_IN_OPEN_SAVER, detail,
+                                       failed ? sw_fail_memory("a saver's facts") : own);
+    if (status != SW_OK) {
+        json_decref(facts);
+        return status;
+    }
+    json_decref(rules->facts);
+    rules->facts = facts;
+    rules->keep = options->keep ? options->keep : DEFAULT_KEEP;
+    rules->omit_frozen = options->omit_frozen;
+    pthread_mutex_lock(&saver->mutex);
+    saver->interval_s = rules->context->rank == 0 ? options->interval_s : 0;
+    saver->saved_s = sw_now_s();
+    pthread_mutex_unlock(&saver->mutex);
+    return SW_OK;
+}
+
+static sw_status name_paths(sw_saver *saver, const char *folder)
+{
     if (!folder || !*folder)
         return sw_fail(SW_ERR_ARGUMENT, "sw_saver_open: the folder is NULL or empty");
-    if (options.keep < 0 || !(options.interval_s >= 0))
-        return sw_fail(SW_ERR_ARGUMENT, "keep is %" PRId64 " and interval_s %g, but both must be 0 or more",
-                       options.keep, options.interval_s);
     SW_TRY(sw_path_join(&saver->folder, "", folder));
     SW_TRY(sw_path_join(&saver->stop_file, folder, "STOP"));
-    SW_TRY(sw_path_join(&rules->shelf, folder, SW_SHELF_FOLDER));
-    saver->interval_s = rules->context->rank == 0 ? options.interval_s : 0;
-    rules->keep = options.keep ? options.keep : DEFAULT_KEEP;
-    rules->omit_frozen = options.omit_frozen;
-    int failed = !(rules->facts = json_object());
-    for (size_t i = 0; i < options.n_facts; i++) {
-        if (!options.facts || !is_text(options.facts[i].name) || !is_text(options.facts[i].value))
-            return sw_fail(SW_ERR_ARGUMENT, "fact %zu has a name or a value that is NULL or not UTF-8", i);
-        failed |=
-            json_object_set_new(rules->facts, options.facts[i].name, json_string(options.facts[i].value));
-    }
-    return failed ? sw_fail_memory("a saver's facts") : SW_OK;
+    return sw_path_join(&saver->rules.shelf, folder, SW_SHELF_FOLDER);
 }
 
 /* On rank 0. */
@@ -193,23 +214,28 @@ static sw_status check_vacant(const sw_saver *saver)
                    saver->folder.text, step);
 }
 
-static sw_status find_latest(sw_saver *saver, sw_checkpoint **latest)
+static sw_status find_latest(sw_saver *saver, const sw_saver_options *options, sw_checkpoint **latest)
 {
     sw_save_rules *rules = &saver->rules;
     SW_TRY(sw_checkpoint_find(rules->context, rules->shelf.text, latest, &rules->damaged));
     saver->newest_step = *latest ? (*latest)->manifest.step : SW_NO_STEP;
-    return sw_agree(rules->context, *latest ? sw_record_compare_facts(*latest, rules->facts) : SW_OK);
+    return sw_agree(rules->context,
+                    *latest ? sw_checkpoint_compare_facts(*latest, options->facts, options->n_facts, NULL)
+                            : SW_OK);
 }
 
-static sw_status set_up(sw_saver *saver, const char *folder, const sw_saver_options *options,
+static sw_status set_up(sw_saver *saver, const char *folder, const sw_saver_options *theirs,
                         sw_checkpoint **latest)
 {
     sw_context *context = saver->rules.context;
     bool leads = context->rank == 0;
-    SW_TRY(sw_context_meet(context, SW_IN_OPEN_SAVER, latest != NULL, take_options(saver, folder, options)));
+    sw_saver_options options;
+    sw_status own = check_options(&options, theirs);
+    SW_TRY(take_options(saver, &options, latest != NULL, own == SW_OK ? name_paths(saver, folder) : own));
     SW_TRY(sw_agree(context, leads ? take_folder(saver) : SW_OK));
     SW_TRY(sw_broadcast(context, &saver->rules.job, sizeof saver->rules.job));
-    SW_TRY(latest ? find_latest(saver, latest) : sw_agree(context, leads ? check_vacant(saver) : SW_OK));
+    SW_TRY(latest ? find_latest(saver, &options, latest)
+                  : sw_agree(context, leads ? check_vacant(saver) : SW_OK));
     if (leads) {
         sw_sweep_drafts(saver->folder.text);
         sw_sweep_drafts(saver->rules.shelf.text);
@@ -263,6 +289,18 @@ sw_status sw_saver_open(sw_context *context, const char *folder, const sw_saver_
     }
     release(made);
     return sw_error_raise(&failure);
+}
+
+sw_status sw_saver_set_options(sw_saver *saver, const sw_saver_options *options)
+{
+    enum { SETS_OPTIONS = 2 }; /* in the roll call, where sw_saver_open() answers 0 or 1 */
+    if (!saver)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_saver_set_options: the saver is NULL");
+    sw_saver_options ours;
+    sw_status own = check_options(&ours, options);
+    if (saver->has_saved)
+        own = sw_fail(SW_ERR_STATE, "sw_saver_set_options: the saver has already started a checkpoint");
+    return take_options(saver, &ours, SETS_OPTIONS, own);
 }
 
 void sw_saver_destroy(sw_saver *saver)
@@ -326,7 +364,7 @@ sw_status sw_saver_save(sw_saver *saver, sw_trainer *trainer, const void *caller
     sw_parameters_initialise(trainer);
     SW_TRY(sw_save_prepare(&saver->save, &saver->rules, trainer, caller_data, caller_bytes));
     pthread_mutex_lock(&saver->mutex);
-    saver->busy = true;
+    saver->busy = saver->has_saved = true;
     saver->saved_s = sw_now_s();
     sw_withdraw_requests(SW_REQUEST_SAVE);
     pthread_cond_broadcast(&saver->changed);

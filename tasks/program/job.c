@@ -1,5 +1,7 @@
 #include "tasks/program/job.h"
 
+#include <shardweave/checkpoint.h>
+
 #include "base/text.h"
 #include "codelets/accelerator/driver.h"
 #include "codelets/ops/ops.h"
@@ -48,7 +50,17 @@ static void let_stand_in(const sw_job *job, sw_treatment *treatment)
         treatment->optimizer = &job->rules[treatment->rule].stand_in;
 }
 
-static void choose_treatments(sw_job *job, const sw_group *groups)
+/* Returns the weight of the linear layer that makes a cross-entropy's logits, or NULL. Operations of one
+ * input, such as a scaling, may come between the two. */
+static const sw_value *head_of(const sw_value *loss)
+{
+    const sw_value *logits = loss->in[0];
+    while (logits->kind == SW_RESULT && logits->node.op->n_inputs == 1)
+        logits = logits->in[0];
+    return logits->node.op == &sw_linear_op && logits->in[1]->kind == SW_PARAMETER ? logits->in[1] : NULL;
+}
+
+static void choose_treatments(sw_job *job, const sw_group *groups, const sw_checkpoint *resumes)
 {
     SW_EACH (each, job->graph->parameters) {
         size_t rule = 0;
@@ -59,9 +71,14 @@ static void choose_treatments(sw_job *job, const sw_group *groups)
         if (treatment->shape.n_dims != 2)
             let_stand_in(job, treatment);
     }
-    SW_EACH (value, job->graph->values)
+    SW_EACH (value, job->graph->values) {
         if ((*value)->node.op == &sw_embedding_op && (*value)->in[0]->kind == SW_PARAMETER)
             let_stand_in(job, &job->treatments[(*value)->in[0]->ordinal]);
+        /* Release 0.1.0 gave the head to Muon. A run that has Muon's state for it goes on that way. */
+        const sw_value *head = (*value)->node.op == &sw_cross_entropy_op ? head_of(*value) : NULL;
+        if (head && !sw_checkpoint_has(resumes, sw_value_name(head), "momentum_buffer", NULL))
+            let_stand_in(job, &job->treatments[head->ordinal]);
+    }
 }
 
 static sw_status make_rules(sw_job *job, const sw_trainer_options *options)
@@ -82,7 +99,7 @@ static sw_status make_rules(sw_job *job, const sw_trainer_options *options)
     }
     for (sw_rule *rule = job->rules; rule <= rest; rule++)
         rule->stand_in = sw_optimizer_stand_in(&rule->optimizer);
-    choose_treatments(job, options->groups);
+    choose_treatments(job, options->groups, options->resumes);
     return SW_OK;
 }
 

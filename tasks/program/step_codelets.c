@@ -126,7 +126,7 @@ static void advance(const sw_optimizer *optimizer, double lr, float *counters)
 {
     counters[SW_STEP_COUNTER]++;
     sw_optimizer now = *optimizer;
-    now.options[SW_LR] = lr;
+    now.options[SW_LR] = lr * now.lr_factor;
     if (now.kind->advance)
         now.kind->advance(now.options, counters);
 }
@@ -245,7 +245,7 @@ static sw_status unless_skipped(const sw_call *call,
         return SW_OK;
     const sw_treatment *treatment = call->attributes;
     sw_optimizer optimizer = *treatment->optimizer;
-    optimizer.options[SW_LR] = ((const sw_step_data *)call->step)->lr[treatment->rule];
+    optimizer.options[SW_LR] = ((const sw_step_data *)call->step)->lr[treatment->rule] * optimizer.lr_factor;
     const float *counters = operands[SW_COUNTERS_OPERAND].data;
     double sign = optimizer.options[SW_MAXIMIZE] != 0 ? -1 : 1;
     sw_update u = {.call = call,

@@ -44,6 +44,7 @@ sw_status session_begin(session *s)
     if (s->frozen)
         sw_freeze(s->graph, sw_graph_find_parameter(s->graph, s->frozen));
     s->saving.size = sizeof s->saving;
+    s->resuming.size = sizeof s->resuming;
     if (s->folder)
         SW_TRY(sw_saver_open(s->context, s->folder->text, &s->saving, &s->saver, &s->latest));
 
@@ -59,7 +60,7 @@ sw_status session_begin(session *s)
     options.clip_norm = options.clip_norm > 0 ? options.clip_norm : 1;
     REQUIRE_OK(sw_trainer_create_with(s->context, s->graph, &options, &tiny_grain, &s->trainer));
     sw_mesh_destroy(mesh);
-    return s->latest ? sw_checkpoint_load(s->latest, s->trainer) : SW_OK;
+    return s->latest ? sw_checkpoint_load_with(s->latest, s->trainer, &s->resuming) : SW_OK;
 }
 
 void session_end(session *s)

@@ -20,6 +20,7 @@ typedef struct session {
     const char *mesh;
     sw_trainer_options options;
     sw_saver_options saving;
+    sw_resume_options resuming;
     int n_blocks;
     const char *frozen; /* a parameter */
 

@@ -1,6 +1,8 @@
 /* Going on from a checkpoint, on the same layout and on others. Runs on four ranks. */
 #include "tests/checkpoints/session.h"
 
+#include "base/text.h"
+
 #include <math.h>
 
 extern const char *const all_optimizers[];
@@ -147,6 +149,9 @@ TEST(a_changed_run_is_named_and_refused)
         {{.options.optimizer = "adamw:amsgrad=true"}, "amsgrad for 'embed.tokens' has changed"},
         {{.options = {.groups = &group, .n_groups = 1}}, "eps for 'block.0.up' has changed"},
         {{.options.seed = 1}, "seed has changed"},
+        {{.options.optimizer = "adamw:lr=0.5"}, "lr for 'embed.tokens' has changed"},
+        {{.options.seed = 1, .resuming.accept_changes = true}, "seed has changed"},
+        {{.options.optimizer = "adamw:lr=0.5,eps=1", .resuming.accept_changes = true}, "eps for"},
         {{.options.clip_norm = 2}, "clip_norm has changed: the checkpoint has 1.0, and this run 2.0"},
         {{.saving = {.facts = &other_data, .n_facts = 1}},
          "the data has changed: the checkpoint has two, and this run three"},
@@ -161,6 +166,85 @@ TEST(a_changed_run_is_named_and_refused)
         session_end(&s);
     }
     CHECK(strcmp(shelf_of(&folder), "step-1") == 0, "the shelf has %s", shelf_of(&folder));
+    remove_folder(context, &folder);
+    sw_context_destroy(context);
+}
+
+static void collect(void *text, const char *change)
+{
+    sw_append(text, SW_MESSAGE_BYTES, "%s\n", change);
+}
+
+TEST(other_rates_clipping_and_facts_can_be_accepted)
+{
+    static const sw_fact data = {"the data", "old"}, other_data = {"the data", "new"};
+    static const sw_group group = {"head.*", .settings = "lr=0.25"};
+    char changes[SW_MESSAGE_BYTES] = "";
+    sw_context *context = context_with(ONE_WORKER, false);
+    sw_path folder = make_folder(context);
+    session s = {context, &folder, .options = {.optimizer = "sgd:lr=0.5", .groups = &group, .n_groups = 1},
+                 .saving = {.facts = &data, .n_facts = 1}};
+    REQUIRE_OK(session_begin(&s));
+    REQUIRE_OK(sw_trainer_set_lr(s.trainer, SW_ALL_GROUPS, 0.125));
+    save_at(&s, 1);
+    session_end(&s);
+
+    s.options.optimizer = "sgd:lr=0.75";
+    s.options.clip_norm = 2;
+    s.saving.n_facts = 0;
+    s.resuming = (sw_resume_options){.accept_changes = true, .on_change = collect, .user = changes};
+    REQUIRE_OK(session_begin(&s));
+    REQUIRE_OK(sw_checkpoint_compare_facts(s.latest, &other_data, 1, &s.resuming));
+    CHECK(strcmp(
+              changes,
+              "the optimizer's lr for 'embed.tokens' has changed: the checkpoint has 0.5, and this run 0.75\n"
+              "clip_norm has changed: the checkpoint has 1.0, and this run 2.0\n"
+              "the data has changed: the checkpoint has old, and this run new\n") == 0,
+          "it told of %s", changes);
+    CHECK(sw_trainer_lr(s.trainer, SW_UNGROUPED) == 0.75 && sw_trainer_lr(s.trainer, 0) == 0.125,
+          "the rates are %g and %g", sw_trainer_lr(s.trainer, SW_UNGROUPED), sw_trainer_lr(s.trainer, 0));
+    s.saving = (sw_saver_options){sizeof s.saving, .facts = &other_data, .n_facts = 1};
+    REQUIRE_OK(sw_saver_set_options(s.saver, &s.saving));
+    save_at(&s, 2);
+    CHECK_FAILS(sw_saver_set_options(s.saver, NULL), SW_ERR_STATE, "already started");
+    session_end(&s);
+
+    s.resuming.accept_changes = false;
+    REQUIRE_OK(session_begin(&s));
+    CHECK(strcmp(sw_checkpoint_fact(s.latest, "the data"), "new") == 0, "the new fact was not recorded");
+    const char *optimizer = sw_checkpoint_optimizer(s.latest, "head.bias");
+    CHECK(strcmp(optimizer,
+                 "sgd:lr=0.25,weight_decay=0.0,maximize=false,momentum=0.0,dampening=0.0,nesterov=false") ==
+              0,
+          "the optimizer is %s", optimizer);
+    session_end(&s);
+    remove_folder(context, &folder);
+    sw_context_destroy(context);
+}
+
+/* Release 0.1.0 had no adamw_lr, and trained as the first run does here. */
+TEST(adamw_under_muon_takes_the_checkpoints_rate_unless_one_is_given)
+{
+    sw_context *context = context_with(ONE_WORKER, false);
+    sw_path folder = make_folder(context);
+    session s = {context, &folder, .options.optimizer = "muon:lr=0.02,adamw_lr=0.02"};
+    REQUIRE_OK(session_begin(&s));
+    save_at(&s, 1);
+    train_up_to(&s, 3);
+    read_state(&s, &wanted);
+    session_end(&s);
+
+    s.options.optimizer = "muon:lr=0.02,adamw_lr=0.01";
+    CHECK_FAILS(session_begin(&s), SW_ERR_MISMATCH, "the checkpoint has 0.02, and this run 0.01");
+    session_end(&s);
+    s.options.optimizer = "muon:lr=0.02";
+    for (int64_t step = 2; step <= 3; step++) {
+        REQUIRE_OK(session_begin(&s));
+        save_at(&s, step);
+        read_state(&s, &got);
+        session_end(&s);
+    }
+    CHECK(same_state(&wanted, &got), "the resumed run has other bits");
     remove_folder(context, &folder);
     sw_context_destroy(context);
 }

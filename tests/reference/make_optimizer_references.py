@@ -85,6 +85,7 @@ CASES = [
         "adafactor",
         clip_value=0.04,
     ),
+    Case("muon:lr=0.02,adamw_lr=0.004", scheduled=True),
 ]
 
 
@@ -102,9 +103,11 @@ def parse(description: str) -> tuple[str, dict[str, Any]]:
 
 def optimizer_for(case: Case, name: str, weight: Any) -> Any:
     kind, options = parse(case.vectors if case.vectors and weight.dim() < 2 else case.optimizer)
-    if kind == "muon" and (weight.dim() != 2 or name == "table"):
+    adamw_lr = options.pop("adamw_lr", None)
+    if kind == "muon" and (weight.dim() != 2 or name in ("table", "head")):
         muon = torch.optim.Muon([torch.zeros(1, 1)], **options).defaults
-        return torch.optim.AdamW([weight], lr=muon["lr"], weight_decay=muon["weight_decay"])
+        usual_lr = muon["lr"] if muon["adjust_lr_fn"] == "match_rms_adamw" else min(muon["lr"], 1e-3)
+        return torch.optim.AdamW([weight], lr=adamw_lr or usual_lr, weight_decay=muon["weight_decay"])
     return CLASS_OF[kind]([weight], **options)
 
 
