@@ -8,7 +8,7 @@
 static sw_status open_model(cli_job *job, const cli_origin *origin)
 {
     cli_flags *flags = &job->flags;
-    cli_facts_recall_adapters(&job->checkpoint_info, flags);
+    SW_TRY(cli_job_agree(job, cli_facts_recall(job)));
     if (flags->model)
         return cli_job_open_model(job);
     if (!*origin->folder)

@@ -1,26 +1,73 @@
 #include "cli/facts.h"
 
+#include "cli/optimizer.h"
 #include "cli/print.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <jansson.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define CONFIG "the model's config.json"
 #define WEIGHTS "the digest of the model's weights"
+#define TEMPLATE "--chat-template"
+#define TODAY "the date for chat templates"
+#define CONVERSATIONS "trained on conversations"
 #define UNSET "the default"
+
+/* Causes come before their effects: another --seq-len also changes how the data is cut. */
+static const struct recorded_flag {
+    const char *name;
+    cli_fact_kind kind;
+    const char *unset; /* its value when it has none */
+} recorded_flags[] = {
+    {"--dropout", CLI_FIXED, UNSET},
+    {"--lora-rank", CLI_FIXED, "0"},
+    {"--lora-alpha", CLI_FIXED, UNSET},
+    {"--lora-targets", CLI_FIXED, UNSET},
+    {"--schedule", CLI_CHANGEABLE, UNSET},
+    {"--warmup", CLI_CHANGEABLE, UNSET},
+    {"--seq-len", CLI_CHANGEABLE, UNSET},
+    {"--batch", CLI_CHANGEABLE, UNSET},
+    {"--no-shuffle", CLI_CHANGEABLE, "false"},
+    {"--steps", CLI_FREE, UNSET},
+    {"--epochs", CLI_FREE, UNSET},
+    {"--precision", CLI_FREE, UNSET},
+    {"--format", CLI_FREE, UNSET},
+    {"--fields", CLI_FREE, UNSET},
+    {"--freeze", CLI_FREE, UNSET},
+    {"--unfreeze", CLI_FREE, UNSET},
+};
+
+/* A flag that repeats has a fact for each value: "--freeze", "--freeze 2" and so on. */
+static cli_word name_of_value(const char *flag, size_t index)
+{
+    cli_word name;
+    snprintf(name.text, sizeof name.text, index ? "%s %zu" : "%s", flag, index + 1);
+    return name;
+}
+
+/* ---- Gathering ---- */
 
 __attribute__((format(printf, 3, 4))) static void add(cli_facts *facts, const char *name, const char *format,
                                                       ...)
 {
+    char *own_name = strdup(name), *value = NULL;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(facts->values[facts->n], sizeof *facts->values, format, arguments);
+    if (vasprintf(&value, format, arguments) < 0)
+        value = NULL;
     va_end(arguments);
-    facts->at[facts->n] = (sw_fact){name, facts->values[facts->n]};
-    facts->n++;
+    if (own_name && value && SW_PUSH(facts->list, (sw_fact){own_name, value}))
+        return;
+    free(own_name);
+    free(value);
+    facts->lacks_memory = true;
 }
 
 static void add_real(cli_facts *facts, const char *name, double value)
@@ -28,64 +75,199 @@ static void add_real(cli_facts *facts, const char *name, double value)
     add(facts, name, "%s", isnan(value) ? UNSET : cli_json_real(value).text);
 }
 
+static void add_flag(cli_facts *facts, const cli_flags *flags, const struct recorded_flag *recorded)
+{
+    const char *name = recorded->name;
+    const cli_flag *flag = cli_flag_named(name);
+    const void *field = (const char *)flags + flag->offset;
+    size_t n_before = facts->list.n;
+    switch (flag->kind) {
+    case CLI_SWITCH:
+        if (*(const bool *)field)
+            add(facts, name, "true");
+        break;
+    case CLI_TEXT:
+        if (*(const char *const *)field)
+            add(facts, name, "%s", *(const char *const *)field);
+        break;
+    case CLI_REPEATED:
+    case CLI_SEVERAL:
+        for (size_t i = 0; i < ((const cli_texts *)field)->n; i++)
+            add(facts, name_of_value(name, i).text, "%s", ((const cli_texts *)field)->at[i]);
+        break;
+    case CLI_COUNT:
+    case CLI_WHOLE:
+        if (*(const int64_t *)field || flag->kind == CLI_WHOLE)
+            add(facts, name, "%" PRId64, *(const int64_t *)field);
+        break;
+    case CLI_REAL:
+    case CLI_FRACTION:
+        add_real(facts, name, *(const double *)field);
+        break;
+    case CLI_CHOICE:
+        for (const cli_choice *choice = flag->choices; choice->name; choice++)
+            if (choice->value == *(const int *)field)
+                add(facts, name, "%s", choice->name);
+        break;
+    }
+    if (facts->list.n == n_before)
+        add(facts, name, "%s", recorded->unset);
+}
+
 static void add_model(cli_facts *facts, const sw_model_info *model)
 {
-    facts->at[facts->n++] = (sw_fact){CONFIG, model->config};
+    add(facts, CONFIG, "%s", model->config);
     add(facts, WEIGHTS, model->has_weights ? "%016" PRIx64 : "none", model->weights_digest);
 }
 
-/* Causes come before their effects: another --seq-len also changes how the data is cut. */
-void cli_facts_gather(const cli_job *job, cli_facts *facts)
+/* The text is recorded, as the file may have changed or gone when the run is resumed or exported. */
+static sw_status add_template(cli_facts *facts, const char *path)
 {
-    const cli_flags *flags = &job->flags;
-    add_model(facts, &job->model_info);
-    add(facts, "--seq-len", "%" PRId64, job->seq_len);
-    add(facts, "--batch", "%" PRId64, flags->batch);
-    add(facts, "--no-shuffle", "%s", flags->no_shuffle ? "true" : "false");
-    add(facts, "the data", "%" PRId64 " targets with the digest %016" PRIx64, job->data_info.n_targets,
-        job->data_info.digest);
-    add_real(facts, "--dropout", flags->dropout);
-    add_real(facts, "--lr", flags->lr);
-    add(facts, "--schedule", "%s",
-        flags->schedule == SW_SCHEDULE_CONSTANT ? "constant"
-        : flags->schedule == SW_SCHEDULE_LINEAR ? "linear"
-                                                : "cosine");
-    add(facts, "--warmup", "%" PRId64, flags->warmup);
-    add(facts, "--lora-rank", "%" PRId64, flags->lora_rank);
-    add_real(facts, "--lora-alpha", flags->lora_alpha);
-    facts->at[facts->n++] = (sw_fact){"--lora-targets", flags->lora_targets ? flags->lora_targets : UNSET};
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return sw_fail(SW_ERR_IO, "cannot read " TEMPLATE " '%s': %s", path, strerror(errno));
+    char *text = NULL;
+    size_t capacity = 0;
+    ssize_t bytes = getdelim(&text, &capacity, '\0', file);
+    fclose(file);
+    json_t *checked = bytes > 0 && text[bytes - 1] ? json_string(text) : NULL;
+    if (checked)
+        add(facts, TEMPLATE, "%s", text);
+    sw_status status = checked ? SW_OK
+                               : sw_fail(SW_ERR_FORMAT,
+                                         TEMPLATE " '%s' is empty or not in UTF-8, so no "
+                                                  "checkpoint could keep it; save it as UTF-8",
+                                         path);
+    json_decref(checked);
+    free(text);
+    return status;
 }
 
-/* NULL if the checkpoint has none, as when a program of the user's wrote it. */
-static const char *recall(const sw_checkpoint_info *checkpoint, const char *name)
+static void add_free_facts(cli_facts *facts, const cli_job *job)
 {
-    for (const sw_fact *fact = checkpoint->facts; fact < checkpoint->facts + checkpoint->n_facts; fact++)
-        if (strcmp(fact->name, name) == 0 && strcmp(fact->value, UNSET) != 0)
-            return fact->value;
-    return NULL;
+    cli_optimizer optimizer;
+    cli_optimizer_choose(job, &optimizer);
+    add(facts, CLI_OPTIMIZER_FACT, "%s", optimizer.name);
+    add_real(facts, CLI_LR_FACT, optimizer.rates.lr);
+    if (optimizer.rates.whole_lr != optimizer.rates.lr)
+        add_real(facts, CLI_WHOLE_LR_FACT, optimizer.rates.whole_lr);
+    if (!isnan(optimizer.rates.adamw_lr))
+        add_real(facts, CLI_ADAMW_LR_FACT, optimizer.rates.adamw_lr);
+    add(facts, CLI_SEQUENCES_FACT, "%" PRId64, job->data_info.n_sequences);
+    if (job->data_offset)
+        add(facts, CLI_DATA_OFFSET_FACT, "%" PRId64, job->data_offset);
+    add(facts, CONVERSATIONS, "%s", cli_facts_has_conversations(job) ? "true" : "false");
+    add(facts, TODAY, "%" PRId64, job->today);
 }
 
-void cli_facts_recall_adapters(const sw_checkpoint_info *checkpoint, cli_flags *flags)
+static sw_status status_of(const cli_facts *facts)
 {
-    const char *rank = recall(checkpoint, "--lora-rank"), *alpha = recall(checkpoint, "--lora-alpha");
-    flags->lora_rank = rank ? strtoll(rank, NULL, 10) : 0;
-    flags->lora_alpha = alpha ? strtod(alpha, NULL) : NAN;
-    flags->lora_targets = recall(checkpoint, "--lora-targets");
+    return facts->lacks_memory ? sw_fail_memory("a checkpoint's facts") : SW_OK;
+}
+
+sw_status cli_facts_gather(const cli_job *job, unsigned kinds, cli_facts *facts)
+{
+    if (kinds & CLI_FIXED)
+        add_model(facts, &job->model_info);
+    for (size_t i = 0; i < SW_COUNT(recorded_flags); i++)
+        if (kinds & recorded_flags[i].kind)
+            add_flag(facts, &job->flags, &recorded_flags[i]);
+    if (kinds & CLI_CHANGEABLE)
+        add(facts, "the data", "%" PRId64 " targets with the digest %016" PRIx64, job->data_info.n_targets,
+            job->data_info.digest);
+    if (kinds & CLI_FREE)
+        add_free_facts(facts, job);
+    if (kinds & CLI_FREE && job->flags.chat_template)
+        SW_TRY(add_template(facts, job->flags.chat_template));
+    return status_of(facts);
+}
+
+void cli_facts_free(cli_facts *facts)
+{
+    SW_EACH (fact, facts->list) {
+        free((char *)fact->name);
+        free((char *)fact->value);
+    }
+    free(facts->list.at);
+    *facts = (cli_facts){0};
+}
+
+/* ---- Recalling ---- */
+
+const char *cli_facts_find(const cli_job *job, const char *name)
+{
+    const char *value = sw_checkpoint_fact(job->checkpoint, name);
+    return value && strcmp(value, UNSET) != 0 ? value : NULL;
+}
+
+static sw_status recall_flag(cli_job *job, const struct recorded_flag *recorded)
+{
+    const cli_flag *flag = cli_flag_named(recorded->name);
+    const char *value;
+    for (size_t i = 0; (value = cli_facts_find(job, name_of_value(flag->name, i).text)); i++)
+        if (strcmp(value, recorded->unset) != 0 && cli_flags_set(&job->flags, flag, value) != SW_OK)
+            return sw_fail(SW_ERR_FORMAT, "'%s' is malformed: %s", job->checkpoint_info.path,
+                           sw_last_error());
+    return SW_OK;
+}
+
+/* The library takes a template by its path. The copy stays open until the process ends. */
+static sw_status recall_template(cli_job *job, const char *text)
+{
+    static char path[32];
+    int file = memfd_create("chat_template.jinja", MFD_CLOEXEC);
+    if (file < 0 || dprintf(file, "%s", text) < 0)
+        return sw_fail(SW_ERR_IO, "cannot copy the chat template out of '%s': %s; give it as " TEMPLATE,
+                       job->checkpoint_info.path, strerror(errno));
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    job->flags.chat_template = path;
+    return SW_OK;
+}
+
+static bool is_length(const char *flag)
+{
+    return strcmp(flag, "--steps") == 0 || strcmp(flag, "--epochs") == 0;
+}
+
+sw_status cli_facts_recall(cli_job *job)
+{
+    cli_flags *flags = &job->flags;
+    bool has_length = flags->steps || flags->epochs;
+    for (const struct recorded_flag *each = recorded_flags; each < recorded_flags + SW_COUNT(recorded_flags);
+         each++)
+        if (!cli_flag_is_given(flags, each->name) && !(has_length && is_length(each->name)))
+            SW_TRY(recall_flag(job, each));
+    if (!cli_flag_is_given(flags, "--seed"))
+        flags->seed = (int64_t)job->checkpoint_info.seed;
+    if (!cli_flag_is_given(flags, "--clip-norm"))
+        flags->clip_norm = job->checkpoint_info.clip_norm;
+    const char *today = cli_facts_find(job, TODAY), *template = cli_facts_find(job, TEMPLATE);
+    if (today)
+        job->today = strtoll(today, NULL, 10);
+    return template && !flags->chat_template ? recall_template(job, template) : SW_OK;
+}
+
+bool cli_facts_has_conversations(const cli_job *job)
+{
+    const char *recorded = cli_facts_find(job, CONVERSATIONS);
+    return job->data_info.n_conversations > 0 || (recorded && strcmp(recorded, "true") == 0);
 }
 
 sw_status cli_facts_check_model(const cli_job *job)
 {
-    const sw_checkpoint_info *checkpoint = &job->checkpoint_info;
     bool has_all_weights = cli_job_checkpoint_has_all_weights(job);
     cli_facts facts = {0};
     add_model(&facts, &job->model_info);
-    for (const sw_fact *fact = facts.at; fact < facts.at + facts.n; fact++) {
-        const char *then = recall(checkpoint, fact->name);
-        if (then && strcmp(then, fact->value) != 0 && !(has_all_weights && strcmp(fact->name, WEIGHTS) == 0))
-            return sw_fail(
+    sw_status status = status_of(&facts);
+    SW_EACH (fact, facts.list) {
+        const char *then = cli_facts_find(job, fact->name);
+        if (status == SW_OK && then && strcmp(then, fact->value) != 0 &&
+            !(has_all_weights && strcmp(fact->name, WEIGHTS) == 0))
+            status = sw_fail(
                 SW_ERR_MISMATCH,
                 "'%s' is not the model that '%s' was trained from: %s differs; give that one as --model",
-                job->flags.model, checkpoint->path, fact->name);
+                job->flags.model, job->checkpoint_info.path, fact->name);
     }
-    return SW_OK;
+    cli_facts_free(&facts);
+    return status;
 }

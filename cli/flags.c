@@ -102,16 +102,16 @@ const cli_flag cli_flag_table[] = {
      .help = "Steps between validations (default: an epoch)"},
 
     {"--optimizer", "NAME[:key=value,...]", AT(optimizer), CLI_TEXT, TRAINS,
-     .help = "As in torch.optim, in lower case, such as sgd:momentum=0.9 (default: adamw:lr=5e-5, or adamw "
-             "when the weights start random)"},
-    {"--lr", "X", AT(lr), CLI_REAL, TRAINS, .help = "Peak learning rate, in place of the optimizer's"},
+     .help = "As in torch.optim, in lower case, such as sgd:momentum=0.9 (default: adamw)"},
+    {"--lr", "X", AT(lr), CLI_REAL, TRAINS,
+     .help = "Peak learning rate (default: one that suits the optimizer; for adamw 5e-5, with LoRA 2e-4, and "
+             "from random weights 1e-3)"},
     {"--schedule", NULL, AT(schedule), CLI_CHOICE, TRAINS, .choices = schedules, .fallback = "linear",
      .help = "How the learning rate falls after the warm-up"},
     {"--warmup", "W", AT(warmup), CLI_WHOLE, TRAINS, .fallback = "0",
      .help = "Steps over which the learning rate rises from zero"},
     {"--weight-decay", "X", AT(weight_decay), CLI_REAL, TRAINS,
-     .help = "Decay of the parameters with two or more axes; the others then have none (default: the "
-             "optimizer's, on all)"},
+     .help = "Weight decay; norms and biases never have any (default: the optimizer's)"},
     {"--clip-norm", "X", AT(clip_norm), CLI_REAL, TRAINS, .fallback = "1",
      .help = "Limit of the gradient's global 2-norm; 0 is none"},
     {"--dropout", "P", AT(dropout), CLI_FRACTION, TRAINS,

@@ -82,6 +82,8 @@ typedef struct cli_flags {
     int64_t ranks, hosts;
     double gflops;
     const char *link;
+
+    cli_texts given; /* the names of the flags on the command line */
 } cli_flags;
 
 static inline bool cli_saves_regularly(const cli_flags *flags)
@@ -128,6 +130,14 @@ extern const cli_flag cli_flag_table[];
 /* A wrong command line is SW_ERR_SETTING. Free the flags whatever the result. */
 sw_status cli_parse(int argc, char **argv, cli_flags *flags);
 void cli_flags_free(cli_flags *flags);
+
+/* Returns the first row of a name in the table, or NULL. */
+const cli_flag *cli_flag_named(const char *name);
+
+bool cli_flag_is_given(const cli_flags *flags, const char *name);
+
+/* Sets a flag as if it had been typed with this value, which is "true" for a switch. It keeps the pointer. */
+sw_status cli_flags_set(cli_flags *flags, const cli_flag *flag, const char *text);
 
 /* Collective. Fails if the ranks were given different subcommands, or differ in a flag that is not per rank.
  */

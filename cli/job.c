@@ -60,6 +60,7 @@ sw_status cli_job_start(cli_job *job, int argc, char **argv)
     SW_TRY(sw_context_create(job->settings, &job->context));
     SW_TRY(sw_agree(job->context, sw_error_raise(&own)));
     SW_TRY(cli_compare_flags(job->context, flags));
+    SW_TRY(sw_broadcast(job->context, &job->today, sizeof job->today));
     return !idle && flags->command->needs_context ? check_mesh(job) : SW_OK;
 }
 

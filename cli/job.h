@@ -27,6 +27,8 @@ typedef struct cli_job {
 
     sw_dataset *dataset, *val_dataset;
     sw_dataset_info data_info;
+    int64_t
+        data_offset; /* step s trains on the dataset's batch s + this; 0 unless --accept-changes moved it */
 
     sw_saver *saver;
     sw_checkpoint *checkpoint; /* that it resumes, or works on */
@@ -96,11 +98,13 @@ void cli_note_stranded_cores(const sw_context *context);
 /* Local. An sw_progress_fn. */
 void cli_show_tokenizing(void *user, int64_t done_bytes, int64_t total_bytes);
 
+enum { CLI_N_GROUPS = 3, CLI_OPTIMIZER_BYTES = 1100 };
+
 /* Options with what they point to, so they stay where they were made. */
 typedef struct cli_options {
     sw_trainer_options trainer;
-    sw_group groups[2];
-    char decay[64];
+    sw_group groups[CLI_N_GROUPS];
+    char optimizer[CLI_OPTIMIZER_BYTES], matrices[64], vectors[64];
 } cli_options;
 
 /* Local. */

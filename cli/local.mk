@@ -21,6 +21,7 @@ shardweave_SOURCES = \
 	cli/main.c \
 	cli/metrics.c cli/metrics.h \
 	cli/model.c \
+	cli/optimizer.c cli/optimizer.h \
 	cli/options.c \
 	cli/output.c cli/output.h \
 	cli/parse.c \
@@ -28,6 +29,7 @@ shardweave_SOURCES = \
 	cli/print.c cli/print.h \
 	cli/progress.c \
 	cli/report.c cli/report.h \
+	cli/resume.c cli/resume.h \
 	cli/signals.c cli/signals.h \
 	cli/summing_up.c cli/summing_up.h \
 	cli/timeline.c cli/timeline.h \

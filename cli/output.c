@@ -49,22 +49,32 @@ static sw_status write_mark(const cli_job *job, int64_t n_steps)
     return SW_OK;
 }
 
-static sw_status open_saver(cli_job *job)
+sw_status cli_output_open(cli_job *job)
+{
+    const cli_flags *flags = &job->flags;
+    sw_status status =
+        sw_saver_open(job->context, flags->out, NULL, &job->saver, flags->resume ? &job->checkpoint : NULL);
+    if (status == SW_ERR_STATE)
+        return sw_fail(status, "%s (--resume goes on from it)", sw_last_error());
+    return status == SW_OK && job->checkpoint ? cli_job_describe_checkpoint(job) : status;
+}
+
+static sw_status set_saver_options(cli_job *job)
 {
     const cli_flags *flags = &job->flags;
     cli_facts facts = {0};
-    cli_facts_gather(job, &facts);
+    sw_status status =
+        cli_job_agree(job, cli_facts_gather(job, CLI_FIXED | CLI_CHANGEABLE | CLI_FREE, &facts));
     const sw_saver_options options = {.size = sizeof options,
                                       .keep = flags->keep_checkpoints,
                                       .interval_s = isnan(flags->save_minutes) ? 0 : 60 * flags->save_minutes,
                                       .omit_frozen = job->model_info.has_weights,
-                                      .facts = facts.at,
-                                      .n_facts = facts.n};
-    sw_status status = sw_saver_open(job->context, flags->out, &options, &job->saver,
-                                     flags->resume ? &job->checkpoint : NULL);
-    if (status == SW_ERR_STATE)
-        return sw_fail(status, "%s (--resume goes on from it)", sw_last_error());
-    return status == SW_OK && job->checkpoint ? cli_job_describe_checkpoint(job) : status;
+                                      .facts = facts.list.at,
+                                      .n_facts = facts.list.n};
+    if (status == SW_OK)
+        status = sw_saver_set_options(job->saver, &options);
+    cli_facts_free(&facts);
+    return status;
 }
 
 static sw_status check_length(const cli_job *job, int64_t n_steps, int64_t n_finished)
@@ -84,9 +94,9 @@ static sw_status check_length(const cli_job *job, int64_t n_steps, int64_t n_fin
     return SW_OK;
 }
 
-sw_status cli_output_open(cli_job *job, int64_t n_steps, bool *is_finished)
+sw_status cli_output_prepare(cli_job *job, int64_t n_steps, bool *is_finished)
 {
-    SW_TRY(open_saver(job));
+    SW_TRY(set_saver_options(job));
     int64_t n_finished = job->rank == 0 && job->flags.resume ? read_mark(job) : 0;
     SW_TRY(sw_broadcast(job->context, &n_finished, sizeof n_finished));
     SW_TRY(check_length(job, n_steps, n_finished));

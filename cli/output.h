@@ -6,9 +6,12 @@
 
 /* All of these are collective. */
 
-/* Sets the job's saver, and with --resume its checkpoint. Finds out whether a run of `n_steps` may go on
- * there, or has already been made. */
-sw_status cli_output_open(cli_job *job, int64_t n_steps, bool *is_finished);
+/* Locks the folder and sets the job's saver, and with --resume its checkpoint. */
+sw_status cli_output_open(cli_job *job);
+
+/* Once the job has its model and its data. Tells the saver what to record, and finds out whether a run of
+ * `n_steps` may go on in the folder, or has already been made. */
+sw_status cli_output_prepare(cli_job *job, int64_t n_steps, bool *is_finished);
 
 /* Once there is a trainer. A folder that cannot take checkpoints fails a run that asks for them. */
 sw_status cli_output_check(cli_job *job);

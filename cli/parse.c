@@ -52,6 +52,14 @@ static const cli_flag *row_of(const cli_command *command, const char *name)
     return NULL;
 }
 
+const cli_flag *cli_flag_named(const char *name)
+{
+    for (const cli_flag *flag = cli_flag_table; flag->name; flag++)
+        if (strcmp(flag->name, name) == 0)
+            return flag;
+    return NULL;
+}
+
 /* NULL, with the message set, if the subcommand has none such. */
 static const cli_flag *find_flag(const cli_command *command, const char *name)
 {
@@ -153,7 +161,23 @@ static sw_status set_value(cli_flags *flags, const cli_flag *flag, const char *t
     return parse_choice(flag, text, field);
 }
 
+sw_status cli_flags_set(cli_flags *flags, const cli_flag *flag, const char *text)
+{
+    if (flag->kind != CLI_SWITCH || strcmp(text, "true") != 0)
+        return set_value(flags, flag, text);
+    *(bool *)field_of(flags, flag) = true;
+    return SW_OK;
+}
+
 /* ---- The command line ---- */
+
+bool cli_flag_is_given(const cli_flags *flags, const char *name)
+{
+    for (size_t i = 0; i < flags->given.n; i++)
+        if (strcmp(flags->given.at[i], name) == 0)
+            return true;
+    return false;
+}
 
 /* A single dash does not make a flag, so that "--lr -1" is reported as a wrong value. */
 static bool is_value(const char *argument)
@@ -177,10 +201,9 @@ static sw_status parse_flag(cli_flags *flags, char ***rest)
     const cli_flag *flag = find_flag(flags->command, strcmp(name, "-h") == 0 ? "--help" : name);
     if (!flag)
         return SW_ERR_SETTING;
-    if (flag->kind == CLI_SWITCH && !*equals) {
-        *(bool *)field_of(flags, flag) = true;
-        return SW_OK;
-    }
+    SW_TRY(append_text(flag, flag->name, &flags->given));
+    if (flag->kind == CLI_SWITCH && !*equals)
+        return cli_flags_set(flags, flag, "true");
 
     const char *value = *equals ? equals + 1 : "";
     if (!*equals && is_value(**rest))
@@ -218,6 +241,8 @@ static sw_status check_complete(cli_flags *flags)
         return sw_fail(SW_ERR_SETTING, "--steps and --epochs both give the length of the run; keep one");
     if (flags->val_every && flags->val_data.n == 0)
         return sw_fail(SW_ERR_SETTING, "--val-every needs --val-data FILE...");
+    if (flags->accept_changes && !flags->resume)
+        return sw_fail(SW_ERR_SETTING, "--accept-changes needs --resume");
     if (flags->save_minutes == 0)
         return sw_fail(SW_ERR_SETTING, "--save-minutes is 0; it must be more, or be left out");
     if (flags->command->id == CLI_TRAIN && !flags->out && (flags->resume || cli_saves_regularly(flags)))
@@ -250,5 +275,6 @@ void cli_flags_free(cli_flags *flags)
     for (const cli_flag *flag = cli_flag_table; flag->name; flag++)
         if (holds_texts(flag))
             free(((cli_texts *)field_of(flags, flag))->at);
+    free(flags->given.at);
     *flags = (cli_flags){0};
 }

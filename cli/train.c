@@ -2,8 +2,10 @@
 #include "cli/drift.h"
 #include "cli/history.h"
 #include "cli/job.h"
+#include "cli/optimizer.h"
 #include "cli/output.h"
 #include "cli/print.h"
+#include "cli/resume.h"
 #include "cli/signals.h"
 #include "cli/summing_up.h"
 
@@ -17,7 +19,8 @@ typedef struct training {
     cli_metrics metrics; /* on rank 0 */
     cli_report *report;  /* on rank 0, if one is wanted */
     int64_t n_steps, val_every;
-    double peak_lr;
+    double peak_lrs[CLI_N_GROUPS]; /* the first is the one that is reported */
+    cli_changes changes;
 
     /* So far: */
     cli_totals totals; /* on rank 0, but for the latest step */
@@ -34,22 +37,32 @@ typedef struct training {
 static sw_status create_trainer(training *run)
 {
     cli_job *job = run->job;
-    const cli_flags *flags = &job->flags;
     SW_TRY(cli_job_create_trainer(job));
-    run->peak_lr = isnan(flags->lr) ? sw_trainer_lr(job->trainer, SW_UNGROUPED) : flags->lr;
-    /* only now, as it sets the rate to where the schedule had taken it */
-    return job->checkpoint ? sw_checkpoint_load(job->checkpoint, job->trainer) : SW_OK;
+    for (int group = 0; group < CLI_N_GROUPS; group++)
+        run->peak_lrs[group] = sw_trainer_lr(job->trainer, group);
+    return cli_resume_load(job); /* only now, as it sets the rates to where the schedule had taken them */
 }
 
 static sw_status count_steps(training *run)
 {
     const cli_flags *flags = &run->job->flags;
     int64_t epochs = flags->epochs ? flags->epochs : 1, steps_per_epoch = run->job->data_info.steps_per_epoch;
-    if (epochs > INT64_MAX / steps_per_epoch)
+    if (epochs > INT64_MAX / 2 / steps_per_epoch)
         return sw_fail(SW_ERR_SETTING, "--epochs %" PRId64 " makes more steps than can be counted", epochs);
-    run->n_steps = flags->steps ? flags->steps : epochs * steps_per_epoch;
+    run->n_steps = flags->steps ? flags->steps : epochs * steps_per_epoch - run->job->data_offset;
     run->val_every = flags->val_every ? flags->val_every : steps_per_epoch;
     return SW_OK;
+}
+
+/* Local, for rank 0. */
+static void announce_rates(const training *run)
+{
+    int64_t warmup = run->job->flags.warmup;
+    cli_optimizer_announce(run->job);
+    if (warmup >= run->n_steps)
+        cli_say("warning: --warmup is %" PRId64 " steps and the run has only %" PRId64
+                ", so the rate rises no further than %.3g%% of its peak",
+                warmup, run->n_steps, 100 * (double)(run->n_steps - 1) / (double)warmup);
 }
 
 /* Local, for rank 0. */
@@ -67,16 +80,18 @@ static sw_status take_up_records(training *run)
     if (strcmp(checkpoint->layout, sw_trainer_layout(run->job->trainer)) != 0)
         cli_say("note: the layout has changed, so rounding will differ from here on; it was %s",
                 checkpoint->layout);
+    cli_resume_tell(run->job, &run->changes);
     cli_history_read(checkpoint, &run->totals, run->report);
     return cli_metrics_resume(&run->metrics, checkpoint->step);
 }
 
 /* ---- Stepping ---- */
 
-static double lr_at(const training *run, int64_t step)
+static double lr_at(const training *run, int group, int64_t step)
 {
     const cli_flags *flags = &run->job->flags;
-    return run->peak_lr * sw_schedule_factor((sw_schedule)flags->schedule, step, flags->warmup, run->n_steps);
+    return run->peak_lrs[group] *
+           sw_schedule_factor((sw_schedule)flags->schedule, step, flags->warmup, run->n_steps);
 }
 
 static bool validates_after(const training *run, int64_t step)
@@ -119,8 +134,9 @@ static void report_step(training *run)
 static sw_status submit_step(training *run, int64_t step, sw_ticket *ticket)
 {
     cli_job *job = run->job;
-    int64_t n_samples = cli_job_read_batch(job, job->dataset, step);
-    SW_TRY(sw_trainer_set_lr(job->trainer, SW_ALL_GROUPS, lr_at(run, step)));
+    int64_t n_samples = cli_job_read_batch(job, job->dataset, step + job->data_offset);
+    for (int group = 0; group < CLI_N_GROUPS; group++)
+        SW_TRY(sw_trainer_set_lr(job->trainer, group, lr_at(run, group, step)));
     return sw_trainer_submit(job->trainer, n_samples, (const void *[]){job->ids, job->targets}, ticket);
 }
 
@@ -129,13 +145,14 @@ static sw_status submit_step(training *run, int64_t step, sw_ticket *ticket)
 static int64_t pictured_step(const training *run)
 {
     const sw_dataset *dataset = run->job->dataset;
-    return run->n_steps - (sw_dataset_n_samples(dataset, run->n_steps) < sw_dataset_n_samples(dataset, 1));
+    int64_t last = run->n_steps + run->job->data_offset;
+    return run->n_steps - (sw_dataset_n_samples(dataset, last) < sw_dataset_n_samples(dataset, 1));
 }
 
 static sw_status finish_step(training *run, int64_t number, sw_ticket ticket)
 {
     cli_job *job = run->job;
-    cli_step step = {.number = number, .lr = lr_at(run, number), .result.size = sizeof step.result};
+    cli_step step = {.number = number, .lr = lr_at(run, 0, number), .result.size = sizeof step.result};
     SW_TRY(sw_trainer_wait(job->trainer, ticket, &step.result));
     step.train_s = step.result.step_s - (run->totals.latest.is_validated ? run->val_s : 0);
     if (run->report && number == pictured_step(run))
@@ -222,19 +239,35 @@ static sw_status save_result(training *run)
 
 /* ---- The whole run ---- */
 
+/* A resumed run needs its checkpoint's settings first. Another makes its folder only once its inputs are
+ * found to be good. */
+static sw_status open_inputs(training *run)
+{
+    cli_job *job = run->job;
+    const cli_flags *flags = &job->flags;
+    if (flags->resume)
+        SW_TRY(cli_output_open(job));
+    SW_TRY(cli_resume_settings(job));
+    SW_TRY(cli_job_declare(job));
+    SW_TRY(cli_job_open_data(job, !flags->no_shuffle));
+    SW_TRY(cli_resume_compare(job, &run->changes));
+    SW_TRY(count_steps(run));
+    return flags->out && !flags->resume ? cli_output_open(job) : SW_OK;
+}
+
 static sw_status set_up(training *run, bool *is_finished)
 {
     cli_job *job = run->job;
     const cli_flags *flags = &job->flags;
-    SW_TRY(cli_job_declare(job));
-    SW_TRY(cli_job_open_data(job, !flags->no_shuffle));
-    SW_TRY(count_steps(run));
+    SW_TRY(open_inputs(run));
     if (flags->out) /* first, as the metrics may go there */
-        SW_TRY(cli_output_open(job, run->n_steps, is_finished));
+        SW_TRY(cli_output_prepare(job, run->n_steps, is_finished));
     if (*is_finished) /* loading its checkpoint tells whether it is this run */
         return job->checkpoint ? create_trainer(run) : SW_OK;
     SW_TRY(cli_job_agree(job, job->rank == 0 ? open_records(run) : SW_OK));
     SW_TRY(create_trainer(run));
+    if (job->rank == 0)
+        announce_rates(run);
     if (!flags->out) {
         if (job->rank == 0)
             cli_say("note: without --out, the trained model will not be saved");
