@@ -3,74 +3,32 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/text.h"
-#include "formats/file.h"
+#include "formats/files/source.h"
 
 #include <ctype.h>
 #include <float.h>
-#include <iconv.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #define MAX_FILE_BYTES (64 * SW_MIB)
 
-typedef struct buffer {
-    char *bytes; /* followed by a zero */
-    size_t n;
-} buffer;
-
-static sw_status read_whole(const sw_file *file, buffer *text)
+static sw_status read_whole(sw_source *source)
 {
-    if (file->bytes > MAX_FILE_BYTES)
-        return sw_fail(SW_ERR_FORMAT,
-                       "'%s' has %" PRId64 " bytes; the limit for a JSON file is %" PRId64 " MiB", file->path,
-                       file->bytes, MAX_FILE_BYTES / SW_MIB);
-    text->n = (size_t)file->bytes;
-    text->bytes = calloc(text->n + 1, 1);
-    return text->bytes ? sw_file_read(file, 0, file->bytes, text->bytes) : sw_fail_memory(file->path);
-}
-
-/* NULL for UTF-8. JSON starts with ASCII, so without a mark the zero bytes give the encoding away. */
-static const char *wide_encoding(const buffer *text)
-{
-    const unsigned char *b = (const unsigned char *)text->bytes;
-    if (text->n < 4 || !(b[0] | b[1] | b[2] | b[3]))
-        return NULL;
-    if (!b[0] && !b[1])
-        return "UTF-32BE";
-    if (!b[0] || (b[0] == 0xfe && b[1] == 0xff))
-        return "UTF-16BE";
-    if (!b[1] || (b[0] == 0xff && b[1] == 0xfe))
-        return b[2] || b[3] ? "UTF-16LE" : "UTF-32LE";
-    return NULL;
-}
-
-static sw_status convert_to_utf8(const char *path, const char *encoding, buffer *text)
-{
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if ((intptr_t)converter == -1)
-        return sw_fail(SW_ERR_UNSUPPORTED,
-                       "'%s' is in %s, which this system cannot convert; save it as UTF-8", path, encoding);
-    size_t capacity = 2 * text->n, in_left = text->n, out_left = capacity;
-    char *utf8 = calloc(capacity + 1, 1), *in = text->bytes, *out = utf8;
-    bool valid = utf8 && iconv(converter, &in, &in_left, &out, &out_left) != (size_t)-1;
-    iconv_close(converter);
-    if (!utf8)
-        return sw_fail_memory(path);
-    size_t position = text->n - in_left;
-    free(text->bytes);
-    *text = (buffer){utf8, capacity - out_left};
-    if (!valid)
-        return sw_fail(SW_ERR_FORMAT, "'%s' is not valid %s at byte %zu; save it as UTF-8", path, encoding,
-                       position);
-    return SW_OK;
+    while (source->file.bytes <= MAX_FILE_BYTES && source->text.n <= MAX_FILE_BYTES) {
+        if (source->ended)
+            return SW_OK;
+        SW_TRY(sw_source_read(source));
+    }
+    return sw_fail(SW_ERR_FORMAT, "'%s' is too large; the limit for a JSON file is %" PRId64 " MiB",
+                   source->file.path, MAX_FILE_BYTES / SW_MIB);
 }
 
 /* Jansson names the token that it stopped after. This names the habit behind it, where it is a common one. */
 static const char *likely_cause(const char *text, const json_error_t *error)
 {
-    if (json_error_code(error) == json_error_invalid_utf8)
-        return "; save the file as UTF-8";
+    if (json_error_code(error) == json_error_numeric_overflow)
+        return "; such a number cannot be kept exactly";
     if (json_error_code(error) == json_error_premature_end_of_input)
         return "; it is empty or cut short";
     if (error->position < 1)
@@ -121,15 +79,32 @@ static sw_status append_word(sw_bytes *out, sw_span word, bool finite_only)
     return sw_bytes_append(out, not_finite && !finite_only ? sw_span_of("null") : word);
 }
 
+/* Chat templates write these fields out as they are, so a number within them must not change. */
+static bool is_written_out(sw_span key)
+{
+    return sw_span_equals(key, sw_span_of("\"tool_calls\"")) ||
+           sw_span_equals(key, sw_span_of("\"tools\"")) ||
+           sw_span_equals(key, sw_span_of("\"chat_template_kwargs\""));
+}
+
 static sw_status respell_numbers(sw_span text, bool finite_only, sw_bytes *out)
 {
+    sw_span key = {0};
+    size_t exact_depth = 0; /* of the brackets that are open within a field that is written out */
     for (size_t at = 0, n; at < text.n; at += n) {
-        n = run_of(text, at, "+-.0123456789EINaefinty");
+        n = exact_depth > 0 ? 0 : run_of(text, at, "+-.0123456789EINaefinty");
         if (n > 0) {
             SW_TRY(append_word(out, sw_span_part(text, at, at + n), finite_only));
             continue;
         }
-        n = text.at[at] == '"' ? string_length(text, at) : 1;
+        char byte = text.at[at];
+        n = byte == '"' ? string_length(text, at) : 1;
+        if (byte == '"' || byte == ',')
+            key = sw_span_part(text, at, at + n);
+        else if (byte == '[' || byte == '{')
+            exact_depth += exact_depth > 0 || is_written_out(key);
+        else if (byte == ']' || byte == '}')
+            exact_depth -= exact_depth > 0;
         SW_TRY(sw_bytes_append(out, sw_span_part(text, at, at + n)));
     }
     return SW_OK;
@@ -157,15 +132,10 @@ json_t *sw_json_parse(sw_span text, json_error_t *error)
     return load_text(text, true, error);
 }
 
-static sw_status parse(const char *path, buffer *text, json_t **object)
+static sw_status parse(const char *path, sw_span text, json_t **object)
 {
-    const char *encoding = wide_encoding(text);
-    if (encoding)
-        SW_TRY(convert_to_utf8(path, encoding, text));
-    size_t mark = strncmp(text->bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-
     json_error_t error;
-    json_t *value = load_text((sw_span){text->bytes + mark, text->n - mark}, false, &error);
+    json_t *value = load_text(text, false, &error);
     if (!value)
         return sw_fail(SW_ERR_FORMAT, "'%s' is not valid JSON: line %d, column %d: %s", path, error.line,
                        error.column, error.text);
@@ -181,14 +151,14 @@ static sw_status parse(const char *path, buffer *text, json_t **object)
 sw_status sw_json_load(const char *path, json_t **object)
 {
     *object = NULL;
-    sw_file file;
-    buffer text = {0};
-    SW_TRY(sw_file_open(&file, path));
-    sw_status status = read_whole(&file, &text);
-    sw_file_close(&file);
-    if (status == SW_OK && text.bytes)
-        status = parse(path, &text, object);
-    free(text.bytes);
+    sw_source source;
+    sw_meter unshown = {0};
+    sw_status status = sw_source_open(&source, path, &unshown);
+    if (status == SW_OK)
+        status = read_whole(&source);
+    if (status == SW_OK)
+        status = parse(path, sw_span_part(SW_SPAN(source.text), 0, source.text.n), object);
+    sw_source_close(&source);
     return status;
 }
 

@@ -6,12 +6,13 @@
 
 #include <jansson.h>
 
-/* Reads a file that holds one object, in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. A key
- * given twice is refused. */
+/* Reads a file that holds one object, in UTF-8, or in UTF-16 or UTF-32 with a byte-order mark. A key given
+ * twice is refused. */
 sw_status sw_json_load(const char *path, json_t **object);
 
 /* Parses any value as Python writes it, or returns NULL and sets `error`. NaN and Infinity become null, and
- * an integer of more than 64 bits becomes a real. Strings may hold U+0000. A key given twice is refused. */
+ * an integer of more than 64 bits becomes a real, but they are refused within "tools", "tool_calls" and
+ * "chat_template_kwargs". Strings may hold U+0000. A key given twice is refused. */
 json_t *sw_json_parse(sw_span text, json_error_t *error);
 
 /* NULL if the field is absent or null. */

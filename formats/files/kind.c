@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "formats/bytes.h"
+#include "formats/files/prose.h"
 #include "formats/tokens.h"
 
 #include <strings.h>
@@ -73,6 +74,8 @@ static sw_status refuse_other_formats(const char *path, sw_span start)
     sw_span name = without_compression(path);
     if (has_extension(name, ".tar") || has_extension(name, ".tgz"))
         return sw_fail(SW_ERR_UNSUPPORTED, "'%s' is a tar archive; unpack it and give its folder", path);
+    if (sw_span_starts(start, sw_span_of("version https://git-lfs.")))
+        return sw_fail(SW_ERR_FORMAT, "'%s' is only a Git LFS pointer to the data; run 'git lfs pull'", path);
     for (size_t i = 0; i < SW_COUNT(formats); i++)
         if (sw_span_starts(start, sw_span_of(formats[i][0])))
             return sw_fail(SW_ERR_UNSUPPORTED,
@@ -87,7 +90,7 @@ sw_status sw_data_kind_of(const char *path, const sw_read_options *options, sw_d
     if (options && options->format)
         SW_TRY(parse_format(options->format, &stated));
 
-    char start[8] = "";
+    char start[48] = "";
     sw_file file;
     SW_TRY(sw_file_open(&file, path));
     sw_status status = sw_file_read(&file, 0, sw_min(file.bytes, sizeof start), start);
@@ -105,7 +108,8 @@ sw_status sw_data_kind_of(const char *path, const sw_read_options *options, sw_d
     if (*kind == SW_DATA_TOKENS)
         return SW_OK;
     SW_TRY(refuse_other_formats(path, (sw_span){start, sizeof start}));
-    if (*kind == SW_DATA_TEXT)
-        *kind = stated;
-    return SW_OK;
+    if (*kind != SW_DATA_TEXT)
+        return SW_OK;
+    *kind = stated;
+    return options && options->format ? SW_OK : sw_check_prose(path, options);
 }

@@ -9,4 +9,11 @@
  * it does when indented. */
 sw_status sw_json_records_visit(sw_source *source, bool by_line, sw_record_visitor *visit, void *state);
 
+/* `delimiter` is the one that the file's name suggests. The header may show another. */
+sw_status sw_table_records_visit(sw_source *source, char delimiter, const sw_read_options *options,
+                                 sw_record_visitor *visit, void *state);
+
+sw_status sw_parquet_records_visit(const char *path, const sw_read_options *options, sw_meter *meter,
+                                   sw_record_visitor *visit, void *state);
+
 #endif

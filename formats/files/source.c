@@ -6,97 +6,55 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { RUN_BYTES = 256 * 1024 };
-
-/* ---- Stored bytes ---- */
-
-/* The file's next run, which is short only at its end. */
-static sw_status read_run(sw_source *source, void *out, size_t *n)
-{
-    int64_t bytes = sw_min(RUN_BYTES, source->file.bytes - source->offset);
-    *n = (size_t)bytes;
-    SW_TRY(sw_file_read(&source->file, source->offset, bytes, out));
-    source->offset += bytes;
-    source->meter->done_bytes += bytes;
-    if (bytes > 0)
-        sw_meter_show(source->meter);
-    return SW_OK;
-}
-
-static sw_status fail_gzip(const sw_source *source, int code)
-{
-    if (code == Z_MEM_ERROR)
-        return sw_fail_memory(source->file.path);
-    return sw_fail(SW_ERR_FORMAT, "'%s' is a gzip file that %s; copy or write it again", source->file.path,
-                   code == Z_BUF_ERROR ? "is cut short" : "is damaged, or has other data after it");
-}
-
-/* Likewise from gzip's members, which zeros may follow. gzread() would pass over other data in silence. */
-static sw_status inflate_run(sw_source *source, void *out, size_t *n)
-{
-    z_stream *z = &source->inflater;
-    z->next_out = out;
-    for (z->avail_out = RUN_BYTES; z->avail_out > 0;) {
-        if (z->avail_in == 0) {
-            SW_TRY(read_run(source, source->packed, n));
-            z->next_in = source->packed;
-            z->avail_in = (uInt)*n;
-        }
-        bool in_member = z->total_in > 0;
-        if (!in_member && z->avail_in == 0)
-            break;
-        if (!in_member && *z->next_in == 0) {
-            z->next_in++;
-            z->avail_in--;
-            continue;
-        }
-        int code = inflate(z, Z_NO_FLUSH);
-        if (code == Z_STREAM_END)
-            code = inflateReset(z);
-        if (code != Z_OK)
-            return fail_gzip(source, code);
-    }
-    *n = RUN_BYTES - z->avail_out;
-    return SW_OK;
-}
-
 static sw_status read_stored(sw_source *source)
 {
     sw_bytes *stored = &source->stored;
-    if (!sw_list_reserve(&stored->at, &stored->capacity, stored->n + RUN_BYTES + 1, 1))
+    if (!sw_list_reserve(&stored->at, &stored->capacity, stored->n + SW_RUN_BYTES + 1, 1))
         return sw_fail_memory(source->file.path);
     size_t n = 0;
-    SW_TRY((source->packed ? inflate_run : read_run)(source, stored->at + stored->n, &n));
+    SW_TRY(sw_unpacker_read(source->unpacker, stored->at + stored->n, &n));
     stored->n += n;
-    source->ended = n < RUN_BYTES;
+    source->ended = n < SW_RUN_BYTES;
     return SW_OK;
 }
 
-/* NULL for UTF-8. Without a mark, the zero halves of spaces, newlines and Latin letters give UTF-16 away. */
-static const char *wide_encoding(sw_span start)
+/* Returns NULL for UTF-8. */
+static const char *marked_encoding(sw_span start)
 {
-    size_t n = (size_t)sw_min((int64_t)start.n, 4096), zeros[4] = {0};
-    for (size_t i = 0; i < n; i++)
-        zeros[i % 4] += start.at[i] == 0;
-    if (sw_span_starts(start, (sw_span){"\xff\xfe\0\0", 4}) ||
-        (n >= 8 && zeros[3] == n / 4 && zeros[2] > n / 8 && zeros[0] < n / 8))
-        return "UTF-32LE";
-    if (sw_span_starts(start, (sw_span){"\0\0\xfe\xff", 4}) ||
-        (n >= 8 && zeros[0] == n / 4 && zeros[1] > n / 8 && zeros[3] < n / 8))
-        return "UTF-32BE";
-    size_t even = zeros[0] + zeros[2], odd = zeros[1] + zeros[3], enough = 1 + n / 32;
-    if (sw_span_starts(start, sw_span_of("\xff\xfe")) || (odd > enough && odd > 8 * even))
-        return "UTF-16LE";
-    if (sw_span_starts(start, sw_span_of("\xfe\xff")) || (even > enough && even > 8 * odd))
-        return "UTF-16BE";
+    static const struct {
+        sw_span mark;
+        const char *encoding;
+    } marks[] = {{{"\xff\xfe\0\0", 4}, "UTF-32LE"},
+                 {{"\0\0\xfe\xff", 4}, "UTF-32BE"},
+                 {{"\xff\xfe", 2}, "UTF-16LE"},
+                 {{"\xfe\xff", 2}, "UTF-16BE"}};
+    for (size_t i = 0; i < SW_COUNT(marks); i++)
+        if (sw_span_starts(start, marks[i].mark))
+            return marks[i].encoding;
     return NULL;
+}
+
+/* Zero bytes are valid UTF-8, so UTF-16 without a mark would pass for it. Text may hold a stray one. */
+static sw_status refuse_zeros(const sw_source *source)
+{
+    enum { CHECKED_BYTES = 4096, ONE_IN = 128 };
+    size_t n = (size_t)sw_min((int64_t)source->stored.n, CHECKED_BYTES), n_zeros = 0;
+    for (size_t i = 0; i < n; i++)
+        n_zeros += source->stored.at[i] == 0;
+    if (n_zeros <= 1 + n / ONE_IN)
+        return SW_OK;
+    return sw_fail(
+        SW_ERR_FORMAT,
+        "'%s' is not UTF-8 text: it has zero bytes, as binary files do, and UTF-16 or UTF-32 without "
+        "a byte-order mark; save it as UTF-8",
+        source->file.path);
 }
 
 static sw_status choose_encoding(sw_source *source)
 {
-    const char *encoding = wide_encoding(SW_SPAN(source->stored));
+    const char *encoding = marked_encoding(SW_SPAN(source->stored));
     if (!encoding)
-        return SW_OK;
+        return refuse_zeros(source);
     source->converter = iconv_open("UTF-8", encoding);
     if ((intptr_t)source->converter == -1)
         return sw_fail(SW_ERR_UNSUPPORTED,
@@ -105,8 +63,6 @@ static sw_status choose_encoding(sw_source *source)
     source->encoding = encoding;
     return SW_OK;
 }
-
-/* ---- Text ---- */
 
 int64_t sw_count_lines(sw_span text)
 {
@@ -153,33 +109,26 @@ sw_status sw_source_read(sw_source *source)
     /* No character takes more than four bytes, so what is shorter may only await its end. */
     if (source->stored.n >= (source->ended ? 1 : 4))
         return sw_fail(SW_ERR_FORMAT,
-                       "'%s', line %" PRId64 ": invalid %s at the byte 0x%02x; save the file as UTF-8",
+                       "'%s', line %" PRId64
+                       ": invalid %s at the byte 0x%02x; it is %s, so save the file as UTF-8",
                        source->file.path, source->line, source->encoding ? source->encoding : "UTF-8",
-                       (unsigned char)source->stored.at[0]);
+                       (unsigned char)source->stored.at[0],
+                       source->encoding ? "damaged" : "damaged or in another encoding, such as Windows-1252");
     return SW_OK;
 }
 
 sw_status sw_source_open(sw_source *source, const char *path, sw_meter *meter)
 {
-    enum { GZIP_WRAPPER = 16 };
-    char magic[2] = "";
-    *source = (sw_source){.meter = meter, .line = 1};
+    *source = (sw_source){.line = 1};
     SW_TRY(sw_file_open(&source->file, path));
-    SW_TRY(sw_file_read(&source->file, 0, sw_min(source->file.bytes, sizeof magic), magic));
-    if (memcmp(magic, "\x1f\x8b", sizeof magic) == 0) {
-        source->packed = malloc(RUN_BYTES);
-        if (!source->packed || inflateInit2(&source->inflater, MAX_WBITS + GZIP_WRAPPER) != Z_OK)
-            return sw_fail_memory(path);
-    }
+    SW_TRY(sw_unpacker_create(&source->file, meter, &source->unpacker));
     return sw_source_read(source);
 }
 
 void sw_source_close(sw_source *source)
 {
+    sw_unpacker_destroy(source->unpacker);
     sw_file_close(&source->file);
-    if (source->packed)
-        inflateEnd(&source->inflater);
-    free(source->packed);
     if (source->encoding)
         iconv_close(source->converter);
     free(source->stored.at);

@@ -1,13 +1,12 @@
-/* A text file as a stream of valid UTF-8, whether it is stored so, as UTF-16 or UTF-32, or behind gzip. */
+/* A text file as a stream of valid UTF-8. This is the one place where a file's bytes become text. They are
+ * UTF-8 unless a byte-order mark says UTF-16 or UTF-32, and they may be compressed. */
 #ifndef SW_FORMATS_FILES_SOURCE_H
 #define SW_FORMATS_FILES_SOURCE_H
 
-#include "formats/file.h"
-#include "formats/meter.h"
+#include "formats/files/unpack.h"
 #include "formats/utf8.h"
 
 #include <iconv.h>
-#include <zlib.h>
 
 /* The most text that is held at once: a JSON record, or a stretch of plain text with no break in it. */
 enum { SW_MAX_LINE_MIB = 64, SW_MAX_LINE_BYTES = SW_MAX_LINE_MIB << 20 };
@@ -15,10 +14,7 @@ enum { SW_MAX_LINE_MIB = 64, SW_MAX_LINE_BYTES = SW_MAX_LINE_MIB << 20 };
 /* A zeroed one is closed. */
 typedef struct sw_source {
     sw_file file;
-    int64_t offset; /* of the file's next run */
-    sw_meter *meter;
-    unsigned char *packed; /* a run of a gzip file; NULL for any other */
-    z_stream inflater;
+    sw_unpacker *unpacker;
     const char *encoding; /* NULL for UTF-8 */
     iconv_t converter;
     sw_bytes stored; /* read, but not yet a whole character */
@@ -28,7 +24,8 @@ typedef struct sw_source {
     bool ended;
 } sw_source;
 
-/* Close it whatever the result. `meter` counts the file's bytes, and must outlive it. */
+/* Reads the first run. Do not move the source, and close it whatever the result. `meter` counts the file's
+ * bytes, and must outlive it. */
 sw_status sw_source_open(sw_source *source, const char *path, sw_meter *meter);
 void sw_source_close(sw_source *source);
 

@@ -54,29 +54,35 @@ TEST(the_first_wrong_field_is_named_with_its_value)
     }
 }
 
-static void check_encoding(const void *text, size_t bytes, size_t unit_bytes, bool swapped)
+static sw_status open_encoded(const void *text, size_t bytes, size_t unit_bytes, bool swapped)
 {
     char stored[256];
     for (size_t i = 0; i < bytes; i++)
         stored[i] = ((const char *)text)[swapped ? i ^ (unit_bytes - 1) : i];
     sw_config_close(&config);
     put_bytes("config.json", stored, bytes);
-    REQUIRE_OK(sw_config_open(&config, "."));
+    return sw_config_open(&config, ".");
+}
+
+static void check_encoding(const void *text, size_t bytes, size_t unit_bytes, bool swapped)
+{
+    REQUIRE_OK(open_encoded(text, bytes, unit_bytes, swapped));
     CHECK(strcmp(sw_config_string(&config, "s", ""), u8"\u00e9\U0001f600") == 0, "units of %zu", unit_bytes);
 }
 
-TEST(every_unicode_encoding_reads_alike)
+TEST(a_byte_order_mark_names_the_encoding)
 {
 #define DOCUMENT "\ufeff{\r\n\"s\": \"\u00e9\U0001f600\"}"
     static const char utf8[] = u8"" DOCUMENT;
     static const char16_t utf16[] = u"" DOCUMENT;
     static const char32_t utf32[] = U"" DOCUMENT;
     check_encoding(utf8, sizeof utf8 - 1, 1, false);
-    for (size_t skip_mark = 0; skip_mark < 2; skip_mark++)
-        for (int swapped = 0; swapped < 2; swapped++) {
-            check_encoding(utf16 + skip_mark, sizeof utf16 - 2 * (1 + skip_mark), 2, swapped);
-            check_encoding(utf32 + skip_mark, sizeof utf32 - 4 * (1 + skip_mark), 4, swapped);
-        }
+    for (int swapped = 0; swapped < 2; swapped++) {
+        check_encoding(utf16, sizeof utf16 - 2, 2, swapped);
+        check_encoding(utf32, sizeof utf32 - 4, 4, swapped);
+        CHECK_FAILS(open_encoded(utf16 + 1, sizeof utf16 - 4, 2, swapped), SW_ERR_FORMAT, "byte-order mark");
+        CHECK_FAILS(open_encoded(utf32 + 1, sizeof utf32 - 8, 4, swapped), SW_ERR_FORMAT, "byte-order mark");
+    }
 }
 
 TEST(broken_json_is_reported_with_its_cause)
@@ -94,7 +100,8 @@ TEST(broken_json_is_reported_with_its_cause)
         {"{\"a\": \"\xe9\"}", "save the file as UTF-8"},
         {"{\"a\": 1, \"a\": 2}", "duplicate"},
         {"[1]", "must hold a JSON object"},
-        {"\xff\xfe{ {", "not valid UTF-16LE"},
+        {"\xff\xfe{ {", "invalid UTF-16LE"},
+        {"{\"a\": NaN}", "NaN"},
     };
     for (size_t i = 0; i < SW_COUNT(cases); i++)
         CHECK_FAILS(open_text(cases[i][0]), SW_ERR_FORMAT, cases[i][1]);
