@@ -28,7 +28,7 @@ sw_status cli_job_open_data(cli_job *job, bool shuffle)
         .model = job->flags.model,
         .cache = job->flags.cache,
         .progress = cli_show_tokenizing,
-        .example_len = job->seq_len,
+        .example_len = job->example_len,
         .format = job->flags.format,
         .fields = job->flags.fields,
         .chat_template = job->flags.chat_template,

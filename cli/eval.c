@@ -16,12 +16,13 @@ sw_status cli_evaluate(cli_job *job, sw_dataset *dataset, cli_evaluation *sum)
     *sum = (cli_evaluation){0};
     for (int64_t step = 1; step <= n_steps; step++) {
         sw_step_result result = {.size = sizeof result};
-        int64_t n_samples = cli_job_read_batch(job, dataset, step);
-        SW_TRY(
-            sw_trainer_evaluate(job->trainer, n_samples, (const void *[]){job->ids, job->targets}, &result));
+        int64_t n_samples = cli_batch_read(job, dataset, step);
+        SW_TRY(sw_trainer_evaluate(job->trainer, n_samples,
+                                   (const void *[]){job->batch.ids, job->batch.targets}, &result));
         if (result.n_targets > 0) /* or else its loss is NaN */
             nats += result.loss * (double)result.n_targets;
         sum->n_targets += result.n_targets;
+        sum->n_positions += cli_batch_count_positions(job, dataset, step);
         sum->loss = nats / (double)sum->n_targets;
         sum->seconds = sw_now_s() - start_s;
 
@@ -30,7 +31,7 @@ sw_status cli_evaluate(cli_job *job, sw_dataset *dataset, cli_evaluation *sum)
             cli_progress((double)step / (double)n_steps,
                          "%s %" PRId64 "/%" PRId64 "  loss %.4f  %s tokens/s  %.0f MiB  %s left",
                          validating ? "validating" : "batch", step, n_steps, sum->loss,
-                         cli_quantity((double)sum->n_targets / sum->seconds).text, result.peak_rss_mib,
+                         cli_quantity((double)sum->n_positions / sum->seconds).text, result.peak_rss_mib,
                          cli_duration(sum->seconds / (double)step * (double)(n_steps - step)).text);
     }
     return SW_OK;
@@ -40,7 +41,7 @@ sw_status cli_eval(cli_job *job)
 {
     cli_evaluation sum = {0};
     SW_TRY(cli_job_declare(job));
-    SW_TRY(cli_job_open_data(job, false));
+    SW_TRY(cli_job_take_data(job, false));
     SW_TRY(cli_job_create_trainer(job));
     SW_TRY(cli_job_explain(job, cli_evaluate(job, job->dataset, &sum)));
 

@@ -39,12 +39,13 @@ char *cli_history_write(const cli_job *job, const cli_totals *totals, const cli_
                             write_series((const void *)((const char *)report + curves[i].offset)));
     char folder[PATH_MAX];
     const cli_step *latest = &totals->latest;
-    json_t *history = json_pack("{so*,so*,sI,sI,so*,so*,so*,so*,so}", "model", json_string(job->model_name),
-                                "model_folder", json_string(realpath(job->flags.model, folder)), "tokens",
-                                (json_int_t)totals->n_targets, "skipped_steps", (json_int_t)totals->n_skipped,
-                                "train_s", json_real(totals->train_s), "loss", json_real(latest->result.loss),
-                                "val_loss", json_real(latest->is_validated ? latest->val_loss : NAN),
-                                "peak_rss_mib", json_real(latest->result.peak_rss_mib), "curves", series);
+    json_t *history = json_pack(
+        "{so*,so*,sI,sI,sI,so*,so*,so*,so*,so}", "model", json_string(job->model_name), "model_folder",
+        json_string(realpath(job->flags.model, folder)), "tokens", (json_int_t)totals->n_targets, "positions",
+        (json_int_t)totals->n_positions, "skipped_steps", (json_int_t)totals->n_skipped, "train_s",
+        json_real(totals->train_s), "loss", json_real(latest->result.loss), "val_loss",
+        json_real(latest->is_validated ? latest->val_loss : NAN), "peak_rss_mib",
+        json_real(latest->result.peak_rss_mib), "curves", series);
     char *text = json_dumps(history, JSON_COMPACT);
     json_decref(history);
     return text;
@@ -81,6 +82,8 @@ void cli_history_read(const sw_checkpoint_info *checkpoint, cli_totals *totals, 
                            .n_targets = json_integer_value(json_object_get(history, "tokens")),
                            .n_skipped = json_integer_value(json_object_get(history, "skipped_steps")),
                            .train_s = real_or(0, history, "train_s")};
+    /* Release 0.1.0 counted only the targets. */
+    totals->n_positions = (int64_t)real_or((double)totals->n_targets, history, "positions");
     for (size_t i = 0; report && i < N_CURVES; i++)
         read_series(json_object_get(json_object_get(history, "curves"), curves[i].name), checkpoint->step,
                     (void *)((char *)report + curves[i].offset));

@@ -27,11 +27,11 @@ static void show_download(void *user, int64_t done_bytes, int64_t total_bytes)
                  (double)done_bytes / 1e6, (double)total_bytes / 1e6, pace);
 }
 
-static sw_hub_need need_of(const cli_command *command)
+static sw_hub_need need_of(const cli_flags *flags)
 {
-    if (command->id == CLI_PLAN)
+    if (flags->command->id == CLI_PLAN && flags->data.n == 0)
         return SW_HUB_CONFIG_ONLY;
-    return command->id & (CLI_TOKENIZE | CLI_DATA) ? SW_HUB_NO_WEIGHTS : SW_HUB_EVERYTHING;
+    return flags->command->id & (CLI_PLAN | CLI_TOKENIZE | CLI_DATA) ? SW_HUB_NO_WEIGHTS : SW_HUB_EVERYTHING;
 }
 
 sw_status cli_job_locate_model(cli_job *job)
@@ -40,8 +40,8 @@ sw_status cli_job_locate_model(cli_job *job)
     if (!flags->model)
         return SW_OK;
     download progress = {.name = flags->model};
-    const sw_hub_options options = {sizeof options, need_of(flags->command),
-                                    job->rank == 0 ? show_download : NULL, &progress};
+    const sw_hub_options options = {sizeof options, need_of(flags), job->rank == 0 ? show_download : NULL,
+                                    &progress};
     SW_TRY(sw_hub_locate(job->context, flags->model, &options, job->model_folder, sizeof job->model_folder));
     job->model_name = flags->model;
     flags->model = job->model_folder;

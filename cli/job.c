@@ -66,8 +66,7 @@ sw_status cli_job_start(cli_job *job, int argc, char **argv)
 
 void cli_job_end(cli_job *job)
 {
-    free(job->ids);
-    free(job->targets);
+    cli_batch_free(&job->batch);
     sw_saver_destroy(job->saver);
     sw_checkpoint_destroy(job->checkpoint);
     sw_trainer_destroy(job->trainer);
@@ -82,6 +81,23 @@ void cli_job_end(cli_job *job)
 
 /* ---- The graph ---- */
 
+static sw_status declare_graph(cli_job *job, bool packed)
+{
+    const cli_flags *flags = &job->flags;
+    const sw_declare_options options = {
+        .size = sizeof options,
+        .seq_len = packed ? job->example_len : job->seq_len,
+        .set_dropout = !isnan(flags->dropout),
+        .dropout = flags->dropout,
+        .packed = packed,
+    };
+    sw_graph_destroy(job->graph);
+    SW_TRY(sw_graph_create(&job->graph));
+    SW_TRY(sw_model_declare(job->model, &options, job->graph));
+    return cli_freeze(job->graph, flags);
+}
+
+/* This comes before the data is read, so that a wrong flag is found at once. */
 static sw_status declare_here(cli_job *job)
 {
     const cli_flags *flags = &job->flags;
@@ -93,22 +109,26 @@ static sw_status declare_here(cli_job *job)
                        flags->seq_len, flags->model, positions);
     int64_t fallback = positions < DEFAULT_SEQ_LEN ? positions : DEFAULT_SEQ_LEN;
     job->seq_len = flags->seq_len ? flags->seq_len : fallback;
-
-    const sw_declare_options options = {
-        .size = sizeof options,
-        .seq_len = job->seq_len,
-        .set_dropout = !isnan(flags->dropout),
-        .dropout = flags->dropout,
-    };
-    SW_TRY(sw_graph_create(&job->graph));
-    SW_TRY(sw_model_declare(job->model, &options, job->graph));
-    return cli_freeze(job->graph, flags);
+    job->example_len = flags->seq_len ? flags->seq_len : positions;
+    return declare_graph(job, false);
 }
 
 sw_status cli_job_declare(cli_job *job)
 {
     SW_TRY(cli_job_open_model(job));
     return cli_job_agree(job, declare_here(job));
+}
+
+static sw_status fit_data(cli_job *job)
+{
+    SW_TRY(cli_batch_prepare(job));
+    return job->batch.longest ? declare_graph(job, true) : SW_OK;
+}
+
+sw_status cli_job_take_data(cli_job *job, bool shuffle)
+{
+    SW_TRY(cli_job_open_data(job, shuffle));
+    return cli_job_agree(job, fit_data(job));
 }
 
 /* ---- Checkpoints ---- */
@@ -136,23 +156,14 @@ bool cli_job_checkpoint_has_all_weights(const cli_job *job)
 
 /* ---- The trainer ---- */
 
-/* Sized for the whole batch, since rounding may give a rank more of a short batch than of a full one. Pages
- * that this rank never fills cost nothing. */
-static sw_status allocate_batch(cli_job *job, int64_t batch)
-{
-    job->ids = calloc((size_t)(batch * job->seq_len), sizeof *job->ids);
-    job->targets = calloc((size_t)(batch * job->seq_len), sizeof *job->targets);
-    return job->ids && job->targets ? SW_OK : sw_fail_memory("a batch of tokens");
-}
-
 sw_status cli_job_create_trainer(cli_job *job)
 {
     const cli_flags *flags = &job->flags;
     int64_t batch = sw_dataset_n_samples(job->dataset, 1); /* less than --batch if the data has no more */
     cli_options options;
     cli_options_make(job, batch, &options);
+    cli_batch_describe(&job->batch, &options.trainer);
     SW_TRY(sw_trainer_create(job->context, job->graph, &options.trainer, &job->trainer));
-    SW_TRY(sw_agree(job->context, allocate_batch(job, batch)));
     if (!cli_job_checkpoint_has_all_weights(job))
         SW_TRY(sw_model_load(job->model, job->trainer));
 
@@ -164,8 +175,9 @@ sw_status cli_job_create_trainer(cli_job *job)
                     cli_quantity((double)model->n_adapter_parameters).text, flags->lora_rank);
         if (!model->has_weights && !job->checkpoint)
             cli_say("note: '%s' has no weights, so the model starts from random weights", flags->model);
-        cli_say("data: %" PRId64 " targets in %" PRId64 " sequences of %" PRId64, job->data_info.n_targets,
-                job->data_info.n_sequences, job->seq_len);
+        cli_say("data: %" PRId64 " targets in %" PRId64 " sequences of %s%" PRId64, job->data_info.n_targets,
+                job->data_info.n_sequences, job->batch.longest ? "up to " : "",
+                job->batch.longest ? job->data_info.longest : job->seq_len);
         cli_note_stranded_cores(job->context);
         if (*sw_trainer_reasons(job->trainer))
             cli_say("chosen: %s", sw_trainer_reasons(job->trainer));
@@ -173,27 +185,4 @@ sw_status cli_job_create_trainer(cli_job *job)
         cli_say("settings: %s", sw_trainer_choice(job->trainer));
     }
     return SW_OK;
-}
-
-/* ---- Batches ---- */
-
-int64_t cli_job_read_batch(cli_job *job, sw_dataset *dataset, int64_t step)
-{
-    int64_t n_samples = sw_dataset_n_samples(dataset, step), first, count;
-    sw_trainer_samples(job->trainer, n_samples, &first, &count);
-    sw_status status = sw_dataset_read(dataset, step, first, count, job->ids, job->targets);
-    sw_error_keep(&job->read_failure, status);
-    if (status != SW_OK)
-        job->ids[0] = -1;
-    return n_samples;
-}
-
-sw_status cli_job_explain(cli_job *job, sw_status step_status)
-{
-    if (step_status == SW_OK || step_status == SW_ERR_PEER_LOST)
-        return step_status;
-    sw_error step = {0};
-    sw_error_keep(&step, step_status);
-    SW_TRY(sw_agree(job->context, sw_error_raise(&job->read_failure)));
-    return sw_error_raise(&step);
 }

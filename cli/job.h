@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "cli/batch.h"
 #include "cli/flags.h"
 
 #include <limits.h>
@@ -22,7 +23,8 @@ typedef struct cli_job {
     sw_model *model;
     sw_model_info model_info;
     sw_graph *graph;
-    int64_t seq_len;
+    int64_t seq_len;     /* of the sequences that a stream of text is cut into */
+    int64_t example_len; /* the most positions of an example */
     int64_t today; /* what chat templates take for the date, as a time_t; a resumed run keeps its first day */
 
     sw_dataset *dataset, *val_dataset;
@@ -36,8 +38,7 @@ typedef struct cli_job {
     bool has_stopped; /* early, on request, and saved */
 
     sw_trainer *trainer;
-    int32_t *ids, *targets; /* this rank's part of a batch, [samples, seq_len] */
-    sw_error read_failure;
+    cli_batch batch;
 } cli_job;
 
 /* All of these are collective, and fail on every rank or on none. */
@@ -59,6 +60,9 @@ sw_status cli_freeze(sw_graph *graph, const cli_flags *flags);
 /* Opens --data, and --val-data if that was given. */
 sw_status cli_job_open_data(cli_job *job, bool shuffle);
 
+/* The same for a declared model. It prepares the batches, and declares the model again if they are packed. */
+sw_status cli_job_take_data(cli_job *job, bool shuffle);
+
 /* Opens --checkpoint. The second is for one that is open: it sets the info, and gives any warning. */
 sw_status cli_job_open_checkpoint(cli_job *job);
 sw_status cli_job_describe_checkpoint(cli_job *job);
@@ -72,17 +76,9 @@ sw_status cli_job_create_trainer(cli_job *job);
 /* As sw_agree(), with or without a context. */
 sw_status cli_job_agree(const cli_job *job, sw_status status);
 
-/* Local. Reads this rank's part of a step's batch into ids and targets, and returns the whole batch's size.
- *
- * Agreeing on every read would make the ranks wait for each other between steps. So a rank that cannot read
- * feeds the step an invalid id, which fails it everywhere, and cli_job_explain() then gives the real cause.
- */
-int64_t cli_job_read_batch(cli_job *job, sw_dataset *dataset, int64_t step);
-sw_status cli_job_explain(cli_job *job, sw_status step_status);
-
 typedef struct cli_evaluation {
     double loss; /* the mean over the targets */
-    int64_t n_targets;
+    int64_t n_targets, n_positions;
     double seconds;
 } cli_evaluation;
 

@@ -2,6 +2,7 @@
 bin_PROGRAMS += shardweave
 shardweave_LDADD = libcore.la
 shardweave_SOURCES = \
+	cli/batch.c cli/batch.h \
 	cli/chart.c cli/chart.h \
 	cli/compare.c \
 	cli/data.c \

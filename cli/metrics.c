@@ -96,11 +96,12 @@ static bool write_line(FILE *file, const cli_step *step)
     const sw_step_result *result = &step->result;
     fprintf(file,
             "{\"step\": %" PRId64 ", \"loss\": %s, \"grad_norm\": %s, \"lr\": %s, \"tokens\": %" PRId64
+            ", \"positions\": %" PRId64
             ", \"step_s\": %s, \"wait_s\": %s, \"tokens_per_s\": %s, \"peak_rss_mib\": %s",
             step->number, cli_json_real(result->loss).text, cli_json_real(result->grad_norm).text,
-            cli_json_real(step->lr).text, result->n_targets, cli_json_real(result->step_s).text,
-            cli_json_real(result->wait_s).text,
-            cli_json_real((double)result->n_targets / result->step_s).text,
+            cli_json_real(step->lr).text, result->n_targets, step->n_positions,
+            cli_json_real(result->step_s).text, cli_json_real(result->wait_s).text,
+            cli_json_real((double)step->n_positions / result->step_s).text,
             cli_json_real(result->peak_rss_mib).text);
     if (step->is_validated)
         fprintf(file, ", \"val_loss\": %s", cli_json_real(step->val_loss).text);

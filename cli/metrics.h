@@ -9,7 +9,8 @@ typedef struct cli_step {
     int64_t number; /* from 1 */
     double lr;
     sw_step_result result;
-    double train_s; /* result.step_s, less any validation since the step before */
+    int64_t n_positions; /* that passed through the model, without padding */
+    double train_s;      /* result.step_s, less any validation since the step before */
     bool is_validated;
     double val_loss; /* after the update */
 } cli_step;

@@ -2,6 +2,7 @@
 #include "cli/job.h"
 #include "cli/print.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -94,8 +95,44 @@ static sw_status predict(cli_job *job, sw_prediction *prediction)
                        flags->hosts, flags->ranks);
     SW_TRY(parse_link(flags->link, &cluster.link_bytes_per_s));
     cli_options options;
-    cli_options_make(job, flags->batch, &options);
+    cli_options_make(job, job->batch.longest ? sw_dataset_n_samples(job->dataset, 1) : flags->batch,
+                     &options);
+    cli_batch_describe(&job->batch, &options.trainer);
     return sw_predict(job->graph, &options.trainer, job->settings, &cluster, prediction);
+}
+
+/* Only examples change the plan, and a token file holds none. */
+static bool may_have_examples(cli_texts files)
+{
+    for (size_t i = 0; i < files.n; i++)
+        if (fnmatch("*.bin", files.at[i], FNM_CASEFOLD) != 0)
+            return true;
+    return false;
+}
+
+/* A job may be planned far from its data and its tokenizer. */
+static sw_status look_at_data(cli_job *job)
+{
+    if (!may_have_examples(job->flags.data))
+        return SW_OK;
+    sw_status status = cli_job_take_data(job, !job->flags.no_shuffle);
+    if (status == SW_OK || job->batch.longest)
+        return status;
+    if (job->rank == 0)
+        cli_say("note: this is the plan for full sequences, as the data cannot be read: %s", sw_last_error());
+    return SW_OK;
+}
+
+/* In an average step. */
+static double count_positions(const cli_job *job)
+{
+    const cli_batch *batch = &job->batch;
+    if (!batch->longest)
+        return (double)job->flags.batch * (double)job->seq_len;
+    double sum = 0;
+    for (size_t i = 0; i < batch->n_lengths; i++)
+        sum += (double)batch->lengths[i];
+    return sum / (double)batch->n_lengths * (double)sw_dataset_n_samples(job->dataset, 1);
 }
 
 sw_status cli_plan(cli_job *job)
@@ -103,8 +140,9 @@ sw_status cli_plan(cli_job *job)
     sw_prediction prediction = {.size = sizeof prediction};
     SW_TRY(sw_settings_status(job->settings));
     SW_TRY(cli_job_declare(job));
+    SW_TRY(look_at_data(job));
     SW_TRY(cli_job_agree(job, job->rank == 0 ? predict(job, &prediction) : SW_OK));
-    double tokens = (double)job->flags.batch * (double)job->seq_len;
+    double tokens = count_positions(job);
     if (job->rank == 0 && job->flags.json)
         print_json(job, &prediction, tokens);
     else if (job->rank == 0)

@@ -98,7 +98,7 @@ void cli_report_add(cli_report *report, const cli_step *step)
     cli_series_add(&report->loss, step->number, result->loss);
     cli_series_add(&report->val_loss, step->number, step->is_validated ? step->val_loss : NAN);
     cli_series_add(&report->grad_norm, step->number, result->grad_norm);
-    cli_series_add(&report->tokens_per_s, step->number, (double)result->n_targets / step->train_s);
+    cli_series_add(&report->tokens_per_s, step->number, (double)step->n_positions / step->train_s);
     cli_series_add(&report->lr, step->number, step->lr);
     cli_series_add(&report->peak_rss_mib, step->number, result->peak_rss_mib);
 }
@@ -159,8 +159,8 @@ static void write_totals(FILE *out, const cli_totals *totals)
         out,
         "<div><dt>Tokens<dd>%s</div>\n<div><dt>Training time<dd>%s</div>\n"
         "<div><dt>Tokens a second<dd>%s</div>\n<div><dt>Fullest rank<dd>%.0f MiB</div>\n</dl></section>\n",
-        cli_quantity((double)totals->n_targets).text, cli_duration(totals->train_s).text,
-        cli_quantity((double)totals->n_targets / totals->train_s).text, last->result.peak_rss_mib);
+        cli_quantity((double)totals->n_positions).text, cli_duration(totals->train_s).text,
+        cli_quantity((double)totals->n_positions / totals->train_s).text, last->result.peak_rss_mib);
 }
 
 static void write_charts(FILE *out, const cli_report *report, int64_t n_steps)
@@ -259,8 +259,8 @@ static void write_command(FILE *out, const cli_job *job)
     fputs("</pre><table class='list'>\n", out);
     write_defaults(out, job->argv);
     write_row(out, "Model", job->flags.model, NULL);
-    fprintf(out, "<tr><td>Data<td>%" PRId64 " targets in %" PRId64 " sequences of %" PRId64 "\n",
-            job->data_info.n_targets, job->data_info.n_sequences, job->seq_len);
+    fprintf(out, "<tr><td>Data<td>%" PRId64 " targets in %" PRId64 " sequences of up to %" PRId64 "\n",
+            job->data_info.n_targets, job->data_info.n_sequences, job->data_info.longest);
     write_row(out, "Layout", sw_trainer_layout(job->trainer), NULL);
     write_row(out, "Chosen", sw_trainer_choice(job->trainer), NULL);
     fputs("</table></section>\n", out);

@@ -17,7 +17,7 @@ typedef struct cli_report {
 /* The run so far. */
 typedef struct cli_totals {
     cli_step latest;
-    int64_t n_targets, n_skipped;
+    int64_t n_targets, n_positions, n_skipped;
     double train_s; /* without validation */
 } cli_totals;
 

@@ -26,8 +26,8 @@ void cli_sum_up_run(const cli_job *job, const cli_totals *totals, int64_t n_step
 {
     const cli_flags *flags = &job->flags;
     int64_t n_done = totals->latest.number;
-    double tokens_per_s = (double)totals->n_targets / totals->train_s;
-    cli_say("trained on %s tokens in %s, %s a second", cli_quantity((double)totals->n_targets).text,
+    double tokens_per_s = (double)totals->n_positions / totals->train_s;
+    cli_say("trained on %s tokens in %s, %s a second", cli_quantity((double)totals->n_positions).text,
             cli_duration(totals->train_s).text, cli_quantity(tokens_per_s).text);
     if (totals->n_skipped > 0)
         cli_say("warning: %" PRId64 " of %" PRId64 " steps were skipped", totals->n_skipped, n_done);
@@ -38,9 +38,9 @@ void cli_sum_up_run(const cli_job *job, const cli_totals *totals, int64_t n_step
     if (!flags->json)
         return;
     printf("{\"steps\": %" PRId64 ", \"skipped_steps\": %" PRId64 ", \"loss\": %s, \"tokens\": %" PRId64
-           ", \"train_s\": %s, \"tokens_per_s\": %s, \"peak_rss_mib\": %s",
+           ", \"positions\": %" PRId64 ", \"train_s\": %s, \"tokens_per_s\": %s, \"peak_rss_mib\": %s",
            n_done, totals->n_skipped, cli_json_real(totals->latest.result.loss).text, totals->n_targets,
-           cli_json_real(totals->train_s).text, cli_json_real(tokens_per_s).text,
+           totals->n_positions, cli_json_real(totals->train_s).text, cli_json_real(tokens_per_s).text,
            cli_json_real(totals->latest.result.peak_rss_mib).text);
     if (totals->latest.is_validated)
         printf(", \"val_loss\": %s", cli_json_real(totals->latest.val_loss).text);

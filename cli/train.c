@@ -111,6 +111,7 @@ static void report_step(training *run)
     const cli_step *step = &run->totals.latest;
     const sw_step_result *result = &step->result;
     run->totals.n_targets += result->n_targets;
+    run->totals.n_positions += step->n_positions;
     run->totals.train_s += step->train_s;
     run->recent_step_s += (step->train_s - run->recent_step_s) / fmin((double)run->n_taken, 20);
     if (result->skipped && run->totals.n_skipped++ == 0)
@@ -127,17 +128,18 @@ static void report_step(training *run)
                  "step %" PRId64 "/%" PRId64
                  "  loss %.4f  %s tokens/s  %.0f MiB  %s left  norm %.3g  lr %.2e",
                  step->number, run->n_steps, result->loss,
-                 cli_quantity((double)result->n_targets / step->train_s).text, result->peak_rss_mib,
+                 cli_quantity((double)step->n_positions / step->train_s).text, result->peak_rss_mib,
                  cli_duration(time_left_s(run, step->number)).text, result->grad_norm, step->lr);
 }
 
 static sw_status submit_step(training *run, int64_t step, sw_ticket *ticket)
 {
     cli_job *job = run->job;
-    int64_t n_samples = cli_job_read_batch(job, job->dataset, step + job->data_offset);
+    int64_t n_samples = cli_batch_read(job, job->dataset, step + job->data_offset);
     for (int group = 0; group < CLI_N_GROUPS; group++)
         SW_TRY(sw_trainer_set_lr(job->trainer, group, lr_at(run, group, step)));
-    return sw_trainer_submit(job->trainer, n_samples, (const void *[]){job->ids, job->targets}, ticket);
+    return sw_trainer_submit(job->trainer, n_samples, (const void *[]){job->batch.ids, job->batch.targets},
+                             ticket);
 }
 
 /* The last one, or the one before if the last has a short batch. No step is submitted after that one has
@@ -154,6 +156,7 @@ static sw_status finish_step(training *run, int64_t number, sw_ticket ticket)
     cli_job *job = run->job;
     cli_step step = {.number = number, .lr = lr_at(run, 0, number), .result.size = sizeof step.result};
     SW_TRY(sw_trainer_wait(job->trainer, ticket, &step.result));
+    step.n_positions = cli_batch_count_positions(job, job->dataset, number + job->data_offset);
     step.train_s = step.result.step_s - (run->totals.latest.is_validated ? run->val_s : 0);
     if (run->report && number == pictured_step(run))
         SW_TRY(cli_timeline_take(&run->report->timeline, job->trainer, ticket, number));
@@ -249,7 +252,7 @@ static sw_status open_inputs(training *run)
         SW_TRY(cli_output_open(job));
     SW_TRY(cli_resume_settings(job));
     SW_TRY(cli_job_declare(job));
-    SW_TRY(cli_job_open_data(job, !flags->no_shuffle));
+    SW_TRY(cli_job_take_data(job, !flags->no_shuffle));
     SW_TRY(cli_resume_compare(job, &run->changes));
     SW_TRY(count_steps(run));
     return flags->out && !flags->resume ? cli_output_open(job) : SW_OK;

@@ -7,12 +7,17 @@
 
 enum { SW_MAX_OPERANDS = 12 };
 
-/* A batched operand is seen as rows: each sample has `positions` of them, and a tile is a run of rows. */
+/* A batched operand is seen as rows: each sample has `positions` of them, and a tile is a run of rows.
+ *
+ * In a packed graph each position counts as a sample, and rows are numbered along this rank's inputs. A
+ * codelet with SW_BY_SAMPLE sees the real samples instead. It is called once for each that the tile touches,
+ * with `positions` and `first_row` as they would be if the samples were padded. */
 struct sw_call {
     sw_array operands[SW_MAX_OPERANDS]; /* each at the tile's first row; data is NULL for an absent one */
     int64_t widths[SW_MAX_OPERANDS];    /* elements in a row of each */
     int64_t rows, positions;
     int64_t first_row; /* in the whole job's batch */
+    int64_t length;    /* of the packed sample that the call is for; otherwise 0 */
 
     sw_range slab; /* the rows of its parameters that the stage is about */
     sw_range part; /* of those, the ones that this call sums or looks up; that operand starts at the first */
@@ -31,6 +36,7 @@ enum {
     SW_INDEXED = 4,     /* of operand 0, a table or its gradient, it touches only rows that the batch names */
     SW_CHEAP = 8,       /* worth running again to save its result's memory */
     SW_COLLECTIVE = 16, /* it stands for messages between ranks, which the planner makes */
+    SW_BY_SAMPLE = 32,  /* its result depends on a row's place in its sample or in the job's batch */
     SW_LEAF = 64,       /* it hands a whole micro-batch of its operands to the program, and writes nothing */
 };
 

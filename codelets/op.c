@@ -25,6 +25,16 @@ sw_status sw_expect_batched(const sw_node *node, int input, const char *part)
                    node->in[input].name);
 }
 
+sw_status sw_expect_sequence(const sw_node *node, int input)
+{
+    const sw_signature *value = &node->in[input];
+    if (!node->packed_length || (value->batched && value->shape.n_dims > 0 && value->shape.dims[0] == 1))
+        return SW_OK;
+    return sw_fail(SW_ERR_SHAPE,
+                   "'%s' has shape %s, but in a packed graph it must be batched and one position, [1, ...]",
+                   value->name, sw_shape_show(value->shape).text);
+}
+
 sw_status sw_expect_countable(sw_shape shape)
 {
     int64_t size = 1;

@@ -16,6 +16,7 @@ typedef struct sw_signature {
     sw_dtype dtype;
     sw_shape shape;
     bool batched;
+    bool selected;     /* in a packed graph: it exists only at the positions that have a target */
     int64_t index_end; /* of a computed SW_I32 value: it is known to reach index_end - 1 */
 } sw_signature;
 
@@ -30,6 +31,7 @@ typedef struct sw_node {
     const struct sw_op *op;
     sw_signature in[SW_MAX_INPUTS];
     _Alignas(max_align_t) char attributes[SW_ATTRIBUTE_BYTES]; /* the operation's own struct */
+    int64_t packed_length; /* the most positions of a sample if the graph is packed, and otherwise 0 */
 
     /* From the shape rule */
     sw_signature out;  /* comes as fp32, batched if any input is */
@@ -82,6 +84,10 @@ sw_status sw_expect_shape(const sw_node *node, int input, const char *part, sw_s
 sw_status sw_expect_weight(const sw_node *node, int input, const char *part, sw_shape shape);
 
 sw_status sw_expect_batched(const sw_node *node, int input, const char *part);
+
+/* For an operation that works along a sequence, which is the first axis of this input. In a packed graph it
+ * fails unless that is one position of a sample. */
+sw_status sw_expect_sequence(const sw_node *node, int input);
 
 /* Fails if sw_shape_size() would overflow. */
 sw_status sw_expect_countable(sw_shape shape);

@@ -29,7 +29,7 @@ typedef struct sw_tensor_type {
 
 typedef enum sw_use {
     SW_READ,         /* the tile's rows; in a batched stage, an unbatched tensor is one row */
-    SW_READ_SAMPLES, /* all rows of the samples that the tile touches */
+    SW_READ_SAMPLES, /* all rows of the samples that the tile touches; if packed, of the micro-batch */
     SW_READ_WEIGHT,  /* an unbatched tensor as rows of its own first axis: the stage's slab of them */
     SW_WRITE,
     SW_ADD, /* a sum over tiles, in their order, or over the parts of a table */
@@ -43,16 +43,18 @@ typedef struct sw_operand {
 typedef struct sw_stage {
     const sw_codelet *codelet;
     sw_operand operands[SW_MAX_OPERANDS];
-    int64_t positions;     /* rows in a sample; any run of them may make a tile */
-    double flops;          /* for each row */
-    int64_t scratch_bytes; /* for each call */
-    sw_range slab;         /* the rows of its weights and gradients that it is about; if empty, all */
+    int64_t positions;       /* rows in a sample; any run of them may make a tile */
+    double flops;            /* for each row */
+    double flops_per_length; /* in a packed graph: more for each row, times the length of its sample */
+    int64_t scratch_bytes;   /* for each call */
+    sw_range slab;           /* the rows of its weights and gradients that it is about; if empty, all */
 
     /* The node's, filled in by sw_program_add() */
     struct sw_origin {
         const void *attributes;
         int32_t node, unit;
         bool backward;
+        bool selected; /* its rows are the positions that have a target */
         int32_t visit; /* counts changes of unit along the program as derived, whatever is recomputed later */
     } origin;
 } sw_stage;
@@ -62,6 +64,7 @@ typedef struct sw_program {
     SW_LIST(sw_stage) stages;
     bool training;
     sw_dtype narrow; /* the type of the products' operands */
+    int64_t longest; /* of the samples, if they are packed */
 
     /* These stages run tile after tile, in tiles of at most loop_rows rows, so that their tensors are never
      * whole in memory. */

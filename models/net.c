@@ -1,6 +1,7 @@
 #include "models/net.h"
 
 #include <shardweave/custom.h>
+#include <shardweave/packing.h>
 
 #include "base/error.h"
 
@@ -13,7 +14,9 @@
 
 sw_value *sw_net_begin(sw_net *net)
 {
-    sw_shape shape = SW_SHAPE(net->cache ? 1 : net->options.seq_len);
+    sw_shape shape = SW_SHAPE(net->cache || net->options.packed ? 1 : net->options.seq_len);
+    if (net->options.packed)
+        sw_graph_pack(net->graph, net->options.seq_len);
     sw_unit(net->graph, "embed");
     net->ids = sw_input(net->graph, "ids", SW_I32, shape);
     if (net->cache)

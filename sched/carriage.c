@@ -38,7 +38,7 @@ static sw_spot on_accelerator(const sw_run *run, const sw_message *message)
 static void sort_messages(const sw_run *run, int rank, sw_carriage *c)
 {
     const sw_attachment *attachment = run->runtime->attachment;
-    for (const sw_message *m = run->task->messages; m < run->task->messages + run->task->n_messages; m++) {
+    for (const sw_message *m = run->messages; m < run->messages + run->n_messages; m++) {
         if (m->peer == rank)
             continue;
         if (attachment->fabric && attachment->members[m->peer] != SW_OFF_FABRIC) {
@@ -53,7 +53,7 @@ static void sort_messages(const sw_run *run, int rank, sw_carriage *c)
 
 static sw_status copy_locally(const sw_run *run, int rank)
 {
-    const sw_message *from = run->task->messages, *end = from + run->task->n_messages;
+    const sw_message *from = run->messages, *end = from + run->n_messages;
     for (const sw_message *to = from; to < end; to++)
         if (to->peer == rank && !to->send) {
             while (from->peer != rank || !from->send)
@@ -80,16 +80,15 @@ static sw_status fetch_sent(const sw_run *run, const sw_carriage *c)
 
 sw_status sw_carriage_start(sw_transport *transport, sw_run *run)
 {
-    const sw_task *task = run->task;
-    if (!task->on_accelerator)
-        return sw_transport_start(transport, task->messages, task->n_messages, run->addresses, &run->pending);
+    if (!run->task->on_accelerator)
+        return sw_transport_start(transport, run->messages, run->n_messages, run->addresses, &run->pending);
 
     const sw_attachment *attachment = run->runtime->attachment;
     sw_carriage *c = run->carriage =
-        calloc(1, sizeof *c + task->n_messages * (sizeof(sw_message) + sizeof(sw_leg)));
+        calloc(1, sizeof *c + run->n_messages * (sizeof(sw_message) + sizeof(sw_leg)));
     if (!c)
         return sw_fail_memory("a collective's messages");
-    c->direct.legs = (sw_leg *)(c->staged + task->n_messages);
+    c->direct.legs = (sw_leg *)(c->staged + run->n_messages);
     sort_messages(run, sw_transport_rank(transport), c);
     c->direct.is_over = c->direct.n_legs == 0;
     if (!c->direct.is_over)

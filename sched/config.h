@@ -25,7 +25,7 @@ typedef struct sw_config {
 
     int64_t memory_bytes, device_memory_bytes;
     const char *mesh, *shares, *shards; /* as written: they mean something only for a number of ranks */
-    int64_t micro_batch, tiles, prefetch;
+    int64_t micro_batch, micro_positions, tiles, prefetch;
     int64_t reshard; /* how many units do */
     sw_recompute recompute;
     int64_t foreach;

@@ -23,7 +23,9 @@ enum { SW_ON_LANE = -1 };
 struct sw_run {
     const sw_task *task;
     sw_run_owner *owner;
-    void **addresses; /* room for one for each access; they are set before the run starts */
+    void **addresses;           /* room for one for each access; they are set before the run starts */
+    const sw_message *messages; /* the task's, or as much of them as this run needs */
+    size_t n_messages;
 
     /* What happened */
     int worker;

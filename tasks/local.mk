@@ -4,6 +4,7 @@ pkginclude_HEADERS += \
 	include/shardweave/graph.h \
 	include/shardweave/insight.h \
 	include/shardweave/ops.h \
+	include/shardweave/packing.h \
 	include/shardweave/starpu.h \
 	include/shardweave/tensor.h \
 	include/shardweave/trainer.h
@@ -16,6 +17,7 @@ libcore_la_SOURCES += \
 	tasks/graph/init.c tasks/graph/init.h \
 	tasks/graph/leaves.c tasks/graph/leaves.h \
 	tasks/graph/ops.c \
+	tasks/graph/selection.c tasks/graph/selection.h \
 	tasks/graph/units.c tasks/graph/units.h
 
 libcore_la_SOURCES += \
@@ -23,6 +25,7 @@ libcore_la_SOURCES += \
 	tasks/program/fuse.c \
 	tasks/program/job.c tasks/program/job.h \
 	tasks/program/lower.c tasks/program/lower.h \
+	tasks/program/packing.c tasks/program/packing.h \
 	tasks/program/recompute.c \
 	tasks/program/split.c tasks/program/split.h \
 	tasks/program/split_rules.c \
@@ -68,6 +71,7 @@ libcore_la_SOURCES += \
 	tasks/trainer/dot.c \
 	tasks/trainer/execute.c \
 	tasks/trainer/halves.c \
+	tasks/trainer/micro_batch.c tasks/trainer/micro_batch.h \
 	tasks/trainer/outlets.c \
 	tasks/trainer/parameters.c \
 	tasks/trainer/step.c \

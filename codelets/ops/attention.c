@@ -7,16 +7,16 @@
 
 #include <math.h>
 
-enum { Q, K, V, MASK, OUT, LSE, D_OUT, D_Q, D_K, D_V }; /* packed, Q holds all three and so does D_Q */
+enum { Q, K, V, MASK, OUT, LSE, D_OUT, D_Q, D_K, D_V }; /* given qkv, Q holds all three and so does D_Q */
 
-static bool is_packed(const sw_node *node)
+static bool takes_qkv(const sw_node *node)
 {
     return node->op == &sw_packed_attention_op;
 }
 
 static int64_t count_keys(const sw_node *node)
 {
-    return node->in[is_packed(node) ? Q : K].shape.dims[0];
+    return node->in[takes_qkv(node) ? Q : K].shape.dims[0];
 }
 
 /* ---- Codelets ---- */
@@ -38,7 +38,7 @@ static sw_array row_of(const sw_call *call, int operand, int64_t row)
 static sw_array part_of(const sw_call *call, int first, int part, int64_t row)
 {
     const sw_attention_attributes *attention = call->attributes;
-    if (!is_packed(sw_node_of(call)))
+    if (!takes_qkv(sw_node_of(call)))
         return row_of(call, first + part, row);
     const int64_t heads_before[] = {[K] = attention->heads, [V] = attention->heads + attention->kv_heads};
     return sw_array_at(row_of(call, first, row), heads_before[part] * attention->head_dim);
@@ -48,10 +48,13 @@ static stretch stretch_at(const sw_call *call, int64_t tile_row)
 {
     const sw_node *node = sw_node_of(call);
     const sw_attention_attributes *attention = call->attributes;
-    int64_t length = call->positions, n_queries = node->out.shape.dims[0], n_keys = count_keys(node);
-    int64_t sample = (call->first_row + tile_row) / length, first = (call->first_row + tile_row) % length;
+    int64_t length = call->length ? call->length : call->positions;
+    int64_t n_queries = call->length ? length : node->out.shape.dims[0];
+    int64_t n_keys = call->length ? length : count_keys(node);
+    int64_t sample = (call->first_row + tile_row) / call->positions;
+    int64_t first = (call->first_row + tile_row) % call->positions;
     int64_t end = sw_min(length, first + call->rows - tile_row),
-            row = (sample - call->first_row / length) * length;
+            row = (sample - call->first_row / call->positions) * length;
     return (stretch){.problem = {.n_queries = n_queries,
                                  .n_keys = n_keys,
                                  .heads = attention->heads,
@@ -61,7 +64,7 @@ static stretch stretch_at(const sw_call *call, int64_t tile_row)
                                  .k = part_of(call, Q, K, row),
                                  .v = part_of(call, Q, V, row),
                                  .q_stride = node->in[Q].shape.dims[1],
-                                 .kv_stride = node->in[is_packed(node) ? Q : K].shape.dims[1],
+                                 .kv_stride = node->in[takes_qkv(node) ? Q : K].shape.dims[1],
                                  .causal = attention->causal,
                                  .window = attention->window,
                                  .key_mask = call->operands[MASK].data ? row_of(call, MASK, row).data : NULL,
@@ -128,9 +131,9 @@ static sw_status launch(const sw_call *call)
                                 .causal = p->causal,
                                 .window = p->window,
                                 .first_query = first.queries.begin,
-                                .own_queries = call->rows * (p->n_queries / call->positions),
+                                .own_queries = call->rows * sw_length(first.queries) / first.n_rows,
                                 .first_key = first.keys.begin,
-                                .own_keys = call->rows * (p->n_keys / call->positions),
+                                .own_keys = call->rows * sw_length(first.keys) / first.n_rows,
                                 .first_sample = call->first_row / call->positions,
                                 .first_head = attention->first_head,
                                 .key = call->key,
@@ -145,9 +148,9 @@ static sw_status launch(const sw_call *call)
 }
 
 static const sw_codelet forward_codelet = {
-    "attention", SW_ANY_FLOAT, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch)}};
+    "attention", SW_ANY_FLOAT | SW_BY_SAMPLE, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch)}};
 static const sw_codelet backward_codelet = {
-    "attention", SW_ANY_FLOAT, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch)}};
+    "attention", SW_ANY_FLOAT | SW_BY_SAMPLE, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch)}};
 
 /* ---- Shape rules ---- */
 
@@ -173,11 +176,12 @@ static sw_status infer_queries(sw_node *node)
     sw_attention_attributes *attention = (void *)node->attributes;
     SW_TRY(complete_options(attention));
     sw_shape q = node->in[Q].shape;
-    int64_t heads = attention->heads + (is_packed(node) ? 2 * attention->kv_heads : 0);
+    int64_t heads = attention->heads + (takes_qkv(node) ? 2 * attention->kv_heads : 0);
     if (q.n_dims != 2 || sw_shape_size(q) == 0 || q.dims[1] % heads)
         return sw_fail(SW_ERR_SHAPE, "'%s' has shape %s, but must be [T, %lld x D] for the %s, and not empty",
                        node->in[Q].name, sw_shape_show(q).text, (long long)heads,
-                       is_packed(node) ? "heads of the queries, keys and values" : "heads");
+                       takes_qkv(node) ? "heads of the queries, keys and values" : "heads");
+    SW_TRY(sw_expect_sequence(node, Q));
     attention->head_dim = q.dims[1] / heads;
     if (attention->scale == 0)
         attention->scale = 1 / sqrt((double)attention->head_dim);
@@ -201,6 +205,7 @@ static sw_status infer_apart(sw_node *node)
                        "the keys '%s' have shape %s, but must be [S, %lld heads x %lld], and not empty",
                        node->in[K].name, sw_shape_show(k).text, (long long)attention->kv_heads,
                        (long long)attention->head_dim);
+    SW_TRY(sw_expect_sequence(node, K));
     SW_TRY(sw_expect_shape(node, V, "value", k));
     SW_TRY(sw_expect_shape(node, MASK, "key mask", SW_SHAPE(k.dims[0])));
     for (int input = Q; node->out.batched && input <= V; input++)
@@ -216,15 +221,20 @@ static void add_stage(sw_program *program, const sw_node *node, const sw_wiring 
                       sw_stage stage)
 {
     const sw_attention_attributes *attention = (const void *)node->attributes;
-    int64_t n_queries = node->out.shape.dims[0], n_keys = count_keys(node);
+    int64_t n_queries = sw_max(node->out.shape.dims[0], program->longest);
+    int64_t n_keys = sw_max(count_keys(node), program->longest);
     double keys_seen = (double)n_keys * (attention->causal ? 0.6 : 1);
     if (attention->window > 0)
         keys_seen = fmin(keys_seen, 1.2 * (double)attention->window);
     for (int input = Q; input <= MASK; input++)
         stage.operands[input] = (sw_operand){w->in[input], SW_READ_SAMPLES};
     stage.positions = node->positions;
-    stage.flops =
+    double flops =
         2 * (products + 1) * keys_seen * (double)sw_shape_size(node->out.shape) / (double)node->positions;
+    if (node->packed_length)
+        stage.flops_per_length = flops / (double)n_keys;
+    else
+        stage.flops = flops;
     stage.scratch_bytes = sw_attention_scratch_bytes(n_queries, n_keys, attention->head_dim);
     sw_program_add(program, stage);
 }

@@ -22,7 +22,7 @@ static sw_status launch_drop(const sw_call *call)
 }
 
 static const sw_codelet codelet = {
-    "dropout", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = drop, SW_ON_ACCELERATORS(launch_drop)}};
+    "dropout", SW_ANY_FLOAT | SW_CHEAP | SW_BY_SAMPLE, {[SW_CPU] = drop, SW_ON_ACCELERATORS(launch_drop)}};
 
 sw_status sw_expect_dropout_rate(double rate)
 {

@@ -91,6 +91,57 @@ const sw_op sw_embedding_op = {
     .backward = embedding_backward,
 };
 
+/* A selection is a look-up whose table is a value over the whole micro-batch. Backward looks the gradient up
+ * in the same way, and a position that was not selected names no row. */
+enum { VALUE, POSITION_OF_TARGET, TARGET_OF_POSITION };
+
+static sw_status select_rows(const sw_call *call)
+{
+    sw_call in_whole_table = *call;
+    in_whole_table.part = (sw_range){0, INT32_MAX};
+    return look_up_codelet.run[call->worker->device->kind](&in_whole_table);
+}
+
+static const sw_codelet select_codelet = {
+    "loss", SW_ANY_FLOAT, {[SW_CPU] = select_rows, SW_ON_ACCELERATORS(select_rows)}};
+
+static sw_status infer_select(sw_node *node)
+{
+    node->out.shape = node->in[VALUE].shape;
+    node->positions = 1;
+    return SW_OK;
+}
+
+static void add_selection(sw_program *program, sw_id to, sw_id from, sw_id rows)
+{
+    sw_program_add(program, (sw_stage){&select_codelet,
+                                       {{from, SW_READ_SAMPLES}, {rows, SW_READ}, {to, SW_ADD}},
+                                       .positions = 1});
+}
+
+static void select_forward(sw_program *program, const sw_node *node, sw_wiring *w)
+{
+    (void)node;
+    w->out = sw_program_like(program, w->in[VALUE], sw_type_of(program, w->in[VALUE]).dtype);
+    add_selection(program, w->out, w->in[VALUE], w->in[POSITION_OF_TARGET]);
+}
+
+static void select_backward(sw_program *program, const sw_node *node, sw_wiring *w)
+{
+    (void)node;
+    program->origin.selected = false;
+    add_selection(program, w->d_in[VALUE], w->d_out, w->in[TARGET_OF_POSITION]);
+}
+
+const sw_op sw_select_op = {
+    .name = "select",
+    .n_inputs = 3,
+    .integer = 1U << POSITION_OF_TARGET | 1U << TARGET_OF_POSITION,
+    .infer = infer_select,
+    .forward = select_forward,
+    .backward = select_backward,
+};
+
 static sw_status count(const sw_call *call)
 {
     int32_t *positions = call->operands[0].data;
@@ -105,11 +156,12 @@ static sw_status launch_count(const sw_call *call)
 }
 
 static const sw_codelet count_codelet = {
-    "embedding", 0, {[SW_CPU] = count, SW_ON_ACCELERATORS(launch_count)}};
+    "embedding", SW_BY_SAMPLE, {[SW_CPU] = count, SW_ON_ACCELERATORS(launch_count)}};
 
 static sw_status infer_positions(sw_node *node)
 {
     SW_TRY(sw_expect_batched(node, 0, "value"));
+    SW_TRY(sw_expect_sequence(node, 0));
     sw_shape like = node->in[0].shape;
     if (like.n_dims == 0 || like.dims[0] > INT32_MAX)
         return sw_fail(SW_ERR_SHAPE, "'%s' has shape %s, with no first axis that 32 bits can count",
@@ -117,7 +169,7 @@ static sw_status infer_positions(sw_node *node)
     node->positions = like.dims[0];
     node->out.dtype = SW_I32;
     node->out.shape = SW_SHAPE(like.dims[0]);
-    node->out.index_end = like.dims[0];
+    node->out.index_end = sw_max(like.dims[0], node->packed_length);
     return SW_OK;
 }
 

@@ -8,6 +8,10 @@ extern const sw_op sw_embedding_op; /* table, ids */
 extern const sw_op sw_positions_op; /* like */
 extern const sw_op sw_shift_op;     /* ids; its attributes are the int64_t that it takes from them */
 
+/* A value of a packed graph at the positions that have a target. Its inputs are the value, each target's
+ * position, and each position's target or -1. Both count within the micro-batch. */
+extern const sw_op sw_select_op;
+
 extern const sw_op sw_linear_op; /* x, weight, bias */
 typedef struct sw_linear_attributes {
     bool transposed; /* the weight is [in, out] */

@@ -89,9 +89,9 @@ static sw_status launch_backward(const sw_call *call)
 }
 
 static const sw_codelet forward_codelet = {
-    "rope", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch_forward)}};
+    "rope", SW_ANY_FLOAT | SW_BY_SAMPLE | SW_CHEAP, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch_forward)}};
 static const sw_codelet backward_codelet = {
-    "rope", SW_ANY_FLOAT, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
+    "rope", SW_ANY_FLOAT | SW_BY_SAMPLE, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
 
 static sw_status complete_options(sw_rope_options *rope)
 {
@@ -126,7 +126,8 @@ static sw_status infer(sw_node *node)
     sw_rope_options *rope = (void *)node->attributes;
     SW_TRY(complete_options(rope));
     sw_shape x = node->in[X].shape;
-    if (x.n_dims != 2 || x.dims[1] % rope->head_dim || x.dims[0] > SW_LARGEST_ANGLE)
+    if (x.n_dims != 2 || x.dims[1] % rope->head_dim ||
+        sw_max(x.dims[0], node->packed_length) > SW_LARGEST_ANGLE)
         return sw_fail(SW_ERR_SHAPE, "'%s' has shape %s, but must be [T, heads x %lld] with T at most %d",
                        node->in[X].name, sw_shape_show(x).text, (long long)rope->head_dim, SW_LARGEST_ANGLE);
     SW_TRY(sw_expect_shape(node, POSITIONS, "positions", SW_SHAPE(x.dims[0])));
@@ -134,6 +135,8 @@ static sw_status infer(sw_node *node)
         SW_TRY(sw_expect_batched(node, X, "input"));
         SW_TRY(sw_expect_batched(node, POSITIONS, "positions"));
         node->limits[POSITIONS].end = SW_LARGEST_ANGLE;
+    } else {
+        SW_TRY(sw_expect_sequence(node, X));
     }
     return sw_infer_like_input(node);
 }

@@ -60,11 +60,12 @@ typedef struct sw_declare_options {
     int64_t seq_len;  /* T; by default all of the model's positions */
     bool set_dropout; /* `dropout` replaces every rate in the config */
     double dropout;
+    bool packed; /* the graph, which must be empty, takes samples of up to T positions; see packing.h */
 } sw_declare_options;
 
-/* Declares the model and its loss. The inputs are ids, then targets, both SW_I32 [T]. Parameters have the
- * names and the initialisation that transformers gives them, in the units "embed", "block.0", ... and "head".
- * `options` may be NULL. */
+/* Declares the model and its loss. The inputs are ids, then targets, both SW_I32 [T] or, packed, [1].
+ * Parameters have the names and the initialisation that transformers gives them, in the units "embed",
+ * "block.0", ... and "head". `options` may be NULL. */
 SW_API sw_status sw_model_declare(sw_model *model, const sw_declare_options *options, sw_graph *graph);
 
 /* Collective. Sets the model's parameters to the folder's weights, in the trainer of a graph that it was

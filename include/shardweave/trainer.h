@@ -47,6 +47,14 @@ typedef struct sw_trainer_options {
     const sw_checkpoint *resumes;
 
     int64_t tiles; /* that a micro-batch is cut into, up to 1024; by default as SHARDWEAVE_TILES says */
+
+    /* For a packed graph. No sample may have more than `longest` positions; by default that is the graph's
+     * limit. Memory is sized for batches like those in `lengths` and `n_targets`, which list n_lengths
+     * samples, batch after batch, as sw_trainer_pack() will get them. A larger batch takes more
+     * micro-batches. By default every sample is expected to be the longest, and all targets. */
+    int64_t longest;
+    const int64_t *lengths, *n_targets;
+    size_t n_lengths;
 } sw_trainer_options;
 
 /* Collective. Plans the step, checks that all ranks planned the same one, and allocates all tensor memory.
@@ -82,7 +90,8 @@ SW_API sw_status sw_trainer_unit_order(const sw_trainer *trainer, sw_pass pass, 
 
 /* ---- Stepping ---- */
 
-/* Of a batch of `n_samples` over the whole job, this rank's are [*first, *first + *count); maybe none. */
+/* Of a batch of `n_samples` over the whole job, this rank's are [*first, *first + *count); maybe none. For a
+ * packed graph it gives none, since sw_trainer_pack() deals the samples out. */
 SW_API void sw_trainer_samples(const sw_trainer *trainer, int64_t n_samples, int64_t *first, int64_t *count);
 
 typedef struct sw_step_result {

@@ -56,14 +56,9 @@ static sw_choice choice_of(const sw_job *job, setting tried)
     return choice;
 }
 
-static int64_t largest_micro_batch(const sw_job *job)
-{
-    return sw_min(sw_job_most_samples(job), job->micro_batch == SW_AUTO ? INT64_MAX : job->micro_batch);
-}
-
 sw_choice sw_fastest_choice(const sw_job *job)
 {
-    return choice_of(job, (setting){.micro_batch = largest_micro_batch(job)});
+    return choice_of(job, (setting){.micro_batch = sw_job_largest_micro_batch(job)});
 }
 
 static void weigh(const search *s, int64_t plan_bytes, int64_t accelerator_bytes, int64_t *figures)
@@ -126,7 +121,7 @@ static search start_search(const sw_job *job, const sw_budget *budget)
 
 static setting leanest_setting(const search *s)
 {
-    setting leanest = {.micro_batch = s->job->micro_batch == SW_AUTO ? 1 : largest_micro_batch(s->job)};
+    setting leanest = {.micro_batch = sw_job_smallest_micro_batch(s->job)};
     memcpy(leanest.knobs, s->leanest, sizeof leanest.knobs);
     return leanest;
 }
@@ -175,10 +170,10 @@ static void search_from_leanest(search *s, setting tried)
     }
 }
 
-/* Micro-batches that divide the work into 1, 2, 3, 4, 6, 9, ... parts, down to one sample. */
+/* Micro-batches that divide the work into 1, 2, 3, 4, 6, 9, ... parts, down to the smallest. */
 static void search_micro_batches(search *s)
 {
-    int64_t most = largest_micro_batch(s->job);
+    int64_t most = sw_job_largest_micro_batch(s->job), least = sw_job_smallest_micro_batch(s->job);
     s->best_s = INFINITY;
     for (int64_t size = most, parts = 1; size > 0;) {
         setting fastest = {.micro_batch = size};
@@ -191,7 +186,7 @@ static void search_micro_batches(search *s)
         else
             search_from_leanest(s, fastest);
         parts += sw_max(1, parts / 2);
-        size = s->job->micro_batch == SW_AUTO ? sw_min(size - 1, sw_ceil_div(most, parts)) : 0;
+        size = size > least ? sw_max(least, sw_min(size - 1, sw_ceil_div(most, parts))) : 0;
     }
 }
 
@@ -210,7 +205,7 @@ sw_status sw_budget_time(const sw_job *job, const sw_budget *budget, const sw_ma
 sw_status sw_budget_spare(const sw_job *job, const sw_budget *budget, bool leanest, int64_t *bytes)
 {
     search s = start_search(job, budget);
-    fits(&s, leanest ? leanest_setting(&s) : (setting){.micro_batch = largest_micro_batch(job)}, NULL);
+    fits(&s, leanest ? leanest_setting(&s) : (setting){.micro_batch = sw_job_largest_micro_batch(job)}, NULL);
     *bytes = -s.excess_bytes;
     return sw_error_raise(&s.error);
 }
@@ -238,10 +233,11 @@ static bool fits_on(const search *s, int n_ranks)
     sw_job larger = *s->job;
     larger.grid = sw_grid_plain(n_ranks);
     larger.shares = larger.shard_weights = NULL;
-    larger.first_samples = calloc((size_t)n_ranks + 1, sizeof *larger.first_samples);
-    if (!larger.first_samples)
+    larger.first_samples = NULL;
+    if (sw_job_share_batch(&larger) != SW_OK) {
+        free(larger.first_samples);
         return false;
-    sw_apportion(larger.batch, NULL, n_ranks, larger.first_samples);
+    }
     sw_budget alone = {s->budget->bytes, sw_max(s->budget->process_bytes, sw_typical_process_bytes(n_ranks)),
                        .ranks = (int[]){0, n_ranks - 1}, .n_ranks = 2,
                        .accelerator_bytes = s->budget->accelerator_bytes};

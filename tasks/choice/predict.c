@@ -46,7 +46,7 @@ static sw_status add_rank(const sw_job *job, const sw_plan *plan, const sw_machi
     }
     prediction->device_mib = fmax(prediction->device_mib, mib(sw_plan_accelerator_bytes(job, plan)));
     sw_timing timing = {0};
-    SW_TRY(sw_plan_simulate(job, plan, machine, &timing));
+    SW_TRY(sw_time_step(job, plan, machine, &timing));
     if (timing.step_s > prediction->step_s) {
         prediction->step_s = timing.step_s;
         prediction->compute_s = timing.compute_s;
@@ -76,7 +76,7 @@ static sw_status choose(const sw_job *job, sw_budget *budget, sw_plan *plan)
     if (budget->bytes != SW_AUTO)
         return sw_plan_choose(job, budget, plan);
     sw_choice modest = sw_fastest_choice(job);
-    modest.micro_batch = job->micro_batch == SW_AUTO ? 1 : modest.micro_batch;
+    modest.micro_batch = sw_job_smallest_micro_batch(job);
     modest.reshard = job->config->reshard == SW_AUTO ? SW_ALWAYS : modest.reshard;
     SW_TRY(plan_for(job, budget->ranks[0], modest, plan));
     budget->bytes = sw_default_budget_bytes(sw_grid_n_ranks(&job->grid));

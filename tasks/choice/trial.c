@@ -42,7 +42,8 @@ int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan)
     SW_EACH (input, job->graph->inputs) /* the caller's copy, and one for each step */
         bytes += 3 * sw_job_most_samples(job) * sw_value_n_elements(*input) * (int64_t)sizeof(float);
 
-    int64_t n_micro_batches = sw_job_n_micro_batches(job, &plan->choice);
+    /* The one micro-batch that is planned for packed samples can be in flight twice in each step. */
+    int64_t n_micro_batches = sw_job_packs(job) ? 2 : sw_job_n_micro_batches(job, &plan->choice);
     int64_t each_bytes = list_bytes(plan) / plan->n_micro_batches;
     int64_t n_tasks = sw_length(sw_plan_step(plan)) * n_micro_batches / plan->n_micro_batches;
     bytes += each_bytes * n_micro_batches + 2 * sw_min(n_tasks, SW_MOST_RUNS_IN_FLIGHT) * STARPU_TASK_BYTES;
@@ -59,13 +60,13 @@ int64_t sw_plan_accelerator_bytes(const sw_job *job, const sw_plan *plan)
                                : 0;
 }
 
-static sw_status time_plan(const sw_job *job, sw_plan *plan, const sw_machine *machine, sw_timing *timing)
+sw_status sw_time_step(const sw_job *job, const sw_plan *plan, const sw_machine *machine, sw_timing *timing)
 {
-    SW_TRY(sw_plan_prioritise(job, plan));
     SW_TRY(sw_plan_simulate(job, plan, machine, timing));
     double scale = (double)sw_job_n_micro_batches(job, &plan->choice) / (double)plan->n_micro_batches;
     timing->step_s = (timing->step_s - timing->update_s) * scale + timing->update_s;
     timing->compute_s = (timing->compute_s - timing->update_s) * scale + timing->update_s;
+    timing->sent_bytes = (int64_t)((double)timing->sent_bytes * scale);
     return SW_OK;
 }
 
@@ -80,7 +81,9 @@ sw_status sw_try_choice(const sw_job *job, int rank, sw_choice choice, const sw_
         trial->accelerator_bytes = sw_plan_accelerator_bytes(job, &plan);
     }
     if (status == SW_OK && machine)
-        status = time_plan(job, &plan, machine, &trial->timing);
+        status = sw_plan_prioritise(job, &plan);
+    if (status == SW_OK && machine)
+        status = sw_time_step(job, &plan, machine, &trial->timing);
     sw_plan_free(&plan);
     return status;
 }

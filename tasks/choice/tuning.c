@@ -68,14 +68,16 @@ static sw_status share_by_speed(const tuner *t)
     sw_job *job = t->job;
     int n = sw_job_n_shares(job);
     sw_least_along(&job->grid, job->batch_dims, t->survey->speeds, t->speeds);
-    double best = sw_share_out(job->batch, t->speeds, n, t->counts), equal = 0;
+    int64_t total =
+        sw_job_packs(job) ? INT64_C(100) * n : job->batch; /* packed shares need not be whole samples */
+    double best = sw_share_out(total, t->speeds, n, t->counts), equal = 0;
     for (int i = 0; i < n; i++)
-        equal = fmax(equal, (double)sw_length(sw_part(job->batch, n, i)) / t->speeds[i]);
+        equal = fmax(equal, (double)sw_length(sw_part(total, n, i)) / t->speeds[i]);
     if (equal <= best * SHARES_MUST_GAIN)
         return SW_OK;
     SW_TRY(make_room(t, &job->shares));
     for (int rank = 0; rank < t->n_ranks; rank++)
-        job->shares[rank] = t->counts[sw_grid_peers(&job->grid, job->batch_dims, rank).index];
+        job->shares[rank] = t->counts[sw_job_share_index(job, rank)];
     return agree(t->budget, sw_job_arrange(job, job->grid));
 }
 

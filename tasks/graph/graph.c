@@ -1,5 +1,7 @@
 #include "tasks/graph/graph.h"
 
+#include <shardweave/packing.h>
+
 #include "tasks/graph/init.h"
 
 #include <search.h>
@@ -85,6 +87,22 @@ void *sw_graph_copy(sw_graph *graph, const void *data, size_t bytes)
                   data ? sw_fail(SW_ERR_MEMORY, "out of memory for %zu bytes of a node", bytes)
                        : sw_fail(SW_ERR_ARGUMENT, "a node's attributes are NULL, but of %zu bytes", bytes));
     return NULL;
+}
+
+static sw_status check_packing(const sw_graph *graph, int64_t seq_len)
+{
+    if (graph->values.n > 0)
+        return sw_fail(SW_ERR_STATE, "sw_graph_pack: the graph already has values; call it before the first");
+    if (seq_len < 1 || seq_len > INT32_MAX)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_graph_pack: seq_len is %lld, but must be from 1 to %d",
+                       (long long)seq_len, INT32_MAX);
+    return SW_OK;
+}
+
+void sw_graph_pack(sw_graph *graph, int64_t seq_len)
+{
+    if (may_change(graph) && sw_graph_keep(graph, check_packing(graph, seq_len)))
+        graph->packed_length = seq_len;
 }
 
 /* ---- Units ---- */
@@ -268,6 +286,7 @@ static sw_status take_input(const sw_graph *graph, sw_value *result, int i, sw_v
     result->in[i] = input;
     result->node.in[i] = input->signature;
     result->node.out.batched |= input->signature.batched;
+    result->node.out.selected |= input->signature.selected;
     return SW_OK;
 }
 
@@ -303,7 +322,7 @@ sw_value *sw_graph_apply(sw_graph *graph, const sw_op *op, sw_value *const *inpu
         return NULL;
     char name[96];
     snprintf(name, sizeof name, "%s#%zu", op->name, graph->values.n);
-    sw_value result = {.kind = SW_RESULT, .node = {.op = op}};
+    sw_value result = {.kind = SW_RESULT, .node = {.op = op, .packed_length = graph->packed_length}};
     if (attributes)
         memcpy(result.node.attributes, attributes, attribute_bytes);
     sw_status status = infer(graph, &result, inputs);

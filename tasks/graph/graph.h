@@ -37,6 +37,13 @@ struct sw_value {
     sw_value *in[SW_MAX_INPUTS];
 };
 
+/* The inputs with which a packed graph's loss runs on its targets alone. The trainer computes the last three
+ * from the first, and they stand after the program's own. All are NULL in a graph that selects nothing. */
+typedef struct sw_selection {
+    const sw_value *targets;
+    sw_value *selected_targets, *position_of_target, *target_of_position;
+} sw_selection;
+
 struct sw_graph {
     SW_LIST(sw_value *) values, inputs, parameters;
     SW_LIST(sw_value *) outputs, callbacks; /* the leaves */
@@ -46,6 +53,8 @@ struct sw_graph {
     int32_t first_identity; /* a new value's is this much more than its index */
     void *by_name;          /* the parameters, as a tsearch() tree */
     sw_value *loss;
+    int64_t packed_length; /* the most positions of a sample; 0 unless the graph is packed */
+    sw_selection selection;
     sw_error error;
     bool sealed;      /* a trainer has been made of it */
     size_t n_holders; /* trainers; each calls sw_graph_destroy(), as the program does */

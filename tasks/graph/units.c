@@ -1,6 +1,8 @@
 /* Units: chosen for a graph whose author named none, and shown to the program. */
 #include "tasks/graph/units.h"
 
+#include "tasks/graph/selection.h"
+
 #include <stdio.h>
 
 enum { UNPLACED = -1 };
@@ -51,6 +53,8 @@ static void choose_units(sw_graph *graph)
 
 sw_status sw_graph_seal(sw_graph *graph)
 {
+    if (!graph->sealed)
+        sw_select_targets(graph);
     if (graph->units.n == 0)
         choose_units(graph);
     graph->sealed = true;

@@ -13,15 +13,18 @@ static sw_view in_common_type(sw_planner *p, sw_view own)
 }
 
 /* Addition commutes, so both get the same bits from one hop. */
-static void add_swap(sw_planner *p, const sw_peers *peers, sw_view result, sw_view own)
+static void add_swap(sw_planner *p, const sw_peers *peers, sw_id tensor, sw_view result, sw_view own)
 {
     int other = sw_peer_rank(peers, 1 - peers->index);
     own = in_common_type(p, own);
     sw_view theirs = sw_new_view(p, own.dtype, own.count, SW_POOL_EXCHANGE);
-    sw_add_message(p, other, true, own);
-    sw_add_message(p, other, false, theirs);
+    bool holds_all_positions = p->plan->buffers.at[result.buffer].position_elements && !p->selected;
+    sw_sizing sizing = holds_all_positions ? SW_BY_OWN_POSITIONS : SW_FIXED_SIZE;
+    sw_add_sized_message(p, other, true, own, sizing);
+    sw_add_sized_message(p, other, false, theirs, sizing);
     sw_add_collective(p, p->kind, p->unit, p->report);
-    SW_ADD_FLAT(p, SW_TILE_STRANDS, &sw_add_codelet, NULL, result, own, sw_with_mode(theirs, SW_READS));
+    sw_add_element_call(p, SW_TILE_STRANDS, &sw_add_codelet, tensor, (sw_range){0, own.count},
+                        (sw_view[]){result, own, sw_with_mode(theirs, SW_READS)}, 3);
 }
 
 static void add_sum_and_gather(sw_planner *p, const sw_peers *peers, sw_view result, sw_view own)
@@ -42,5 +45,8 @@ void sw_add_all_reduce(sw_planner *p, const sw_peers *peers, sw_id tensor, sw_vi
     if (own.count == 0)
         return;
     sw_view result = sw_store(p, tensor, (sw_range){0, own.count}, SW_POOL_WORK);
-    (peers->size == 2 ? add_swap : add_sum_and_gather)(p, peers, result, own);
+    if (peers->size == 2)
+        add_swap(p, peers, tensor, result, own);
+    else
+        add_sum_and_gather(p, peers, result, own);
 }

@@ -103,17 +103,37 @@ static bool may_join(const sw_planner *p, const struct sw_open_task *open, const
                                             : expected_s(task, device->nominal_speed) < grain_s));
 }
 
+/* How much of its room a packed micro-batch uses on average. */
+static double expected_fill(const sw_planner *p, bool selected)
+{
+    const sw_packing *packing = &p->job->packing;
+    double fill = packing->mean_positions / (double)(p->plan->choice.micro_batch * p->n_micro_batches);
+    return selected ? fill * packing->target_fraction : fill;
+}
+
+/* Tiles of positions each get their part of what there is. Targets fill as few tiles as they can, so there
+ * the weights are read less often too. */
+static sw_planned_task cost_of(const sw_planner *p, const sw_planned_call *call, const sw_view *views,
+                               size_t n, double flops)
+{
+    double fill = sw_job_packs(p->job) && call->batched ? expected_fill(p, call->selected) : 1;
+    sw_planned_task cost = {.flops = flops * fill};
+    for (size_t i = 0; i < n; i++) {
+        /* A look-up touches about as much of its table as it does of its last operand. */
+        int64_t count = i == 0 && call->codelet->flags & SW_INDEXED ? views[n - 1].count : views[i].count;
+        bool shrinks = call->selected || p->plan->buffers.at[views[i].buffer].position_elements;
+        cost.memory_bytes +=
+            (shrinks ? fill : 1) * (double)((views[i].fresh ? sw_max(count, views[i].count) : count) *
+                                            sw_dtype_bytes(views[i].dtype));
+    }
+    return cost;
+}
+
 void sw_add_call(sw_planner *p, int64_t strand, sw_planned_call call, const sw_view *views, size_t n,
                  double flops)
 {
     sw_plan *plan = p->plan;
-    sw_planned_task cost = {.flops = flops};
-    for (size_t i = 0; i < n; i++) {
-        /* A look-up touches about as much of its table as it does of its last operand. */
-        int64_t count = i == 0 && call.codelet->flags & SW_INDEXED ? views[n - 1].count : views[i].count;
-        cost.memory_bytes += (double)((views[i].fresh ? sw_max(count, views[i].count) : count) *
-                                      sw_dtype_bytes(views[i].dtype));
-    }
+    sw_planned_task cost = cost_of(p, &call, views, n, flops);
     const sw_device *device = sw_device_for(p, call.codelet);
     double call_s = expected_s(&cost, device->nominal_speed);
 
@@ -129,6 +149,7 @@ void sw_add_call(sw_planner *p, int64_t strand, sw_planned_call call, const sw_v
     plan->tasks.at[open->task].memory_bytes += cost.memory_bytes;
 
     call.task = (int32_t)open->task;
+    call.occasion = (uint8_t)p->occasion;
     call.views = (sw_range){(int64_t)plan->views.n, (int64_t)(plan->views.n + n)};
     for (size_t i = 0; i < n; i++) {
         p->out_of_memory = p->out_of_memory || !SW_PUSH(plan->views, views[i]);
@@ -158,8 +179,18 @@ static bool lump_with_recent(sw_planner *p, sw_message message)
 
 void sw_add_message(sw_planner *p, int peer, bool send, sw_view view)
 {
+    sw_add_sized_message(p, peer, send, view, SW_FIXED_SIZE);
+}
+
+void sw_add_sized_message(sw_planner *p, int peer, bool send, sw_view view, sw_sizing sizing)
+{
     int64_t size = sw_dtype_bytes(view.dtype);
-    sw_message message = {peer, send, view.buffer, .offset_bytes = view.first * size,
+    sw_message message = {peer,
+                          send,
+                          (uint8_t)p->occasion,
+                          (uint8_t)sizing,
+                          view.buffer,
+                          .offset_bytes = view.first * size,
                           .bytes = view.count * size};
     p->plan->n_messages += view.count > 0;
     if (sw_grid_host(&p->job->grid, peer) != sw_grid_host(&p->job->grid, p->rank))

@@ -32,7 +32,10 @@ bool sw_is_remote_lookup(const sw_planner *p, const sw_stage *stage)
         return false;
     const sw_placement *placement = &p->sharding->placements[table.parameter];
     int n_owners = p->sharding->banks.at[placement->bank].owners.size;
-    int64_t most_rows = sw_ceil_div(sw_job_most_samples(p->job), p->n_micro_batches) * stage->positions;
+    int64_t most_samples = sw_job_packs(p->job)
+                               ? p->plan->choice.micro_batch
+                               : sw_ceil_div(sw_job_most_samples(p->job), p->n_micro_batches);
+    int64_t most_rows = most_samples * stage->positions;
     return !p->job->has_collectives && n_owners > 1 && n_owners <= MOST_RANKS &&
            cost_of_a_row(p->job, n_owners) * most_rows * n_owners <=
                placement->even_elements / placement->even_width &&
@@ -79,9 +82,10 @@ static void share_inputs(lookup *l, sw_task_kind kind)
             if (sw_is_written(l->stage->operands[operand].use))
                 continue;
             if (owns_rows(l, peer))
-                sw_add_message(l->planner, sw_peer_rank(owners, peer), true,
-                               l->operands[owners->index][operand]);
-            sw_add_message(l->planner, sw_peer_rank(owners, peer), false, l->operands[peer][operand]);
+                sw_add_sized_message(l->planner, sw_peer_rank(owners, peer), true,
+                                     l->operands[owners->index][operand], SW_BY_OWN_POSITIONS);
+            sw_add_sized_message(l->planner, sw_peer_rank(owners, peer), false, l->operands[peer][operand],
+                                 SW_BY_PEERS_POSITIONS);
         }
     sw_add_collective(l->planner, kind, l->planner->unit, kind == SW_REDUCE ? l->planner->report : 0);
 }
@@ -92,6 +96,8 @@ static void add_call(const lookup *l, int peer, sw_range part, sw_view table, sw
     int64_t positions = l->stage->positions;
     sw_planned_call call = sw_call_for(l->stage, samples.begin * positions, sw_length(samples) * positions);
     call.part = part;
+    call.for_peer = peer != l->bank->owners.index;
+    call.share = sw_job_share_index(l->planner->job, sw_peer_rank(&l->bank->owners, peer));
     table.width = l->placement->width;
     sw_view views[] = {table, sw_with_mode(l->operands[peer][IDS], SW_READS),
                        sw_with_mode(l->operands[peer][ROWS], rows_mode)};
@@ -130,10 +136,12 @@ static void add_forward(lookup *l)
     for (int peer = 0, n = 0; peer < owners->size; peer++) {
         if (peer == owners->index)
             continue;
-        sw_add_message(p, sw_peer_rank(owners, peer), true, l->operands[peer][ROWS]);
+        sw_add_sized_message(p, sw_peer_rank(owners, peer), true, l->operands[peer][ROWS],
+                             SW_BY_PEERS_POSITIONS);
         if (owns_rows(l, peer))
-            sw_add_message(p, sw_peer_rank(owners, peer), false,
-                           sw_subview(answers, n++ * mine.count, mine.count, SW_WRITES));
+            sw_add_sized_message(p, sw_peer_rank(owners, peer), false,
+                                 sw_subview(answers, n++ * mine.count, mine.count, SW_WRITES),
+                                 SW_BY_OWN_POSITIONS);
     }
     sw_add_collective(p, SW_UNSHARD, p->unit, 0);
     if (answers.count)

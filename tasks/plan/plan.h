@@ -22,6 +22,19 @@ typedef enum sw_pool {
     SW_N_POOLS
 } sw_pool;
 
+/* A plan for packed samples has one micro-batch, which a step may run several times. This says in which of
+ * those a call or a message takes place. Any other plan runs once, as both the first and the last. */
+typedef enum sw_occasion { SW_IN_EVERY, SW_IN_FIRST, SW_IN_LAST } sw_occasion;
+
+/* Whether a message holds a whole micro-batch of packed positions, this rank's or the peer's. If so, only
+ * those that are in use travel. */
+typedef enum sw_sizing { SW_FIXED_SIZE, SW_BY_OWN_POSITIONS, SW_BY_PEERS_POSITIONS } sw_sizing;
+
+/* The room that a packed micro-batch has, for positions or for targets. */
+typedef struct sw_tiling {
+    int64_t n_tiles, tile_size;
+} sw_tiling;
+
 typedef struct sw_buffer {
     int64_t bytes;
     sw_pool pool;
@@ -29,6 +42,11 @@ typedef struct sw_buffer {
     int32_t last_writer, last_user; /* tasks, while the plan is being built */
     int32_t kept_until;             /* nothing before this task may have its slot */
     sw_range life;                  /* in the order of all calls and collectives */
+
+    /* If it holds packed positions: the first that it has room for, the elements of each, and whether they
+     * are only those with a target. Otherwise `position_elements` is 0. */
+    int64_t first_position, position_elements;
+    bool selected;
 } sw_buffer;
 
 /* An operand of a call. */
@@ -40,6 +58,8 @@ typedef struct sw_view {
     sw_dtype dtype;
     uint8_t mode; /* an sw_mode */
     bool fresh;   /* a sum that holds nothing yet */
+    bool whole;   /* it starts with the sample or the packed micro-batch, wherever the call's rows do */
+    bool carries; /* that sum goes on from one run of a packed micro-batch to the next */
 } sw_view;
 
 typedef struct sw_planned_call {
@@ -47,7 +67,11 @@ typedef struct sw_planned_call {
     const void *attributes;
     int32_t node, task;
     sw_range views;
-    bool batched; /* its rows are cut short when the batch is */
+    bool batched;     /* its rows are cut short when the batch is */
+    bool selected;    /* they are the positions that have a target */
+    uint8_t occasion; /* an sw_occasion */
+    bool for_peer;    /* they are the whole micro-batch of another rank, */
+    int32_t share;    /* which has this share of the batch */
     int64_t first_row, rows, positions;
     sw_range slab, part;
 } sw_planned_call;
@@ -94,9 +118,10 @@ typedef struct sw_plan {
     sw_home *homes;        /* by bucket */
     sw_buffer_id counters; /* the optimizers', as sw_counters_at() lays them out */
     sw_buffer_id verdict;
-    int64_t norm_task; /* the task of SW_TRAIN from which on it judges and applies the gradient */
+    sw_tiling tilings[2]; /* if samples are packed: for all positions, and for the selected ones */
 
-    sw_range routines[SW_N_ROUTINES]; /* of tasks; they share the slots */
+    sw_range routines[SW_N_ROUTINES];  /* of tasks; they share the slots */
+    int64_t norm_tasks[SW_N_ROUTINES]; /* the task from which on each judges the step and applies it */
     SW_LIST(sw_planned_task) tasks;
     SW_LIST(sw_planned_call) calls;
     SW_LIST(sw_view) views;

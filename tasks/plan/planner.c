@@ -10,6 +10,7 @@ static void enter_stage(sw_planner *p, const sw_stage *stage)
 {
     p->kind = stage->origin.backward ? SW_BACKWARD : SW_FORWARD;
     p->unit = stage->origin.unit;
+    p->selected = stage->origin.selected;
 }
 
 /* Stages go tile after tile. Every rank passes through, with samples or without, for the collectives' sake.
@@ -44,6 +45,7 @@ static void add_span(sw_planner *p, const sw_span *span)
     for (int64_t s = span->stages.begin; s < span->stages.end;) {
         bool loop = s == program->loop.begin && sw_length(program->loop);
         sw_range stages = loop ? program->loop : (sw_range){s, s + 1};
+        p->selected = program->stages.at[s].origin.selected;
         int64_t rows = sw_length(sw_micro_samples(p, p->rank)) * program->stages.at[s].positions;
         int64_t wanted = sw_max(p->job->tiles, loop ? sw_ceil_div(rows, program->loop_rows) : 1);
         add_stages(p, stages, sw_count_tiles(p, wanted));
@@ -106,6 +108,7 @@ static void end_routine(sw_planner *p)
 
 static bool add_routine(sw_planner p, sw_routine routine, const sw_program *program)
 {
+    p.routine = routine;
     p.program = program;
     p.plan->routines[routine].begin = (int64_t)p.plan->tasks.n;
     p.out_of_memory |= !start_routine(&p);
@@ -138,6 +141,7 @@ static sw_status add_routines(sw_planner *p, sw_program *programs)
     if (!plan->homes || !SW_PUSH(plan->buffers, (sw_buffer){0}))
         return sw_fail_memory("the plan");
     p->program = &programs[SW_PUBLISH];
+    sw_choose_tilings(p);
     sw_add_homes(p);
     for (sw_routine routine = 0; routine < SW_N_ROUTINES; routine++)
         if (goals[routine] && !add_routine(*p, routine, &programs[routine]))
@@ -158,7 +162,7 @@ sw_status sw_plan_build(const sw_job *job, int rank, sw_choice choice, int64_t m
                           .plan = plan,
                           .sharding = &plan->sharding,
                           .n_micro_batches = n_micro_batches,
-                          .n_planned = sw_min(n_micro_batches, micro_batch_limit)};
+                          .n_planned = sw_job_packs(job) ? 1 : sw_min(n_micro_batches, micro_batch_limit)};
     plan->n_micro_batches = planner.n_planned;
     sw_program programs[SW_N_ROUTINES] = {0};
     sw_status status = add_routines(&planner, programs);

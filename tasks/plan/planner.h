@@ -70,6 +70,7 @@ typedef struct sw_planner {
     bool out_of_memory;
 
     /* The routine */
+    sw_routine routine;
     const sw_program *program;
     sw_outline outline;
     int64_t n_micro_batches, n_planned; /* in a step, and in this plan */
@@ -79,6 +80,8 @@ typedef struct sw_planner {
     int64_t micro_batch, span;
     sw_task_kind kind;
     int32_t unit;
+    bool selected; /* as the stage's origin has it */
+    sw_occasion occasion;
     struct sw_open_task {
         int64_t task, span;
         double small_s; /* of its calls that are shorter than the grain */
@@ -148,6 +151,7 @@ void sw_hold_task(sw_planner *planner, int64_t strand);
 
 /* Messages gather until a collective takes them all. Without any, there is none. */
 void sw_add_message(sw_planner *planner, int peer, bool send, sw_view view);
+void sw_add_sized_message(sw_planner *planner, int peer, bool send, sw_view view, sw_sizing sizing);
 void sw_add_collective(sw_planner *planner, sw_task_kind kind, int32_t unit, sw_buffer_id after);
 
 /* ---- outline.c ---- */
@@ -165,12 +169,20 @@ sw_range sw_buckets_in_role(const sw_planner *planner, const sw_stage *stage, co
 
 /* ---- tiles.c: from stages to calls ---- */
 
-/* A rank's samples in the micro-batch being planned, numbered over the job. */
+/* Sets the plan's tilings, if samples are packed. */
+void sw_choose_tilings(sw_planner *planner);
+
+/* A rank's samples in the micro-batch being planned, numbered over the job. If they are packed, it gives the
+ * positions that the micro-batch has room for, from 0. */
 sw_range sw_micro_samples(const sw_planner *planner, int rank);
 
 /* Tile `index` of `count`. */
 void sw_add_tile(sw_planner *planner, const sw_stage *stage, int64_t index, int64_t count);
 int64_t sw_count_tiles(const sw_planner *planner, int64_t wanted);
+
+/* An element-wise call on these elements of a tensor, which each view holds. */
+void sw_add_element_call(sw_planner *planner, int64_t strand, const sw_codelet *codelet, sw_id tensor,
+                         sw_range elements, sw_view *views, size_t n);
 
 /* A leaf's stage is one call, on the whole micro-batch. */
 void sw_add_leaf(sw_planner *planner, const sw_stage *stage);

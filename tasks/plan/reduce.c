@@ -11,20 +11,31 @@ sw_view sw_block_gradient(const sw_planner *p, int64_t block, sw_mode mode)
                       sw_length(p->sharding->blocks.at[block].span), mode);
 }
 
+/* A shard's gradient outlives a packed micro-batch, as the step may run that again. */
+static bool is_carried(const sw_planner *p, int64_t piece)
+{
+    return sw_job_packs(p->job) && p->sharding->blocks.at[p->sharding->pieces.at[piece].block].own;
+}
+
 sw_view sw_piece_gradient(sw_planner *p, int64_t index, sw_range span, sw_mode mode)
 {
     int64_t block = p->sharding->pieces.at[index].block;
     sw_range whole = p->sharding->blocks.at[block].span;
     if (!p->blocks[block].gradient)
-        p->blocks[block].gradient = sw_new_view(p, SW_F32, sw_length(whole), SW_POOL_WORK).buffer;
+        p->blocks[block].gradient =
+            sw_new_view(p, SW_F32, sw_length(whole), is_carried(p, index) ? SW_POOL_STATE : SW_POOL_WORK)
+                .buffer;
     return sw_subview(sw_block_gradient(p, block, mode), span.begin - whole.begin, sw_length(span), mode);
 }
 
 static void zero_if_unwritten(sw_planner *p, int64_t strand, int64_t piece)
 {
-    if (!p->written[piece])
-        SW_ADD_FLAT(p, strand, &sw_zero_codelet, NULL,
-                    sw_piece_gradient(p, piece, p->sharding->pieces.at[piece].span, SW_WRITES));
+    if (p->written[piece])
+        return;
+    p->occasion = is_carried(p, piece) ? SW_IN_FIRST : SW_IN_EVERY;
+    SW_ADD_FLAT(p, strand, &sw_zero_codelet, NULL,
+                sw_piece_gradient(p, piece, p->sharding->pieces.at[piece].span, SW_WRITES));
+    p->occasion = SW_IN_EVERY;
     p->written[piece] = true;
 }
 
@@ -37,6 +48,7 @@ sw_view sw_gradient_view(sw_planner *p, int64_t strand, int64_t index, sw_range 
     sw_view view = sw_piece_gradient(p, index, sw_span_of_rows(placement, rows), SW_UPDATES);
     view.width = placement->width;
     view.fresh = !p->written[index];
+    view.carries = is_carried(p, index);
     p->written[index] = true;
     return view;
 }
@@ -99,15 +111,19 @@ static void finish(sw_planner *p, sw_reduction reduction)
     for (int64_t piece = bucket->pieces.begin; piece < bucket->pieces.end; piece++)
         p->written[piece] &= p->sharding->blocks.at[p->sharding->pieces.at[piece].block].own;
     p->buckets[reduction.bucket].reducing = false;
+    p->occasion = SW_IN_LAST;
     if (reduction.last)
         sw_complete_gradient(p, reduction.bucket);
+    p->occasion = SW_IN_EVERY;
 }
 
 void sw_add_sums(sw_planner *p, int64_t up_to_span)
 {
     while (p->n_summed < p->n_sent && p->reductions.at[p->n_summed].span <= up_to_span)
         finish(p, p->reductions.at[p->n_summed++]);
+    p->occasion = SW_IN_LAST;
     sw_add_replica_sums(p, up_to_span);
+    p->occasion = SW_IN_EVERY;
 }
 
 /* ---- Around a stage ---- */

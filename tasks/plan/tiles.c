@@ -1,12 +1,34 @@
 /* From a stage to its calls: one for each tile, and for each block of a gradient or bucket of a table. */
 #include "tasks/plan/planner.h"
 
+#include "tasks/program/packing.h"
 #include "tasks/program/step_codelets.h"
 
 /* ---- Tiles: runs of whole samples, or equal parts of one ---- */
 
+static int64_t capacity_of(const sw_planner *p, int rank)
+{
+    return sw_packing_capacity(p->job, &p->plan->choice, sw_job_share_index(p->job, rank));
+}
+
+void sw_choose_tilings(sw_planner *p)
+{
+    int64_t capacity = sw_job_packs(p->job) ? capacity_of(p, p->rank) : 0, n_tiles = p->job->tiles;
+    if (capacity == 0)
+        return;
+    int64_t size = capacity / n_tiles, loop_rows = p->program->loop_rows;
+    int64_t selected_size = loop_rows ? sw_min(size, loop_rows) : size;
+    p->plan->tilings[false] = (sw_tiling){n_tiles, size};
+    p->plan->tilings[true] =
+        (sw_tiling){sw_round_up(sw_ceil_div(capacity, selected_size), n_tiles), selected_size};
+}
+
 sw_range sw_micro_samples(const sw_planner *p, int rank)
 {
+    const sw_tiling *of_targets = &p->plan->tilings[true];
+    if (sw_job_packs(p->job)) /* only ranks with the same samples exchange what is selected */
+        return (sw_range){0,
+                          p->selected ? of_targets->n_tiles * of_targets->tile_size : capacity_of(p, rank)};
     sw_range all = sw_job_samples(p->job, rank),
              part = sw_part(sw_length(all), p->n_micro_batches, p->micro_batch);
     return (sw_range){all.begin + part.begin, all.begin + part.end};
@@ -15,6 +37,8 @@ sw_range sw_micro_samples(const sw_planner *p, int rank)
 int64_t sw_count_tiles(const sw_planner *p, int64_t wanted)
 {
     int64_t samples = sw_length(sw_micro_samples(p, p->rank));
+    if (samples > 0 && sw_job_packs(p->job))
+        return p->selected ? p->plan->tilings[true].n_tiles : sw_min(wanted, samples);
     return samples == 0 ? 1 : wanted <= samples ? wanted : sw_round_up(wanted, samples);
 }
 
@@ -37,9 +61,43 @@ static sw_view view_of(const sw_stored *stored, sw_range elements, sw_mode mode)
                       elements.begin - stored->elements.begin, sw_length(elements), mode);
 }
 
+/* Whether a tensor exists only at the targets. The stage that first stores it decides. */
+static bool is_selected(const sw_planner *p, sw_id tensor)
+{
+    const sw_storage *storage = &p->tensors[tensor];
+    return storage->n ? p->plan->buffers.at[storage->at[0].buffer].selected : p->selected;
+}
+
+static bool holds_positions(const sw_planner *p, sw_id tensor)
+{
+    return sw_job_packs(p->job) && sw_type_of(p->program, tensor).role == SW_BATCHED;
+}
+
+void sw_add_element_call(sw_planner *p, int64_t strand, const sw_codelet *codelet, sw_id tensor,
+                         sw_range elements, sw_view *views, size_t n)
+{
+    sw_planned_call call = {.codelet = codelet, .rows = 1, .positions = 1};
+    if (holds_positions(p, tensor)) {
+        int64_t size = sw_type_of(p->program, tensor).size;
+        call.batched = true;
+        call.selected = is_selected(p, tensor);
+        call.first_row = elements.begin / size;
+        call.rows = sw_length(elements) / size;
+        for (size_t i = 0; i < n; i++)
+            views[i].width = size;
+    }
+    sw_add_call(p, strand, call, views, n, 0);
+}
+
 static sw_view remember(sw_planner *p, sw_id tensor, sw_stored stored, sw_pool pool)
 {
     stored.buffer = sw_new_view(p, stored.dtype, sw_length(stored.elements), pool).buffer;
+    if (stored.buffer && holds_positions(p, tensor)) {
+        sw_buffer *buffer = &p->plan->buffers.at[stored.buffer];
+        buffer->position_elements = sw_type_of(p->program, tensor).size;
+        buffer->first_position = stored.elements.begin / buffer->position_elements;
+        buffer->selected = is_selected(p, tensor);
+    }
     p->out_of_memory = p->out_of_memory || !SW_PUSH(p->tensors[tensor], stored);
     return view_of(&stored, stored.elements, SW_WRITES);
 }
@@ -78,9 +136,11 @@ sw_view sw_fetch(sw_planner *p, int64_t strand, sw_id tensor, sw_range elements,
     SW_EACH (stored, p->tensors[tensor]) {
         sw_range common = sw_overlap(stored->elements, elements);
         if (!stored->is_copy && sw_length(common))
-            SW_ADD_FLAT(p, strand, &sw_copy_codelet, NULL,
-                        sw_subview(joined, common.begin - elements.begin, sw_length(common), SW_WRITES),
-                        view_of(stored, common, SW_READS));
+            sw_add_element_call(
+                p, strand, &sw_copy_codelet, tensor, common,
+                (sw_view[]){sw_subview(joined, common.begin - elements.begin, sw_length(common), SW_WRITES),
+                            view_of(stored, common, SW_READS)},
+                2);
     }
     return sw_with_mode(joined, SW_READS);
 }
@@ -115,6 +175,7 @@ sw_planned_call sw_call_for(const sw_stage *stage, int64_t first_row, int64_t ro
                              .attributes = stage->origin.attributes,
                              .node = stage->origin.node,
                              .batched = true,
+                             .selected = stage->origin.selected,
                              .first_row = first_row,
                              .rows = rows,
                              .positions = stage->positions,
@@ -140,7 +201,10 @@ static sw_view operand_view(const tiling *t, const sw_operand *operand)
 
     int64_t positions = t->stage->positions, width = type.size / positions;
     sw_range rows = t->rows;
-    if (operand->use == SW_READ_SAMPLES) {
+    if (operand->use == SW_READ_SAMPLES && holds_positions(p, operand->tensor)) {
+        sw_tiling whole = p->plan->tilings[is_selected(p, operand->tensor)];
+        rows = (sw_range){0, whole.n_tiles * whole.tile_size * positions};
+    } else if (operand->use == SW_READ_SAMPLES) {
         rows = (sw_range){rows.begin / positions * positions, sw_round_up(rows.end, positions)};
     } else if (type.role != SW_BATCHED && (operand->use == SW_READ_WEIGHT || operand->use == SW_ADD)) {
         rows = sw_stage_rows(t->stage, type);
@@ -160,6 +224,7 @@ static sw_view operand_view(const tiling *t, const sw_operand *operand)
     else
         view = sw_fetch(p, t->strand, operand->tensor, elements, t->stage->codelet->flags & SW_ANY_FLOAT);
     view.width = width;
+    view.whole = operand->use == SW_READ_SAMPLES;
     return view;
 }
 
@@ -175,8 +240,8 @@ static void add_call(tiling *t, sw_range part, sw_view divided)
         sw_end_task(t->planner, t->strand);
     t->call.part = part;
     double share = t->divided ? (double)sw_length(part) / (double)sw_length(t->call.slab) : 1;
-    sw_add_call(t->planner, t->strand, t->call, views, t->n_operands,
-                t->stage->flops * (double)t->call.rows * share);
+    double flops = t->stage->flops + t->stage->flops_per_length * t->planner->job->packing.mean_length;
+    sw_add_call(t->planner, t->strand, t->call, views, t->n_operands, flops * (double)t->call.rows * share);
 }
 
 static void add_gradient_calls(tiling *t, const sw_placement *placement)
@@ -229,7 +294,8 @@ void sw_add_tile(sw_planner *p, const sw_stage *stage, int64_t index, int64_t co
     if (t.call.rows == 0)
         return;
     SW_EACH_OPERAND (operand, stage)
-        t.shares_sample |= operand->use == SW_READ_SAMPLES && t.call.rows < stage->positions;
+        t.shares_sample |= operand->use == SW_READ_SAMPLES &&
+                           (sw_job_packs(p->job) ? count > 1 : t.call.rows < stage->positions);
     p->plan->scratch_bytes = sw_max(p->plan->scratch_bytes, stage->scratch_bytes);
 
     sw_tensor_type type = sw_type_of(p->program, t.divided ? t.divided->tensor : 0);

@@ -61,11 +61,13 @@ static void add_hop(sw_planner *p, int64_t index, sw_hop hop, sw_buffer_id buffe
     const sw_home *home = &p->plan->homes[index];
     sw_deal deal = {bucket->bank->owners, bucket->bank->cuts, bucket->span};
     sw_view whole = {buffer, .dtype = p->job->narrow};
+    p->occasion = home->kept ? SW_IN_FIRST : SW_IN_EVERY;
     if (hop == SW_FIRST_HOP && !home->gathered) {
         sw_add_message(p, p->rank, true, home->published);
         sw_add_message(p, p->rank, false, sw_part_view(&deal, whole, deal.peers.index, SW_WRITES));
     }
     sw_add_gathering(p, &deal, hop, home->published, whole);
+    p->occasion = SW_IN_EVERY;
 }
 
 static bool never_changes_or_leaves(const sw_planner *p, const sw_bucket *bucket)

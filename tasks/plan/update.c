@@ -16,7 +16,9 @@ static sw_view verdict_view(const sw_planner *p, sw_mode mode)
 void sw_add_empty_report(sw_planner *p)
 {
     p->kind = SW_FORWARD;
+    p->occasion = SW_IN_FIRST;
     SW_ADD_FLAT(p, SW_TILE_STRANDS, &sw_zero_codelet, NULL, report_view(p, SW_WRITES));
+    p->occasion = SW_IN_EVERY;
 }
 
 /* Every rank gets every report and adds them in the same order, so all reach the same verdict. */
@@ -25,12 +27,12 @@ void sw_add_global_norm(sw_planner *p)
     p->kind = SW_NORM;
     p->unit = SW_NO_UNIT;
     sw_end_task(p, SW_STRAND_SHARDS);
+    p->plan->norm_tasks[p->routine] = (int64_t)p->plan->tasks.n;
     sw_view counters = {0};
     if (p->program->training) {
         counters = sw_new_view(p, SW_F32, sw_counters_at(p->job->n_rules, false), SW_POOL_STATE);
         p->plan->counters = counters.buffer;
         p->plan->verdict = p->verdict;
-        p->plan->norm_task = (int64_t)p->plan->tasks.n;
     }
     for (size_t b = 0; b < p->sharding->blocks.n; b++)
         if (p->blocks[b].squares) {

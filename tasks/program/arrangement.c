@@ -2,6 +2,7 @@
 #include "tasks/program/job.h"
 
 #include "mesh/weights.h"
+#include "tasks/program/packing.h"
 #include "tasks/program/split.h"
 
 #include <math.h>
@@ -87,19 +88,21 @@ sw_status sw_job_take_weights(sw_job *job, const sw_trainer_options *options)
 
 /* ---- Arranging ---- */
 
-static sw_status share_batch(sw_job *job)
+sw_status sw_job_share_batch(sw_job *job)
 {
     int n = sw_job_n_shares(job);
     free(job->first_samples);
     job->first_samples = calloc((size_t)n + 1, sizeof *job->first_samples);
     double *weights = calloc((size_t)n, sizeof *weights);
-    bool allocated = job->first_samples && weights;
-    if (allocated && job->shares)
+    sw_status status = job->first_samples && weights ? SW_OK : sw_fail_memory("the ranks' shares");
+    if (status == SW_OK && job->shares)
         sw_least_along(&job->grid, job->batch_dims, job->shares, weights);
-    if (allocated)
+    if (status == SW_OK && sw_job_packs(job))
+        status = sw_packing_share(job, job->shares ? weights : NULL);
+    else if (status == SW_OK)
         sw_apportion(job->batch, job->shares ? weights : NULL, n, job->first_samples);
     free(weights);
-    return allocated ? SW_OK : sw_fail_memory("the ranks' shares");
+    return status;
 }
 
 /* An optimizer with rounds sums across a parameter's rows and columns, or needs all of it. Such a parameter
@@ -129,7 +132,7 @@ sw_status sw_job_arrange(sw_job *job, sw_grid grid)
     job->grid = grid;
     job->batch_dims = sw_grid_all_dims(&grid) & ~sw_grid_dim(&grid, "tensor");
     SW_TRY(sw_check_splits(job->graph, sw_job_n_parts(job), sw_grid_n_ranks(&grid)));
-    SW_TRY(share_batch(job));
+    SW_TRY(sw_job_share_batch(job));
     SW_EACH (parameter, job->graph->parameters)
         SW_TRY(place_parameter(job, *parameter));
     return SW_OK;
@@ -147,6 +150,11 @@ int sw_job_n_parts(const sw_job *job)
     return sw_grid_n_ranks(&job->grid) / sw_job_n_shares(job);
 }
 
+int sw_job_share_index(const sw_job *job, int rank)
+{
+    return sw_grid_peers(&job->grid, job->batch_dims, rank).index;
+}
+
 sw_range sw_job_share(const sw_job *job, int index)
 {
     return (sw_range){job->first_samples[index], job->first_samples[index + 1]};
@@ -154,7 +162,7 @@ sw_range sw_job_share(const sw_job *job, int index)
 
 sw_range sw_job_samples(const sw_job *job, int rank)
 {
-    return sw_job_share(job, sw_grid_peers(&job->grid, job->batch_dims, rank).index);
+    return sw_job_share(job, sw_job_share_index(job, rank));
 }
 
 int64_t sw_job_most_samples(const sw_job *job)
@@ -165,7 +173,26 @@ int64_t sw_job_most_samples(const sw_job *job)
     return most;
 }
 
+int64_t sw_job_largest_micro_batch(const sw_job *job)
+{
+    const sw_packing *packing = &job->packing;
+    int64_t most = sw_job_most_samples(job);
+    if (!sw_job_packs(job))
+        return job->micro_batch == SW_AUTO ? most : sw_min(most, job->micro_batch);
+    most = sw_min(job->micro_batch == SW_AUTO ? most : job->micro_batch,
+                  packing->most_samples * packing->longest);
+    return sw_max(most, packing->longest);
+}
+
+int64_t sw_job_smallest_micro_batch(const sw_job *job)
+{
+    return job->micro_batch == SW_AUTO ? sw_max(1, job->packing.longest) : sw_job_largest_micro_batch(job);
+}
+
 int64_t sw_job_n_micro_batches(const sw_job *job, const sw_choice *choice)
 {
-    return sw_ceil_div(sw_job_most_samples(job), choice->micro_batch);
+    int64_t by_size = sw_ceil_div(sw_job_most_samples(job), choice->micro_batch);
+    return sw_job_packs(job)
+               ? sw_max(by_size, sw_ceil_div(job->batch, job->packing.most_samples * sw_job_n_shares(job)))
+               : by_size;
 }

@@ -8,6 +8,7 @@
 #include "mesh/weights.h"
 #include "tasks/graph/collectives.h"
 #include "tasks/graph/units.h"
+#include "tasks/program/packing.h"
 
 #include <fnmatch.h>
 #include <math.h>
@@ -30,7 +31,8 @@ static sw_status check_sizes(const sw_graph *graph, const sw_trainer_options *op
     SW_EACH (value, graph->values) {
         int64_t elements;
         if ((*value)->signature.batched &&
-            (!sw_checked_mul(options->batch, sw_value_n_elements(*value), &elements) || elements >> 50))
+            (!sw_checked_mul(options->batch, sw_value_n_elements(*value), &elements) ||
+             !sw_checked_mul(elements, sw_max(graph->packed_length, 1), &elements) || elements >> 50))
             return sw_fail(SW_ERR_SHAPE, "a batch of %lld gives '%s' more than 2^50 elements",
                            (long long)options->batch, sw_value_name(*value));
     }
@@ -143,6 +145,9 @@ static sw_status find_collectives(sw_job *job)
         if ((*each)->node.op != &sw_exchange_op)
             continue;
         const sw_exchange *exchange = sw_exchange_of((*each)->node.attributes);
+        if (sw_job_packs(job))
+            return sw_fail(SW_ERR_UNSUPPORTED, "a packed graph cannot have collectives, such as the %s '%s'",
+                           exchange->name, sw_value_name(*each));
         job->has_collectives = true;
         job->mesh_is_open = false;
         if (!sw_grid_equal(&exchange->over.grid, &job->grid))
@@ -197,6 +202,7 @@ sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *op
                     .stages = device->driver && !(device->driver->fabric && config->nccl),
                     .tiles = tiles == SW_AUTO ? n_workers : tiles};
     SW_TRY(make_rules(job, &given));
+    SW_TRY(sw_packing_init(job, &given));
     SW_TRY(place_on_mesh(job, &given, world));
     bool by_default =
         config->precision == SW_AUTO ? job->device->prefers_bf16(config->isa) : config->precision == SW_BF16;
@@ -207,6 +213,7 @@ sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *op
 
 void sw_job_free(sw_job *job)
 {
+    free(job->packing.expected);
     free(job->first_samples);
     free(job->sharded_over);
     free(job->divided);
@@ -222,14 +229,22 @@ static const char *name_of(sw_dtype dtype)
     return dtype == SW_BF16 ? "bf16" : "fp32";
 }
 
+static bool limits_packed_samples(const sw_job *job)
+{
+    return sw_job_packs(job) && job->packing.most_samples < job->batch;
+}
+
 void sw_job_describe_layout(const sw_job *job, const sw_choice *choice, char *text, size_t capacity)
 {
     *text = '\0';
     sw_append(text, capacity, "%s on %s (%s), mesh ", name_of(job->narrow), job->device->name,
               job->device->kernels_name(job->config->isa));
     sw_grid_describe(&job->grid, sw_grid_all_dims(&job->grid), text, capacity);
-    sw_append(text, capacity, ", micro-batch %lld, tiles %lld, wire %s, shares ",
-              (long long)choice->micro_batch, (long long)job->tiles, name_of(job->wire));
+    sw_append(text, capacity, ", micro-batch %lld%s", (long long)choice->micro_batch,
+              sw_job_packs(job) ? " packed positions" : "");
+    if (limits_packed_samples(job))
+        sw_append(text, capacity, " in %lld samples", (long long)job->packing.most_samples);
+    sw_append(text, capacity, ", tiles %lld, wire %s, shares ", (long long)job->tiles, name_of(job->wire));
     int n_ranks = sw_job_n_shares(job);
     for (int rank = 0, run; rank < n_ranks; rank += run) { /* long runs of equal shares as "8 (x 64)" */
         int64_t samples = sw_length(sw_job_share(job, rank));
@@ -280,7 +295,10 @@ void sw_job_describe_choice(const sw_job *job, const sw_choice *choice, char *te
 {
     int64_t n_units = (int64_t)job->graph->units.n;
     *text = '\0';
-    sw_append(text, capacity, "SHARDWEAVE_MICRO_BATCH=%lld SHARDWEAVE_TILES=%lld SHARDWEAVE_PREFETCH=%lld",
+    if (limits_packed_samples(job))
+        sw_append(text, capacity, "SHARDWEAVE_MICRO_BATCH=%lld ", (long long)job->packing.most_samples);
+    sw_append(text, capacity, "%s=%lld SHARDWEAVE_TILES=%lld SHARDWEAVE_PREFETCH=%lld",
+              sw_job_packs(job) ? "SHARDWEAVE_MICRO_POSITIONS" : "SHARDWEAVE_MICRO_BATCH",
               (long long)choice->micro_batch, (long long)job->tiles, (long long)choice->prefetch);
     describe_units("SHARDWEAVE_RESHARD", choice->reshard, n_units, text, capacity);
     if (choice->recompute.light)

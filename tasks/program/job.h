@@ -33,10 +33,27 @@ typedef struct sw_grain {
 
 extern const sw_grain sw_default_grain;
 
+/* What a job knows of its samples if they are packed; otherwise it is zeroed. See packing.h. */
+typedef struct sw_packing {
+    int64_t longest;
+    int64_t most_samples; /* of a rank in one micro-batch */
+    double position_flops, target_flops, flops_per_length;
+
+    struct sw_packed_sample *expected; /* batch after batch */
+    int64_t n_expected;
+    double mean_length;     /* of the sample that a position lies in */
+    double target_fraction; /* of the positions */
+
+    /* Of the fullest share: the positions in an average batch, and in one that few exceed. */
+    double mean_positions;
+    int64_t most_positions;
+} sw_packing;
+
 typedef struct sw_job {
     const sw_graph *graph;
     sw_grid grid;
     int64_t batch;
+    sw_packing packing;    /* if samples are packed, the shares and the micro-batch below count positions */
     bool mesh_is_open;     /* nobody has chosen the grid */
     double *shares;        /* by rank: its weight in the batch; NULL for equal ones */
     double *shard_weights; /* likewise, in the shards */
@@ -99,6 +116,9 @@ sw_status sw_job_take_weights(sw_job *job, const sw_trainer_options *options);
 /* Puts the job on a grid, with the weights that it has. */
 sw_status sw_job_arrange(sw_job *job, sw_grid grid);
 
+/* The part of that which gives the ranks their samples. It replaces `first_samples`. */
+sw_status sw_job_share_batch(sw_job *job);
+
 /* For each index along some dimensions, the least of its ranks' values. */
 void sw_least_along(const sw_grid *grid, sw_dims dims, const double *by_rank, double *by_index);
 
@@ -109,11 +129,22 @@ int sw_job_n_parts(const sw_job *job);
 /* The lowest of the ranks that have this one's samples. */
 int sw_job_first_part(const sw_job *job, int rank);
 
+int sw_job_share_index(const sw_job *job, int rank);
 sw_range sw_job_share(const sw_job *job, int index);
 sw_range sw_job_samples(const sw_job *job, int rank);
 int64_t sw_job_most_samples(const sw_job *job);
 
-/* Every rank takes part in the same number of micro-batches, with samples or without. */
+static inline bool sw_job_packs(const sw_job *job)
+{
+    return job->packing.longest > 0;
+}
+
+/* The bounds of a choice's micro-batch. Where the options or the settings name one, both are that. */
+int64_t sw_job_smallest_micro_batch(const sw_job *job);
+int64_t sw_job_largest_micro_batch(const sw_job *job);
+
+/* Every rank takes part in the same number of micro-batches, with samples or without. If samples are packed,
+ * that depends on the batch, and this is what a large one takes. */
 int64_t sw_job_n_micro_batches(const sw_job *job, const sw_choice *choice);
 
 #endif

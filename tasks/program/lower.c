@@ -103,7 +103,7 @@ static void analyse(lowering *l)
         known->node = value->kind == SW_RESULT ? &value->node : NULL;
         known->origin =
             (struct sw_origin){value->kind == SW_INPUT ? (const void *)value : value->node.attributes,
-                               value->identity, value->unit, .backward = false};
+                               value->identity, value->unit, .selected = value->signature.selected};
         known->needs_gradient = value->kind == SW_PARAMETER && !value->frozen;
         for (int i = 0; i < SW_MAX_INPUTS; i++)
             if ((known->in[i] = value->in[i]) && value->node.op->backward && value->signature.dtype != SW_I32)
@@ -296,7 +296,8 @@ unsigned sw_goals_of(const sw_job *job)
 
 sw_status sw_lower(const sw_job *job, const sw_graph *graph, unsigned goals, sw_program *program)
 {
-    *program = (sw_program){.training = goals & SW_FOR_GRADIENTS, .narrow = job->narrow};
+    *program = (sw_program){
+        .training = goals & SW_FOR_GRADIENTS, .narrow = job->narrow, .longest = job->packing.longest};
     lowering l = {graph, &job->grain, goals, program, .values = calloc(graph->values.n, sizeof(lowered))};
     if (!l.values)
         return sw_fail_memory("the backward pass");

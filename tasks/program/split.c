@@ -135,6 +135,7 @@ static sw_status split_values(sw_splitter *s, const sw_job *job)
 {
     const sw_graph *original = job->graph;
     sw_graph *graph = s->graph;
+    graph->packed_length = original->packed_length;
     graph->first_identity = (int32_t)original->values.n;
     SW_EACH (unit, original->units)
         sw_unit(graph, *unit);

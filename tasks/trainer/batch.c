@@ -1,6 +1,8 @@
 /* Taking in a batch. Indices are checked here, on the host, so that no kernel has to. */
 #include <shardweave/ops.h>
+#include <shardweave/packing.h>
 
+#include "base/random.h"
 #include "tasks/trainer/trainer.h"
 
 #include <stdlib.h>
@@ -23,37 +25,163 @@ sw_status sw_batch_find_needs(sw_trainer *trainer)
     return SW_OK;
 }
 
-static sw_status check_indices(const sw_value *input, const int32_t *indices, int64_t first_sample,
-                               int64_t n_samples)
+bool sw_batch_reserve(sw_step *step, int64_t room)
 {
-    sw_index_limit limit = input->limit;
-    int64_t each = sw_value_n_elements(input);
-    for (int64_t i = 0; limit.end && i < n_samples * each; i++)
+    const sw_graph *graph = step->trainer->job.graph;
+    for (size_t i = 0; room > step->input_room && i < graph->inputs.n; i++) {
+        void *larger = calloc((size_t)(room * sw_value_n_elements(graph->inputs.at[i])), sizeof(float));
+        if (!larger)
+            return false;
+        free(step->data.inputs[i]);
+        step->data.inputs[i] = larger;
+    }
+    step->input_room = sw_max(step->input_room, room);
+    return true;
+}
+
+/* ---- Packed batches ---- */
+
+/* Loops with `sample` pointing at each of this rank's samples of a step's packed batch. */
+#define EACH_OWN_SAMPLE(sample, step)                                                                        \
+    for (sw_packed_sample * (sample) = next_own(step, NULL); sample; (sample) = next_own(step, sample))
+
+static sw_packed_sample *next_own(const sw_step *step, sw_packed_sample *after)
+{
+    const sw_packed_batch *batch = &step->packed;
+    if (batch->n_samples == 0)
+        return NULL;
+    int share = sw_job_share_index(&step->trainer->job, step->trainer->context->rank);
+    for (sw_packed_sample *s = after ? after + 1 : batch->samples; s < batch->samples + batch->n_samples; s++)
+        if (s->share == share)
+            return s;
+    return NULL;
+}
+
+static int64_t count_own_positions(const sw_step *step)
+{
+    int64_t n = 0;
+    EACH_OWN_SAMPLE (sample, step)
+        n += sample->length;
+    return n;
+}
+
+sw_status sw_trainer_pack(sw_trainer *trainer, int64_t n_samples, const int64_t *lengths,
+                          const int64_t *n_targets, int64_t *own, int64_t *n_own)
+{
+    if (!trainer || !own || !n_own)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_pack: the trainer, own or n_own is NULL");
+    const sw_job *job = &trainer->job;
+    *n_own = 0;
+    if (!sw_job_packs(job))
+        return sw_fail(SW_ERR_STATE, "sw_trainer_pack: the graph is not packed; see sw_graph_pack()");
+    sw_step *step = sw_steps_await_next(trainer);
+    sw_packed_batch *batch = &step->packed;
+    batch->is_new = false;
+    SW_TRY(sw_batch_check_size(trainer, n_samples));
+    SW_TRY(sw_packing_describe(&job->packing, n_samples, lengths, n_targets, batch->samples));
+    batch->n_samples = n_samples;
+    batch->digest = 0;
+    for (const sw_packed_sample *s = batch->samples; s < batch->samples + n_samples; s++)
+        batch->digest = sw_random(sw_random(batch->digest, (uint64_t)s->length), (uint64_t)s->n_targets);
+    batch->n_micro_batches =
+        sw_packing_deal(job, &trainer->plan.choice, batch->samples, n_samples, batch->bins);
+    if (!sw_batch_reserve(step, count_own_positions(step)))
+        return sw_fail_memory("a batch's inputs");
+    EACH_OWN_SAMPLE (sample, step)
+        own[(*n_own)++] = sample->index;
+    batch->is_new = true;
+    return SW_OK;
+}
+
+/* Computes the inputs of the graph's selection, and gives each sample its true number of targets. */
+static void select_targets(sw_step *step, const int32_t *targets)
+{
+    const sw_selection *selection = &step->trainer->job.graph->selection;
+    int32_t *selected = step->data.inputs[selection->selected_targets->ordinal];
+    int32_t *position_of_target = step->data.inputs[selection->position_of_target->ordinal];
+    int32_t *target_of_position = step->data.inputs[selection->target_of_position->ordinal];
+    int64_t micro_batch = -1;
+    int32_t position = 0, target = 0; /* within the micro-batch */
+    EACH_OWN_SAMPLE (sample, step) {
+        if (sample->micro_batch != micro_batch)
+            position = target = 0;
+        micro_batch = sample->micro_batch;
+        for (int64_t i = 0; i < sample->length; i++, targets++, position++) {
+            *target_of_position++ = *targets == SW_IGNORE ? -1 : target++;
+            if (*targets == SW_IGNORE)
+                continue;
+            *selected++ = *targets;
+            *position_of_target++ = position;
+            sample->n_targets++;
+        }
+    }
+}
+
+/* ---- Any batch ---- */
+
+sw_status sw_batch_check_size(const sw_trainer *trainer, int64_t n_samples)
+{
+    if (n_samples < 0 || n_samples > trainer->job.batch)
+        return sw_fail(SW_ERR_ARGUMENT, "the batch has %lld samples, but the trainer was made for 0 to %lld",
+                       (long long)n_samples, (long long)trainer->job.batch);
+    return SW_OK;
+}
+
+static sw_status check_sample(const sw_value *input, sw_index_limit limit, const int32_t *indices, int64_t n,
+                              int64_t sample)
+{
+    for (int64_t i = 0; limit.end && i < n; i++)
         if ((indices[i] < 0 || indices[i] >= limit.end) && !(limit.may_ignore && indices[i] == SW_IGNORE))
             return sw_fail(SW_ERR_ARGUMENT,
                            "the input '%s' holds %d at element %lld of sample %lld, but takes 0 to %lld%s",
-                           sw_value_name(input), indices[i], (long long)(i % each),
-                           (long long)(first_sample + i / each), (long long)limit.end - 1,
-                           limit.may_ignore ? " or SW_IGNORE" : "");
+                           sw_value_name(input), indices[i], (long long)i, (long long)sample,
+                           (long long)limit.end - 1, limit.may_ignore ? " or SW_IGNORE" : "");
+    return SW_OK;
+}
+
+static sw_status check_input(const sw_step *step, const sw_value *input, sw_index_limit limit,
+                             const void *const *inputs)
+{
+    const int32_t *indices = inputs ? inputs[input->ordinal] : NULL;
+    if (!indices)
+        return sw_fail(SW_ERR_ARGUMENT, "the input '%s' is NULL, but this rank has samples of the batch",
+                       sw_value_name(input));
+    int64_t each = sw_value_n_elements(input), first, count;
+    sw_trainer_samples(step->trainer, step->data.n_samples, &first, &count);
+    for (int64_t i = 0; i < count; i++)
+        SW_TRY(check_sample(input, limit, indices + i * each, each, first + i));
+    EACH_OWN_SAMPLE (sample, step) {
+        SW_TRY(check_sample(input, limit, indices, sample->length * each, sample->index));
+        indices += sample->length * each;
+    }
     return SW_OK;
 }
 
 sw_status sw_batch_take(sw_step *step, const void *const *inputs)
 {
     const sw_trainer *trainer = step->trainer;
-    int64_t first, count;
-    sw_trainer_samples(trainer, step->data.n_samples, &first, &count);
-    for (size_t i = 0; count > 0 && i < trainer->n_inputs; i++) {
-        const sw_value *input = trainer->job.graph->inputs.at[i];
-        if (!fed_in(trainer, step->routine)[i])
+    const sw_graph *graph = trainer->job.graph;
+    const sw_selection *selection = &graph->selection;
+    const bool *fed = fed_in(trainer, step->routine);
+    int64_t count = count_own_positions(step);
+    if (!sw_job_packs(&trainer->job))
+        sw_trainer_samples(trainer, step->data.n_samples, NULL, &count);
+    EACH_OWN_SAMPLE (sample, step) /* the caller's number was an estimate */
+        sample->n_targets = 0;
+    if (count == 0)
+        return SW_OK;
+
+    size_t n_given = selection->targets ? (size_t)selection->selected_targets->ordinal : graph->inputs.n;
+    for (size_t i = 0; i < n_given; i++) {
+        const sw_value *input = graph->inputs.at[i];
+        if (!fed[i])
             continue;
-        if (!inputs || !inputs[i])
-            return sw_fail(SW_ERR_ARGUMENT,
-                           "the input '%s' is NULL, but this rank has %lld samples of the batch",
-                           sw_value_name(input), (long long)count);
-        if (input->signature.dtype == SW_I32)
-            SW_TRY(check_indices(input, inputs[i], first, count));
+        SW_TRY(check_input(step, input, input->limit, inputs));
         memcpy(step->data.inputs[i], inputs[i], (size_t)(count * sw_value_n_elements(input)) * sizeof(float));
+    }
+    if (selection->targets && fed[n_given]) {
+        SW_TRY(check_input(step, selection->targets, selection->selected_targets->limit, inputs));
+        select_targets(step, inputs[selection->targets->ordinal]);
     }
     return SW_OK;
 }

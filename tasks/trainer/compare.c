@@ -14,6 +14,12 @@ static void describe_options(const sw_job *job, FILE *text)
     fprintf(text, "a batch of %lld\n", (long long)job->batch);
     fprintf(text, job->micro_batch == SW_AUTO ? "no micro-batch\n" : "a micro-batch of %lld\n",
             (long long)job->micro_batch);
+    const sw_packing *packing = &job->packing;
+    if (sw_job_packs(job))
+        fprintf(text,
+                "samples of up to %lld of %lld positions, packed %lld at a time, %.15g long on average\n",
+                (long long)packing->longest, (long long)job->graph->packed_length,
+                (long long)packing->most_samples, packing->mean_length);
     fprintf(text, "the precision %s\n", job->narrow == SW_BF16 ? "bf16" : "fp32");
     fprintf(text, "the seed %llu\n", (unsigned long long)job->seed);
     fprintf(text, "a clip norm of %.15g\n", job->clip_norm);

@@ -13,36 +13,120 @@ static void add_time(sw_workplace *workplace, const char *name, double seconds)
     entry->seconds += seconds;
 }
 
-static sw_status execute_call(const sw_run *run, const sw_planned_call *planned, sw_worker *worker)
-{
-    sw_step *step = (sw_step *)run->owner;
-    const sw_trainer *trainer = step->trainer;
-    sw_call call = {.rows = planned->rows,
-                    .positions = planned->positions,
-                    .first_row = planned->first_row,
-                    .slab = planned->slab,
-                    .part = planned->part,
-                    .accumulate = true,
-                    .attributes = planned->attributes,
-                    .training = step->routine == SW_TRAIN,
-                    .key = sw_random(step->key, (uint64_t)planned->node),
-                    .step = &step->data,
-                    .worker = worker};
-    if (planned->batched)
-        call.rows = sw_min(call.rows, step->data.n_samples * call.positions - call.first_row);
+/* A planned call, while it is fitted to its step. */
+typedef struct fitting {
+    const sw_plan *plan;
+    const sw_planned_call *planned;
+    const sw_view *views;
+    const sw_micro_batch *micro_batch;
+    bool is_packed;     /* the call has rows of packed positions, */
+    sw_range positions; /* which are these of the micro-batch */
+    sw_call call;
+} fitting;
 
-    for (int64_t i = 0; i < sw_length(planned->views); i++) {
-        const sw_view *view = &trainer->plan.views.at[planned->views.begin + i];
+static void fit_packed_rows(fitting *f)
+{
+    const sw_planned_call *planned = f->planned;
+    const sw_micro_batch *m = f->micro_batch;
+    int64_t each = planned->positions, place = planned->first_row / each;
+    if (planned->for_peer)
+        f->positions = (sw_range){0, m->n_positions[planned->share]};
+    else
+        f->positions =
+            (sw_range){sw_positions_before(m, f->plan, planned->selected, place),
+                       sw_positions_before(m, f->plan, planned->selected, place + planned->rows / each)};
+    f->call.first_row = (m->first_input[planned->selected] + f->positions.begin) * each;
+    f->call.rows = sw_length(f->positions) * each;
+}
+
+/* A buffer's packed positions lie without gaps, so a view starts after those that are really there. */
+static sw_range fit_view(const fitting *f, const sw_view *view)
+{
+    const sw_buffer *buffer = &f->plan->buffers.at[view->buffer];
+    if (!f->is_packed || !buffer->position_elements || view->whole)
+        return (sw_range){view->first, view->first + view->count};
+    int64_t first = sw_positions_before(f->micro_batch, f->plan, buffer->selected, buffer->first_position);
+    return (sw_range){(f->positions.begin - first) * buffer->position_elements,
+                      (f->positions.end - first) * buffer->position_elements};
+}
+
+static void set_operands(fitting *f, void *const *addresses)
+{
+    sw_call *call = &f->call;
+    for (int64_t i = 0; i < sw_length(f->planned->views); i++) {
+        const sw_view *view = &f->views[i];
         if (!view->buffer)
             continue;
-        call.operands[i] = sw_array_at((sw_array){run->addresses[view->access], view->dtype}, view->first);
-        call.widths[i] = view->width;
-        if (view->fresh && planned->codelet->flags & SW_OVERWRITES && call.rows > 0)
-            call.accumulate = false;
-        else if (view->fresh)
-            worker->device->zero(worker, call.operands[i].data, view->count * sw_dtype_bytes(view->dtype));
+        sw_range elements = fit_view(f, view);
+        call->operands[i] = sw_array_at((sw_array){addresses[view->access], view->dtype}, elements.begin);
+        call->widths[i] = view->width;
+        if (!view->fresh || (view->carries && !f->micro_batch->is_first) || sw_length(elements) == 0)
+            continue;
+        if (f->planned->codelet->flags & SW_OVERWRITES && call->rows > 0)
+            call->accumulate = false;
+        else
+            call->worker->device->zero(call->worker, call->operands[i].data,
+                                       sw_length(elements) * sw_dtype_bytes(view->dtype));
     }
-    return call.rows > 0 ? planned->codelet->run[worker->device->kind](&call) : SW_OK;
+}
+
+/* Runs the call on its part of each packed sample, as if that were padded to `padded_length`. */
+static sw_status run_by_sample(const fitting *f, int64_t padded_length)
+{
+    const sw_micro_batch *m = f->micro_batch;
+    int64_t each = f->planned->positions, start = 0;
+    for (const sw_packed_sample *s = m->samples; s < m->samples + m->n_samples; start += s++->length) {
+        sw_range own = sw_overlap(f->positions, (sw_range){start, start + s->length});
+        if (sw_length(own) == 0)
+            continue;
+        sw_call call = f->call;
+        call.length = s->length;
+        call.positions = padded_length * each;
+        call.first_row = (s->index * padded_length + own.begin - start) * each;
+        call.rows = sw_length(own) * each;
+        for (int64_t i = 0; i < sw_length(f->planned->views); i++) {
+            int64_t skipped = f->views[i].whole ? start : own.begin - f->positions.begin;
+            int64_t elements = f->plan->buffers.at[f->views[i].buffer].position_elements;
+            if (elements)
+                call.operands[i] = sw_array_at(call.operands[i], skipped * elements);
+        }
+        SW_TRY(f->planned->codelet->run[call.worker->device->kind](&call));
+    }
+    return SW_OK;
+}
+
+static sw_status execute_call(const sw_run *run, const sw_planned_call *planned, sw_worker *worker)
+{
+    sw_step *step = sw_submission_of(run)->step;
+    const sw_trainer *trainer = step->trainer;
+    fitting f = {&trainer->plan,
+                 planned,
+                 trainer->plan.views.at + planned->views.begin,
+                 &sw_submission_of(run)->micro_batch,
+                 .is_packed = planned->batched && sw_job_packs(&trainer->job),
+                 .call = {.rows = planned->rows,
+                          .positions = planned->positions,
+                          .first_row = planned->first_row,
+                          .slab = planned->slab,
+                          .part = planned->part,
+                          .accumulate = true,
+                          .attributes = planned->attributes,
+                          .training = step->routine == SW_TRAIN,
+                          .key = sw_random(step->key, (uint64_t)planned->node),
+                          .step = &step->data,
+                          .worker = worker}};
+    if (!sw_takes_place(f.micro_batch, (sw_occasion)planned->occasion))
+        return SW_OK;
+    if (f.is_packed)
+        fit_packed_rows(&f);
+    else if (planned->batched)
+        f.call.rows = sw_min(planned->rows, step->data.n_samples * planned->positions - planned->first_row);
+    set_operands(&f, run->addresses);
+    if (f.call.rows <= 0)
+        return SW_OK;
+    return f.is_packed && planned->codelet->flags & SW_BY_SAMPLE
+               ? run_by_sample(&f, trainer->job.graph->packed_length)
+               : planned->codelet->run[worker->device->kind](&f.call);
 }
 
 void sw_step_spoil(sw_step *step, sw_status status)
@@ -54,7 +138,7 @@ void sw_step_spoil(sw_step *step, sw_status status)
 
 void sw_execute(sw_run *run)
 {
-    sw_step *step = (sw_step *)run->owner;
+    sw_step *step = sw_submission_of(run)->step;
     const sw_plan *plan = &step->trainer->plan;
     sw_workplace *workplace = &step->trainer->workplaces[run->worker];
     sw_range calls = ((const sw_planned_task *)run->task)->calls;
@@ -76,7 +160,7 @@ void sw_execute(sw_run *run)
 
 void sw_time_queued_run(const sw_run *run)
 {
-    const sw_step *step = (const sw_step *)run->owner;
+    const sw_step *step = sw_submission_of(run)->step;
     if (step->routine == SW_TRAIN && run->task->on_accelerator && !run->task->collective)
         add_time(&step->trainer->workplaces[run->worker], sw_task_kind_name(run->task->kind),
                  run->end_s - run->start_s);

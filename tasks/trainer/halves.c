@@ -136,5 +136,5 @@ sw_status sw_trainer_update(sw_trainer *trainer, sw_step_result *result)
         visit_gradients(trainer, SW_READS, add_squares, &total);
     step->data.gradient.sum_squares = total.sum;
     memcpy(step->data.lr, trainer->lr, trainer->job.n_rules * sizeof *trainer->lr);
-    return end_half(trainer, sw_step_submit_from(step, trainer->plan.norm_task), result);
+    return end_half(trainer, sw_step_submit_from(step, trainer->plan.norm_tasks[SW_TRAIN]), result);
 }

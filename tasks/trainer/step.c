@@ -35,15 +35,17 @@ static void keep_result(sw_trainer *trainer, const sw_step *step)
 
 static void on_run_done(sw_run *run)
 {
-    sw_step *step = (sw_step *)run->owner;
+    sw_submission *submission = sw_submission_of(run);
+    sw_step *step = submission->step;
     sw_trainer *trainer = step->trainer;
-    bool is_verdict = run - step->runs == step->verdict_task;
+    bool is_verdict = submission->micro_batch.is_last && run - submission->runs == step->verdict_task;
     sw_time_queued_run(run);
     pthread_mutex_lock(&trainer->mutex);
     if (is_verdict)
         keep_result(trainer, step);
     int64_t n_running = --step->n_running;
-    if (is_verdict || n_running == 0 || n_running == SW_MOST_RUNS_IN_FLIGHT / 2)
+    bool has_ended = --submission->n_running == 0;
+    if (is_verdict || has_ended || n_running == SW_MOST_RUNS_IN_FLIGHT / 2)
         pthread_cond_broadcast(&trainer->changed);
     pthread_mutex_unlock(&trainer->mutex);
 }
@@ -59,19 +61,30 @@ static void wait_for_change(sw_trainer *trainer)
     pthread_mutex_lock(&trainer->mutex);
 }
 
-static void wait_until_at_most(sw_step *step, int64_t n_running)
+static void wait_until_at_most(sw_trainer *trainer, const _Atomic int64_t *n_running, int64_t most)
 {
-    pthread_mutex_lock(&step->trainer->mutex);
-    while (step->n_running > n_running)
-        wait_for_change(step->trainer);
-    pthread_mutex_unlock(&step->trainer->mutex);
+    pthread_mutex_lock(&trainer->mutex);
+    while (*n_running > most)
+        wait_for_change(trainer);
+    pthread_mutex_unlock(&trainer->mutex);
 }
 
 static void retire(sw_step *step)
 {
-    wait_until_at_most(step, 0);
+    wait_until_at_most(step->trainer, &step->n_running, 0);
     sw_trace_record(step->trainer->trace, step);
     step->number = 0;
+}
+
+static sw_step *next_step(sw_trainer *trainer)
+{
+    return &trainer->steps[(trainer->n_submitted + 1) % SW_STEPS_IN_FLIGHT];
+}
+
+sw_step *sw_steps_await_next(sw_trainer *trainer)
+{
+    retire(next_step(trainer));
+    return next_step(trainer);
 }
 
 sw_status sw_steps_drain(sw_trainer *trainer)
@@ -115,27 +128,74 @@ static int64_t find_verdict(const sw_plan *plan, sw_range tasks)
     return -1;
 }
 
-sw_status sw_step_submit_from(sw_step *step, int64_t first_task)
+static void set_messages(const sw_submission *submission, sw_run *run)
 {
+    const sw_trainer *trainer = submission->step->trainer;
+    run->messages = run->task->messages;
+    run->n_messages = run->task->n_messages;
+    if (!submission->messages || run->n_messages == 0)
+        return;
+    sw_message *messages = submission->messages + (run->messages - trainer->plan.messages.at);
+    run->messages = messages;
+    run->n_messages = sw_micro_batch_messages(&submission->micro_batch, &trainer->job, &trainer->plan,
+                                              trainer->context->rank, run->task, messages);
+}
+
+/* Submits those of the routine's tasks that are `wanted`. */
+static sw_status submit_tasks(sw_submission *submission, sw_range wanted)
+{
+    sw_step *step = submission->step;
     sw_trainer *trainer = step->trainer;
     sw_range tasks = trainer->plan.routines[step->routine];
-    step->verdict_task = find_verdict(&trainer->plan, tasks);
-    step->submitted_s = sw_now_s();
-    void **addresses = step->addresses;
+    void **addresses = submission->addresses;
     sw_status status = SW_OK;
-    for (int64_t i = 0; status == SW_OK && i < sw_length(tasks); i++) {
-        const sw_task *task = &trainer->plan.tasks.at[tasks.begin + i].task;
+    for (int64_t i = tasks.begin; status == SW_OK && i < sw_min(tasks.end, wanted.end); i++) {
+        const sw_task *task = &trainer->plan.tasks.at[i].task;
         addresses += task->n_accesses;
-        if (tasks.begin + i < first_task)
+        if (i < wanted.begin)
             continue;
+        submission->n_running++;
         if (++step->n_running > SW_MOST_RUNS_IN_FLIGHT)
-            wait_until_at_most(step, SW_MOST_RUNS_IN_FLIGHT / 2);
-        sw_run *run = &step->runs[i];
-        *run = (sw_run){.task = task, .owner = &step->owner, .addresses = addresses - task->n_accesses};
+            wait_until_at_most(trainer, &step->n_running, SW_MOST_RUNS_IN_FLIGHT / 2);
+        sw_run *run = &submission->runs[i - tasks.begin];
+        *run = (sw_run){.task = task, .owner = &submission->owner, .addresses = addresses - task->n_accesses};
+        set_messages(submission, run);
         status = sw_context_break(trainer->context, sw_runtime_submit(&trainer->context->runtime, run));
+        submission->n_running -= status != SW_OK;
         step->n_running -= status != SW_OK;
     }
     return status;
+}
+
+static void start_step(sw_step *step)
+{
+    step->verdict_task = find_verdict(&step->trainer->plan, step->trainer->plan.routines[step->routine]);
+    step->submitted_s = sw_now_s();
+}
+
+sw_status sw_step_submit_from(sw_step *step, int64_t first_task)
+{
+    sw_submission *only = &step->submissions[0];
+    start_step(step);
+    only->micro_batch.is_first = only->micro_batch.is_last = true;
+    return submit_tasks(only, (sw_range){first_task, INT64_MAX});
+}
+
+/* All but the last stop before the norm. */
+static sw_status submit_micro_batches(sw_step *step)
+{
+    sw_trainer *trainer = step->trainer;
+    int share = sw_job_share_index(&trainer->job, trainer->context->rank);
+    start_step(step);
+    for (int64_t index = 0, n_left = step->packed.n_micro_batches; n_left-- > 0; index++) {
+        sw_submission *submission = &step->submissions[n_left % 2];
+        wait_until_at_most(trainer, &submission->n_running, 0);
+        sw_micro_batch_fill(&submission->micro_batch, &trainer->job, &trainer->plan, &step->packed, share,
+                            index);
+        SW_TRY(submit_tasks(submission,
+                            (sw_range){0, n_left ? trainer->plan.norm_tasks[step->routine] : INT64_MAX}));
+    }
+    return SW_OK;
 }
 
 static sw_status publish(sw_trainer *trainer)
@@ -150,15 +210,18 @@ static sw_status publish(sw_trainer *trainer)
     return SW_OK;
 }
 
-static sw_status check_request(const sw_trainer *trainer, sw_routine routine, int64_t n_samples)
+static sw_status check_request(const sw_trainer *trainer, sw_routine routine, int64_t n_samples,
+                               const sw_packed_batch *packed)
 {
     static const char *const lacks[SW_N_ROUTINES] = {
         [SW_INFER] = "the graph has no outputs; call sw_output() before creating the trainer",
         [SW_EVALUATE] = "the graph has no loss to evaluate; sw_trainer_forward() gives its outputs",
         [SW_TRAIN] = "the trainer is forward_only, so it can evaluate but not train"};
-    if (n_samples < 0 || n_samples > trainer->job.batch)
-        return sw_fail(SW_ERR_ARGUMENT, "the batch has %lld samples, but the trainer was made for 0 to %lld",
-                       (long long)n_samples, (long long)trainer->job.batch);
+    SW_TRY(sw_batch_check_size(trainer, n_samples));
+    if (sw_job_packs(&trainer->job) && !(packed->is_new && packed->n_samples == n_samples))
+        return sw_fail(SW_ERR_STATE,
+                       "the graph is packed, so give sw_trainer_pack() the batch's %lld lengths first",
+                       (long long)n_samples);
     return sw_length(trainer->plan.routines[routine]) ? SW_OK : sw_fail(SW_ERR_STATE, "%s", lacks[routine]);
 }
 
@@ -167,19 +230,20 @@ static sw_status submit(sw_trainer *trainer, sw_routine routine, int64_t n_sampl
 {
     const sw_job *job = &trainer->job;
     sw_context *context = trainer->context;
-    uint64_t arguments = sw_random(sw_random(trainer->serial, routine), (uint64_t)n_samples);
+    sw_packed_batch *packed = &next_step(trainer)->packed;
+    uint64_t arguments = sw_random(sw_random(trainer->serial, routine), (uint64_t)n_samples ^ packed->digest);
     for (size_t rule = 0; routine == SW_TRAIN && rule < job->n_rules; rule++)
         arguments = sw_random(arguments, (uint64_t)fmin(trainer->lr[rule] * 0x1p40, 0x1p63));
     sw_call_kind call = routine == SW_TRAIN ? SW_IN_STEP : SW_IN_EVALUATE;
-    sw_status status = check_request(trainer, routine, n_samples);
+    sw_status status = check_request(trainer, routine, n_samples, packed);
+    packed->is_new = false;
     if (status != SW_OK)
         return sw_context_meet(context, call, arguments, status);
     SW_TRY(sw_context_announce(context, call, arguments));
     if (!trainer->published)
         SW_TRY(publish(trainer));
 
-    sw_step *step = &trainer->steps[(trainer->n_submitted + 1) % SW_STEPS_IN_FLIGHT];
-    retire(step);
+    sw_step *step = sw_steps_await_next(trainer);
     step->data.earlier_wait_s = trainer->results[step->ticket % SW_RESULTS_KEPT].result.wait_s;
     step->ticket = ++trainer->n_submitted;
     sw_callbacks_make_room(trainer->callbacks, step->ticket);
@@ -194,7 +258,7 @@ static sw_status submit(sw_trainer *trainer, sw_routine routine, int64_t n_sampl
     atomic_flag_clear(&step->data.failing);
     memcpy(step->data.lr, trainer->lr, job->n_rules * sizeof *trainer->lr);
     sw_step_spoil(step, sw_batch_take(step, inputs));
-    return sw_step_submit_from(step, 0);
+    return sw_job_packs(job) ? submit_micro_batches(step) : sw_step_submit_from(step, 0);
 }
 
 sw_status sw_trainer_submit(sw_trainer *trainer, int64_t n_samples, const void *const *inputs,
@@ -249,23 +313,33 @@ sw_status sw_trainer_forward(sw_trainer *trainer, int64_t n_samples, const void 
 
 /* ---- Their memory ---- */
 
+static bool create_submission(sw_step *step, sw_submission *submission)
+{
+    sw_trainer *trainer = step->trainer;
+    const sw_plan *plan = &trainer->plan;
+    submission->owner = (sw_run_owner){&trainer->slots, sw_execute, on_run_done};
+    submission->step = step;
+    submission->runs = calloc(plan->tasks.n, sizeof *submission->runs);
+    submission->addresses = calloc(plan->accesses.n, sizeof *submission->addresses);
+    if (!sw_job_packs(&trainer->job))
+        return submission->runs && submission->addresses;
+    submission->messages = calloc(plan->messages.n + 1, sizeof *submission->messages);
+    return submission->runs && submission->addresses && submission->messages &&
+           sw_micro_batch_create(&trainer->job, plan, &submission->micro_batch);
+}
+
 static bool create_step(sw_trainer *trainer, sw_step *step)
 {
-    const sw_graph *graph = trainer->job.graph;
-    sw_range samples = sw_job_samples(&trainer->job, trainer->context->rank);
-    step->owner = (sw_run_owner){&trainer->slots, sw_execute, on_run_done};
+    const sw_job *job = &trainer->job;
+    sw_range samples = sw_job_samples(job, trainer->context->rank);
     step->trainer = trainer;
-    step->runs = calloc(trainer->plan.tasks.n, sizeof *step->runs);
-    step->addresses = calloc(trainer->plan.accesses.n, sizeof *step->addresses);
-    step->data.first_sample = samples.begin;
-    step->data.lr = calloc(trainer->job.n_rules, sizeof *step->data.lr);
-    step->data.inputs = calloc(graph->inputs.n, sizeof *step->data.inputs);
-    bool created = step->runs && step->addresses && step->data.lr && step->data.inputs;
-    for (size_t i = 0; created && i < graph->inputs.n; i++) {
-        size_t elements = (size_t)(sw_length(samples) * sw_value_n_elements(graph->inputs.at[i]));
-        created = (step->data.inputs[i] = calloc(elements + 1, sizeof(float)));
-    }
-    return created;
+    step->data.first_sample = sw_job_packs(job) ? 0 : samples.begin;
+    step->data.lr = calloc(job->n_rules, sizeof *step->data.lr);
+    step->data.inputs = calloc(trainer->n_inputs, sizeof *step->data.inputs);
+    return step->data.lr && step->data.inputs && sw_batch_reserve(step, sw_length(samples)) &&
+           create_submission(step, &step->submissions[0]) &&
+           (!sw_job_packs(job) ||
+            (create_submission(step, &step->submissions[1]) && sw_packed_batch_create(job, &step->packed)));
 }
 
 sw_status sw_steps_create(sw_trainer *trainer)
@@ -286,7 +360,12 @@ void sw_steps_destroy(sw_trainer *trainer)
             free(step->data.inputs[i]);
         free(step->data.inputs);
         free(step->data.lr);
-        free(step->addresses);
-        free(step->runs);
+        sw_packed_batch_free(&step->packed);
+        for (sw_submission *s = step->submissions; s < step->submissions + SW_COUNT(step->submissions); s++) {
+            sw_micro_batch_free(&s->micro_batch);
+            free(s->messages);
+            free(s->addresses);
+            free(s->runs);
+        }
     }
 }

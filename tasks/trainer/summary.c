@@ -135,7 +135,7 @@ static void advise_on_plan(adviser *a)
         {config->recompute.whole != SW_AUTO,
          {now.micro_batch, now.prefetch, now.reshard, {0, 0}},
          "SHARDWEAVE_RECOMPUTE=auto: activations that are kept need not be computed twice"},
-        {job->micro_batch != SW_AUTO,
+        {job->micro_batch != SW_AUTO && !sw_job_packs(job),
          {sw_job_most_samples(job), now.prefetch, now.reshard, now.recompute},
          "SHARDWEAVE_MICRO_BATCH=auto, and no --micro-batch: every micro-batch sends all the gradients"},
     };

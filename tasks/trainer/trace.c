@@ -65,8 +65,8 @@ void sw_trace_record(sw_trace *trace, const sw_step *step)
 {
     if (!trace || step->number < trace->steps.begin || step->number >= trace->steps.end)
         return;
-    for (const sw_run *run = step->runs; run < step->runs + sw_length(step->trainer->plan.routines[SW_TRAIN]);
-         run++)
+    const sw_run *runs = step->submissions[0].runs;
+    for (const sw_run *run = runs; run < runs + sw_length(step->trainer->plan.routines[SW_TRAIN]); run++)
         trace->slices.at[trace->slices.n++] = (slice){
             (const sw_planned_task *)run->task, (int32_t)step->number, run->worker, run->start_s, run->end_s};
 }
@@ -233,11 +233,12 @@ sw_status sw_trainer_timeline(sw_trainer *trainer, sw_ticket ticket, sw_task_tim
             (unsigned long long)ticket, (unsigned long long)trainer->n_submitted, SW_STEPS_IN_FLIGHT);
     SW_TRY(sw_steps_drain(trainer));
 
-    const sw_run *end = step->runs + sw_length(trainer->plan.routines[step->routine]);
+    const sw_run *runs = step->submissions[0].runs,
+                 *end = runs + sw_length(trainer->plan.routines[step->routine]);
     double origin_s = INFINITY;
-    for (const sw_run *run = step->runs; run < end; run++)
+    for (const sw_run *run = runs; run < end; run++)
         origin_s = fmin(origin_s, run->start_s);
-    for (const sw_run *run = step->runs; run < end; run++)
+    for (const sw_run *run = runs; run < end; run++)
         visit(user, &(sw_task_time){sizeof(sw_task_time), sw_task_kind_name(run->task->kind), run->task->unit,
                                     run->task->collective ? -1 : run->worker, run->start_s - origin_s,
                                     run->end_s - origin_s});

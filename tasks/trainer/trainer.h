@@ -7,14 +7,24 @@
 #include "sched/context.h"
 #include "sched/idle.h"
 #include "tasks/checkpoint/pins.h"
-#include "tasks/plan/plan.h"
 #include "tasks/program/step_codelets.h"
+#include "tasks/trainer/micro_batch.h"
 
 enum { SW_STEPS_IN_FLIGHT = 2, SW_RESULTS_KEPT = 16 };
 
-/* One submission of a routine. */
-typedef struct sw_step {
+/* One submission of a routine's tasks. */
+typedef struct sw_submission {
     sw_run_owner owner; /* first, so that a run leads here */
+    struct sw_step *step;
+    sw_run *runs; /* one for each task */
+    void **addresses;
+    sw_micro_batch micro_batch; /* unless samples are packed, it is only the first and the last */
+    sw_message *messages;       /* if they are, the plan's as this micro-batch has them */
+    _Atomic int64_t n_running;
+} sw_submission;
+
+/* A training step, an evaluation or a forward pass. */
+typedef struct sw_step {
     sw_trainer *trainer;
     sw_routine routine;
     sw_ticket ticket;
@@ -25,11 +35,20 @@ typedef struct sw_step {
     atomic_bool spoilt;   /* it has failed on this rank, so its values mean nothing */
     void *const *outputs; /* the caller's, in SW_INFER */
 
-    sw_run *runs; /* one for each task */
-    void **addresses;
+    /* A step of packed samples submits the routine for each micro-batch. They take turns at these two, so
+     * that the last has the first. Any other step uses that one alone. */
+    sw_submission submissions[2];
+    sw_packed_batch packed;
+    int64_t input_room; /* the samples or packed positions that data.inputs can hold */
+
     int64_t verdict_task;
     _Atomic int64_t n_running; /* a run counts itself out under the trainer's mutex */
 } sw_step;
+
+static inline sw_submission *sw_submission_of(const sw_run *run)
+{
+    return (sw_submission *)run->owner;
+}
 
 static inline const sw_step *sw_step_of(const sw_call *call)
 {
@@ -111,6 +130,9 @@ void sw_steps_destroy(sw_trainer *trainer);
 /* Submits the tasks of the step's routine, but for those before this one of the plan's. */
 sw_status sw_step_submit_from(sw_step *step, int64_t first_task);
 
+/* The record that the next step will have, once its last user has ended. */
+sw_step *sw_steps_await_next(sw_trainer *trainer);
+
 /* Returns once a step has its result. Its updates may still be running. */
 sw_status sw_steps_await_verdict(sw_trainer *trainer, sw_ticket ticket);
 
@@ -132,6 +154,12 @@ void sw_step_spoil(sw_step *step, sw_status status);
 
 /* Sets `fed`. */
 sw_status sw_batch_find_needs(sw_trainer *trainer);
+
+/* Fails unless the trainer takes a batch of this size. */
+sw_status sw_batch_check_size(const sw_trainer *trainer, int64_t n_samples);
+
+/* Lets the step's inputs hold this many samples or packed positions. False if memory ran out. */
+bool sw_batch_reserve(sw_step *step, int64_t room);
 
 /* Checks and copies this rank's samples of the inputs that the step's routine needs. */
 sw_status sw_batch_take(sw_step *step, const void *const *inputs);

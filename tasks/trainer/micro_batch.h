@@ -1,0 +1,52 @@
+/* A step's packed batch, and how each of its micro-batches fills the room that the plan has for one. */
+#ifndef SW_TASKS_TRAINER_MICRO_BATCH_H
+#define SW_TASKS_TRAINER_MICRO_BATCH_H
+
+#include "tasks/plan/plan.h"
+#include "tasks/program/packing.h"
+
+/* What sw_trainer_pack() leaves for the next step. */
+typedef struct sw_packed_batch {
+    sw_packed_sample *samples; /* the whole job's, as sw_packing_deal() orders them */
+    int64_t n_samples, n_micro_batches;
+    sw_bin *bins;
+    uint64_t digest; /* of the counts, for the ranks to compare */
+    bool is_new;     /* no step has taken it yet */
+} sw_packed_batch;
+
+/* The arrays of two are for all positions, and for the selected ones. A tile's positions lie at the start of
+ * the room that the plan has for it. */
+typedef struct sw_micro_batch {
+    bool is_first, is_last;          /* of its step */
+    const sw_packed_sample *samples; /* this rank's */
+    int64_t n_samples;
+    int64_t first_input[2]; /* where its positions start in this rank's inputs */
+    int64_t *cuts[2];       /* tile t has the positions from cuts[t] up to cuts[t + 1] */
+    int64_t *n_positions;   /* by share */
+} sw_micro_batch;
+
+/* Each is false if memory ran out. Free them even then. */
+bool sw_packed_batch_create(const sw_job *job, sw_packed_batch *batch);
+void sw_packed_batch_free(sw_packed_batch *batch);
+bool sw_micro_batch_create(const sw_job *job, const sw_plan *plan, sw_micro_batch *micro_batch);
+void sw_micro_batch_free(sw_micro_batch *micro_batch);
+
+/* Describes one micro-batch of a share. The share's samples must have their true numbers of targets. */
+void sw_micro_batch_fill(sw_micro_batch *micro_batch, const sw_job *job, const sw_plan *plan,
+                         const sw_packed_batch *batch, int share, int64_t index);
+
+/* How many of the micro-batch's positions lie before a place in the plan's room for them. */
+int64_t sw_positions_before(const sw_micro_batch *micro_batch, const sw_plan *plan, bool selected,
+                            int64_t place);
+
+static inline bool sw_takes_place(const sw_micro_batch *micro_batch, sw_occasion occasion)
+{
+    return occasion == SW_IN_EVERY ||
+           (occasion == SW_IN_FIRST ? micro_batch->is_first : micro_batch->is_last);
+}
+
+/* Writes the messages of a task that this micro-batch needs, at the sizes that it needs, and counts them. */
+size_t sw_micro_batch_messages(const sw_micro_batch *micro_batch, const sw_job *job, const sw_plan *plan,
+                               int rank, const sw_task *task, sw_message *messages);
+
+#endif
