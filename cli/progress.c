@@ -88,8 +88,11 @@ static int terminal_room(void)
 static void format_line(char *line, const char *format, va_list arguments)
 {
     vsnprintf(line, LINE_BYTES, format, arguments);
-    for (char *c = line; *c; c++)
+    for (char *c = line; *c; c++) {
+        if ((unsigned char)c[0] == 0xc2 && ((unsigned char)c[1] & 0xe0) == 0x80) /* U+0080 to U+009F */
+            c[0] = c[1] = '?';
         *c = cli_printable(*c);
+    }
 }
 
 void cli_say(const char *format, ...)

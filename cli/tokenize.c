@@ -22,9 +22,13 @@ sw_status cli_tokenize(cli_job *job)
         .out = flags->out,
         .no_separator = flags->no_separator,
         .progress = cli_show_tokenizing,
+        .format = flags->format,
+        .fields = flags->fields,
     };
     sw_tokenize_result result = {.size = sizeof result};
     SW_TRY(sw_tokenize_files(job->context, &options, &result));
+    if (job->rank == 0 && *result.unused_fields)
+        cli_say("note: these fields go unused: %s", result.unused_fields);
     if (job->rank == 0 && flags->json)
         printf("{\"tokens\": %" PRId64 ", \"documents\": %" PRId64 "}\n", result.n_tokens,
                result.n_documents);

@@ -1,9 +1,11 @@
 pkginclude_HEADERS += include/shardweave/data.h include/shardweave/hub.h include/shardweave/tokenizer.h
 libcore_la_SOURCES += \
+	formats/batches.c \
 	formats/bytes.c formats/bytes.h \
 	formats/config.c formats/config.h \
-	formats/dataset.c \
+	formats/dataset.c formats/dataset.h \
 	formats/file.c formats/file.h \
+	formats/items.c \
 	formats/json.c formats/json.h \
 	formats/meter.h \
 	formats/model_folder.h \

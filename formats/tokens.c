@@ -77,11 +77,12 @@ static sw_status read_header(sw_token_file *tokens)
     return SW_OK;
 }
 
+/* Without `id_bytes`, the file's header gives it and the count. */
 static sw_status append(sw_token_stream *stream, const char *path, sw_token_file tokens)
 {
     tokens.first = stream->n_tokens;
     SW_TRY(sw_file_open(&tokens.file, path));
-    sw_status status = tokens.offset > 0 ? read_header(&tokens) : SW_OK;
+    sw_status status = tokens.id_bytes == 0 ? read_header(&tokens) : SW_OK;
     if (stream->files.n >= MAX_OPEN_FILES)
         sw_file_park(&tokens.file);
     if (status == SW_OK && !SW_PUSH(stream->files, tokens))
@@ -98,10 +99,11 @@ sw_status sw_token_stream_append(sw_token_stream *stream, const char *path)
     return append(stream, path, (sw_token_file){.offset = HEADER_BYTES});
 }
 
-sw_status sw_token_stream_append_bare(sw_token_stream *stream, const char *path, int64_t count,
+sw_status sw_token_stream_append_bare(sw_token_stream *stream, const char *path, int64_t first, int64_t count,
                                       int64_t id_bytes)
 {
-    return append(stream, path, (sw_token_file){.count = count, .id_bytes = id_bytes});
+    return append(stream, path,
+                  (sw_token_file){.count = count, .offset = first * id_bytes, .id_bytes = id_bytes});
 }
 
 void sw_token_stream_close(sw_token_stream *stream)

@@ -24,8 +24,8 @@ typedef struct sw_token_stream {
 /* Checks a file's header and size and joins it to the end. A failure changes nothing. */
 sw_status sw_token_stream_append(sw_token_stream *stream, const char *path);
 
-/* Likewise for the ids at the start of a file that has no header. */
-sw_status sw_token_stream_append_bare(sw_token_stream *stream, const char *path, int64_t count,
+/* Likewise for the ids [first, first + count) of a file that starts with ids and has no header. */
+sw_status sw_token_stream_append_bare(sw_token_stream *stream, const char *path, int64_t first, int64_t count,
                                       int64_t id_bytes);
 void sw_token_stream_close(sw_token_stream *stream);
 

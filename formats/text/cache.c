@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/random.h"
-#include "formats/files/kind.h"
 #include "formats/ranks.h"
+#include "formats/text/key.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,15 +14,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
-/* Goes up whenever the same files would give another entry. */
-enum { ENTRY_VERSION = 2 };
-
-enum { BLOCK_BYTES = 1 << 20, COMPARED_BLOCKS = 64 };
+enum { BLOCK_BYTES = 1 << 20, COMPARED_MIB = 64 };
 
 typedef struct fetch {
     const sw_dataset_options *options;
+    const sw_input_run *run;
+    sw_corpus corpus;   /* only rank 0 starts it, if its cache lacks the entry */
     sw_path folders[2]; /* those that this rank may use, the better first */
     size_t n_folders;
     char *block;
@@ -31,7 +31,6 @@ typedef struct fetch {
     struct {
         uint64_t key, job; /* `job` tells this fetch from any other */
         int64_t bytes;
-        char name[32];
     } from_rank_0;
 } fetch;
 
@@ -90,87 +89,41 @@ static sw_status find_entry(fetch *f)
     sw_status status = SW_ERR_IO;
     for (size_t i = 0; i < f->n_folders && status != SW_OK; i++) {
         sw_path path;
-        SW_TRY(sw_path_join(&path, f->folders[i].text, f->from_rank_0.name));
+        SW_TRY(sw_path_join(&path, f->folders[i].text, sw_entry_name_of(f->from_rank_0.key).text));
         if (is_trusted(f, i))
             status = sw_entry_open(f->entry, path.text, f->from_rank_0.key);
     }
     return status;
 }
 
-/* ---- The key ---- */
-
-/* Of at most `most_blocks`, evenly spread. */
-static sw_status digest_file(const fetch *f, const char *path, int64_t most_blocks, uint64_t *digest)
-{
-    sw_file file;
-    SW_TRY(sw_file_open(&file, path));
-    *digest = sw_random(*digest, (uint64_t)file.bytes);
-    int64_t stride = sw_ceil_div(sw_ceil_div(file.bytes, BLOCK_BYTES), most_blocks);
-    sw_status status = SW_OK;
-    for (int64_t done = 0; done < file.bytes && status == SW_OK; done += stride * BLOCK_BYTES) {
-        int64_t bytes = sw_min(BLOCK_BYTES, file.bytes - done);
-        status = sw_file_read(&file, done, bytes, f->block);
-        if (status == SW_OK)
-            *digest = sw_digest(*digest, f->block, (size_t)bytes);
-    }
-    sw_file_close(&file);
-    return status;
-}
-
-static sw_status digest_model(const fetch *f, int64_t most_blocks, uint64_t *digest)
-{
-    static const char *const files[] = {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"};
-    for (size_t i = 0; i < SW_COUNT(files); i++) {
-        sw_path path;
-        SW_TRY(sw_path_join(&path, f->options->model, files[i]));
-        *digest = sw_random(*digest, i);
-        if (sw_path_exists(path.text))
-            SW_TRY(digest_file(f, path.text, most_blocks, digest));
-    }
-    sw_special_ids special;
-    sw_status status = sw_special_ids_read(f->options->model, &special);
-    const int64_t numbers[] = {f->options->vocabulary, special.separator,
-                               special.ends.n ? special.ends.at[0] : -1};
-    *digest = sw_digest(*digest, numbers, sizeof numbers);
-    free(special.ends.at);
-    return status;
-}
-
-static sw_status digest_inputs(const fetch *f, int64_t most_blocks, uint64_t *digest)
-{
-    const sw_dataset_options *options = f->options;
-    *digest = sw_random_named(ENTRY_VERSION, sw_version());
-    for (size_t i = 0; i < options->n_files; i++) {
-        sw_data_kind kind;
-        SW_TRY(sw_data_kind_of(options->files[i], NULL, &kind));
-        *digest = sw_random(*digest, kind);
-        SW_TRY(
-            digest_file(f, options->files[i], sw_ceil_div(most_blocks, (int64_t)options->n_files), digest));
-    }
-    return digest_model(f, most_blocks, digest);
-}
-
 /* ---- Rank 0's part ---- */
 
-static sw_status make_entry(fetch *f)
+static sw_status make_entry(fetch *f, sw_entry_keys keys)
 {
-    const sw_dataset_options *options = f->options;
+    sw_corpus *corpus = &f->corpus;
     const char *folder = NULL;
     SW_TRY(choose_folder(f, &folder));
-    sw_corpus corpus = {options->model, options->vocabulary,
-                        .meter = {options->progress, .user = options->user}};
-    sw_status status = sw_entry_write(&corpus, options->files, options->n_files, folder, f->from_rank_0.name,
-                                      f->from_rank_0.key);
-    sw_corpus_close(&corpus);
-    return status == SW_OK ? find_entry(f) : status;
+    SW_TRY(sw_corpus_start(corpus));
+    for (sw_section section = 0; section < SW_N_SECTIONS; section++)
+        SW_TRY(sw_draft_open(&corpus->sinks[section].draft, folder, sw_entry_name_of(keys.undated).text));
+    SW_TRY(sw_corpus_add_files(corpus, f->run));
+    f->from_rank_0.key = corpus->n_conversations > 0 ? keys.dated : keys.undated;
+    SW_TRY(sw_entry_publish(corpus, folder, f->from_rank_0.key));
+    return find_entry(f);
+}
+
+static bool finds_key(fetch *f, uint64_t key)
+{
+    f->from_rank_0.key = key;
+    return find_entry(f) == SW_OK;
 }
 
 static sw_status find_or_make(fetch *f)
 {
-    SW_TRY(digest_inputs(f, INT64_MAX, &f->from_rank_0.key));
-    snprintf(f->from_rank_0.name, sizeof f->from_rank_0.name, "%016" PRIx64 ".tokens", f->from_rank_0.key);
-    if (find_entry(f) != SW_OK)
-        SW_TRY(make_entry(f));
+    sw_entry_keys keys;
+    SW_TRY(sw_entry_keys_make(&f->corpus, f->run, INT64_MAX, &keys));
+    if (!finds_key(f, keys.undated) && !finds_key(f, keys.dated))
+        SW_TRY(make_entry(f, keys));
     f->from_rank_0.bytes = f->entry->file.bytes;
     f->from_rank_0.job = sw_random((uint64_t)getpid(), (uint64_t)(sw_now_s() * 1e9));
     return SW_OK;
@@ -191,7 +144,7 @@ static sw_status claim_copy(const fetch *f, sw_path *claim, sw_draft *copy)
     if (descriptor < 0)
         return errno == EEXIST ? SW_OK : sw_fail_errno("write to", folder);
     close(descriptor);
-    return sw_draft_open(copy, folder, f->from_rank_0.name);
+    return sw_draft_open(copy, folder, sw_entry_name_of(f->from_rank_0.key).text);
 }
 
 static sw_status send_entry(sw_context *context, const fetch *f, sw_draft *copy)
@@ -230,35 +183,43 @@ static sw_status share_entry(sw_context *context, fetch *f)
 
 /* ---- Every rank's part ---- */
 
-static sw_status prepare(fetch *f, int n_ranks, uint64_t *sample)
+static sw_status prepare(fetch *f, int n_ranks, sw_entry_keys *sample)
 {
     if (!f->options->model)
         return sw_fail(SW_ERR_ARGUMENT,
                        "'%s' is text, so sw_dataset_options.model must name a folder with a tokenizer",
-                       f->options->files[0]);
+                       f->run->files[0]);
     if (!f->block)
         return sw_fail_memory("a block of text");
     SW_TRY(list_folders(f));
-    return n_ranks > 1 ? digest_inputs(f, COMPARED_BLOCKS, sample) : SW_OK;
+    return n_ranks > 1 ? sw_entry_keys_make(&f->corpus, f->run, COMPARED_MIB, sample) : SW_OK;
 }
 
 static sw_status fetch_entry(sw_context *context, fetch *f)
 {
-    uint64_t sample = 0;
+    sw_entry_keys sample = {0};
     char what[SW_MESSAGE_BYTES];
-    snprintf(what, sizeof what, "its data from '%s' on, or its tokenizer", f->options->files[0]);
+    snprintf(what, sizeof what, "its data from '%s' on, its tokenizer or its chat template",
+             f->run->files[0]);
     SW_TRY(sw_ranks_agree(context, prepare(f, sw_ranks_count(context), &sample)));
-    SW_TRY(sw_ranks_compare(context, sample, what));
+    SW_TRY(sw_ranks_compare(context, sample.undated, what));
     SW_TRY(sw_ranks_agree(context, sw_ranks_own(context) == 0 ? find_or_make(f) : SW_OK));
     SW_TRY(sw_ranks_broadcast(context, &f->from_rank_0, sizeof f->from_rank_0));
     return share_entry(context, f);
 }
 
-sw_status sw_cache_fetch(sw_context *context, const sw_dataset_options *options, sw_entry *entry)
+sw_status sw_cache_fetch(sw_context *context, const sw_dataset_options *options, const sw_input_run *run,
+                         sw_entry *entry)
 {
     *entry = (sw_entry){0};
-    fetch f = {options, .block = malloc(BLOCK_BYTES), .entry = entry};
+    const sw_corpus corpus = {
+        .model = {options->model, options->chat_template, options->today ? options->today : time(NULL)},
+        .vocabulary = options->vocabulary,
+        .meter = {options->progress, .user = options->user},
+    };
+    fetch f = {options, run, corpus, .block = malloc(BLOCK_BYTES), .entry = entry};
     sw_status status = fetch_entry(context, &f);
+    sw_corpus_close(&f.corpus);
     free(f.block);
     if (status != SW_OK)
         sw_file_close(&entry->file);

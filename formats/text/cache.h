@@ -6,8 +6,10 @@
 
 #include "formats/text/entry.h"
 
-/* Collective. Opens the entry for the text files in `options`. Rank 0 makes it if its own cache lacks it, and
- * sends it to the hosts whose caches do. After a failure the entry is closed. */
-sw_status sw_cache_fetch(sw_context *context, const sw_dataset_options *options, sw_entry *entry);
+/* Collective. Opens the entry for a run of text files, which stands in for the files in `options`. Rank 0
+ * makes it if its own cache lacks it, and sends it to the hosts whose caches do. After a failure the entry is
+ * closed. */
+sw_status sw_cache_fetch(sw_context *context, const sw_dataset_options *options, const sw_input_run *run,
+                         sw_entry *entry);
 
 #endif

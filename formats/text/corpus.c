@@ -2,51 +2,59 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "base/text.h"
 #include "formats/files/records.h"
 #include "formats/files/source.h"
+#include "formats/text/messages.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* ---- Sinks ---- */
+/* ---- Start and end tokens ---- */
 
-sw_status sw_sink_flush(sw_sink *sink)
+static sw_status insert_ids(sw_ids *ids, size_t place, const int32_t *more, size_t n)
 {
-    SW_TRY(sw_draft_write(&sink->draft, sink->pending.at, sink->pending.n));
-    sink->pending.n = 0;
+    if (n == 0)
+        return SW_OK;
+    if (!sw_list_reserve(&ids->at, &ids->capacity, ids->n + n, sizeof *ids->at))
+        return sw_fail_memory("token ids");
+    memmove(ids->at + place + n, ids->at + place, (ids->n - place) * sizeof *ids->at);
+    memcpy(ids->at + place, more, n * sizeof *more);
+    ids->n += n;
     return SW_OK;
 }
 
-sw_status sw_sink_write(sw_sink *sink, const void *data, size_t bytes)
+static sw_status check_end_token(const sw_corpus *corpus, const char *remedy)
 {
-    sink->bytes += (int64_t)bytes;
-    SW_TRY(sw_bytes_append(&sink->pending, (sw_span){data, bytes}));
-    return sink->pending.n < SW_MIB ? SW_OK : sw_sink_flush(sink);
-}
-
-void sw_sink_close(sw_sink *sink)
-{
-    sw_draft_close(&sink->draft);
-    free(sink->pending.at);
-    *sink = (sw_sink){0};
-}
-
-/* ---- Ids ---- */
-
-static sw_status push_id(sw_corpus *corpus, int32_t id)
-{
-    return SW_PUSH(corpus->ids, id) ? SW_OK : sw_fail_memory("token ids");
-}
-
-static sw_status push_separator(sw_corpus *corpus)
-{
-    if (corpus->tokenizer->special.separator != SW_NO_TOKEN)
-        return push_id(corpus, corpus->tokenizer->special.separator);
+    if (corpus->tokenizer->end != SW_NO_TOKEN)
+        return SW_OK;
     return sw_fail(SW_ERR_FORMAT,
-                   "the config.json of '%s' has no bos_token_id or eos_token_id to put before a document; "
-                   "add one, or run tokenize with --no-separator",
-                   corpus->model);
+                   "'%s' has no end token: its tokenizer has no eos_token, and its config.json no "
+                   "eos_token_id; add one%s",
+                   corpus->model.folder, remedy);
+}
+
+/* Puts the start token before a text's ids, unless they begin with it. Where the tokenizer adds none and the
+ * first id `needs_context` to be a target, the end token takes its place. */
+static sw_status add_start(sw_corpus *corpus, bool needs_context)
+{
+    const sw_tokenizer *tokenizer = corpus->tokenizer;
+    const int32_t *start = tokenizer->before.n ? tokenizer->before.at : &tokenizer->end;
+    size_t n = tokenizer->before.n ? tokenizer->before.n : needs_context;
+    if (n == 0 || (corpus->ids.n >= n && memcmp(corpus->ids.at, start, n * sizeof *start) == 0))
+        return SW_OK;
+    return insert_ids(&corpus->ids, 0, start, n);
+}
+
+/* Appends what the tokenizer puts after a text, and the end token. `last` is the text's own last id. */
+static sw_status add_end(sw_corpus *corpus, int32_t last)
+{
+    const sw_tokenizer *tokenizer = corpus->tokenizer;
+    const sw_ids *after = &tokenizer->after;
+    if (after->n > 0 && after->at[after->n - 1] != last) {
+        SW_TRY(insert_ids(&corpus->ids, corpus->ids.n, after->at, after->n));
+        last = after->at[after->n - 1];
+    }
+    return insert_ids(&corpus->ids, corpus->ids.n, &tokenizer->end, last != tokenizer->end);
 }
 
 static sw_status check_ids(const sw_corpus *corpus)
@@ -57,9 +65,16 @@ static sw_status check_ids(const sw_corpus *corpus)
             return sw_fail(SW_ERR_FORMAT,
                            "the tokenizer of '%s' gives the id %d, outside the model's vocabulary of %" PRId64
                            "; its tokenizer.json and config.json must belong together",
-                           corpus->model, id, corpus->vocabulary);
+                           corpus->model.folder, id, corpus->vocabulary);
     }
     return SW_OK;
+}
+
+/* ---- Documents ---- */
+
+static int64_t n_example_ids(const sw_corpus *corpus)
+{
+    return corpus->sinks[SW_SECTION_EXAMPLES].bytes / (int64_t)sizeof(int32_t);
 }
 
 static sw_status write_to_stream(sw_corpus *corpus)
@@ -67,99 +82,131 @@ static sw_status write_to_stream(sw_corpus *corpus)
     SW_TRY(check_ids(corpus));
     size_t n = corpus->ids.n;
     corpus->ids.n = 0;
+    corpus->n_tokens += (int64_t)n;
     for (size_t i = 0; corpus->id_bytes == 2 && i < n; i++)
         memcpy((char *)corpus->ids.at + 2 * i, &(uint16_t){(uint16_t)corpus->ids.at[i]}, 2);
-    return sw_sink_write(&corpus->stream, corpus->ids.at, n * (size_t)corpus->id_bytes);
+    return sw_sink_write(&corpus->sinks[SW_SECTION_STREAM], corpus->ids.at, n * (size_t)corpus->id_bytes);
 }
+
+static sw_status start_document(sw_corpus *corpus)
+{
+    SW_TRY(check_end_token(corpus, ", or run tokenize with --no-separator"));
+    size_t n_own = corpus->ids.n;
+    SW_TRY(add_start(corpus, corpus->n_tokens == 0));
+    if (corpus->ids.n > n_own && corpus->tokenizer->before.n == 0)
+        corpus->opening_id = corpus->tokenizer->end;
+    return SW_OK;
+}
+
+/* Writes the ids that a document's text has given so far. A long file gives them in several runs. */
+static sw_status write_document(sw_corpus *corpus, bool is_whole)
+{
+    bool starts = corpus->last_id == SW_NO_TOKEN && (corpus->ids.n > 0 || is_whole);
+    if (corpus->ids.n > 0)
+        corpus->last_id = corpus->ids.at[corpus->ids.n - 1];
+    if (starts && !corpus->no_separator)
+        SW_TRY(start_document(corpus));
+    if (is_whole && !corpus->no_separator)
+        SW_TRY(add_end(corpus, corpus->last_id));
+    SW_TRY(write_to_stream(corpus));
+    if (!is_whole)
+        return SW_OK;
+    corpus->last_id = SW_NO_TOKEN;
+    corpus->n_documents++;
+    sw_sink *places = &corpus->sinks[SW_SECTION_DOCUMENTS];
+    const sw_document_place place = {corpus->n_tokens, n_example_ids(corpus)};
+    return places->draft.path ? sw_sink_write(places, &place, sizeof place) : SW_OK;
+}
+
+/* ---- Examples ---- */
 
 static sw_status write_example(sw_corpus *corpus)
 {
     SW_TRY(check_ids(corpus));
     size_t n = corpus->ids.n;
+    if (n == 0)
+        return sw_fail(SW_ERR_FORMAT, "the chat template writes nothing for this conversation");
     corpus->ids.n = 0;
-    SW_TRY(sw_sink_write(&corpus->examples, corpus->ids.at, n * sizeof(int32_t)));
-    int64_t end = corpus->examples.bytes / (int64_t)sizeof(int32_t);
-    return sw_sink_write(&corpus->ends, &end, sizeof end);
+    int64_t end = n_example_ids(corpus) + (int64_t)n, n_targets = 0;
+    for (size_t i = 1; i < n; i++)
+        n_targets += corpus->ids.at[i] >= 0;
+    SW_TRY(sw_sink_write(&corpus->sinks[SW_SECTION_EXAMPLES], corpus->ids.at, n * sizeof(int32_t)));
+    SW_TRY(sw_sink_write(&corpus->sinks[SW_SECTION_ENDS], &end, sizeof end));
+    return sw_sink_write(&corpus->sinks[SW_SECTION_TARGETS], &n_targets, sizeof n_targets);
 }
 
-static sw_status start_document(sw_corpus *corpus)
+static sw_status add_completion(sw_corpus *corpus, const sw_record *record)
 {
-    corpus->n_documents++;
-    return corpus->no_separator ? SW_OK : push_separator(corpus);
+    sw_ids *ids = &corpus->ids;
+    corpus->offsets.n = 0;
+    SW_TRY(check_end_token(corpus, ""));
+    SW_TRY(sw_tokenizer_append_with_offsets(corpus->tokenizer, SW_SPAN(record->text), SW_TEXT_START, ids,
+                                            &corpus->offsets));
+    size_t n_learnt = 0;
+    while (n_learnt < ids->n && corpus->offsets.at[ids->n - 1 - n_learnt].end > record->prompt_bytes)
+        n_learnt++;
+    int32_t last = n_learnt > 0 ? ids->at[ids->n - 1] : SW_NO_TOKEN;
+    SW_TRY(add_start(corpus, record->prompt_bytes == 0));
+    sw_mark_unlearnt(ids, 0, ids->n - n_learnt);
+    SW_TRY(add_end(corpus, last));
+    return write_example(corpus);
+}
+
+/* Most templates write a tool call's arguments with `tojson`, which would quote a string a second time. The
+ * few that need a string fail on an object, and get the arguments as they were stored. */
+static sw_status encode_conversation(sw_corpus *corpus, const sw_record *record)
+{
+    json_t *parsed;
+    sw_status status = sw_messages_parse_arguments(record->messages, &parsed);
+    sw_conversation conversation = {parsed ? parsed : record->messages, record->tools, record->kwargs,
+                                    record->first_learnt};
+    if (status == SW_OK)
+        status = sw_chat_encode(corpus->chat, &conversation, &corpus->ids);
+    if (parsed && status != SW_OK && status != SW_ERR_MEMORY) {
+        corpus->ids.n = 0;
+        conversation.messages = record->messages;
+        status = sw_chat_encode(corpus->chat, &conversation, &corpus->ids);
+    }
+    json_decref(parsed);
+    return status;
+}
+
+static sw_status add_conversation(sw_corpus *corpus, const sw_record *record)
+{
+    if (!corpus->chat)
+        SW_TRY(sw_chat_open(&corpus->model, corpus->tokenizer, &corpus->chat));
+    corpus->n_conversations++;
+    SW_TRY(encode_conversation(corpus, record));
+    return write_example(corpus);
 }
 
 /* ---- Records ---- */
 
-static sw_status append_field(sw_corpus *corpus, const json_t *record, const char *field)
+static sw_status add_record(sw_corpus *corpus, const sw_record *record)
 {
-    const json_t *value = json_object_get(record, field);
-    if (!json_is_string(value))
-        return sw_fail(SW_ERR_FORMAT, "the field \"%s\" is %s; it must be a string", field,
-                       sw_json_quote(value).text);
-    return sw_tokenizer_append(corpus->tokenizer, sw_json_text(value), SW_TEXT_START, &corpus->ids);
-}
-
-/* The prompt starts as it does in `generate`. The completion's first token needs something to follow. */
-static sw_status add_completion(sw_corpus *corpus, const json_t *record)
-{
-    const sw_tokenizer *tokenizer = corpus->tokenizer;
-    if (tokenizer->special.ends.n == 0)
-        return sw_fail(SW_ERR_FORMAT,
-                       "the config.json of '%s' has no eos_token_id to put after a completion; add one",
-                       corpus->model);
-    SW_EACH (id, tokenizer->before)
-        SW_TRY(push_id(corpus, *id));
-    SW_TRY(append_field(corpus, record, "prompt"));
-    if (corpus->ids.n == 0)
-        SW_TRY(push_separator(corpus));
-    sw_mark_unlearnt(&corpus->ids, 0, corpus->ids.n);
-    SW_TRY(append_field(corpus, record, "completion"));
-    SW_TRY(push_id(corpus, tokenizer->special.ends.at[0]));
-    return write_example(corpus);
-}
-
-static sw_status add_conversation(sw_corpus *corpus, json_t *messages)
-{
-    corpus->n_conversations++;
-    if (!corpus->chat)
-        SW_TRY(sw_chat_open(&(sw_chat_origin){.folder = corpus->model}, corpus->tokenizer, &corpus->chat));
-    SW_TRY(sw_chat_encode(corpus->chat, &(sw_conversation){.messages = messages}, &corpus->ids));
-    return write_example(corpus);
-}
-
-static sw_status fail_fields(json_t *record)
-{
-    char names[200] = "";
-    const char *name;
-    json_t *value;
-    json_object_foreach (record, name, value)
-        sw_append(names, sizeof names, "%s\"%.40s\"%s", *names ? ", " : "", name,
-                  json_is_null(value) ? " (null)" : "");
-    return sw_fail(SW_ERR_FORMAT,
-                   "a record needs \"text\", \"prompt\" and \"completion\", or \"messages\"; this one has %s",
-                   *names ? names : "no fields");
-}
-
-static sw_status add_record(void *state, json_t *record, bool from_table)
-{
-    (void)from_table;
-    sw_corpus *corpus = state;
-    bool converses = sw_json_field(record, "messages"), has_text = sw_json_field(record, "text");
-    bool prompts = sw_json_field(record, "prompt"), completes = sw_json_field(record, "completion");
-    if (has_text && !converses && !(prompts && completes)) {
-        SW_TRY(start_document(corpus));
-        SW_TRY(append_field(corpus, record, "text"));
-        return write_to_stream(corpus);
+    if (record->kind == SW_RECORD_DOCUMENT) {
+        SW_TRY(sw_tokenizer_append(corpus->tokenizer, SW_SPAN(record->text), SW_TEXT_START, &corpus->ids));
+        return write_document(corpus, true);
     }
-    if (!converses && !prompts && !completes)
-        return fail_fields(record);
-    if (!corpus->examples.draft.path)
+    bool converses = record->kind == SW_RECORD_CONVERSATION;
+    if (!corpus->sinks[SW_SECTION_EXAMPLES].draft.path)
         return sw_fail(SW_ERR_UNSUPPORTED,
                        "a token file cannot say where a record with %s ends or which of its tokens "
                        "are learnt; give this file to train or eval as it is",
                        converses ? "messages" : "a prompt and a completion");
-    return converses ? add_conversation(corpus, json_object_get(record, "messages"))
-                     : add_completion(corpus, record);
+    return converses ? add_conversation(corpus, record) : add_completion(corpus, record);
+}
+
+static sw_status visit_record(void *state, json_t *object, bool from_table)
+{
+    sw_corpus *corpus = state;
+    sw_record record;
+    corpus->reader.from_table = from_table;
+    sw_status status = sw_record_read(&corpus->reader, object, &record);
+    if (status == SW_OK)
+        status = add_record(corpus, &record);
+    sw_record_free(&record);
+    return status;
 }
 
 /* ---- Files ---- */
@@ -175,13 +222,12 @@ static sw_status add_text_so_far(sw_corpus *corpus, sw_source *source, sw_text_p
         SW_TRY(sw_tokenizer_append_start(corpus->tokenizer, text, *place, &corpus->ids, &used));
     *place = used > 0 ? SW_MID_PIECE : *place;
     sw_bytes_drop_front(&source->text, used);
-    return write_to_stream(corpus);
+    return write_document(corpus, source->ended);
 }
 
 static sw_status add_plain_text(sw_corpus *corpus, sw_source *source)
 {
     sw_text_place place = SW_TEXT_START;
-    SW_TRY(start_document(corpus));
     for (;;) {
         sw_status status = add_text_so_far(corpus, source, &place);
         if (status != SW_OK)
@@ -202,15 +248,15 @@ static sw_status add_plain_text(sw_corpus *corpus, sw_source *source)
     }
 }
 
-static sw_status add_file(sw_corpus *corpus, const char *path)
+static sw_status add_file(sw_corpus *corpus, const char *path, sw_data_kind kind,
+                          const sw_read_options *reading)
 {
-    sw_data_kind kind;
-    SW_TRY(sw_data_kind_of(path, NULL, &kind));
     if (kind == SW_DATA_TOKENS)
         return sw_fail(SW_ERR_FORMAT, "'%s' is a token file, not text; train and eval take it as it is",
                        path);
+    corpus->reader.from_parquet = kind == SW_DATA_PARQUET;
     if (kind != SW_DATA_TEXT)
-        return sw_records_visit(path, kind, NULL, &corpus->meter, add_record, corpus);
+        return sw_records_visit(path, kind, reading, &corpus->meter, visit_record, corpus);
     sw_source source;
     sw_status status = sw_source_open(&source, path, &corpus->meter);
     if (status == SW_OK)
@@ -219,33 +265,42 @@ static sw_status add_file(sw_corpus *corpus, const char *path)
     return status;
 }
 
-sw_status sw_corpus_add_files(sw_corpus *corpus, const char *const *files, size_t n_files)
+sw_status sw_corpus_add_files(sw_corpus *corpus, const sw_input_run *run)
 {
-    for (size_t i = 0; i < n_files; i++) {
+    corpus->reader.fields = run->fields;
+    for (size_t i = 0; i < run->n; i++) {
         int64_t bytes = 0;
-        SW_TRY(sw_file_size(files[i], &bytes));
+        SW_TRY(sw_file_size(run->files[i], &bytes));
         corpus->meter.total_bytes += bytes;
     }
-    for (size_t i = 0; i < n_files; i++)
-        SW_TRY(add_file(corpus, files[i]));
-    return SW_OK;
+    for (size_t i = 0; i < run->n; i++)
+        SW_TRY(add_file(corpus, run->files[i], run->kinds[i], &run->reading));
+    sw_status status = sw_record_reader_check_names(&corpus->reader);
+    return status == SW_OK ? SW_OK
+                           : sw_fail(status, "'%s'%s: %s", run->files[0],
+                                     run->n > 1 ? " and the files after it" : "", sw_last_error());
 }
 
 sw_status sw_corpus_start(sw_corpus *corpus)
 {
-    SW_TRY(sw_tokenizer_open(corpus->model, &corpus->tokenizer));
-    int64_t n_ids = sw_max((int64_t)corpus->tokenizer->bpe.vocabulary.tokens.n,
-                           (int64_t)corpus->tokenizer->special.separator + 1);
+    if (!corpus->tokenizer)
+        SW_TRY(sw_tokenizer_open(corpus->model.folder, &corpus->tokenizer));
+    int64_t n_ids =
+        sw_max((int64_t)corpus->tokenizer->bpe.vocabulary.tokens.n, (int64_t)corpus->tokenizer->end + 1);
     corpus->id_bytes = n_ids <= UINT16_MAX + 1 ? 2 : 4;
+    corpus->opening_id = corpus->last_id = SW_NO_TOKEN;
+    sw_chat_facts template;
+    SW_TRY(sw_chat_look(&corpus->model, &template));
+    corpus->reader.has_template = template.exists;
     return SW_OK;
 }
 
 void sw_corpus_close(sw_corpus *corpus)
 {
-    sw_sink_close(&corpus->stream);
-    sw_sink_close(&corpus->examples);
-    sw_sink_close(&corpus->ends);
+    for (sw_section section = 0; section < SW_N_SECTIONS; section++)
+        sw_sink_close(&corpus->sinks[section]);
     sw_chat_close(corpus->chat);
     sw_tokenizer_destroy(corpus->tokenizer);
     free(corpus->ids.at);
+    free(corpus->offsets.at);
 }

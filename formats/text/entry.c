@@ -4,37 +4,46 @@
 #include "base/numbers.h"
 #include "formats/ranks.h"
 
-/* ---- Writing ---- */
+#include <inttypes.h>
+#include <stdio.h>
 
-static sw_status append_sink(sw_draft *to, sw_sink *from)
+sw_entry_name sw_entry_name_of(uint64_t key)
 {
-    SW_TRY(sw_sink_flush(from));
-    return sw_draft_append_file(to, from->draft.hidden_path);
+    sw_entry_name name;
+    snprintf(name.text, sizeof name.text, "%016" PRIx64 ".tokens", key);
+    return name;
 }
 
-sw_status sw_entry_write(sw_corpus *corpus, const char *const *files, size_t n_files, const char *folder,
-                         const char *name, uint64_t key)
-{
-    SW_TRY(sw_corpus_start(corpus));
-    SW_TRY(sw_draft_open(&corpus->stream.draft, folder, name));
-    SW_TRY(sw_draft_open(&corpus->examples.draft, folder, name));
-    SW_TRY(sw_draft_open(&corpus->ends.draft, folder, name));
-    SW_TRY(sw_corpus_add_files(corpus, files, n_files));
+/* ---- Writing ---- */
 
+sw_status sw_entry_publish(sw_corpus *corpus, const char *folder, uint64_t key)
+{
+    sw_sink *sinks = corpus->sinks;
     const sw_entry_trailer trailer = {
+        .unused = corpus->reader.unused,
         .key = key,
         .id_bytes = corpus->id_bytes,
-        .n_tokens = corpus->stream.bytes / corpus->id_bytes,
-        .n_example_ids = corpus->examples.bytes / (int64_t)sizeof(int32_t),
-        .n_examples = corpus->ends.bytes / (int64_t)sizeof(int64_t),
+        .n_tokens = corpus->n_tokens,
+        .n_documents = corpus->n_documents,
+        .opening_id = corpus->opening_id,
+        .n_example_ids = sinks[SW_SECTION_EXAMPLES].bytes / (int64_t)sizeof(int32_t),
+        .n_examples = sinks[SW_SECTION_ENDS].bytes / (int64_t)sizeof(int64_t),
         .n_conversations = corpus->n_conversations,
     };
-    sw_draft *entry = &corpus->stream.draft;
-    SW_TRY(sw_sink_flush(&corpus->stream));
-    SW_TRY(append_sink(entry, &corpus->examples));
-    SW_TRY(append_sink(entry, &corpus->ends));
+    sw_draft *entry = &sinks[SW_SECTION_STREAM].draft;
+    for (sw_section section = 0; section < SW_N_SECTIONS; section++) {
+        SW_TRY(sw_sink_flush(&sinks[section]));
+        if (section != SW_SECTION_STREAM)
+            SW_TRY(sw_draft_append_file(entry, sinks[section].draft.hidden_path));
+    }
     SW_TRY(sw_draft_write(entry, &trailer, sizeof trailer));
-    return sw_draft_publish(entry);
+    SW_TRY(sw_draft_publish(entry));
+
+    /* The draft was named before the key was certain. Under that name, its trailer keeps it from being used.
+     */
+    sw_path path;
+    SW_TRY(sw_path_join(&path, folder, sw_entry_name_of(key).text));
+    return rename(entry->path, path.text) == 0 ? SW_OK : sw_fail_errno("write", path.text);
 }
 
 /* ---- Reading ---- */
@@ -45,15 +54,22 @@ sw_status sw_entry_fail_damaged(const sw_entry *entry)
                    entry->file.path);
 }
 
-/* Where an example's id, or its end, is stored. */
-static int64_t id_offset(const sw_entry_trailer *counts, int64_t id)
+/* Where an item of a section is stored. The trailer follows the last section. */
+static int64_t offset_of(const sw_entry_trailer *counts, sw_section section, int64_t item)
 {
-    return counts->n_tokens * counts->id_bytes + id * (int64_t)sizeof(int32_t);
-}
-
-static int64_t end_offset(const sw_entry_trailer *counts, int64_t example)
-{
-    return id_offset(counts, counts->n_example_ids) + example * (int64_t)sizeof(int64_t);
+    const struct {
+        int64_t n, bytes;
+    } items[SW_N_SECTIONS + 1] = {
+        [SW_SECTION_STREAM] = {counts->n_tokens, counts->id_bytes},
+        [SW_SECTION_EXAMPLES] = {counts->n_example_ids, sizeof(int32_t)},
+        [SW_SECTION_ENDS] = {counts->n_examples, sizeof(int64_t)},
+        [SW_SECTION_TARGETS] = {counts->n_examples, sizeof(int64_t)},
+        [SW_SECTION_DOCUMENTS] = {counts->n_documents, sizeof(sw_document_place)},
+    };
+    int64_t offset = item * items[section].bytes;
+    for (sw_section before = 0; before < section; before++)
+        offset += items[before].n * items[before].bytes;
+    return offset;
 }
 
 static sw_status read_trailer(sw_entry *entry, uint64_t key)
@@ -63,13 +79,14 @@ static sw_status read_trailer(sw_entry *entry, uint64_t key)
     if (body_bytes < 0)
         return sw_entry_fail_damaged(entry);
     SW_TRY(sw_file_read(&entry->file, body_bytes, sizeof *counts, counts));
-    const int64_t sizes[] = {counts->n_tokens, counts->n_example_ids, counts->n_examples,
+    const int64_t sizes[] = {counts->n_tokens, counts->n_documents, counts->n_example_ids, counts->n_examples,
                              counts->n_conversations};
     bool sound = counts->key == key && (counts->id_bytes == 2 || counts->id_bytes == 4);
     for (size_t i = 0; i < SW_COUNT(sizes); i++)
         sound &= sizes[i] >= 0 && sizes[i] <= body_bytes;
-    return sound && end_offset(counts, counts->n_examples) == body_bytes ? SW_OK
-                                                                         : sw_entry_fail_damaged(entry);
+    for (size_t i = 0; i < SW_MAX_UNUSED; i++)
+        sound &= counts->unused.names[i][SW_UNUSED_NAME_BYTES - 1] == '\0';
+    return sound && offset_of(counts, SW_N_SECTIONS, 0) == body_bytes ? SW_OK : sw_entry_fail_damaged(entry);
 }
 
 sw_status sw_entry_open(sw_entry *entry, const char *path, uint64_t key)
@@ -81,27 +98,18 @@ sw_status sw_entry_open(sw_entry *entry, const char *path, uint64_t key)
     return status;
 }
 
-sw_status sw_entry_read_ids(const sw_entry *entry, int64_t first, int64_t count, int32_t *ids)
+sw_status sw_entry_read(const sw_entry *entry, sw_section section, int64_t first, int64_t count, void *items)
 {
-    return sw_file_read(&entry->file, id_offset(&entry->counts, first), count * (int64_t)sizeof *ids, ids);
-}
-
-sw_status sw_entry_read_bounds(const sw_entry *entry, int64_t first, int64_t count, int64_t *bounds)
-{
-    int64_t implied = first == 0;
-    bounds[0] = 0;
-    SW_TRY(sw_file_read(&entry->file, end_offset(&entry->counts, first - 1 + implied),
-                        (count + 1 - implied) * (int64_t)sizeof *bounds, bounds + implied));
-    for (int64_t i = 0; i < count; i++)
-        if (bounds[i] < 0 || bounds[i] >= bounds[i + 1] || bounds[i + 1] > entry->counts.n_example_ids)
-            return sw_entry_fail_damaged(entry);
-    return SW_OK;
+    int64_t begin = offset_of(&entry->counts, section, first);
+    return sw_file_read(&entry->file, begin, offset_of(&entry->counts, section, first + count) - begin,
+                        items);
 }
 
 sw_status sw_entry_digest_examples(const sw_entry *entry, int64_t most_bytes, uint64_t *digest)
 {
     char run[32 * SW_KIB];
-    sw_range all = {id_offset(&entry->counts, 0), end_offset(&entry->counts, entry->counts.n_examples)};
+    sw_range all = {offset_of(&entry->counts, SW_SECTION_EXAMPLES, 0),
+                    offset_of(&entry->counts, SW_SECTION_TARGETS, 0)};
     int64_t stride = sw_ceil_div(sw_length(all), most_bytes) * (int64_t)sizeof run;
     for (int64_t at = all.begin; at < all.end; at += stride) {
         int64_t bytes = sw_min(all.end - at, sizeof run);

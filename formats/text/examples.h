@@ -3,6 +3,7 @@
 #ifndef SW_FORMATS_TEXT_EXAMPLES_H
 #define SW_FORMATS_TEXT_EXAMPLES_H
 
+#include "base/numbers.h"
 #include "formats/text/entry.h"
 
 typedef struct sw_example {
@@ -25,6 +26,9 @@ typedef struct sw_examples {
 /* Takes the entry, even if it fails. Its examples are cut, and those left without a target are dropped. */
 sw_status sw_examples_add(sw_examples *examples, sw_entry *entry);
 void sw_examples_close(sw_examples *examples);
+
+/* Reads a run of one example's ids, with their marks. */
+sw_status sw_examples_read_marked(const sw_examples *examples, int64_t first, int64_t count, int32_t *ids);
 
 /* Fills `example->length` ids and targets. */
 sw_status sw_examples_read(const sw_examples *examples, const sw_example *example, int32_t *ids,

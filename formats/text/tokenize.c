@@ -2,7 +2,6 @@
 #include <shardweave/data.h>
 
 #include "base/error.h"
-#include "formats/files/kind.h"
 #include "formats/ranks.h"
 #include "formats/text/corpus.h"
 #include "formats/tokens.h"
@@ -31,20 +30,22 @@ static sw_status open_output(const char *path, sw_sink *sink)
     return sw_sink_write(sink, (char[SW_TOKEN_HEADER_BYTES]){0}, SW_TOKEN_HEADER_BYTES);
 }
 
-static sw_status write_token_file(sw_corpus *corpus, const sw_tokenize_options *options,
+static sw_status write_token_file(sw_corpus *corpus, const sw_input_run *run, const char *out,
                                   sw_tokenize_result *result)
 {
+    sw_sink *stream = &corpus->sinks[SW_SECTION_STREAM];
     SW_TRY(sw_corpus_start(corpus));
-    SW_TRY(open_output(options->out, &corpus->stream));
-    SW_TRY(sw_corpus_add_files(corpus, options->files, options->n_files));
+    SW_TRY(open_output(out, stream));
+    SW_TRY(sw_corpus_add_files(corpus, run));
     if (corpus->n_documents == 0)
-        return sw_fail(SW_ERR_FORMAT, "there is no record in '%s'%s", options->files[0],
-                       options->n_files > 1 ? " or the files after it" : "");
-    SW_TRY(sw_sink_flush(&corpus->stream));
-    result->n_tokens = (corpus->stream.bytes - SW_TOKEN_HEADER_BYTES) / corpus->id_bytes;
+        return sw_fail(SW_ERR_FORMAT, "there is no record in '%s'%s", run->files[0],
+                       run->n > 1 ? " or the files after it" : "");
+    SW_TRY(sw_sink_flush(stream));
+    result->n_tokens = corpus->n_tokens;
     result->n_documents = corpus->n_documents;
-    SW_TRY(sw_token_file_put_header(&corpus->stream.draft, result->n_tokens, corpus->id_bytes));
-    return sw_draft_publish(&corpus->stream.draft);
+    sw_unused_format(&corpus->reader.unused, result->unused_fields, sizeof result->unused_fields);
+    SW_TRY(sw_token_file_put_header(&stream->draft, result->n_tokens, corpus->id_bytes));
+    return sw_draft_publish(&stream->draft);
 }
 
 static sw_status tokenize(const sw_tokenize_options *options, sw_tokenize_result *result)
@@ -55,9 +56,16 @@ static sw_status tokenize(const sw_tokenize_options *options, sw_tokenize_result
     if (!complete)
         return sw_fail(SW_ERR_ARGUMENT, "sw_tokenize_options needs model, out and files, none of them NULL");
 
-    sw_corpus corpus = {options->model, (int64_t)INT32_MAX + 1, options->no_separator,
+    sw_corpus corpus = {{.folder = options->model},
+                        (int64_t)INT32_MAX + 1,
+                        options->no_separator,
                         .meter = {options->progress, .user = options->user}};
-    sw_status status = write_token_file(&corpus, options, result);
+    sw_inputs inputs;
+    sw_status status =
+        sw_inputs_open(&inputs, options->files, options->n_files, options->format, options->fields);
+    if (status == SW_OK)
+        status = write_token_file(&corpus, &inputs.all, options->out, result);
+    sw_inputs_close(&inputs);
     sw_corpus_close(&corpus);
     return status;
 }

@@ -2,9 +2,9 @@
  *
  * Token files and documents join into one stream. Sequence i has the tokens [iT, iT + T) as ids and those one
  * further as targets, so n tokens give n - 1 targets and the last sequence may be short. After those
- * sequences come the examples, one for each JSON record with a prompt and a completion or with messages, of
- * which only the answers are targets. An epoch takes every sequence once, so its last batch may be short too;
- * the next epoch starts a new batch.
+ * sequences come the examples, one for each record with a prompt and a completion, an instruction or a
+ * conversation, of which only the answers are targets. An epoch takes every sequence once, so its last batch
+ * may be short too; the next epoch starts a new batch.
  *
  * A dataset keeps no position. A batch depends on the options and the step's number only, so it is the same
  * on any number of ranks, and resuming needs nothing but the step. The files are never held in memory. */
@@ -20,7 +20,7 @@ typedef struct sw_dataset sw_dataset;
 /* The fields from `shuffle` on may be left at zero. */
 typedef struct sw_dataset_options {
     size_t size;
-    const char *const *files; /* n_files token files (.bin), JSON records (.jsonl, .json) or plain texts */
+    const char *const *files; /* n_files token files, plain texts, files of records, or folders of those */
     size_t n_files;
     int64_t vocabulary; /* ids must be below this */
     int64_t seq_len;    /* T */
@@ -50,11 +50,17 @@ typedef struct sw_dataset_info {
     int64_t n_positions;     /* in one epoch */
     int64_t n_conversations; /* records that went through the chat template */
     int64_t n_dropped;       /* examples that are left out, having no target */
+    int64_t n_lost_targets;  /* to cutting, those of dropped examples included */
+    int64_t n_documents;
+    const char
+        *unused_fields; /* their names, as in `"id", "source"`, or ""; it lives as long as the dataset */
 } sw_dataset_info;
 
 /* Collective. Checks every id against the vocabulary, with the ranks sharing the work, and fails if they
  * differ in options or data. Up to 2^26 tokens they compare all of the data; beyond, its length and a sample
  * of about that size. With a NULL context this process does it alone.
+ *
+ * It fails if cutting the examples would lose over half of the targets.
  *
  * Text that the cache lacks is tokenized by rank 0, and sent to the hosts that do not see its cache. */
 SW_API sw_status sw_dataset_open(sw_context *context, const sw_dataset_options *options,
@@ -82,22 +88,53 @@ SW_API sw_status sw_dataset_read_sequence(sw_dataset *dataset, int64_t step, int
 SW_API sw_status sw_dataset_read(sw_dataset *dataset, int64_t step, int64_t first, int64_t count,
                                  int32_t *ids, int32_t *targets);
 
+/* ---- Looking at the data ---- */
+
+typedef enum sw_item_kind {
+    SW_ITEM_EXAMPLE,  /* as it is after cutting */
+    SW_ITEM_DOCUMENT, /* with the start and end tokens that it brings to the stream */
+    SW_ITEM_TOKENS    /* up to T tokens of a token file */
+} sw_item_kind;
+
+typedef struct sw_dataset_item {
+    size_t size;
+    sw_item_kind kind;
+    int64_t n_ids, n_targets;
+    int64_t place; /* tells sw_dataset_read_item() where it lies */
+} sw_dataset_item;
+
+typedef sw_status sw_dataset_visitor(void *user, const sw_dataset_item *item);
+
+/* Calls `visit` on the first `limit` items in the order of the files, or on all of them if that is 0. The
+ * items that are no examples make up the stream. Dropped examples are left out. If `visit` fails, this call
+ * stops and returns that status. */
+SW_API sw_status sw_dataset_visit(const sw_dataset *dataset, int64_t limit, sw_dataset_visitor *visit,
+                                  void *user);
+
+/* Reads the ids [first, first + count) of an item, and whether each is a target. `count` is at least 1. */
+SW_API sw_status sw_dataset_read_item(const sw_dataset *dataset, const sw_dataset_item *item, int64_t first,
+                                      int64_t count, int32_t *ids, bool *is_target);
+
 /* ---- Making token files ---- */
 
 typedef struct sw_tokenize_options {
     size_t size;
-    const char *const *files; /* n_files plain texts, or JSON records with "text" */
+    const char *const *files; /* n_files plain texts, files of records with "text", or folders of those */
     size_t n_files;
-    const char *model; /* the folder with the tokenizer */
-    const char *out;   /* the token file; it appears whole or not at all, and may replace another */
-    bool no_separator;
+    const char *model;        /* the folder with the tokenizer */
+    const char *out;          /* the token file; it appears whole or not at all, and may replace another */
+    bool no_separator;        /* documents get no start or end token */
     sw_progress_fn *progress; /* may be NULL */
     void *user;
+    const char *format, *fields; /* as in sw_dataset_options */
 } sw_tokenize_options;
+
+enum { SW_UNUSED_FIELDS_BYTES = 1024 };
 
 typedef struct sw_tokenize_result {
     size_t size;
     int64_t n_tokens, n_documents;
+    char unused_fields[SW_UNUSED_FIELDS_BYTES]; /* as in sw_dataset_info */
 } sw_tokenize_result;
 
 /* Collective. Writes the stream that a dataset would make of these files. Rank 0 does the work, and only its

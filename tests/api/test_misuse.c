@@ -102,6 +102,10 @@ TEST(null_handles_are_refused)
     REFUSED(sw_dataset_open(NULL, NULL, NULL));
     REFUSED(sw_dataset_describe(NULL, NULL));
     REFUSED(sw_dataset_read(NULL, 1, 0, 0, NULL, NULL));
+    REFUSED(sw_dataset_measure(NULL, 1, NULL, NULL));
+    REFUSED(sw_dataset_read_sequence(NULL, 1, 0, NULL, NULL));
+    REFUSED(sw_dataset_visit(NULL, 0, NULL, NULL));
+    REFUSED(sw_dataset_read_item(NULL, NULL, 0, 1, NULL, NULL));
 }
 
 TEST(null_handles_answer_queries_with_nothing)

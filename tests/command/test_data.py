@@ -1,4 +1,4 @@
-"""Text as data: tokenize, the forms that files come in, and the cache."""
+"""Text as data: tokenize, and the cache."""
 
 import array
 import json
@@ -8,10 +8,10 @@ from support import COMMAND, DATA, CommandTest, main, parse_json, read_tokens, r
 
 TOKENIZER = DATA / "tokenizers" / "qwen"
 SPECIAL = json.loads((TOKENIZER / "config.json").read_text())
-SEPARATOR = SPECIAL["bos_token_id"]
+END = SPECIAL["eos_token_id"]
 CASES = json.loads((TOKENIZER / "expected.json").read_text())["cases"]
 RECORDS = [{"text": case["text"]} for case in CASES]
-STREAM = [token for case in CASES for token in [SEPARATOR, *case["ids"]]]
+STREAM = [token for case in CASES for token in [*case["ids"], END]]
 TEXT, TEXT_IDS = CASES[-1]["text"], CASES[-1]["ids"]
 
 
@@ -25,6 +25,7 @@ class DataTest(CommandTest):
         self.model = self.copy_model(DATA / "gpt2" / "model", weights=False, vocab_size=700, **SPECIAL)
         for name in ["tokenizer.json", "chat_template.jinja"]:
             shutil.copy(TOKENIZER / name, self.model)
+        (self.model / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
         self.out = self.scratch / "out.bin"
         self.cache = self.scratch / "cache"
 
@@ -44,9 +45,9 @@ class DataTest(CommandTest):
 
 
 class Tokenize(DataTest):
-    def test_each_document_gets_a_separator(self):
+    def test_each_document_gets_the_end_token(self):
         files = [self.write("a.txt", TEXT.encode()), self.write("b.jsonl", lines(RECORDS).encode())]
-        self.assertEqual(self.tokenize(*files), [SEPARATOR, *TEXT_IDS, *STREAM])
+        self.assertEqual(self.tokenize(*files), [END, *TEXT_IDS, END, *STREAM])
         self.assertEqual(self.tokenize("--no-separator", files[0], ranks=2), TEXT_IDS)
 
     def test_a_large_vocabulary_takes_wide_ids(self):
@@ -54,7 +55,7 @@ class Tokenize(DataTest):
         (self.model / "tokenizer.json").write_text(json.dumps({"model": {"vocab": vocab, "merges": []}}))
         self.tokenize(self.write("a.txt", b"ab"))
         words = array.array("I", self.out.read_bytes()).tolist()
-        self.assertEqual(words[:3] + words[256:], [20240801, 7, 3, SEPARATOR, 0, 65536])
+        self.assertEqual(words[:3] + words[256:], [20240801, 7, 4, END, 0, 65536, END])
 
     def test_a_streamed_file_has_the_ids_of_the_whole_text(self):
         text = TEXT * 200 + "a" * 600_000 + " " * 300_000 + TEXT * 100
@@ -77,7 +78,7 @@ class Datasets(DataTest):
     def test_text_is_its_token_file_on_any_ranks(self):
         text, records = self.write("a.txt", TEXT.encode()), self.write("b.jsonl", lines(RECORDS).encode())
         middle = DATA / "gpt2" / "tokens.bin"
-        tokens = [*self.tokenize(text), *read_tokens(middle), *STREAM]
+        tokens = [*self.tokenize(text), *read_tokens(middle), END, *STREAM]
         wanted = self.evaluate(*self.inputs(self.write("all.bin", token_file(tokens))))
         got = self.evaluate(*self.inputs(text, middle, records), ranks=3)
         self.assertEqual(got["tokens"], len(tokens) - 1)
@@ -116,7 +117,8 @@ class Datasets(DataTest):
         steps = self.train(*flags, "--batch 2 --no-shuffle --epochs 2", ranks=2)
         self.assertEqual([step["tokens"] for step in steps], [5, 5])
         job = self.succeed("eval --json", *flags, "--batch 1")
-        self.assertIn("1 of 2 records", job.stderr)
+        self.assertIn("1 of 3 records in --data are too long", job.stderr)
+        self.assertIn("1 of 3 records in --data are dropped", job.stderr)
         self.assertEqual(parse_json(job.stdout)["tokens"], 5)
         self.assertGreater(parse_json(job.stdout)["loss"], 0)
 

@@ -125,18 +125,18 @@ TEST(a_completion_and_its_end_token_are_the_targets)
     sw_dataset_info info = {0};
     use_model("qwen", "chatml");
     REQUIRE_OK(read_sequence(records, 3, 0, &info));
-    CHECK(info.n_sequences == 3 && info.n_examples == 2 && info.n_targets == 7 && info.n_truncated == 0,
+    CHECK(info.n_sequences == 3 && info.n_examples == 2 && info.n_targets == 8 && info.n_truncated == 0,
           "counts");
-    check_text(targets, 3, "XZ");
+    check_text(targets, 3, "XZ<|im_end|>");
     REQUIRE_OK(read_sequence(records, 3, 1, &info));
     check_text(ids, 3, "ZQZ");
     check_text(targets, 3, "QZ<|im_end|>");
     REQUIRE_OK(read_sequence(records, 3, 2, &info));
-    check_text(ids, 2, "<|endoftext|>Q");
+    check_text(ids, 2, "<|im_end|>Q");
     check_text(targets, 3, "Q<|im_end|>");
 
-    REQUIRE_OK(read_sequence(records, 2, 1, &info));
-    CHECK(info.n_targets == 6 && info.n_truncated == 1, "counts when truncated");
+    REQUIRE_OK(read_sequence(records, 2, 2, &info));
+    CHECK(info.n_targets == 7 && info.n_truncated == 1, "counts when truncated");
     check_text(targets, 2, "QZ");
 
     use_model("llama3", "headers");
@@ -144,7 +144,7 @@ TEST(a_completion_and_its_end_token_are_the_targets)
     check_text(ids, 4, "<|begin_of_text|>ZQZ");
     check_text(targets, 4, "QZ<|eot_id|>");
     CHECK_FAILS(read_sequence("{\"prompt\": \"ZZZZ\", \"completion\": \"Q\"}", 2, 0, &info), SW_ERR_FORMAT,
-                "reaches its answer");
+                "lose 2 of 2 targets");
 }
 
 TEST(conversations_that_cannot_be_learnt_are_refused)

@@ -157,14 +157,18 @@ static sw_status fuzz_text(sw_span input)
     require(sw_path_join(&model, getenv("SW_TEST_DATA"), "tokenizers/qwen") == SW_OK, "setting up");
     require(tokenizer || sw_tokenizer_open(model.text, &tokenizer) == SW_OK, "setting up");
 
-    sw_corpus corpus = {model.text, VOCABULARY, .id_bytes = 2, .tokenizer = tokenizer};
-    sw_sink *sinks[] = {&corpus.stream, &corpus.examples, &corpus.ends};
-    for (size_t i = 0; i < SW_COUNT(sinks); i++)
-        require(sw_draft_open(&sinks[i]->draft, ".", "sink") == SW_OK, "setting up");
+    sw_corpus corpus = {{.folder = model.text}, VOCABULARY, .tokenizer = tokenizer};
+    require(sw_corpus_start(&corpus) == SW_OK, "setting up");
+    for (sw_section section = 0; section < SW_N_SECTIONS; section++)
+        require(sw_draft_open(&corpus.sinks[section].draft, ".", "sink") == SW_OK, "setting up");
     size_t choice;
     input = after_first_byte(input, SW_COUNT(names), &choice);
     put_bytes(names[choice], input.at, input.n);
-    sw_status status = sw_corpus_add_files(&corpus, &names[choice], 1);
+    sw_inputs inputs;
+    sw_status status = sw_inputs_open(&inputs, &names[choice], 1, NULL, NULL);
+    if (status == SW_OK)
+        status = sw_corpus_add_files(&corpus, &inputs.all);
+    sw_inputs_close(&inputs);
     corpus.tokenizer = NULL;
     sw_corpus_close(&corpus);
     return status;

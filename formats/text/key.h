@@ -1,0 +1,18 @@
+/* The digests of all that decides the ids of some text files. */
+#ifndef SW_FORMATS_TEXT_KEY_H
+#define SW_FORMATS_TEXT_KEY_H
+
+#include "formats/text/corpus.h"
+
+/* The two are equal unless the chat template writes the date. Then an entry with conversations has the
+ * second, so that other text is not tokenized anew each day. */
+typedef struct sw_entry_keys {
+    uint64_t undated, dated;
+} sw_entry_keys;
+
+/* Reads about `most_mib` of the text and of each of the tokenizer's files, evenly spread. Of the corpus, only
+ * the model and the vocabulary count. */
+sw_status sw_entry_keys_make(const sw_corpus *corpus, const sw_input_run *run, int64_t most_mib,
+                             sw_entry_keys *keys);
+
+#endif

@@ -1,0 +1,27 @@
+#include "formats/text/sink.h"
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+#include <stdlib.h>
+
+sw_status sw_sink_flush(sw_sink *sink)
+{
+    SW_TRY(sw_draft_write(&sink->draft, sink->pending.at, sink->pending.n));
+    sink->pending.n = 0;
+    return SW_OK;
+}
+
+sw_status sw_sink_write(sw_sink *sink, const void *data, size_t bytes)
+{
+    sink->bytes += (int64_t)bytes;
+    SW_TRY(sw_bytes_append(&sink->pending, (sw_span){data, bytes}));
+    return sink->pending.n < SW_MIB ? SW_OK : sw_sink_flush(sink);
+}
+
+void sw_sink_close(sw_sink *sink)
+{
+    sw_draft_close(&sink->draft);
+    free(sink->pending.at);
+    *sink = (sw_sink){0};
+}
