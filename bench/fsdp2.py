@@ -11,6 +11,7 @@ import os
 import resource
 import statistics
 import time
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ from torch import distributed
 from torch.distributed import fsdp
 
 from presets import config_of
+
+Batch = tuple[dict[str, Any], Any]  # the model's arguments, and the targets
 
 WARM_UP_STEPS = 2  # the first allocates the optimizer's state, and the second grows the heap around it
 
@@ -38,6 +41,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--no-reshard", action="store_true", help="keep gathered weights from forward to backward")
     add("--prefetch", action="store_true", help="gather the next block's weights early in forward")
     add("--reduce-bf16", action="store_true", help="with --precision bf16, reduce gradients in bf16 too")
+    add("--lora-rank", type=int, default=0, help="train PEFT's adapters on all linear layers of the blocks")
+    add("--examples", type=Path, help="a JSON list of batches, each a list of [positions, targets]; they are flattened")
     return parser.parse_args()
 
 
@@ -61,6 +66,11 @@ def build_model(args: argparse.Namespace) -> Any:
         config, dtype=torch.float32, attn_implementation="sdpa"
     ).to(args.device)
     blocks = list(next(module for module in model.modules() if isinstance(module, torch.nn.ModuleList)))
+    if args.lora_rank:
+        import peft
+
+        lora = peft.LoraConfig(r=args.lora_rank, lora_alpha=args.lora_rank, target_modules="all-linear")
+        peft.inject_adapter_in_model(lora, model)
     if args.compile:
         for block in blocks:
             block.compile()
@@ -69,8 +79,31 @@ def build_model(args: argparse.Namespace) -> Any:
     return model
 
 
-def next_token_loss(logits: Any, ids: Any) -> Any:
-    return torch.nn.functional.cross_entropy(logits.view(-1, logits.size(-1)).float(), ids[:, 1:].reshape(-1))
+def full_batch(vocabulary: int, args: argparse.Namespace) -> Batch:
+    ids = torch.randint(vocabulary, (args.batch, args.seq + 1), device=args.device)
+    return {"input_ids": ids[:, :-1]}, ids[:, 1:].reshape(-1)
+
+
+def flattened_batch(vocabulary: int, examples: list[list[int]], device: str) -> Batch:
+    """One row without padding, as transformers' DataCollatorWithFlattening makes it."""
+    positions = torch.cat([torch.arange(length) for length, _ in examples]).to(device)
+    learnt = torch.cat([torch.arange(length) >= length - n_targets for length, n_targets in examples])
+    ids = torch.randint(vocabulary, (len(positions) + 1,), device=device)
+    targets = ids[1:].masked_fill(~learnt.to(device), -100)
+    return {"input_ids": ids[None, :-1], "position_ids": positions[None]}, targets
+
+
+def make_batches(vocabulary: int, args: argparse.Namespace, rank: int, n_ranks: int) -> list[Batch]:
+    """Ranks take turns at a batch's examples, as with a DistributedSampler."""
+    if not args.examples:
+        return [full_batch(vocabulary, args) for _ in range(WARM_UP_STEPS + args.steps)]
+    batches = json.loads(args.examples.read_text())
+    batches = batches[:1] * WARM_UP_STEPS + batches
+    return [flattened_batch(vocabulary, batch[rank::n_ranks], args.device) for batch in batches]
+
+
+def next_token_loss(logits: Any, targets: Any) -> Any:
+    return torch.nn.functional.cross_entropy(logits.view(-1, logits.size(-1)).float(), targets)
 
 
 def mark(device: str) -> Any:
@@ -89,15 +122,14 @@ def seconds_between(start: Any, end: Any) -> float:
     return float(start.elapsed_time(end) / 1000)
 
 
-def time_steps(model: Any, args: argparse.Namespace) -> list[float]:
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+def time_steps(model: Any, batches: list[Batch], args: argparse.Namespace) -> list[float]:
+    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=1e-4, fused=True)
     criterion = torch.compile(next_token_loss) if args.compile else next_token_loss
     autocast = args.precision == "bf16" and args.mode == "single"  # FSDP2 casts the weights itself
-    batches = torch.randint(model.config.vocab_size, (WARM_UP_STEPS + args.steps, args.batch, args.seq + 1))
     ends = [mark(args.device)]
-    for ids in batches.to(args.device):
+    for inputs, targets in batches:
         with torch.autocast(args.device, dtype=torch.bfloat16, enabled=autocast):
-            loss = criterion(model(input_ids=ids[:, :-1]).logits, ids)
+            loss = criterion(model(**inputs).logits, targets)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0)
         optimizer.step()
@@ -117,7 +149,9 @@ def main() -> None:
         distributed.init_process_group("nccl" if args.device == "cuda" else "gloo")
         rank, n_ranks = distributed.get_rank(), distributed.get_world_size()
 
-    step_s = statistics.median(time_steps(build_model(args), args))
+    model = build_model(args)
+    times_s = time_steps(model, make_batches(model.config.vocab_size, args, rank, n_ranks), args)
+    step_s = statistics.mean(times_s) if args.examples else statistics.median(times_s)
     if rank == 0:
         tokens_per_s = n_ranks * args.batch * args.seq / step_s
         peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

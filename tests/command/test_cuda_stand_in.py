@@ -8,6 +8,7 @@ import time
 
 from devices import GPT2, SHORT_RUN, DeviceTest, bits
 from support import COMMAND, main, parse_json
+from test_packing import TIGHT, check_parity
 
 
 class OnStandIn(DeviceTest):
@@ -54,6 +55,10 @@ class Jobs(OnStandIn):
         calls = self.calls()
         self.assertGreater(calls["ncclSend"], 0)
         self.assertEqual((calls["ncclCommDestroy"], calls["ncclCommAbort"]), (3, 0))
+
+    def test_packed_examples_over_nccl(self):
+        check_parity(self, "llama3", "", ranks=2, env=TIGHT)
+        self.assertGreater(self.calls()["ncclSend"], 0)
 
     def test_parity_in_bf16_with_nccl_between_two_ranks_and_mpi_to_a_third(self):
         self.check_parity("gpt2", "sgd", "bf16", "--shares 1,1,1", devices=["cpu", "cuda", "cuda"])

@@ -13,6 +13,7 @@ import unittest
 from devices import GPT2, SHORT_RUN, DeviceTest
 from support import DATA, Reference, distance, main, parse_json, read_weights, run
 from test_hosts import HOSTS, on_hosts
+from test_packing import LEAN, TIGHT, check_parity
 
 DEVICE = os.environ.get("SW_TEST_DEVICE", "opencl")
 DELAYS = [
@@ -102,6 +103,11 @@ class Parity(OnDevice):
 
     def test_tensor_parallelism(self):
         self.check_parity("gpt2", "sgd", flags="--mesh tensor=3", devices=[DEVICE, "cpu", DEVICE])
+
+    def test_packed_examples(self):
+        check_parity(self, "gpt2", "", env={**TIGHT, "SHARDWEAVE_OFFLOAD": "always"})
+        check_parity(self, "mistral", "", ranks=3, env={"SHARDWEAVE_TILES": "2"})
+        check_parity(self, "qwen3", "--mesh tensor=2", devices=[DEVICE, "cpu"], env=LEAN)
 
     def test_beside_a_cpu_rank(self):
         self.check_parity("gpt2", "adamw", flags="--shares 1,1", devices=["cpu", DEVICE])

@@ -13,6 +13,7 @@ tests_unit_alone_SOURCES = \
 	tests/unit/test_budget.c \
 	tests/unit/test_gradients.c \
 	tests/unit/test_machine.c \
+	tests/unit/test_packing.c \
 	tests/unit/test_placement.c \
 	tests/unit/test_plan.c \
 	tests/unit/test_settings.c

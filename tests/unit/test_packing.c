@@ -1,0 +1,146 @@
+/* How packed samples are dealt to ranks, micro-batches and tiles. */
+#include "tests/unit/fixture.h"
+
+#include "base/random.h"
+
+#include <math.h>
+
+enum { LONGEST = 500, SAMPLES = 40, RANKS = 3, WIDTH = 8, CLASSES = 64 };
+
+typedef struct dealing {
+    sw_settings *settings;
+    sw_graph *graph;
+    sw_job job;
+    sw_plan plan;
+    sw_packed_batch batch;
+    sw_micro_batch micro_batch;
+} dealing;
+
+static sw_graph *declare(void)
+{
+    sw_graph *g = NULL;
+    REQUIRE_OK(sw_graph_create(&g));
+    sw_graph_pack(g, LONGEST);
+    sw_value *x = sw_dense(g, "qkv", sw_input(g, "x", SW_F32, SW_SHAPE(1, WIDTH)), 3L * WIDTH);
+    x = sw_packed_attention(g, x, &(sw_attention_options){sizeof(sw_attention_options), 1, .causal = true});
+    sw_value *targets = sw_input(g, "targets", SW_I32, SW_SHAPE(1));
+    REQUIRE_OK(sw_graph_set_loss(g, sw_cross_entropy(g, sw_dense(g, "head", x, CLASSES), targets)));
+    return g;
+}
+
+static void set_up(dealing *d, const char *settings, int n_ranks, int64_t capacity)
+{
+    *d = (dealing){settings_from(settings), .graph = declare()};
+    const sw_trainer_options options = {sizeof options, .batch = SAMPLES};
+    REQUIRE_OK(
+        sw_job_init(&d->job, d->graph, &options, sw_settings_config(d->settings), sw_grid_plain(n_ranks), 1));
+    REQUIRE_OK(sw_plan_build(&d->job, 0, (sw_choice){.micro_batch = capacity}, INT64_MAX, &d->plan));
+    CU_ASSERT_FATAL(sw_packed_batch_create(&d->job, &d->batch) &&
+                    sw_micro_batch_create(&d->job, &d->plan, &d->micro_batch));
+}
+
+static void tear_down(dealing *d)
+{
+    sw_micro_batch_free(&d->micro_batch);
+    sw_packed_batch_free(&d->batch);
+    sw_plan_free(&d->plan);
+    sw_job_free(&d->job);
+    sw_graph_destroy(d->graph);
+    sw_settings_destroy(d->settings);
+}
+
+static void deal(dealing *d, int64_t n_samples, const int64_t *lengths, const int64_t *n_targets)
+{
+    sw_packed_batch *b = &d->batch;
+    REQUIRE_OK(sw_packing_describe(&d->job.packing, n_samples, lengths, n_targets, b->samples));
+    b->n_samples = n_samples;
+    b->n_micro_batches = sw_packing_deal(&d->job, &d->plan.choice, b->samples, n_samples, b->bins);
+}
+
+static void deal_at_random(dealing *d, uint64_t seed)
+{
+    int64_t lengths[SAMPLES];
+    for (uint64_t i = 0; i < SAMPLES; i++)
+        lengths[i] = (int64_t)pow(LONGEST, sw_random_unit(seed, i));
+    deal(d, SAMPLES, lengths, NULL);
+}
+
+TEST(one_long_sample_has_a_rank_to_itself)
+{
+    dealing d;
+    set_up(&d, "", 2, 1000);
+    deal(&d, 5, (int64_t[]){60, 70, 300, 80, 90}, NULL);
+    CHECK(d.batch.n_micro_batches == 1, "%lld micro-batches", (long long)d.batch.n_micro_batches);
+    for (const sw_packed_sample *s = d.batch.samples; s < d.batch.samples + 5; s++)
+        CHECK(s->share == (s->index == 2 ? 0 : 1), "sample %lld is on rank %d", (long long)s->index,
+              s->share);
+    tear_down(&d);
+}
+
+TEST(ranks_get_work_by_their_shares_to_within_one_sample)
+{
+    const double shares[RANKS] = {3, 1, 2};
+    dealing d;
+    set_up(&d, "SHARDWEAVE_SHARES=3,1,2", RANKS, (int64_t)SAMPLES * LONGEST);
+    for (uint64_t seed = 0; seed < 50; seed++) {
+        deal_at_random(&d, seed);
+        double costs[RANKS] = {0}, cheapest[RANKS] = {INFINITY, INFINITY, INFINITY};
+        for (const sw_packed_sample *s = d.batch.samples; s < d.batch.samples + SAMPLES; s++) {
+            costs[s->share] += s->cost;
+            cheapest[s->share] = fmin(cheapest[s->share], s->cost);
+        }
+        for (int from = 0; from < RANKS; from++)
+            for (int to = 0; to < RANKS; to++)
+                CHECK(costs[from] / shares[from] <= 1.001 * (costs[to] + cheapest[from]) / shares[to],
+                      "seed %d: rank %d would be done sooner with a sample of rank %d", (int)seed, to, from);
+    }
+    tear_down(&d);
+}
+
+TEST(every_sample_is_dealt_once_and_no_tile_overflows)
+{
+    dealing d;
+    set_up(&d, "SHARDWEAVE_TILES=3", RANKS, LONGEST);
+    for (uint64_t seed = 0; seed < 50; seed++) {
+        deal_at_random(&d, seed);
+        uint64_t seen = 0;
+        for (const sw_packed_sample *s = d.batch.samples; s < d.batch.samples + SAMPLES; s++)
+            seen |= UINT64_C(1) << s->index;
+        CHECK(seen == (UINT64_C(1) << SAMPLES) - 1, "seed %d: a sample is missing", (int)seed);
+        for (int64_t i = 0; i < d.batch.n_micro_batches * RANKS; i++) {
+            sw_micro_batch_fill(&d.micro_batch, &d.job, &d.plan, &d.batch, (int)(i % RANKS), i / RANKS);
+            for (int selected = 0; selected < 2; selected++) {
+                const int64_t *cuts = d.micro_batch.cuts[selected];
+                sw_tiling tiling = d.plan.tilings[selected];
+                CHECK(cuts[tiling.n_tiles] == d.micro_batch.n_positions[i % RANKS],
+                      "seed %d: positions are lost", (int)seed);
+                for (int64_t t = 0; t < tiling.n_tiles; t++)
+                    CHECK(cuts[t] <= cuts[t + 1] && cuts[t + 1] - cuts[t] <= tiling.tile_size,
+                          "seed %d: tile %lld does not fit", (int)seed, (long long)t);
+            }
+        }
+    }
+    tear_down(&d);
+}
+
+TEST(tiles_follow_the_cost_and_the_head_follows_the_targets)
+{
+    dealing d;
+    set_up(&d, "SHARDWEAVE_TILES=2", 1, 4000);
+    deal(&d, 5, (int64_t[]){400, 100, 100, 100, 100}, (int64_t[]){4, 1, 1, 0, 2});
+    sw_micro_batch_fill(&d.micro_batch, &d.job, &d.plan, &d.batch, 0, 0);
+    const int64_t *positions = d.micro_batch.cuts[false], *targets = d.micro_batch.cuts[true];
+    double dear = sw_position_cost(&d.job.packing, 400), cheap = sw_position_cost(&d.job.packing, 100);
+    CHECK(dear > 1.5 * cheap && fabs((double)positions[1] - 200 * (dear + cheap) / dear) <= 1,
+          "the first tile has %lld positions", (long long)positions[1]);
+    CHECK(targets[1] == 4 && targets[2] == 8 && targets[d.plan.tilings[true].n_tiles] == 8,
+          "the targets are cut at %lld and %lld", (long long)targets[1], (long long)targets[2]);
+    int n_head_calls = 0;
+    SW_EACH (call, d.plan.calls)
+        if (sw_length(call->slab) == CLASSES) {
+            CHECK(call->selected, "'%s' runs on all positions", call->codelet->name);
+            n_head_calls++;
+        }
+    CHECK(n_head_calls > 0, "the plan has no head");
+    tear_down(&d);
+}
