@@ -120,6 +120,100 @@ TEST(a_text_in_pieces_has_the_ids_of_the_whole)
     for_each_kind(check_pieces);
 }
 
+static json_t *load_data(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/tokenizers/%s/%s", getenv("SW_TEST_DATA"), folder, name);
+    json_t *data = json_load_file(path, 0, NULL);
+    CHECK(data, "cannot read %s", path);
+    return data;
+}
+
+static void check_offsets(const sample *one)
+{
+    json_t *data = load_data(".", "offsets.json");
+    const json_t *wanted = json_object_get(json_object_get(data, "offsets"), one->kind);
+    sw_ids ids = {0};
+    sw_byte_ranges offsets = {0};
+    REQUIRE_OK(sw_tokenizer_append_with_offsets(one->tokenizer, sw_json_text(json_object_get(data, "text")),
+                                                SW_TEXT_START, &ids, &offsets));
+    CHECK(offsets.n == ids.n && 2 * offsets.n == json_array_size(wanted), "%s: %zu offsets", one->kind,
+          offsets.n);
+    for (size_t i = 0; i < offsets.n; i++)
+        CHECK((json_int_t)offsets.at[i].begin == json_integer_value(json_array_get(wanted, 2 * i)) &&
+                  (json_int_t)offsets.at[i].end == json_integer_value(json_array_get(wanted, 2 * i + 1)),
+              "%s: token %zu is at [%zu, %zu)", one->kind, i, offsets.at[i].begin, offsets.at[i].end);
+    free(ids.at);
+    free(offsets.at);
+    json_decref(data);
+}
+
+TEST(offsets_are_those_of_tokenizers)
+{
+    for_each_kind(check_offsets);
+}
+
+static void check_composed(const sample *one)
+{
+    if (strcmp(one->kind, "qwen") != 0)
+        return;
+    sw_ids ids = {0};
+    sw_byte_ranges offsets = {0};
+    REQUIRE_OK(sw_tokenizer_append_with_offsets(one->tokenizer,
+                                                sw_span_of("1e\xcc\x81"
+                                                           "2"),
+                                                SW_TEXT_START, &ids, &offsets));
+    CHECK(offsets.n >= 3 && offsets.at[offsets.n - 1].begin == 4, "%zu offsets", offsets.n);
+    for (size_t i = 1; i + 1 < offsets.n; i++)
+        CHECK(offsets.at[i].begin == 1 && offsets.at[i].end == 4, "token %zu", i);
+    free(ids.at);
+    free(offsets.at);
+}
+
+/* `tokenizers` gives the accent to no token. */
+TEST(a_composed_character_stands_for_its_letter_and_its_accent)
+{
+    for_each_kind(check_composed);
+}
+
+static void write_folder(const char *folder, const json_t *described)
+{
+    const char *name;
+    json_t *content, *files = json_object_get(described, "files");
+    REQUIRE_OK(sw_make_folder(folder));
+    json_object_foreach (files, name, content)
+        REQUIRE_OK(sw_json_save(content, folder, name));
+    content = load_data(json_string_value(json_object_get(described, "kind")), "tokenizer.json");
+    json_object_update(content, json_object_get(files, "tokenizer.json"));
+    REQUIRE_OK(sw_json_save(content, folder, "tokenizer.json"));
+    json_decref(content);
+}
+
+TEST(a_folder_has_the_tokens_that_transformers_gives_it)
+{
+    size_t i;
+    json_t *described, *data = load_data(".", "folders.json");
+    json_array_foreach (json_object_get(data, "folders"), i, described) {
+        char folder[32];
+        sw_tokenizer *tokenizer;
+        snprintf(folder, sizeof folder, "folder-%zu", i);
+        write_folder(folder, described);
+        REQUIRE_OK(sw_tokenizer_open(folder, &tokenizer));
+        const json_t *ids = json_object_get(described, "ids");
+        CHECK(encodes_to(tokenizer, sw_json_text(json_object_get(data, "text")), true, ids), "%s", folder);
+        CHECK(json_equal(tokenizer->named, json_object_get(described, "named")), "%s: %s", folder,
+              sw_json_quote(tokenizer->named).text);
+        CHECK(tokenizer->end == json_integer_value(json_object_get(described, "end")), "%s: %d", folder,
+              tokenizer->end);
+        json_t *cases = json_pack("[O]", described);
+        check_decoding(&(sample){folder, tokenizer, NULL, cases});
+        json_decref(cases);
+        sw_tokenizer_destroy(tokenizer);
+    }
+    CHECK(i > 0, "no folders");
+    json_decref(data);
+}
+
 /* ---- Files of our own ---- */
 
 #define MODEL "\"model\": {\"vocab\": {\"a\": 0, \"b\": 1, \"ab\": 2, \"\xc3\x83\": 3}, \"merges\": [\"a b\"]"
