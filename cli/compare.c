@@ -64,6 +64,7 @@ sw_status cli_compare_flags(sw_context *context, const cli_flags *flags)
 {
     SW_TRY(compare(context, flags->command ? flags->command->id : 0, "the subcommand"));
     SW_TRY(compare(context, flags->out != NULL, "whether --out is given"));
+    SW_TRY(compare(context, flags->checkpoint != NULL, "whether --checkpoint is given"));
     SW_TRY(compare(context, flags->val_data.n > 0, "whether --val-data is given"));
     SW_TRY(compare(context, flags->chat_template != NULL, "whether --chat-template is given"));
     for (const cli_flag *flag = cli_flag_table; flag->name; flag++)

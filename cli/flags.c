@@ -65,7 +65,7 @@ const cli_flag cli_flag_table[] = {
      .help = "Leave out the token that goes before each document"},
     {"--out", "DIR", AT(out), CLI_TEXT, TRAINS, .per_rank = true,
      .help = "Where to save the trained model; without it nothing is saved"},
-    {"--checkpoint", "DIR", AT(checkpoint), CLI_TEXT, OPENS, .required = OPENS, .per_rank = true,
+    {"--checkpoint", "DIR", AT(checkpoint), CLI_TEXT, OPENS, .required = CLI_INSPECT, .per_rank = true,
      .help = "A checkpoint's own folder, or a run's --out for its newest whole one"},
     {"--out", "DIR", AT(out), CLI_TEXT, CLI_EXPORT, .required = CLI_EXPORT, .per_rank = true,
      .help = "The folder to write"},

@@ -14,7 +14,7 @@ typedef struct download {
 static void show_download(void *user, int64_t done_bytes, int64_t total_bytes)
 {
     download *d = user;
-    if (d->start_s == 0) {
+    if (d->start_s == 0 || done_bytes < d->start_bytes) { /* an adapter's base model counts anew */
         cli_say("fetching '%s' into the Hugging Face cache", d->name);
         *d = (download){d->name, sw_now_s(), done_bytes};
     }
@@ -25,6 +25,12 @@ static void show_download(void *user, int64_t done_bytes, int64_t total_bytes)
                  cli_duration((double)(total_bytes - done_bytes) / bytes_per_s).text);
     cli_progress((double)done_bytes / (double)total_bytes, "fetched %.1f of %.1f MB%s",
                  (double)done_bytes / 1e6, (double)total_bytes / 1e6, pace);
+}
+
+static void show_wait(void *user, double wait_s)
+{
+    (void)user;
+    cli_say("the Hub limits the rate of requests; waiting %s", cli_duration(wait_s).text);
 }
 
 static sw_hub_need need_of(const cli_flags *flags)
@@ -41,7 +47,7 @@ sw_status cli_job_locate_model(cli_job *job)
         return SW_OK;
     download progress = {.name = flags->model};
     const sw_hub_options options = {sizeof options, need_of(flags), job->rank == 0 ? show_download : NULL,
-                                    &progress};
+                                    &progress, job->rank == 0 ? show_wait : NULL};
     SW_TRY(sw_hub_locate(job->context, flags->model, &options, job->model_folder, sizeof job->model_folder));
     job->model_name = flags->model;
     flags->model = job->model_folder;

@@ -1,5 +1,6 @@
-/* Opening --model, with its adapters, and choosing which of its parameters train. */
-#include "cli/job.h"
+/* Opening --model, with its adapters, choosing which of its parameters train, and how it is saved. */
+#include "cli/facts.h"
+#include "cli/print.h"
 
 #include <fnmatch.h>
 #include <math.h>
@@ -34,7 +35,8 @@ sw_status cli_freeze(sw_graph *graph, const cli_flags *flags)
         if (matches_any(flags->freeze, sw_value_name(parameter)))
             sw_freeze(graph, parameter);
         else
-            trains |= !flags->lora_rank || strstr(sw_value_name(parameter), ".lora_");
+            trains |= !flags->lora_rank || strstr(sw_value_name(parameter), ".lora_") ||
+                      matches_any(flags->unfreeze, sw_value_name(parameter));
     }
     if (!trains)
         return sw_fail(SW_ERR_SETTING, "--freeze matches every %s, which leaves nothing to train",
@@ -48,11 +50,14 @@ static sw_status add_adapters(cli_job *job)
     bool has_alpha = !isnan(flags->lora_alpha);
     if (!flags->lora_rank && (has_alpha || flags->lora_targets))
         return sw_fail(SW_ERR_SETTING, "%s needs --lora-rank", has_alpha ? "--lora-alpha" : "--lora-targets");
+    if (!flags->lora_rank && flags->unfreeze.n > 0)
+        return sw_fail(SW_ERR_SETTING, "--unfreeze needs --lora-rank; without that, every parameter trains");
     if (flags->lora_alpha == 0)
         return sw_fail(SW_ERR_SETTING,
                        "--lora-alpha is 0, so the adapters would learn nothing; make it positive");
-    const sw_lora_options options = {sizeof options, flags->lora_rank, has_alpha ? flags->lora_alpha : 0,
-                                     flags->lora_targets, job->model_name};
+    const sw_lora_options options = {sizeof options,      flags->lora_rank, has_alpha ? flags->lora_alpha : 0,
+                                     flags->lora_targets, job->model_name,  flags->unfreeze.at,
+                                     flags->unfreeze.n};
     return flags->lora_rank ? sw_model_add_lora(job->model, &options) : SW_OK;
 }
 
@@ -61,5 +66,19 @@ sw_status cli_job_open_model(cli_job *job)
     SW_TRY(sw_model_open(job->context, job->flags.model, &job->model));
     SW_TRY(cli_job_agree(job, add_adapters(job)));
     job->model_info.size = sizeof job->model_info;
-    return sw_model_describe(job->model, &job->model_info);
+    SW_TRY(sw_model_describe(job->model, &job->model_info));
+    if (job->rank == 0 && job->model_info.has_adapter && job->flags.command->id == CLI_TRAIN)
+        cli_say(job->flags.lora_rank ? "note: the adapter in '%s' is trained further"
+                                     : "note: the adapter in '%s' is merged in and the whole model trains; "
+                                       "--lora-rank would train the adapter alone",
+                job->model_name);
+    return SW_OK;
+}
+
+sw_save_options cli_save_options(const cli_job *job)
+{
+    return (sw_save_options){.size = sizeof(sw_save_options),
+                             .dtype = (sw_dtype)job->flags.save_dtype,
+                             .chat_template = job->flags.chat_template,
+                             .has_conversations = cli_facts_has_conversations(job)};
 }

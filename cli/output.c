@@ -101,8 +101,8 @@ sw_status cli_output_prepare(cli_job *job, int64_t n_steps, bool *is_finished)
     SW_TRY(sw_broadcast(job->context, &n_finished, sizeof n_finished));
     SW_TRY(check_length(job, n_steps, n_finished));
     *is_finished = n_finished == n_steps;
-    const sw_save_options save = {sizeof save, (sw_dtype)job->flags.save_dtype,
-                                  .replaces = job->checkpoint != NULL};
+    sw_save_options save = cli_save_options(job);
+    save.replaces = job->checkpoint != NULL;
     return *is_finished ? SW_OK : sw_model_prepare_output(job->model, job->flags.out, &save);
 }
 
@@ -126,7 +126,7 @@ sw_status cli_output_save(cli_job *job, const cli_totals *totals, const cli_repo
 
 sw_status cli_output_finish(cli_job *job, int64_t n_steps)
 {
-    const sw_save_options save = {.size = sizeof save, .dtype = (sw_dtype)job->flags.save_dtype};
+    const sw_save_options save = cli_save_options(job);
     if (job->rank == 0)
         unlink(path_in(job, MARK).text);
     SW_TRY(sw_model_save(job->model, job->trainer, job->flags.out, &save));

@@ -1,5 +1,7 @@
 #include "formats/config.h"
 
+#include "formats/model_folder.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
@@ -8,7 +10,14 @@
 sw_status sw_config_open(sw_config_file *config, const char *folder)
 {
     *config = (sw_config_file){0};
-    SW_TRY(sw_path_join(&config->path, folder, "config.json"));
+    SW_TRY(sw_folder_file(&config->path, folder, SW_CONFIG_FILE));
+    return sw_json_load(config->path.text, &config->fields);
+}
+
+sw_status sw_config_open_file(sw_config_file *config, const char *folder, const char *name)
+{
+    *config = (sw_config_file){0};
+    SW_TRY(sw_path_join(&config->path, folder, name));
     return sw_json_load(config->path.text, &config->fields);
 }
 

@@ -16,7 +16,9 @@ typedef struct sw_config_file {
     sw_error error;
 } sw_config_file;
 
+/* The first opens the config.json of a model's folder, and the second any other file of settings. */
 sw_status sw_config_open(sw_config_file *config, const char *folder);
+sw_status sw_config_open_file(sw_config_file *config, const char *folder, const char *name);
 void sw_config_close(sw_config_file *config);
 
 /* The first error, with its message restored, or SW_OK. */

@@ -8,7 +8,7 @@ libcore_la_SOURCES += \
 	formats/items.c \
 	formats/json.c formats/json.h \
 	formats/meter.h \
-	formats/model_folder.h \
+	formats/model_folder.c formats/model_folder.h \
 	formats/ranks.c formats/ranks.h \
 	formats/safetensors.h formats/safetensors_read.c formats/safetensors_write.c \
 	formats/shuffle.c formats/shuffle.h \

@@ -1,21 +1,21 @@
-/* From a checkpoint to a Hugging Face folder, without a trainer. */
+/* From a checkpoint, or from an adapter and its base, to a Hugging Face folder, without a trainer. */
 #include "models/model.h"
 
 #include <inttypes.h>
 
 typedef struct origin {
-    const sw_model *model;
-    sw_checkpoint *checkpoint;
+    sw_model *model;
+    sw_checkpoint *checkpoint; /* may be NULL */
 } origin;
 
 static sw_status read_weights(void *user, const char *parameter, int64_t first, int64_t count, float *out)
 {
     const origin *from = user;
     sw_status status = SW_OK;
-    if (out && sw_checkpoint_has(from->checkpoint, parameter, "weight", NULL))
+    if (out && from->checkpoint && sw_checkpoint_has(from->checkpoint, parameter, "weight", NULL))
         status = sw_checkpoint_read(from->checkpoint, parameter, "weight", first, count, out);
     else if (out)
-        status = sw_model_read_stored(from->model, parameter, first, count, out);
+        status = sw_model_read_stored(from->model, parameter, !from->model->lora.rank, first, count, out);
     return sw_agree(from->model->context, status);
 }
 
@@ -38,6 +38,13 @@ static sw_status match(const origin *from, const char *name, sw_shape wanted, bo
 static sw_status match_all(const origin *from)
 {
     const sw_model *model = from->model;
+    SW_TRY(sw_model_check_base(model));
+    if (!from->checkpoint)
+        return model->info.has_adapter && !model->lora.rank
+                   ? SW_OK
+                   : sw_fail(SW_ERR_ARGUMENT,
+                             "there is no checkpoint to export, and no adapter in '%s' to merge",
+                             model->folder.text);
     sw_checkpoint_info info = {.size = sizeof info};
     SW_TRY(sw_checkpoint_describe(from->checkpoint, &info));
     int64_t n_left = info.n_parameters;

@@ -26,10 +26,16 @@ static int looks_like_weights(const struct dirent *entry)
     return false;
 }
 
-sw_status sw_folder_find_weights(const char *folder, sw_path *name)
+/* Trainers also leave their own state beside an adapter, in files such as optimizer.pt. */
+static int looks_like_whole_model(const struct dirent *entry)
+{
+    return looks_like_weights(entry) && strstr(entry->d_name, "model") && !strstr(entry->d_name, "adapter");
+}
+
+static sw_status find_first(const char *folder, int (*is_wanted)(const struct dirent *), sw_path *name)
 {
     struct dirent **entries;
-    int n_entries = scandir(folder, &entries, looks_like_weights, alphasort);
+    int n_entries = scandir(folder, &entries, is_wanted, alphasort);
     if (n_entries < 0)
         return sw_fail_errno("list the folder", folder);
     snprintf(name->text, sizeof name->text, "%s", n_entries > 0 ? entries[0]->d_name : "");
@@ -39,9 +45,13 @@ sw_status sw_folder_find_weights(const char *folder, sw_path *name)
     return SW_OK;
 }
 
-static sw_status open_files(sw_model *model)
+sw_status sw_folder_find_weights(const char *folder, sw_path *name)
 {
-    const char *folder = model->folder.text;
+    return find_first(folder, looks_like_weights, name);
+}
+
+static sw_status open_folder(sw_model *model, const char *folder)
+{
     sw_path single, index, other = {""};
     SW_TRY(sw_path_join(&single, folder, SW_WEIGHTS_FILE));
     SW_TRY(sw_path_join(&index, folder, SW_INDEX_FILE));
@@ -51,13 +61,36 @@ static sw_status open_files(sw_model *model)
         return sw_safetensors_add_index(&model->weights, folder, SW_INDEX_FILE);
 
     /* Whoever has weights in a folder does not mean to start from random ones. */
-    SW_TRY(sw_folder_find_weights(folder, &other));
+    SW_TRY(find_first(
+        folder, sw_folder_holds(folder, SW_ADAPTER_CONFIG_FILE) ? looks_like_whole_model : looks_like_weights,
+        &other));
     if (*other.text)
         return sw_fail(SW_ERR_UNSUPPORTED,
                        "'%s' has '%s', but weights are read from " SW_WEIGHTS_FILE " or " SW_INDEX_FILE
                        " only; save the model in that form, as transformers' save_pretrained() does",
                        folder, other.text);
     return SW_OK;
+}
+
+/* As in PEFT, an adapter takes the place of any that lies beside its base model's weights. A base that is not
+ * found counts as one without weights: the folder then has its own config, which is enough to plan with. */
+static sw_status open_files(sw_model *model)
+{
+    sw_path base;
+    SW_TRY(open_folder(model, model->folder.text));
+    bool needs_base = model->weights.files.n == 0 && sw_adapter_exists(&model->adapter);
+    return needs_base && sw_folder_base(model->folder.text, &base) == SW_OK ? open_folder(model, base.text)
+                                                                            : SW_OK;
+}
+
+sw_status sw_model_check_base(const sw_model *model)
+{
+    sw_path base;
+    if (model->info.has_weights || !sw_adapter_exists(&model->adapter))
+        return SW_OK;
+    SW_TRY(sw_folder_base(model->folder.text, &base));
+    return sw_fail(SW_ERR_IO, "the adapter '%s' cannot be applied, as its base model '%s' has no weights",
+                   model->folder.text, base.text);
 }
 
 /* ---- Matching tensors to parameters ---- */
@@ -72,7 +105,8 @@ static const char *without_prefix(const sw_family *family, const char *name)
 static const sw_stored_tensor *tied_head(const sw_model *model)
 {
     const char *head = model->family->head;
-    return sw_graph_find_parameter(model->outline, head) ? NULL : sw_safetensors_find(&model->weights, head);
+    return sw_model_is_tied(model) || model->adapter.unties ? sw_safetensors_find(&model->weights, head)
+                                                            : NULL;
 }
 
 static const sw_stored_tensor *stored_as(const sw_model *model, const char *name)
@@ -82,7 +116,14 @@ static const sw_stored_tensor *stored_as(const sw_model *model, const char *name
         tensor = sw_safetensors_find(&model->weights, without_prefix(model->family, name));
     if (!tensor && strcmp(name, model->family->embedding) == 0)
         tensor = tied_head(model);
+    if (!tensor && model->adapter.unties && strcmp(name, model->family->head) == 0)
+        tensor = stored_as(model, model->family->embedding);
     return tensor;
+}
+
+static const sw_stored_tensor *replacement_of(const sw_model *model, const char *name)
+{
+    return sw_adapter_replacement(&model->adapter, model->family, model->outline, name);
 }
 
 static sw_status check_shape(const sw_model *model, const sw_stored_tensor *tensor, sw_shape wanted)
@@ -108,7 +149,8 @@ static sw_status match_parameters(const sw_model *model, bool *used, uint64_t *d
                            "different models",
                            sw_value_name(parameter), model->weights.files.at[0].path,
                            model->weights.files.n > 1 ? " and the files beside it" : "");
-        SW_TRY(check_shape(model, tensor, sw_value_shape(parameter)));
+        if (!replacement_of(model, sw_value_name(parameter)))
+            SW_TRY(check_shape(model, tensor, sw_value_shape(parameter)));
         used[tensor - model->weights.tensors.at] = true;
         SW_TRY(sw_weights_sample(&model->weights, tensor, digest));
     }
@@ -170,22 +212,47 @@ sw_status sw_model_open_weights(sw_model *model, uint64_t *digest)
 
 /* ---- Loading ---- */
 
-sw_status sw_model_read_stored(const sw_model *model, const char *parameter, int64_t first, int64_t count,
-                               float *out)
+sw_status sw_model_read_stored(sw_model *model, const char *parameter, bool merges, int64_t first,
+                               int64_t count, float *out)
 {
-    return sw_safetensors_read(&model->weights, stored_as(model, parameter), first, count, out);
+    const sw_stored_tensor *replacement = replacement_of(model, parameter);
+    SW_TRY(replacement
+               ? sw_safetensors_read(&model->adapter.tensors, replacement, first, count, out)
+               : sw_safetensors_read(&model->weights, stored_as(model, parameter), first, count, out));
+    return merges ? sw_adapter_merge(&model->adapter, parameter, first, count, out) : SW_OK;
 }
 
-static sw_status read_shard(void *model, const sw_value *parameter, int64_t first, int64_t count, float *out)
+typedef struct loading {
+    sw_model *model;
+    bool merges; /* the graph has no parameters for the folder's adapter */
+} loading;
+
+static sw_status read_shard(void *user, const sw_value *parameter, int64_t first, int64_t count, float *out)
 {
-    return sw_model_read_stored(model, sw_value_name(parameter), first, count, out);
+    const loading *load = user;
+    return sw_model_read_stored(load->model, sw_value_name(parameter), load->merges, first, count, out);
+}
+
+static sw_status read_matrix(void *adapter, const sw_value *matrix, int64_t first, int64_t count, float *out)
+{
+    return sw_adapter_read(adapter, sw_value_name(matrix), first, count, out);
 }
 
 sw_status sw_model_load(sw_model *model, sw_trainer *trainer)
 {
     SW_TRY(sw_model_check_trainer(model, trainer));
+    SW_TRY(sw_agree(model->context, sw_model_check_base(model)));
     const sw_graph *graph = sw_trainer_graph(trainer);
+    const sw_lora *lora = &model->lora;
+    bool trains_adapter = sw_adapter_exists(&model->adapter) && lora->rank &&
+                          sw_graph_find_parameter(graph, sw_lora_matrix_at(lora, 0).name);
+    loading load = {model, !trains_adapter};
     for (size_t i = 0; model->info.has_weights && i < sw_graph_n_parameters(model->outline); i++)
-        SW_TRY(sw_trainer_fill(trainer, sw_model_parameter(model, graph, i), read_shard, model));
+        SW_TRY(sw_trainer_fill(trainer, sw_model_parameter(model, graph, i), read_shard, &load));
+    if (trains_adapter)
+        SW_TRY(sw_agree(model->context, sw_lora_check_graph(lora, graph)));
+    for (size_t i = 0; trains_adapter && i < 2 * lora->layers.n; i++)
+        SW_TRY(sw_trainer_fill(trainer, sw_graph_find_parameter(graph, sw_lora_matrix_at(lora, i).name),
+                               read_matrix, &model->adapter));
     return SW_OK;
 }

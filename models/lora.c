@@ -68,6 +68,25 @@ static sw_status target_listed(json_t *targets, const sw_linear_layers *layers, 
     return SW_OK;
 }
 
+static sw_status choose_layers(sw_lora *lora, const sw_linear_layers *layers, const sw_lora_options *options,
+                               double alpha)
+{
+    json_t *targets = json_object_get(lora->config, "target_modules");
+    SW_TRY(options->targets ? target_listed(targets, layers, options->targets) : target_all(targets, layers));
+    SW_EACH (layer, *layers) {
+        sw_linear_layer adapted = *layer;
+        adapted.rank = options->rank;
+        adapted.scale = alpha / (double)options->rank;
+        if (matches_any(targets, layer) && !sw_lora_trains_layer(lora, layer) &&
+            !SW_PUSH(lora->layers, adapted))
+            return sw_fail_memory("LoRA's layers");
+    }
+    if (lora->layers.n == 0)
+        return sw_fail(SW_ERR_SETTING,
+                       "every layer that LoRA targets is unfrozen, which leaves it none to adapt");
+    return SW_OK;
+}
+
 sw_status sw_lora_choose(sw_lora *lora, const sw_linear_layers *layers, const sw_lora_options *options)
 {
     if (options->rank < 1 || options->rank > SW_MAX_WIDTH)
@@ -76,42 +95,47 @@ sw_status sw_lora_choose(sw_lora *lora, const sw_linear_layers *layers, const sw
     if (!(options->alpha >= 0 && options->alpha <= FLT_MAX))
         return sw_fail(SW_ERR_SETTING, "LoRA's alpha is %g; it must be positive and below %g", options->alpha,
                        FLT_MAX);
+    double alpha = options->alpha > 0 ? options->alpha : (double)options->rank;
+    bool is_whole = alpha < 0x1p53 && alpha == (double)(json_int_t)alpha; /* some readers take only that */
     lora->rank = options->rank;
-    lora->alpha = options->alpha > 0 ? options->alpha : (double)options->rank;
-    lora->base_model = json_string(options->base_model);
-    lora->targets = json_array();
-    SW_TRY(options->targets ? target_listed(lora->targets, layers, options->targets)
-                            : target_all(lora->targets, layers));
-    SW_EACH (layer, *layers)
-        if (matches_any(lora->targets, layer) && !SW_PUSH(lora->layers, *layer))
-            return sw_fail_memory("LoRA's layers");
-    return SW_OK;
+    lora->config = json_pack(
+        "{s:s, s:s, s:I, s:o, s:[], s:b, s:s, s:b}", "peft_type", "LORA", "task_type", "CAUSAL_LM", "r",
+        (json_int_t)lora->rank, "lora_alpha", is_whole ? json_integer((json_int_t)alpha) : json_real(alpha),
+        "target_modules", "fan_in_fan_out", layers->at[0].transposed, "bias", "none", "inference_mode", true);
+    return lora->config ? choose_layers(lora, layers, options, alpha) : sw_fail_memory("LoRA's options");
 }
 
 void sw_lora_free(sw_lora *lora)
 {
     free(lora->layers.at);
-    json_decref(lora->targets);
-    json_decref(lora->base_model);
+    json_decref(lora->whole);
+    json_decref(lora->config);
     *lora = (sw_lora){0};
-}
-
-double sw_lora_scale(const sw_lora *lora)
-{
-    return lora->alpha / (double)lora->rank;
 }
 
 int64_t sw_lora_n_parameters(const sw_lora *lora)
 {
     int64_t n = 0;
     SW_EACH (layer, lora->layers)
-        n += lora->rank * (layer->in + layer->out);
+        n += layer->rank * (layer->in + layer->out);
     return n;
 }
 
-const sw_linear_layer *sw_lora_find(const sw_lora *lora, const char *weight)
+bool sw_lora_trains(const sw_lora *lora, const char *parameter)
 {
-    SW_EACH (layer, lora->layers) {
+    return json_is_true(json_object_get(lora->whole, parameter));
+}
+
+bool sw_lora_trains_layer(const sw_lora *lora, const sw_linear_layer *layer)
+{
+    char weight[SW_NAME_BYTES];
+    snprintf(weight, sizeof weight, "%s.weight", layer->name);
+    return sw_lora_trains(lora, weight);
+}
+
+const sw_linear_layer *sw_linear_layer_of(const sw_linear_layers *layers, const char *weight)
+{
+    SW_EACH (layer, *layers) {
         size_t length = strlen(layer->name);
         if (strncmp(weight, layer->name, length) == 0 && strcmp(weight + length, ".weight") == 0)
             return layer;
@@ -119,10 +143,10 @@ const sw_linear_layer *sw_lora_find(const sw_lora *lora, const char *weight)
     return NULL;
 }
 
-sw_lora_matrix sw_lora_matrix_of(const sw_lora *lora, const sw_linear_layer *layer, bool is_b)
+sw_lora_matrix sw_lora_matrix_of(const sw_linear_layer *layer, bool is_b)
 {
     sw_lora_matrix matrix = {.shape =
-                                 is_b ? SW_SHAPE(layer->out, lora->rank) : SW_SHAPE(lora->rank, layer->in)};
+                                 is_b ? SW_SHAPE(layer->out, layer->rank) : SW_SHAPE(layer->rank, layer->in)};
     snprintf(matrix.name, sizeof matrix.name, "%s.%s", layer->name, is_b ? SW_LORA_B : SW_LORA_A);
     return matrix;
 }

@@ -1,4 +1,4 @@
-/* LoRA: which linear layers have adapters, how an adapter merges into its weight, and PEFT's files. */
+/* LoRA: which linear layers have adapters, and how an adapter merges into its weight. */
 #ifndef SW_MODELS_LORA_H
 #define SW_MODELS_LORA_H
 
@@ -19,28 +19,39 @@ typedef struct sw_linear_layer {
     char name[SW_NAME_BYTES - sizeof SW_LORA_A]; /* such as "model.layers.0.mlp.up_proj" */
     int64_t in, out;
     bool transposed; /* the weight is stored as [in, out] */
+    int64_t rank;    /* of its adapter, if it has one */
+    double scale;    /* multiplies the adapter's result */
 } sw_linear_layer;
 
 typedef SW_LIST(sw_linear_layer) sw_linear_layers;
 
-/* A zeroed one has no adapters. */
+/* The layer whose weight has this name, or NULL. */
+const sw_linear_layer *sw_linear_layer_of(const sw_linear_layers *layers, const char *weight);
+
+/* The length of a parameter's name without its last dot and what follows that. */
+static inline int sw_module_length(const char *parameter)
+{
+    return (int)(strrchr(parameter, '.') - parameter);
+}
+
+/* The adapters that a model trains. A zeroed one has none. */
 typedef struct sw_lora {
     int64_t rank;
-    double alpha;
     sw_linear_layers layers; /* those with an adapter */
-    json_t *targets;         /* an array of the names that chose them */
-    json_t *base_model;      /* a string; NULL where the name is not UTF-8 */
+    json_t *whole;  /* the model's parameters that are saved with the adapters, and whether each one trains */
+    json_t *config; /* adapter_config.json, but for what follows from `whole` */
 } sw_lora;
 
-/* Chooses among a model's `layers`. Free the result whatever the status. */
+/* Chooses among a model's `layers`, leaving out those whose weights train whole. Free the result whatever the
+ * status. */
 sw_status sw_lora_choose(sw_lora *lora, const sw_linear_layers *layers, const sw_lora_options *options);
 void sw_lora_free(sw_lora *lora);
 
-double sw_lora_scale(const sw_lora *lora);
 int64_t sw_lora_n_parameters(const sw_lora *lora);
 
-/* The adapted layer whose weight has this name, or NULL. */
-const sw_linear_layer *sw_lora_find(const sw_lora *lora, const char *weight);
+/* Whether one of the model's own parameters, or a layer's weight, trains beside the adapters. */
+bool sw_lora_trains(const sw_lora *lora, const char *parameter);
+bool sw_lora_trains_layer(const sw_lora *lora, const sw_linear_layer *layer);
 
 /* One of an adapter's two parameters. */
 typedef struct sw_lora_matrix {
@@ -48,12 +59,12 @@ typedef struct sw_lora_matrix {
     sw_shape shape;
 } sw_lora_matrix;
 
-sw_lora_matrix sw_lora_matrix_of(const sw_lora *lora, const sw_linear_layer *layer, bool is_b);
+sw_lora_matrix sw_lora_matrix_of(const sw_linear_layer *layer, bool is_b);
 
 /* A and B of each layer in turn. */
 static inline sw_lora_matrix sw_lora_matrix_at(const sw_lora *lora, size_t index)
 {
-    return sw_lora_matrix_of(lora, &lora->layers.at[index / 2], index % 2);
+    return sw_lora_matrix_of(&lora->layers.at[index / 2], index % 2);
 }
 
 /* Fails unless the graph has every adapter. */
@@ -68,21 +79,18 @@ typedef struct sw_lora_update {
     float *row; /* [columns], to work in */
 } sw_lora_update;
 
-/* Collective. Gives rank 0 the update of the parameter of this name, with a rank of 0 if it has none. Free it
- * whatever the status. */
-sw_status sw_lora_update_read(sw_lora_update *update, const sw_lora *lora, const char *parameter,
+/* Collective, unless the source has no context. Gives rank 0 the layer's update. If `layer` is NULL, the
+ * update has a rank of 0. Free it whatever the status. */
+sw_status sw_lora_update_read(sw_lora_update *update, const sw_linear_layer *layer,
                               const sw_weights_source *source);
 void sw_lora_update_free(sw_lora_update *update);
 
 /* Adds it to the elements [first, first + count) of the weight, which `weights` holds. */
 void sw_lora_update_apply(const sw_lora_update *update, int64_t first, int64_t count, float *weights);
 
-/* ---- PEFT's files ---- */
+/* ---- PEFT's names ---- */
 
-#define SW_ADAPTER_FOLDER "adapter"
-#define SW_ADAPTER_FILE "adapter_model.safetensors"
-
-/* Collective. Writes the adapters, in fp32, into SW_ADAPTER_FOLDER in rank 0's `folder`. */
-sw_status sw_lora_save(const sw_lora *lora, const sw_weights_source *source, const char *folder);
+#define SW_PEFT_PREFIX "base_model.model." /* starts the name of every tensor */
+#define SW_PEFT_WRAPPED "base_layer."      /* comes before the weight and the bias of an adapted layer */
 
 #endif

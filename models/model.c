@@ -10,12 +10,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-static bool holds(const char *folder, const char *name)
-{
-    sw_path path;
-    return sw_path_join(&path, folder, name) == SW_OK && sw_path_exists(path.text);
-}
-
 static sw_status check_folder(const char *folder)
 {
     struct stat facts;
@@ -24,7 +18,8 @@ static sw_status check_folder(const char *folder)
                        folder, strerror(errno));
     if (!S_ISDIR(facts.st_mode))
         return sw_fail(SW_ERR_IO, "the model '%s' is a file; name the folder that holds config.json", folder);
-    if (!holds(folder, "config.json") && (holds(folder, "checkpoints") || holds(folder, "manifest.json")))
+    if (!sw_folder_holds(folder, "config.json") &&
+        (sw_folder_holds(folder, "checkpoints") || sw_folder_holds(folder, "manifest.json")))
         return sw_fail(
             SW_ERR_IO,
             "'%s' holds a checkpoint but no finished model; make one with 'shardweave export', or finish "
@@ -35,6 +30,11 @@ static sw_status check_folder(const char *folder)
 
 static sw_status make_outline(sw_model *model)
 {
+    sw_graph_destroy(model->outline);
+    model->outline = NULL;
+    model->linear_layers.n = 0;
+    model->info.n_parameters = 0;
+    SW_TRY(model->family->describe(&model->config, &model->info));
     SW_TRY(sw_graph_create(&model->outline));
     sw_net net = {model->outline, {.seq_len = 1}, .survey = &model->linear_layers};
     SW_TRY(model->family->declare(&model->config, &net));
@@ -83,6 +83,13 @@ static sw_status list_config(sw_model *model)
     return SW_OK;
 }
 
+static sw_status fit_adapter(sw_model *model, uint64_t *digest)
+{
+    SW_TRY(sw_adapter_reshape(&model->adapter, model->family, model->outline, model->config.fields));
+    SW_TRY(make_outline(model));
+    return sw_adapter_match(&model->adapter, model->family, model->outline, &model->linear_layers, digest);
+}
+
 typedef struct digests {
     uint64_t config, weights;
 } digests;
@@ -95,12 +102,15 @@ static sw_status open_here(sw_context *context, const char *folder, sw_model **o
     model->context = context;
     SW_TRY(sw_path_join(&model->folder, "", folder));
     SW_TRY(check_folder(folder));
+    SW_TRY(sw_adapter_open(&model->adapter, folder));
     SW_TRY(sw_config_open(&model->config, folder));
     SW_TRY(digest_config(&model->config, &seen->config));
     SW_TRY(sw_family_of(&model->config, &model->family));
     model->info.family = model->family->model_type;
-    SW_TRY(model->family->describe(&model->config, &model->info));
     SW_TRY(make_outline(model));
+    model->info.has_adapter = sw_adapter_exists(&model->adapter);
+    if (model->info.has_adapter)
+        SW_TRY(fit_adapter(model, &seen->weights));
     SW_TRY(list_config(model));
     SW_TRY(sw_model_open_weights(model, &seen->weights));
     model->info.weights_digest = seen->weights;
@@ -138,7 +148,9 @@ void sw_model_destroy(sw_model *model)
     if (!model)
         return;
     sw_safetensors_close(&model->weights);
+    sw_adapter_close(&model->adapter);
     sw_lora_free(&model->lora);
+    sw_companion_changes_free(&model->changes);
     free(model->linear_layers.at);
     free(model->config_lines);
     sw_graph_destroy(model->outline);
@@ -151,22 +163,6 @@ sw_status sw_model_describe(const sw_model *model, sw_model_info *info)
     if (!model)
         return sw_fail(SW_ERR_ARGUMENT, "sw_model_describe: model is NULL");
     return sw_struct_export(info, &model->info, sizeof model->info, "sw_model_info");
-}
-
-sw_status sw_model_add_lora(sw_model *model, const sw_lora_options *options)
-{
-    if (!model)
-        return sw_fail(SW_ERR_ARGUMENT, "sw_model_add_lora: model is NULL");
-    if (model->lora.rank)
-        return sw_fail(SW_ERR_STATE, "the model '%s' already has adapters", model->folder.text);
-    sw_lora_options chosen;
-    SW_TRY(sw_struct_import(&chosen, sizeof chosen, options, "sw_lora_options"));
-    chosen.base_model = chosen.base_model ? chosen.base_model : model->folder.text;
-    sw_status status = sw_lora_choose(&model->lora, &model->linear_layers, &chosen);
-    if (status != SW_OK)
-        sw_lora_free(&model->lora);
-    model->info.n_adapter_parameters = sw_lora_n_parameters(&model->lora);
-    return status;
 }
 
 sw_status sw_model_declare(sw_model *model, const sw_declare_options *options, sw_graph *graph)
@@ -187,7 +183,8 @@ sw_status sw_model_declare(sw_model *model, const sw_declare_options *options, s
                        chosen.dropout);
     SW_TRY(model->family->declare(&model->config, &(sw_net){graph, chosen, .lora = &model->lora}));
     for (size_t i = 0; model->lora.rank && i < sw_graph_n_parameters(model->outline); i++)
-        sw_freeze(graph, sw_model_parameter(model, graph, i));
+        if (!sw_lora_trains(&model->lora, sw_value_name(sw_graph_parameter(model->outline, i))))
+            sw_freeze(graph, sw_model_parameter(model, graph, i));
     return sw_graph_status(graph);
 }
 

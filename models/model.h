@@ -5,7 +5,11 @@
 #include "base/shape.h"
 #include "formats/model_folder.h"
 #include "formats/safetensors.h"
-#include "models/family.h"
+#include "models/adapter.h"
+#include "models/companions.h"
+
+/* Where a saved model's folder has its adapters by themselves. */
+#define SW_ADAPTER_FOLDER "adapter"
 
 struct sw_model {
     sw_context *context; /* may be NULL */
@@ -16,9 +20,16 @@ struct sw_model {
     char *config_lines;
     sw_graph *outline; /* the model as first declared: the names and shapes that files and graphs must have */
     sw_linear_layers linear_layers;
-    sw_lora lora;
-    sw_safetensors weights;
+    sw_safetensors weights;       /* the folder's, or else those of its adapter's base model */
+    sw_adapter adapter;           /* the folder's */
+    sw_lora lora;                 /* what trains; if the folder has an adapter, these are its layers */
+    sw_companion_changes changes; /* on rank 0, once the output has been prepared */
 };
+
+static inline bool sw_model_is_tied(const sw_model *model)
+{
+    return !sw_graph_find_parameter(model->outline, model->family->head);
+}
 
 /* The name of some file in `folder` that holds weights, in whatever format; empty if there is none. */
 sw_status sw_folder_find_weights(const char *folder, sw_path *name);
@@ -26,13 +37,20 @@ sw_status sw_folder_find_weights(const char *folder, sw_path *name);
 /* Opens the folder's weights, if it has any, and checks them against the outline. */
 sw_status sw_model_open_weights(sw_model *model, uint64_t *digest);
 
-/* The elements [first, first + count) of a parameter, from the folder's weights. */
-sw_status sw_model_read_stored(const sw_model *model, const char *parameter, int64_t first, int64_t count,
-                               float *out);
+/* The elements [first, first + count) of a parameter, as the folder has it. With `merges`, that includes the
+ * update of the folder's adapter. */
+sw_status sw_model_read_stored(sw_model *model, const char *parameter, bool merges, int64_t first,
+                               int64_t count, float *out);
+
+/* Fails for an adapter whose base model has no weights. */
+sw_status sw_model_check_base(const sw_model *model);
 
 /* Collective. As sw_model_save(), from a source that has every parameter and adapter. */
-sw_status sw_model_write(const sw_model *model, const sw_weights_source *source, const char *folder,
+sw_status sw_model_write(sw_model *model, const sw_weights_source *source, const char *folder,
                          const sw_save_options *options);
+
+/* Collective. Writes the adapters, in fp32, into SW_ADAPTER_FOLDER in rank 0's `folder`. */
+sw_status sw_model_save_adapter(const sw_model *model, const sw_weights_source *source, const char *folder);
 
 /* Collective. Checks the arguments that loading and saving share. */
 sw_status sw_model_check_trainer(const sw_model *model, const sw_trainer *trainer);

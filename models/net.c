@@ -87,9 +87,10 @@ sw_value *sw_net_vocabulary(sw_net *net, const char *name, sw_shape shape, sw_in
 }
 
 /* x A' B' alpha / rank, initialised as PEFT does: it starts as zeros. */
-static sw_value *adapter(sw_net *net, const char *module, sw_value *x, sw_linear_options layer)
+static sw_value *adapter(sw_net *net, const char *module, sw_value *x, sw_linear_options layer,
+                         const sw_linear_layer *adapted)
 {
-    int64_t rank = net->lora->rank, in = width_of(x);
+    int64_t rank = adapted->rank, in = width_of(x);
     double bound = 1 / sqrt((double)in);
     sw_value *a =
         sw_net_parameter(net, module, SW_LORA_A, SW_SHAPE(rank, in), sw_init_uniform(-bound, bound));
@@ -97,7 +98,7 @@ static sw_value *adapter(sw_net *net, const char *module, sw_value *x, sw_linear
         sw_net_parameter(net, module, SW_LORA_B, SW_SHAPE(layer.out_features, rank), sw_init_constant(0));
     bool by_inputs = layer.split.by == SW_BY_INPUTS;
     divide(net, by_inputs ? a : b, by_inputs, layer.split);
-    x = sw_scale(net->graph, sw_linear(net->graph, x, a, NULL), sw_lora_scale(net->lora));
+    x = sw_scale(net->graph, sw_linear(net->graph, x, a, NULL), adapted->scale);
     return sw_linear(net->graph, x, b, NULL);
 }
 
@@ -118,8 +119,10 @@ sw_value *sw_net_linear(sw_net *net, const char *module, sw_value *x, sw_linear_
     if (!by_inputs)
         divide(net, bias, 0, options.split);
     sw_value *y = (options.transposed ? sw_linear_transposed : sw_linear)(net->graph, x, weight, bias);
-    if (weight && net->lora && sw_lora_find(net->lora, sw_value_name(weight)))
-        y = sw_add(net->graph, y, adapter(net, module, x, options));
+    const sw_linear_layer *adapted =
+        weight && net->lora ? sw_linear_layer_of(&net->lora->layers, sw_value_name(weight)) : NULL;
+    if (adapted)
+        y = sw_add(net->graph, y, adapter(net, module, x, options, adapted));
     return y;
 }
 

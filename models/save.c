@@ -4,11 +4,11 @@
 #include "base/numbers.h"
 #include "models/weights.h"
 
-#include <dirent.h>
-#include <fnmatch.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 static bool is_writer(const sw_model *model)
 {
@@ -40,6 +40,18 @@ static sw_status check_vacant(const char *folder)
     return SW_OK;
 }
 
+/* Whoever opened the folder would apply such an adapter to weights that it does not belong to. */
+static sw_status check_no_adapter(const char *folder)
+{
+    if (sw_folder_holds(folder, SW_ADAPTER_CONFIG_FILE) || sw_folder_holds(folder, SW_ADAPTER_FILE))
+        return sw_fail(
+            SW_ERR_STATE,
+            "the output folder '%s' holds an adapter, which would be applied to the saved weights; "
+            "choose another or remove that",
+            folder);
+    return SW_OK;
+}
+
 /* Only trying tells: permissions say nothing of quotas, read-only mounts or network file systems. */
 static sw_status check_writable(const char *folder)
 {
@@ -52,17 +64,18 @@ static sw_status check_writable(const char *folder)
     return status;
 }
 
-static sw_status add_companion_bytes(const sw_model *model, double *bytes)
+/* The adapters, and the parameters that are saved whole with them. A tied embedding is stored twice. */
+static double adapter_elements(const sw_model *model)
 {
-    for (size_t i = 0; i < SW_COUNT(sw_companions); i++) {
-        sw_path path;
-        int64_t file_bytes = 0;
-        SW_TRY(sw_path_join(&path, model->folder.text, sw_companions[i]));
-        if (sw_path_exists(path.text))
-            SW_TRY(sw_file_size(path.text, &file_bytes));
-        *bytes += (double)file_bytes;
+    double n = (double)model->info.n_adapter_parameters;
+    for (size_t i = 0; i < sw_graph_n_parameters(model->outline); i++) {
+        const sw_value *parameter = sw_graph_parameter(model->outline, i);
+        bool is_twice =
+            sw_model_is_tied(model) && strcmp(sw_value_name(parameter), model->family->embedding) == 0;
+        if (json_object_get(model->lora.whole, sw_value_name(parameter)))
+            n += (1 + is_twice) * (double)sw_value_n_elements(parameter);
     }
-    return SW_OK;
+    return n;
 }
 
 static sw_status check_room(const sw_model *model, const char *folder, sw_dtype dtype)
@@ -74,8 +87,9 @@ static sw_status check_room(const sw_model *model, const char *folder, sw_dtype 
                        "the weights for '%s' take %.0f bytes, but 'ulimit -f' allows %.0f; raise it", folder,
                        needed, (double)limit.rlim_cur);
 
-    needed += (double)model->info.n_adapter_parameters * sizeof(float);
-    SW_TRY(add_companion_bytes(model, &needed));
+    double companion_bytes = 0;
+    SW_TRY(sw_companions_measure(model, &companion_bytes));
+    needed += adapter_elements(model) * sizeof(float) + (model->lora.rank ? 2 : 1) * companion_bytes;
     struct statvfs disk;
     if (statvfs(folder, &disk) != 0 || disk.f_blocks == 0) /* some file systems do not say */
         return SW_OK;
@@ -89,14 +103,16 @@ static sw_status check_room(const sw_model *model, const char *folder, sw_dtype 
     return SW_OK;
 }
 
-static sw_status prepare_here(const sw_model *model, const char *folder, const sw_save_options *theirs)
+static sw_status prepare_here(sw_model *model, const char *folder, const sw_save_options *theirs)
 {
     sw_save_options options;
     SW_TRY(import_options(folder, theirs, &options));
     SW_TRY(sw_make_folder(folder));
     if (!options.replaces)
         SW_TRY(check_vacant(folder));
+    SW_TRY(check_no_adapter(folder));
     SW_TRY(check_writable(folder));
+    SW_TRY(sw_companions_prepare(model, &options));
     return check_room(model, folder, options.dtype);
 }
 
@@ -108,12 +124,14 @@ sw_status sw_model_prepare_output(sw_model *model, const char *folder, const sw_
 
 /* ---- Saving ---- */
 
-static sw_status begin(const sw_model *model, const char *folder, const sw_save_options *theirs,
+static sw_status begin(sw_model *model, const char *folder, const sw_save_options *theirs,
                        sw_weights_file *out)
 {
     sw_save_options options;
     SW_TRY(import_options(folder, theirs, &options));
     SW_TRY(sw_make_folder(folder));
+    SW_TRY(check_no_adapter(folder));
+    SW_TRY(sw_companions_prepare(model, &options));
     return sw_weights_begin(out, model->outline, folder, SW_WEIGHTS_FILE, options.dtype);
 }
 
@@ -122,10 +140,11 @@ static sw_status stream(const sw_model *model, const sw_weights_source *source, 
     sw_status status = SW_OK;
     for (size_t i = 0; status == SW_OK && i < sw_graph_n_parameters(model->outline); i++) {
         const sw_value *parameter = sw_graph_parameter(model->outline, i);
+        const char *name = sw_value_name(parameter);
         sw_lora_update update;
-        status = sw_lora_update_read(&update, &model->lora, sw_value_name(parameter), source);
+        status = sw_lora_update_read(&update, sw_linear_layer_of(&model->lora.layers, name), source);
         if (status == SW_OK)
-            status = sw_weights_append(out, source, parameter, &update);
+            status = sw_weights_append(out, source, name, sw_value_n_elements(parameter), &update);
         sw_lora_update_free(&update);
     }
     return status;
@@ -145,24 +164,18 @@ static sw_status save_config(const sw_model *model, const char *folder, sw_dtype
     return status;
 }
 
-/* Beside the default one, a tokenizer may have named templates, such as one for tools. */
-static sw_status copy_chat_templates(const sw_model *model, const char *folder)
+/* An earlier result's adapter would pass for that of the weights that replace it. */
+static sw_status remove_adapter(const char *folder)
 {
-    sw_path from, to, file;
-    SW_TRY(sw_path_join(&from, model->folder.text, "additional_chat_templates"));
-    SW_TRY(sw_path_join(&to, folder, "additional_chat_templates"));
-    if (!sw_path_exists(from.text))
-        return SW_OK;
-    DIR *listing = opendir(from.text);
-    if (!listing)
-        return sw_fail_errno("list the folder", from.text);
-    sw_status status = sw_make_folder(to.text);
-    for (const struct dirent *entry; status == SW_OK && (entry = readdir(listing));)
-        if (fnmatch("*.jinja", entry->d_name, FNM_PERIOD) == 0 &&
-            (status = sw_path_join(&file, from.text, entry->d_name)) == SW_OK)
-            status = sw_file_copy(file.text, to.text, entry->d_name);
-    closedir(listing);
-    return status;
+    static const char *const names[] = {SW_ADAPTER_FOLDER "/" SW_ADAPTER_FILE,
+                                        SW_ADAPTER_FOLDER "/" SW_ADAPTER_CONFIG_FILE};
+    for (size_t i = 0; i < SW_COUNT(names); i++) {
+        sw_path path;
+        SW_TRY(sw_path_join(&path, folder, names[i]));
+        if (unlink(path.text) != 0 && errno != ENOENT && errno != ENOTDIR)
+            return sw_fail_errno("remove", path.text);
+    }
+    return SW_OK;
 }
 
 /* A folder with a config and no weights passes for an untrained model, so the weights are on disk before the
@@ -170,18 +183,14 @@ static sw_status copy_chat_templates(const sw_model *model, const char *folder)
 static sw_status finish(const sw_model *model, const char *folder, sw_weights_file *out)
 {
     SW_TRY(sw_safetensors_end(&out->writer));
-    for (size_t i = 0; i < SW_COUNT(sw_companions); i++) {
-        sw_path path;
-        SW_TRY(sw_path_join(&path, model->folder.text, sw_companions[i]));
-        if (sw_path_exists(path.text))
-            SW_TRY(sw_file_copy(path.text, folder, sw_companions[i]));
-    }
-    SW_TRY(copy_chat_templates(model, folder));
+    SW_TRY(sw_companions_save(model, folder));
+    if (!model->lora.rank)
+        SW_TRY(remove_adapter(folder));
     SW_TRY(save_config(model, folder, out->writer.dtype));
     return sw_draft_publish(&out->writer.draft);
 }
 
-sw_status sw_model_write(const sw_model *model, const sw_weights_source *source, const char *folder,
+sw_status sw_model_write(sw_model *model, const sw_weights_source *source, const char *folder,
                          const sw_save_options *options)
 {
     bool writes = is_writer(model);
@@ -190,7 +199,7 @@ sw_status sw_model_write(const sw_model *model, const sw_weights_source *source,
     if (status == SW_OK)
         status = stream(model, source, &out);
     if (status == SW_OK && model->lora.rank)
-        status = sw_lora_save(&model->lora, source, folder);
+        status = sw_model_save_adapter(model, source, folder);
     if (status == SW_OK)
         status = sw_agree(model->context, writes ? finish(model, folder, &out) : SW_OK);
     sw_weights_close(&out);

@@ -98,30 +98,36 @@ sw_weights_source sw_weights_of(sw_trainer *trainer)
     return (sw_weights_source){sw_trainer_context(trainer), read_shards, trainer};
 }
 
+sw_status sw_weights_begin_with(sw_weights_file *file, const sw_tensor_entry *tensors, size_t n_tensors,
+                                const char *folder, const char *name, sw_dtype dtype)
+{
+    file->run = malloc(RUN_ELEMENTS * sizeof *file->run);
+    return file->run ? sw_safetensors_begin(&file->writer, folder, name, tensors, n_tensors, dtype)
+                     : sw_fail_memory("saving the weights");
+}
+
 sw_status sw_weights_begin(sw_weights_file *file, const sw_graph *graph, const char *folder, const char *name,
                            sw_dtype dtype)
 {
     size_t n_tensors = sw_graph_n_parameters(graph);
-    file->run = malloc(RUN_ELEMENTS * sizeof *file->run);
-    sw_tensor_entry *tensors = file->run ? calloc(n_tensors + 1, sizeof *tensors) : NULL;
+    sw_tensor_entry *tensors = calloc(n_tensors + 1, sizeof *tensors);
     if (!tensors)
         return sw_fail_memory("saving the weights");
     for (size_t i = 0; i < n_tensors; i++) {
         const sw_value *parameter = sw_graph_parameter(graph, i);
         tensors[i] = (sw_tensor_entry){sw_value_name(parameter), sw_value_shape(parameter)};
     }
-    sw_status status = sw_safetensors_begin(&file->writer, folder, name, tensors, n_tensors, dtype);
+    sw_status status = sw_weights_begin_with(file, tensors, n_tensors, folder, name, dtype);
     free(tensors);
     return status;
 }
 
-sw_status sw_weights_append(sw_weights_file *file, const sw_weights_source *source, const sw_value *parameter,
-                            const sw_lora_update *update)
+sw_status sw_weights_append(sw_weights_file *file, const sw_weights_source *source, const char *parameter,
+                            int64_t n_elements, const sw_lora_update *update)
 {
-    int64_t n_elements = sw_value_n_elements(parameter);
     for (int64_t first = 0; first < n_elements; first += RUN_ELEMENTS) {
         int64_t count = sw_min(RUN_ELEMENTS, n_elements - first);
-        SW_TRY(source->read(source->user, sw_value_name(parameter), first, count, file->run));
+        SW_TRY(source->read(source->user, parameter, first, count, file->run));
         if (file->run && update && update->rank)
             sw_lora_update_apply(update, first, count, file->run);
         sw_status written = file->run ? sw_safetensors_append(&file->writer, file->run, count) : SW_OK;
@@ -164,8 +170,11 @@ sw_status sw_trainer_save(sw_trainer *trainer, const char *path, sw_dtype dtype)
     sw_weights_file file = {0};
     const sw_weights_source source = sw_weights_of(trainer);
     sw_status status = sw_agree(context, writes ? begin_at(&file, graph, path, dtype) : SW_OK);
-    for (size_t i = 0; status == SW_OK && i < sw_graph_n_parameters(graph); i++)
-        status = sw_weights_append(&file, &source, sw_graph_parameter(graph, i), NULL);
+    for (size_t i = 0; status == SW_OK && i < sw_graph_n_parameters(graph); i++) {
+        const sw_value *parameter = sw_graph_parameter(graph, i);
+        status =
+            sw_weights_append(&file, &source, sw_value_name(parameter), sw_value_n_elements(parameter), NULL);
+    }
     if (status == SW_OK)
         status = sw_agree(context, writes ? publish(&file) : SW_OK);
     sw_weights_close(&file);

@@ -20,9 +20,13 @@ typedef struct sw_weights_file {
 sw_status sw_weights_begin(sw_weights_file *file, const sw_graph *graph, const char *folder, const char *name,
                            sw_dtype dtype);
 
-/* Collective. Writes the next parameter, with an adapter's update unless that is NULL. */
-sw_status sw_weights_append(sw_weights_file *file, const sw_weights_source *source, const sw_value *parameter,
-                            const sw_lora_update *update);
+/* The same for any list of tensors. */
+sw_status sw_weights_begin_with(sw_weights_file *file, const sw_tensor_entry *tensors, size_t n_tensors,
+                                const char *folder, const char *name, sw_dtype dtype);
+
+/* Collective. Writes a parameter as the next tensor, with an adapter's update unless that is NULL. */
+sw_status sw_weights_append(sw_weights_file *file, const sw_weights_source *source, const char *parameter,
+                            int64_t n_elements, const sw_lora_update *update);
 void sw_weights_close(sw_weights_file *file);
 
 #endif

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "formats/json.h"
+#include "formats/ranks.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -74,6 +75,12 @@ sw_status sw_hub_blob(const sw_hub_repo *repo, const sw_hub_file *file, const ch
     return sw_path_join(path, repo->folder.text, tail);
 }
 
+sw_status sw_hub_contents(const sw_hub_repo *repo, const sw_hub_file *file, sw_path *path)
+{
+    return file->is_cached ? path_at_commit(repo, "snapshots", file->name, path)
+                           : sw_hub_blob(repo, file, "", path);
+}
+
 /* ---- Indexes ---- */
 
 static sw_status add_weight_file(const json_t *value, size_t first, sw_hub_files *files)
@@ -121,6 +128,12 @@ static bool is_settled(const sw_hub_repo *repo, const char *name)
     return has(repo, "snapshots", name) || has(repo, ".no_exist", name);
 }
 
+bool sw_hub_recall(const sw_hub_repo *repo, sw_hub_file *file)
+{
+    file->exists = file->is_cached = *repo->commit && has(repo, "snapshots", file->name);
+    return *repo->commit && is_settled(repo, file->name);
+}
+
 static bool has_weights(const sw_hub_repo *repo)
 {
     if (has(repo, "snapshots", SW_WEIGHTS_FILE))
@@ -146,15 +159,37 @@ static bool read_commit(sw_hub_repo *repo)
     return *repo->commit;
 }
 
+/* An adapter's repository need not have a config or weights. */
+static bool has_essentials(const sw_hub_repo *repo, sw_hub_need need)
+{
+    bool has_model =
+        has(repo, "snapshots", SW_CONFIG_FILE) && (need != SW_HUB_EVERYTHING || has_weights(repo));
+    if (!has(repo, "snapshots", SW_ADAPTER_CONFIG_FILE))
+        return has_model;
+    bool has_base_elsewhere = !has(repo, "snapshots", SW_INDEX_FILE);
+    return (has_model || has_base_elsewhere) && has(repo, "snapshots", SW_ADAPTER_FILE);
+}
+
 sw_hub_holding sw_hub_look(sw_hub_repo *repo, sw_hub_need need)
 {
-    if (!read_commit(repo) || !has(repo, "snapshots", "config.json") ||
-        (need == SW_HUB_EVERYTHING && !has_weights(repo)))
+    if (!read_commit(repo) || !has_essentials(repo, need))
         return SW_HUB_LACKING;
-    /* Other tools seldom record the rarer files as absent, but whoever took these two took all of a
-     * tokenizer. */
-    bool has_tokenizer = is_settled(repo, "tokenizer.json") && is_settled(repo, "tokenizer_config.json");
-    return need == SW_HUB_CONFIG_ONLY || has_tokenizer ? SW_HUB_COMPLETE : SW_HUB_USABLE;
+    bool is_whole = is_settled(repo, SW_CONFIG_FILE) && is_settled(repo, SW_ADAPTER_CONFIG_FILE);
+    for (size_t i = 0; need != SW_HUB_CONFIG_ONLY && i < SW_COUNT(sw_companions); i++)
+        is_whole = is_whole && is_settled(repo, sw_companions[i]);
+    if (need == SW_HUB_EVERYTHING && has(repo, "snapshots", SW_CONFIG_FILE) && !has_weights(repo))
+        is_whole = is_whole && is_settled(repo, SW_WEIGHTS_FILE) && is_settled(repo, SW_INDEX_FILE);
+    return is_whole ? SW_HUB_COMPLETE : SW_HUB_USABLE;
+}
+
+uint64_t sw_hub_inventory(const sw_hub_repo *repo)
+{
+    bool present[SW_COUNT(sw_companions) + 3] = {has(repo, "snapshots", SW_CONFIG_FILE),
+                                                 has(repo, "snapshots", SW_ADAPTER_CONFIG_FILE),
+                                                 has_weights(repo)};
+    for (size_t i = 0; i < SW_COUNT(sw_companions); i++)
+        present[3 + i] = has(repo, "snapshots", sw_companions[i]);
+    return sw_digest(sw_digest(0, repo->commit, strlen(repo->commit)), present, sizeof present);
 }
 
 /* ---- Checksums ---- */
@@ -212,7 +247,8 @@ static sw_status publish_file(const sw_hub_repo *repo, const sw_hub_file *file)
     sw_path folder, link, blob;
     SW_TRY(path_at_commit(repo, file->exists ? "snapshots" : ".no_exist", "", &folder));
     if (!file->exists)
-        return write_file(folder.text, file->name, "");
+        return file->is_in_doubt || is_settled(repo, file->name) ? SW_OK
+                                                                 : write_file(folder.text, file->name, "");
     if (has(repo, "snapshots", file->name))
         return SW_OK;
 

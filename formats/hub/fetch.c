@@ -17,6 +17,7 @@
 
 typedef struct fetch {
     sw_hub_repo *repo;
+    const sw_hub_wish *wish;
     sw_meter *meter;
     sw_hub_client *client;
     sw_hub_files files;
@@ -28,8 +29,9 @@ static bool is_missing(const fetch *f, const sw_hub_file *file)
 {
     sw_path blob;
     struct stat facts;
-    return file->exists && !(sw_hub_blob(f->repo, file, "", &blob) == SW_OK && stat(blob.text, &facts) == 0 &&
-                             facts.st_size == file->bytes);
+    return file->exists && !file->is_cached &&
+           !(sw_hub_blob(f->repo, file, "", &blob) == SW_OK && stat(blob.text, &facts) == 0 &&
+             facts.st_size == file->bytes);
 }
 
 static sw_status download(fetch *f, const sw_hub_file *file)
@@ -66,15 +68,30 @@ static sw_status download_all(fetch *f)
 
 /* ---- The list of files ---- */
 
+/* A 404 that may be a proxy's mishap is asked about twice. */
+static sw_status look_up(fetch *f, sw_hub_file *file)
+{
+    if (sw_hub_recall(f->repo, file))
+        return SW_OK;
+    SW_TRY(sw_hub_ask(f->client, f->repo, file));
+    return file->is_in_doubt ? sw_hub_ask(f->client, f->repo, file) : SW_OK;
+}
+
 static sw_status list(fetch *f, const char *name, sw_hub_file *file)
 {
     *file = (sw_hub_file){0};
     snprintf(file->name, sizeof file->name, "%s", name);
-    SW_TRY(sw_hub_ask(f->client, f->repo, file));
+    SW_TRY(look_up(f, file));
     return SW_PUSH(f->files, *file) ? SW_OK : sw_fail_memory("a list of files");
 }
 
-static sw_status list_weights(fetch *f)
+static sw_status download_now(fetch *f, const sw_hub_file *file, sw_path *path)
+{
+    SW_TRY(download(f, file));
+    return sw_hub_contents(f->repo, file, path);
+}
+
+static sw_status list_weights(fetch *f, bool may_lack)
 {
     sw_hub_file file;
     SW_TRY(list(f, SW_WEIGHTS_FILE, &file));
@@ -82,34 +99,65 @@ static sw_status list_weights(fetch *f)
         return SW_OK;
     SW_TRY(list(f, SW_INDEX_FILE, &file));
     if (!file.exists)
-        return sw_fail(SW_ERR_UNSUPPORTED,
-                       "it has neither " SW_WEIGHTS_FILE " nor " SW_INDEX_FILE
-                       "; save it in that form into a folder, as transformers' save_pretrained() does");
+        return may_lack
+                   ? SW_OK
+                   : sw_fail(SW_ERR_UNSUPPORTED,
+                             "it has neither " SW_WEIGHTS_FILE " nor " SW_INDEX_FILE
+                             "; save it in that form into a folder, as transformers' save_pretrained() does");
     sw_path index;
     size_t first = f->files.n;
-    SW_TRY(download(f, &file));
-    SW_TRY(sw_hub_blob(f->repo, &file, "", &index));
+    SW_TRY(download_now(f, &file, &index));
     SW_TRY(sw_hub_read_index(index.text, &f->files));
     for (size_t i = first; i < f->files.n; i++) {
         sw_hub_file *part = &f->files.at[i];
-        SW_TRY(sw_hub_ask(f->client, f->repo, part));
+        SW_TRY(look_up(f, part));
         if (!part->exists)
             return sw_fail(SW_ERR_FORMAT, SW_INDEX_FILE " names %s, which the Hub does not have", part->name);
     }
     return SW_OK;
 }
 
-/* The first answer fixes the commit, so all files are of one even if the branch moves meanwhile. */
-static sw_status list_all(fetch *f, sw_hub_need need)
+/* A model that would be refused is refused before the large files come. Its tokenizer is of use regardless.
+ */
+static sw_status list_config(fetch *f, const char *name, bool *exists)
 {
     sw_hub_file file;
-    *f->repo->commit = '\0';
-    SW_TRY(list(f, "config.json", &file));
-    if (!file.exists)
-        return sw_fail(SW_ERR_IO, "the Hub has no model of that name with a config.json");
+    sw_path path;
+    SW_TRY(list(f, name, &file));
+    *exists = file.exists;
+    if (!file.exists || f->wish->options.need == SW_HUB_NO_WEIGHTS)
+        return SW_OK;
+    SW_TRY(download_now(f, &file, &path));
+    return f->wish->check(path.text, name);
+}
+
+static sw_status list_adapter(fetch *f)
+{
+    sw_hub_file file;
+    SW_TRY(list(f, SW_ADAPTER_FILE, &file));
+    return file.exists
+               ? SW_OK
+               : sw_fail(SW_ERR_UNSUPPORTED, "it has an adapter, but no " SW_ADAPTER_FILE
+                                             "; save that in this form, as PEFT's save_pretrained() does");
+}
+
+/* Unless the commit is given, the first answer fixes it, so all files are of one even if the branch moves
+ * meanwhile. */
+static sw_status list_all(fetch *f)
+{
+    sw_hub_need need = f->wish->options.need;
+    sw_hub_file file;
+    bool has_config, has_adapter;
+    SW_TRY(list_config(f, SW_CONFIG_FILE, &has_config));
+    SW_TRY(list_config(f, SW_ADAPTER_CONFIG_FILE, &has_adapter));
+    if (!has_config && !has_adapter)
+        return sw_fail(SW_ERR_IO, "the Hub has no model of that name with a " SW_CONFIG_FILE
+                                  " or an " SW_ADAPTER_CONFIG_FILE);
     for (size_t i = 0; need != SW_HUB_CONFIG_ONLY && i < SW_COUNT(sw_companions); i++)
         SW_TRY(list(f, sw_companions[i], &file));
-    return need == SW_HUB_EVERYTHING ? list_weights(f) : SW_OK;
+    if (has_adapter)
+        SW_TRY(list_adapter(f));
+    return has_config && need == SW_HUB_EVERYTHING ? list_weights(f, has_adapter) : SW_OK;
 }
 
 /* ---- The lock ---- */
@@ -133,23 +181,27 @@ static sw_status take_lock(const fetch *f, int *descriptor)
     return SW_OK;
 }
 
-static sw_status fetch_locked(fetch *f, sw_hub_need need)
+/* A snapshot that has the essentials is completed at its own commit, which spares fetching new weights. */
+static sw_status fetch_locked(fetch *f)
 {
-    if (sw_hub_look(f->repo, need) == SW_HUB_COMPLETE)
+    sw_hub_holding holding = sw_hub_look(f->repo, f->wish->options.need);
+    if (holding == SW_HUB_COMPLETE)
         return SW_OK;
-    SW_TRY(sw_hub_client_create(f->repo->settings, f->meter, &f->client));
-    SW_TRY(list_all(f, need));
+    if (holding == SW_HUB_LACKING)
+        *f->repo->commit = '\0';
+    SW_TRY(sw_hub_client_create(f->repo->settings, &f->wish->options, f->meter, &f->client));
+    SW_TRY(list_all(f));
     SW_TRY(download_all(f));
     return sw_hub_publish(f->repo, &f->files);
 }
 
-sw_status sw_hub_fetch(sw_hub_repo *repo, sw_hub_need need, sw_meter *meter)
+sw_status sw_hub_fetch(sw_hub_repo *repo, const sw_hub_wish *wish, sw_meter *meter)
 {
-    fetch f = {.repo = repo, .meter = meter};
+    fetch f = {.repo = repo, .wish = wish, .meter = meter};
     int lock = -1;
     sw_status status = take_lock(&f, &lock);
     if (status == SW_OK)
-        status = fetch_locked(&f, need);
+        status = fetch_locked(&f);
     sw_hub_client_destroy(f.client);
     free(f.files.at);
     if (lock >= 0)

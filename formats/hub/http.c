@@ -18,12 +18,14 @@
 #include <strings.h>
 #include <unistd.h>
 
-enum { MOST_REDIRECTS = 10, MOST_RETRIES = 3 };
+enum { MOST_REDIRECTS = 10, MOST_RETRIES = 3, MOST_WAITS = 5, LONGEST_WAIT_S = 600 };
 static const double FIRST_PAUSE_S = 0.25;
 
 struct sw_hub_client {
     const sw_hub_settings *settings;
+    const sw_hub_options *options;
     sw_meter *meter;
+    bool has_answered;
     struct curl_slist *credentials; /* NULL without a token */
     CURL *handle;
     char reason[CURL_ERROR_SIZE];
@@ -162,10 +164,11 @@ static sw_status send_once(request *r, const char *url)
     CURLcode code = curl.perform(client->handle);
     curl.get(client->handle, CURLINFO_RESPONSE_CODE, &r->answer.code);
     SW_TRY(sw_error_raise(&r->failure));
+    client->has_answered |= r->answer.code != 0;
     if (code == CURLE_OK)
         return SW_OK;
     /* Without a network, the first request should fail at once. */
-    r->may_retry = *r->repo->commit;
+    r->may_retry = client->has_answered;
     return sw_fail(SW_ERR_IO, "the request for %s failed: %s", r->file->name,
                    *client->reason ? client->reason : curl.explain(code));
 }
@@ -181,8 +184,10 @@ static sw_status judge(request *r)
             "the Hub answers %ld for %s, as it does for a model that does not exist, or is private "
             "or gated; for those, %s",
             code, r->file->name,
-            r->client->credentials ? "check that your token has access" : "set HF_TOKEN");
-    r->may_retry = code == 200 || code == 206 || code == 408 || code == 429 || code >= 500;
+            r->client->credentials                 ? "check that your token has access"
+            : r->client->settings->withholds_token ? "unset HF_HUB_DISABLE_IMPLICIT_TOKEN"
+                                                   : "set HF_TOKEN");
+    r->may_retry = code == 200 || code == 206 || code == 408 || code >= 500;
     if (code != 200 && code != 206 && (code != 404 || r->path))
         return sw_fail(SW_ERR_IO, "the Hub answers %ld for %s", code, r->file->name);
     if (r->path && r->position < r->file->bytes)
@@ -211,19 +216,49 @@ static sw_status follow(request *r)
     return sw_fail(SW_ERR_IO, "the Hub redirects %s more than %d times", r->file->name, MOST_REDIRECTS);
 }
 
-/* Only tries that get no further than any before count against the limit. */
+/* How long the latest answer asks the client to stay away, or 0. */
+static int64_t asked_wait_s(const request *r)
+{
+    curl_off_t retry_after_s = 0;
+    curl.get(r->client->handle, CURLINFO_RETRY_AFTER, &retry_after_s);
+    return sw_max(r->answer.code == 429 ? sw_hub_answer_wait_s(&r->answer) : 0, retry_after_s);
+}
+
+/* The headers count whole seconds, so one more is added. Without them the waits double. */
+static sw_status wait_out(const request *r, int n_waits)
+{
+    int64_t asked_s = asked_wait_s(r), wait_s = asked_s > 0 ? asked_s : 1 << n_waits;
+    if (n_waits == MOST_WAITS || wait_s > LONGEST_WAIT_S)
+        return sw_fail(SW_ERR_IO, "the Hub answers %ld for %s; try again in %" PRId64 " seconds%s",
+                       r->answer.code, r->file->name, wait_s,
+                       r->client->credentials ? "" : ", or set HF_TOKEN for a higher rate limit");
+    wait_s += asked_s > 0;
+    const sw_hub_options *options = r->client->options;
+    if (options->waiting)
+        options->waiting(options->user, (double)wait_s);
+    for (int64_t tenths = 10 * wait_s; tenths > 0; tenths--) {
+        sw_note_progress(); /* so that the other ranks do not take this one for lost */
+        sw_sleep_s(0.1);
+    }
+    return SW_OK;
+}
+
+/* Only tries that get no further than any before count against the limits. */
 static sw_status persist(request *r)
 {
     int64_t furthest = r->position;
-    for (int n_retries = 0;; n_retries++) {
+    for (int n_retries = 0, n_waits = 0;;) {
         sw_status status = follow(r);
         if (r->position > furthest) {
             furthest = r->position;
-            n_retries = 0;
+            n_retries = n_waits = 0;
         }
-        if (status == SW_OK || !r->may_retry || n_retries == MOST_RETRIES)
+        if (status != SW_OK && (r->answer.code == 429 || (r->answer.code >= 500 && asked_wait_s(r) > 0)))
+            SW_TRY(wait_out(r, n_waits++));
+        else if (status != SW_OK && r->may_retry && n_retries < MOST_RETRIES)
+            sw_sleep_s(FIRST_PAUSE_S * (1 << n_retries++));
+        else
             return status;
-        sw_sleep_s(FIRST_PAUSE_S * (1 << n_retries));
     }
 }
 
@@ -264,7 +299,8 @@ static sw_status make_credentials(sw_hub_client *client)
     return SW_OK;
 }
 
-sw_status sw_hub_client_create(const sw_hub_settings *settings, sw_meter *meter, sw_hub_client **client)
+sw_status sw_hub_client_create(const sw_hub_settings *settings, const sw_hub_options *options,
+                               sw_meter *meter, sw_hub_client **client)
 {
     *client = NULL;
     if (!starts_with(settings->endpoint, "https://") && !starts_with(settings->endpoint, "http://"))
@@ -278,6 +314,7 @@ sw_status sw_hub_client_create(const sw_hub_settings *settings, sw_meter *meter,
     if (!made || !(made->handle = curl.create()))
         return sw_fail_memory("a connection");
     made->settings = settings;
+    made->options = options;
     made->meter = meter;
     char agent[64];
     snprintf(agent, sizeof agent, "shardweave/%s", sw_version());
@@ -295,7 +332,7 @@ sw_status sw_hub_client_create(const sw_hub_settings *settings, sw_meter *meter,
     curl.set(made->handle, CURLOPT_NOPROGRESS, 0L);
     if (settings->certificates)
         curl.set(made->handle, CURLOPT_CAINFO, settings->certificates);
-    return make_credentials(made);
+    return settings->withholds_token ? SW_OK : make_credentials(made);
 }
 
 void sw_hub_client_destroy(sw_hub_client *client)

@@ -19,7 +19,8 @@ typedef struct sw_hub_settings {
     const char *certificates; /* a file of those to trust, or NULL */
     char endpoint[1024];      /* with no slash at its end */
     bool offline;
-    long stall_s; /* a transfer that stands still for this long fails */
+    bool withholds_token; /* HF_HUB_DISABLE_IMPLICIT_TOKEN */
+    long stall_s;         /* a transfer that stands still for this long fails */
 } sw_hub_settings;
 
 /* Collective. A rank takes rank 0's values for those that it lacks, except the token, which never leaves its
@@ -38,6 +39,8 @@ sw_status sw_hub_settings_token(const sw_hub_settings *settings, char *token, si
 typedef struct sw_hub_file {
     char name[SW_HUB_WORD_BYTES];
     bool exists;
+    bool is_in_doubt; /* a 404 came for it, but without the Hub's word that the commit has no such file */
+    bool is_cached;   /* the snapshot has it, so the Hub was not asked and the next two are unknown */
     char etag[SW_HUB_WORD_BYTES]; /* SHA-256 of a large file, or git's SHA-1 of a small one */
     int64_t bytes;
 } sw_hub_file;
@@ -57,14 +60,23 @@ sw_status sw_hub_repo_init(sw_hub_repo *repo, const sw_hub_settings *settings, c
 sw_status sw_hub_snapshot(const sw_hub_repo *repo, sw_path *folder);
 sw_status sw_hub_blob(const sw_hub_repo *repo, const sw_hub_file *file, const char *suffix, sw_path *path);
 
+/* Where a file that has been fetched can be read, even before it is published. */
+sw_status sw_hub_contents(const sw_hub_repo *repo, const sw_hub_file *file, sw_path *path);
+
+/* Fills in a file from its name if the cache has it at the repo's commit, or knows that there is none. */
+bool sw_hub_recall(const sw_hub_repo *repo, sw_hub_file *file);
+
 typedef enum sw_hub_holding {
     SW_HUB_LACKING,
-    SW_HUB_USABLE, /* the config and any weights needed, but the Hub may have more files for them */
+    SW_HUB_USABLE, /* it has a config and any weights needed, but the Hub may have more files for them */
     SW_HUB_COMPLETE,
 } sw_hub_holding;
 
 /* What the cache has of the main branch. It sets the commit. */
 sw_hub_holding sw_hub_look(sw_hub_repo *repo, sw_hub_need need);
+
+/* A digest of the commit, and of which configs and companions its snapshot has. */
+uint64_t sw_hub_inventory(const sw_hub_repo *repo);
 
 typedef SW_LIST(sw_hub_file) sw_hub_files;
 
@@ -84,6 +96,7 @@ typedef struct sw_hub_answer {
     long code;
     char commit[SW_HUB_WORD_BYTES], etag[SW_HUB_WORD_BYTES], size[SW_HUB_WORD_BYTES];
     char linked_etag[SW_HUB_WORD_BYTES], linked_size[SW_HUB_WORD_BYTES]; /* of the file behind a redirect */
+    char error_code[SW_HUB_WORD_BYTES], rate_limit[SW_HUB_WORD_BYTES];
 } sw_hub_answer;
 
 void sw_hub_answer_add(sw_hub_answer *seen, const char *header, size_t bytes);
@@ -91,12 +104,16 @@ void sw_hub_answer_add(sw_hub_answer *seen, const char *header, size_t bytes);
 /* Fills in the file, and the repo's commit if that is unknown. */
 sw_status sw_hub_answer_read(const sw_hub_answer *seen, sw_hub_repo *repo, sw_hub_file *file);
 
+/* The seconds until the rate limit lifts, if the RateLimit header says that it is used up; otherwise 0. */
+int64_t sw_hub_answer_wait_s(const sw_hub_answer *seen);
+
 /* ---- http.c ---- */
 
 typedef struct sw_hub_client sw_hub_client;
 
 /* Destroy it even after a failure. */
-sw_status sw_hub_client_create(const sw_hub_settings *settings, sw_meter *meter, sw_hub_client **client);
+sw_status sw_hub_client_create(const sw_hub_settings *settings, const sw_hub_options *options,
+                               sw_meter *meter, sw_hub_client **client);
 void sw_hub_client_destroy(sw_hub_client *client);
 
 /* Fills in a file from its name, at the repo's commit. If that is unknown, the main branch sets it. */
@@ -108,8 +125,27 @@ sw_status sw_hub_download(sw_hub_client *client, const sw_hub_repo *repo, const 
 
 /* ---- fetch.c ---- */
 
-/* Local. Brings the cache up to `need`, unless another process has meanwhile. The meter gets its total once
- * the files are known. */
-sw_status sw_hub_fetch(sw_hub_repo *repo, sw_hub_need need, sw_meter *meter);
+typedef struct sw_hub_wish {
+    sw_hub_options options;
+
+    /* Judges config.json or adapter_config.json, which lies at `path`, before any weights are fetched. */
+    sw_status (*check)(const char *path, const char *name);
+
+    /* The model is an adapter's base. It goes to the cache that this rank's own environment names, since
+     * sw_hub_find_cached() will look for it there. */
+    bool is_base;
+} sw_hub_wish;
+
+/* Local. Brings the cache up to what is needed, unless another process has meanwhile. The meter gets its
+ * total once the files are known. */
+sw_status sw_hub_fetch(sw_hub_repo *repo, const sw_hub_wish *wish, sw_meter *meter);
+
+/* ---- locate.c ---- */
+
+/* Collective. Does what sw_hub_locate() does, except that it leaves out an adapter's base model. */
+sw_status sw_hub_find(sw_context *context, const char *model, const sw_hub_wish *wish, sw_path *folder);
+
+/* Local. Gives a model's snapshot if the cache has at least its config. */
+bool sw_hub_find_cached(const char *name, sw_path *folder);
 
 #endif

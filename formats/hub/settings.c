@@ -111,6 +111,9 @@ sw_status sw_hub_settings_read(sw_context *context, sw_hub_settings *settings)
                                   .offline = is_true(given.offline.text),
                                   .stall_s = DEFAULT_STALL_S};
 
+    const char *withholds = variable("HF_HUB_DISABLE_IMPLICIT_TOKEN");
+    settings->withholds_token = withholds && is_true(withholds);
+
     const char *endpoint = *given.endpoint.text ? given.endpoint.text : "https://huggingface.co";
     size_t length = strnlen(endpoint, sizeof settings->endpoint - 1);
     while (length > 0 && endpoint[length - 1] == '/')

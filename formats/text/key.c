@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/random.h"
+#include "formats/model_folder.h"
 #include "formats/ranks.h"
 
 #include <stdlib.h>
@@ -42,7 +43,7 @@ static sw_status digest_configs(const char *folder, uint64_t *digest)
 {
     sw_path path;
     json_t *config = NULL;
-    SW_TRY(sw_path_join(&path, folder, "config.json"));
+    SW_TRY(sw_folder_file(&path, folder, "config.json"));
     if (sw_path_exists(path.text))
         SW_TRY(sw_json_load(path.text, &config));
     *digest = digest_text(*digest, sw_json_text(json_object_get(config, "model_type")));
@@ -62,7 +63,7 @@ static sw_status digest_tokenizer(const char *folder, int64_t most_blocks, uint6
 {
     for (size_t i = 0; i < SW_COUNT(sw_tokenizer_files); i++) {
         sw_path path;
-        SW_TRY(sw_path_join(&path, folder, sw_tokenizer_files[i]));
+        SW_TRY(sw_folder_file(&path, folder, sw_tokenizer_files[i]));
         *digest = sw_random(*digest, i);
         if (sw_path_exists(path.text))
             SW_TRY(digest_file(path.text, most_blocks, digest));

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "formats/file.h"
+#include "formats/model_folder.h"
 
 #include <stdlib.h>
 
@@ -28,7 +28,7 @@ static sw_status check_memory(int jansson_result)
 static sw_status load(const char *folder, const char *name, json_t **object)
 {
     sw_path path;
-    SW_TRY(sw_path_join(&path, folder, name));
+    SW_TRY(sw_folder_file(&path, folder, name));
     if (sw_path_exists(path.text))
         return sw_json_load(path.text, object);
     *object = json_object();

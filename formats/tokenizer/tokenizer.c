@@ -1,7 +1,7 @@
 #include "formats/tokenizer/tokenizer.h"
 
 #include "base/error.h"
-#include "formats/file.h"
+#include "formats/model_folder.h"
 
 #include <stdlib.h>
 
@@ -34,7 +34,7 @@ static sw_status read_special_ids(const char *folder, const char *name, sw_ids *
 {
     sw_path path;
     json_t *config;
-    SW_TRY(sw_path_join(&path, folder, name));
+    SW_TRY(sw_folder_file(&path, folder, name));
     if (!sw_path_exists(path.text))
         return SW_OK;
     SW_TRY(sw_json_load(path.text, &config));
@@ -115,7 +115,7 @@ static sw_status read_folder(sw_tokenizer *tokenizer, const char *folder)
     static const char remedy[] = "tokenize the text with another tool, and give token files (.bin)";
     sw_path path;
     json_t *root;
-    SW_TRY(sw_path_join(&path, folder, "tokenizer.json"));
+    SW_TRY(sw_folder_file(&path, folder, "tokenizer.json"));
     if (!sw_path_exists(path.text))
         return sw_fail(SW_ERR_IO, "'%s' has no tokenizer.json, which text needs; add it, or %s", folder,
                        remedy);

@@ -1,7 +1,7 @@
 /* Models by their names on the Hugging Face Hub, kept in the cache that huggingface_hub also uses.
  *
- * HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_ENDPOINT and HF_HUB_OFFLINE mean what they mean there. libcurl is
- * loaded only when something must be fetched. */
+ * HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_HUB_DISABLE_IMPLICIT_TOKEN, HF_ENDPOINT and HF_HUB_OFFLINE mean what
+ * they mean there. libcurl is loaded only when something must be fetched. */
 #ifndef SHARDWEAVE_HUB_H
 #define SHARDWEAVE_HUB_H
 
@@ -20,12 +20,14 @@ typedef struct sw_hub_options {
     sw_hub_need need;
     sw_progress_fn *progress; /* on each rank that downloads; may be NULL */
     void *user;
+    void (*waiting)(void *user, double wait_s); /* called before a rate limit is waited out; may be NULL */
 } sw_hub_options;
 
 /* Collective; with a NULL context this process does it alone. Writes to `folder` the folder to give
  * sw_model_open() for `model`. That is `model` itself if such a path exists or it cannot be a name on the
  * Hub, and otherwise a snapshot in the cache. The Hub is asked only if the cache lacks something that is
- * needed.
+ * needed. If `model` is a PEFT adapter, its base model is fetched too. A model whose config would be refused
+ * is refused before its weights are fetched.
  *
  * One rank for each cache downloads, for however long it takes: SHARDWEAVE_TIMEOUT does not limit it. Files
  * appear only when whole and checked, and after a failure the next call goes on where this one stopped.

@@ -16,6 +16,9 @@ typedef struct sw_model sw_model;
 /* Collective. Reads config.json and the weights' headers, checks that they fit each other, and that all ranks
  * see the same config and the same sample of each tensor. A folder with no weights at all is valid.
  *
+ * A PEFT LoRA adapter in the folder is applied to the weights beside it, or else to its base model's. A base
+ * that is named on the Hub must be in the cache, where sw_hub_locate() puts it.
+ *
  * The context must outlive the model. It may be NULL, for a model that is only described and declared. */
 SW_API sw_status sw_model_open(sw_context *context, const char *folder, sw_model **model);
 SW_API void sw_model_destroy(sw_model *model);
@@ -32,6 +35,8 @@ typedef struct sw_model_info {
     /* What tells it from other models, for a checkpoint's facts: */
     const char *config;      /* a line for each field, but for those on how and by what it was stored */
     uint64_t weights_digest; /* of the sample that the ranks compare */
+
+    bool has_adapter; /* the folder has a PEFT adapter */
 } sw_model_info;
 
 SW_API sw_status sw_model_describe(const sw_model *model, sw_model_info *info);
@@ -48,11 +53,19 @@ typedef struct sw_lora_options {
     const char *targets;
 
     const char *base_model; /* how the saved adapter names this model; by default its folder */
+
+    /* The parameters that match these n_unfreeze patterns, as fnmatch() has them, train whole and are saved
+     * with the adapters, as PEFT's modules_to_save. A layer whose weight is among them gets no adapter. */
+    const char *const *unfreeze;
+    size_t n_unfreeze;
 } sw_lora_options;
 
 /* Gives the model LoRA adapters, before it is declared. Its own parameters are then frozen, and each adapted
  * layer NAME gains NAME.lora_A.weight and NAME.lora_B.weight, which start as PEFT's do. Options that do not
- * fit the model are SW_ERR_SETTING, and change nothing. */
+ * fit the model are SW_ERR_SETTING, and change nothing.
+ *
+ * If the folder has an adapter, that one is trained further, and the saved one names the same base model. The
+ * rank must then be its rank, and alpha and the targets must be its own or be left out. */
 SW_API sw_status sw_model_add_lora(sw_model *model, const sw_lora_options *options);
 
 typedef struct sw_declare_options {
@@ -78,23 +91,35 @@ typedef struct sw_save_options {
     size_t size;
     sw_dtype dtype; /* SW_F32 or SW_BF16 */
     bool replaces;  /* sw_model_prepare_output() takes a folder that has weights */
+
+    /* A file that is saved as the chat template, instead of the model's. It may be NULL. */
+    const char *chat_template;
+
+    /* The model was trained on conversations, so the marker with which the template ends an assistant's turn
+     * joins the saved end tokens. A marker of several tokens is saved as a stop string. */
+    bool has_conversations;
 } sw_save_options;
 
 /* Collective. Finds out before training what would spoil sw_model_save() after it. Makes `folder`, and fails
- * if that cannot be written, lacks the room, or already holds weights. `folder` counts on
- * rank 0 only, and `options` may be NULL, here and below. */
+ * if that cannot be written, lacks the room, or already holds weights or an adapter. It reads the chat
+ * template now, for a later save with the same options. `folder` counts on rank 0 only, and `options` may be
+ * NULL, here and below. */
 SW_API sw_status sw_model_prepare_output(sw_model *model, const char *folder, const sw_save_options *options);
 
 /* Collective. Writes a folder that transformers loads: the trainer's weights, the config, and the model's
  * tokenizer and generation files. Each file appears whole or not at all, the weights last, and replaces any
  * of its name. Returns once they are on disk. After a failure training may go on.
  *
- * Adapters are merged into the saved weights, and also saved by themselves in adapter/, for PEFT. */
+ * The tokenizer's end token joins the saved end tokens if it is not among them.
+ *
+ * Adapters are merged into the saved weights. Those that were trained are also saved by themselves in
+ * adapter/, for PEFT. If none were, an earlier save's adapter there is removed. */
 SW_API sw_status sw_model_save(sw_model *model, sw_trainer *trainer, const char *folder,
                                const sw_save_options *options);
 
 /* Collective. The same with a checkpoint's weights, and the model's own for any that it leaves out. Rank 0
- * does the work, in a few MiB of memory. The model must have the adapters that the checkpoint has. */
+ * does the work, and holds a few MiB of weights at a time. The model must have the adapters that the
+ * checkpoint has. With a NULL checkpoint it merges the folder's adapter into its base model's weights. */
 SW_API sw_status sw_model_export(sw_model *model, sw_checkpoint *checkpoint, const char *folder,
                                  const sw_save_options *options);
 

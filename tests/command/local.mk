@@ -35,3 +35,4 @@ tests_command_starved_LDADD = libcore.la
 .PHONY: check-real-model
 check-real-model: shardweave$(EXEEXT)
 	$(TORCH_PYTHON) -B $(srcdir)/tests/reference/check_real_model.py --command $(abs_builddir)/shardweave
+	$(TORCH_PYTHON) -B $(srcdir)/tests/reference/check_adapters.py --command $(abs_builddir)/shardweave

@@ -146,6 +146,15 @@ class CommandTest(unittest.TestCase):
         (copy / "config.json").write_text(json.dumps({**config, **changes}))
         return copy
 
+    def copy_adapter(self, name: str, base: object, **changes: object) -> Path:
+        """A copy of one of PEFT's adapters in tests/data, on this base model, with changes to its config."""
+        copy = Path(tempfile.mkdtemp(prefix="adapter-", dir=self.scratch))
+        shutil.copytree(DATA / "adapters" / name, copy, dirs_exist_ok=True)
+        path = copy / "adapter_config.json"
+        config = {**json.loads(path.read_text()), "base_model_name_or_path": str(base), **changes}
+        path.write_text(json.dumps(config))
+        return copy
+
     def succeed(self, *words: object, **options: Any) -> Job:
         job = run(*words, **options)
         self.assertEqual(job.returncode, 0, f"\n{' '.join(job.args)}\n{job.stdout}{job.stderr}")

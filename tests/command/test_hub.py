@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support import (
     COMMAND,
+    DATA,
     TESTS,
     CommandTest,
     Reference,
@@ -21,6 +23,7 @@ from support import (
 
 GPT2 = Reference("gpt2")
 NAME, COMMIT, TOKEN = "some-org/tiny.gpt2", "c0ffee" + "0" * 34, "hf_madeUpForTests"
+ADAPTER, ABSENT = "someone/adapter", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT}
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 EVAL = ("eval --json --precision fp32 --seq-len", GPT2.seq_len, "--data", GPT2.tokens, "--model", NAME)
 
@@ -55,12 +58,19 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append((self.server, self.command, self.path, self.headers))
         if self.path.startswith("/bytes/"):
             return self.send_file(hub, name)
+        if hub.refusals.get(name):
+            return self.answer(*hub.refusals[name].pop(0))
+        if self.path.startswith(f"/{ADAPTER}/resolve/"):
+            content = hub.adapter.get(name)
+            if content is None:
+                return self.answer(404, ABSENT)
+            return self.answer(200, {"X-Repo-Commit": COMMIT, "ETag": etag(name, content)}, content)
         if not self.path.startswith(f"/{NAME}/resolve/") or (
             hub.is_gated and self.headers["Authorization"] != f"Bearer {TOKEN}"
         ):
             return self.answer(401)
         if name not in hub.files:
-            return self.answer(404)
+            return self.answer(404, ABSENT)
         headers = {"X-Repo-Commit": COMMIT, "X-Linked-ETag": f'"{etag(name, hub.files[name])}"'}
         headers["Location"] = f"/bytes/{name}"
         if name.endswith(".safetensors"):
@@ -98,13 +108,14 @@ class Hub(CommandTest):
         self.files = {name: (GPT2.model / name).read_bytes() for name in ("config.json", WEIGHTS)}
         self.files |= {"merges.txt": b"", "generation_config.json": b"{}", "pytorch_model.bin": b"unwanted"}
         self.requests, self.faults, self.forged, self.is_gated = [], {}, {}, False
+        self.refusals, self.adapter = {}, {}
         self.front, self.store = self.serve(), self.serve()
         self.home = self.scratch / "home"
         self.repo = self.home / "hub" / "models--some-org--tiny.gpt2"
         unset = (
             "HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_HUB_OFFLINE TRANSFORMERS_OFFLINE HF_TOKEN HF_TOKEN_PATH"
         )
-        self.env = dict.fromkeys([*unset.split(), "HUGGING_FACE_HUB_TOKEN"], "")
+        self.env = dict.fromkeys([*unset.split(), "HUGGING_FACE_HUB_TOKEN", "HF_HUB_DISABLE_IMPLICIT_TOKEN"], "")
         self.env |= {"HF_ENDPOINT": self.front.url + "/", "HF_HOME": str(self.home), "no_proxy": "*"}
 
     def serve(self):
@@ -174,6 +185,63 @@ class Hub(CommandTest):
         del self.files[WEIGHTS]
         self.fails("neither model.safetensors")
 
+    def test_a_config_that_would_be_refused_stops_the_download(self):
+        config = json.loads(self.files["config.json"])
+        for field, value in ("model_type", "mamba"), ("activation_function", "relu"):
+            self.files["config.json"] = json.dumps(config | {field: value}).encode()
+            self.fails(f'{field} is "{value}"', ranks=2)
+        self.assertEqual(set(self.downloads()), {"config.json"})
+
+    def test_a_partly_filled_cache_is_completed_at_its_own_commit(self):
+        self.files |= {"tokenizer.json": b"{}", "tokenizer_config.json": b"{}", "chat_template.jinja": b"x"}
+        self.works()
+        template = self.repo / "snapshots" / COMMIT / "chat_template.jinja"
+        template.resolve().unlink()
+        template.unlink()
+        shutil.rmtree(self.repo / ".no_exist")
+        unreachable = self.serve()
+        unreachable.shutdown()
+        unreachable.server_close()
+        self.works(HF_ENDPOINT=unreachable.url)
+        self.requests.clear()
+        self.works()
+        self.assertEqual((self.downloads(), template.read_text()), (["chat_template.jinja"], "x"))
+        self.assertFalse([path for _, _, path, _ in self.requests if "/main/" in path or WEIGHTS in path])
+
+    def test_a_stray_404_is_not_remembered(self):
+        lacks_commit = (404, {"X-Error-Code": "EntryNotFound"})
+        self.refusals = {"generation_config.json": [(404,), lacks_commit], "merges.txt": [(404,)]}
+        self.works(ranks=2)
+        snapshot = self.repo / "snapshots" / COMMIT
+        self.assertEqual({path.name for path in snapshot.iterdir()}, {"config.json", "merges.txt", WEIGHTS})
+        self.works()
+        self.assertTrue((snapshot / "generation_config.json").exists())
+
+    def test_a_rate_limit_is_waited_out(self):
+        self.refusals = {"config.json": [(429, {"Retry-After": 86400})]}
+        self.fails("try again in 86400 seconds")
+        self.refusals = {
+            "config.json": [(429, {"Retry-After": 1})],
+            WEIGHTS: [(429, {"RateLimit": '"resolvers";r=0;t=2'})],
+        }
+        start = time.monotonic()
+        self.assertIn("waiting", self.works(ranks=2, SHARDWEAVE_TIMEOUT="2").stderr)
+        self.assertGreater(time.monotonic() - start, (1 + 1) + (2 + 1))
+
+    def test_an_adapter_brings_its_base_model(self):
+        folder = self.copy_adapter("biases", NAME)
+        self.adapter = {path.name: path.read_bytes() for path in folder.iterdir()}
+        self.succeed("plan --gflops 50 --model", ADAPTER, env=self.env)
+        self.assertEqual(self.downloads(), ["config.json"])
+        wanted = json.loads((DATA / "adapters" / "expected.json").read_text())["biases"]["loss"]
+        for model, offline in (folder, ""), (ADAPTER, ""), (ADAPTER, "1"):
+            job = self.succeed(*EVAL, "--model", model, ranks=2, env=self.env | {"HF_HUB_OFFLINE": offline})
+            self.assert_close(parse_json(job.stdout)["loss"], wanted, 1e-5)
+
+    def test_an_adapter_that_would_be_refused_brings_nothing(self):
+        self.fails("use_dora is true", "--model", self.copy_adapter("biases", NAME, use_dora=True))
+        self.assertEqual(self.requests, [])
+
     def test_offline_and_paths_ask_nothing(self):
         self.fails("HF_HUB_OFFLINE", HF_HUB_OFFLINE="True")
         for path in "./absent", "a/b/c", "../absent", "a--b", self.scratch / "absent":
@@ -183,6 +251,7 @@ class Hub(CommandTest):
     def test_the_token_goes_to_the_endpoint_alone(self):
         self.is_gated = True
         self.fails("set HF_TOKEN", ranks=2)
+        self.fails("unset HF_HUB_DISABLE_IMPLICIT_TOKEN", HF_TOKEN=TOKEN, HF_HUB_DISABLE_IMPLICIT_TOKEN="1")
         self.fails("one word", status=2, HF_TOKEN=f"{TOKEN}\r\nX-More: 1")
         self.works(HF_TOKEN=TOKEN, HF_HUB_CACHE=str(self.scratch / "other"))
         (self.home / "token").write_text(f"{TOKEN}\n")

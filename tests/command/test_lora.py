@@ -33,7 +33,7 @@ class Adapter:
         self.config = json.loads((out / "adapter" / "adapter_config.json").read_text())
         header, _ = read_safetensors(file)
         matrices = {
-            name.removeprefix(PREFIX).removeprefix("transformer."): rows_of(values, header[name]["shape"][1])
+            name.removeprefix(PREFIX).removeprefix("transformer."): rows_of(values, header[name]["shape"][-1])
             for name, values in read_weights(file).items()
             if name.startswith(PREFIX)
         }
@@ -98,6 +98,31 @@ class Lora(CommandTest):
             self.assert_scaled(b, SCALE, product(adapter.change(layer, before, after), transpose(a)), layer)
             self.assertTrue(0.7 < max(abs(x) for row in a for x in row) * math.sqrt(len(a[0])) <= 1, layer)
 
+    def test_unfrozen_parameters_train_whole_and_are_saved_with_the_adapters(self):
+        reference = Reference("gpt2")
+        flags = "--unfreeze lm_head* --unfreeze *ln_f.weight --unfreeze *0.mlp.c_fc.* --unfreeze *1.attn.c_attn.bias"
+        self.tune("gpt2", "out", LORA, flags, "--lr 0.5 --steps 2", ranks=2)
+        adapter, before, after = Adapter(self.out), read_weights(reference.model), read_weights(self.out)
+        self.assertNotIn("h.0.mlp.c_fc", adapter.layers)
+        whole = {"wte.weight", "ln_f.weight", "h.0.mlp.c_fc.weight", "h.0.mlp.c_fc.bias", "h.1.attn.c_attn.bias"}
+        changed = {name for name in before if before[name] != after[name]}
+        self.assertEqual(changed, whole | {f"{layer}.weight" for layer in adapter.layers})
+        modules = ["transformer.wte", "lm_head", "transformer.h.0.mlp.c_fc", "transformer.ln_f"]
+        self.assertEqual(adapter.config["modules_to_save"], modules)
+        self.assertEqual((adapter.config["ensure_weight_tying"], adapter.config["bias"]), (True, "lora_only"))
+        stored = read_weights(self.out / "adapter")
+        for name, parameter in {
+            "lm_head.weight": "wte.weight",
+            "transformer.ln_f.bias": "ln_f.bias",
+            "transformer.h.1.attn.c_attn.base_layer.bias": "h.1.attn.c_attn.bias",
+        }.items():
+            self.assertEqual(stored[PREFIX + name], after[parameter], name)
+        losses = [
+            self.evaluate("--model", model, "--data", reference.tokens, "--precision fp32")["loss"]
+            for model in (self.out, self.out / "adapter")
+        ]
+        self.assert_close(*losses, 1e-6, "the loss of the adapter on its base")
+
     def test_frozen_weights_have_no_gradients_and_no_optimizer_state(self):
         sizes = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 40, "head_dim": 128}
         model = self.copy_model(Reference("llama3").model, weights=False, **sizes)
@@ -121,6 +146,9 @@ class Lora(CommandTest):
             ("--lora-alpha 4", "--lora-alpha needs --lora-rank"),
             ("--lora-targets q_proj", "--lora-targets needs --lora-rank"),
             ("--lora-rank 2 --freeze *lora*", "nothing to train"),
+            ("--unfreeze *norm*", "--unfreeze needs --lora-rank"),
+            ("--lora-rank 2 --unfreeze norm", "'norm' matches no parameter"),
+            ("--lora-rank 2 --unfreeze *", "none to adapt"),
         ]:
             job = run("train", *Reference("llama3").inputs, flags)
             self.assertEqual(job.returncode, 2, flags)
