@@ -73,7 +73,8 @@ static sw_status load(sw_duckdb *api)
 static sw_status fail_duckdb(const char *message)
 {
     message = message ? message : "no reason";
-    return sw_fail(SW_ERR_FORMAT, "DuckDB says: %.*s", (int)strcspn(message, "\n"), message);
+    return sw_fail(SW_ERR_FORMAT, "DuckDB says: %.*s", (int)sw_min((int64_t)strcspn(message, "\n"), 200),
+                   message);
 }
 
 sw_status sw_database_open(sw_database *database)
@@ -99,7 +100,10 @@ sw_status sw_database_open(sw_database *database)
     sw_status status = failed ? fail_load(error ? error : "it does not start") : SW_OK;
     api->free(error);
     api->destroy_config(&config);
-    return status;
+    SW_TRY(status);
+
+    /* DuckDB reads ahead until this is full, but does not count the text of strings. */
+    return sw_database_query(database, "SET streaming_buffer_size = '1KB'", NULL, NULL);
 }
 
 void sw_database_close(sw_database *database)
@@ -150,12 +154,12 @@ sw_status sw_database_query(const sw_database *database, const char *query, sw_s
     const sw_duckdb *api = &database->api;
     void *statement = NULL;
     sw_duckdb_result result = {0};
-    sw_status status;
+    sw_status status = SW_OK;
     if (api->prepare(database->connection, query, &statement) != 0)
         status = fail_duckdb(api->prepare_error(statement));
     else if (api->execute_prepared_streaming(statement, &result) != 0)
         status = fail_duckdb(api->result_error(&result));
-    else
+    else if (visit)
         status = visit_result(api, &result, visit, state);
     api->destroy_result(&result);
     api->destroy_prepare(&statement);

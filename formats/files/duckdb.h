@@ -48,7 +48,8 @@ void sw_database_close(sw_database *database);
 
 typedef sw_status sw_string_visitor(void *state, sw_span string);
 
-/* Runs a query for one column of strings, none of them NULL, and visits them as they are produced. */
+/* Runs a query for one column of strings, none of them NULL, and visits them as they are produced. `visit` is
+ * NULL for a statement without a result. */
 sw_status sw_database_query(const sw_database *database, const char *query, sw_string_visitor *visit,
                             void *state);
 

@@ -166,8 +166,8 @@ static split split_of(const char *path)
     return UNNAMED;
 }
 
-/* A document's title or a source file's path may hold "test" by chance, so among plain texts only a name that
- * is wholly a split's counts, and only beside a training split. */
+/* A document's title or a source file's path may hold "test" by chance, so a plain text counts as held
+ * out only beside a training split. */
 static sw_status refuse_several_splits(const char *folder, char *const *files, size_t n)
 {
     const char *records[N_SPLITS] = {0}, *any[N_SPLITS] = {0};

@@ -128,27 +128,41 @@ static bool is_padded_like(const sw_rows *row, const sw_rows *header, char delim
     return true;
 }
 
+static sw_padding padding_of(const sw_rows *header)
+{
+    if (!starts_with_space(sw_rows_cell(header, 1)))
+        return SW_PADDING_NONE;
+    for (size_t column = 1; column < header->ends.n; column++) {
+        sw_span cell = sw_rows_cell(header, column);
+        if (cell.n > sw_cell_trimmed(cell).n + 1)
+            return SW_PADDING_ALL;
+    }
+    return sw_span_ends(sw_rows_cell(header, 0), sw_span_of(" ")) ? SW_PADDING_ALL : SW_PADDING_ONE;
+}
+
 /* A space before a cell is often data, as before a completion. It is padding only if the header has it too,
  * and then every row. */
-static bool is_padded(sw_span start, bool ended, sw_table_header found)
+static sw_padding find_padding(sw_span start, bool ended, sw_table_header found)
 {
     sample header = open_sample(start, ended, found.dialect), rest = open_sample(start, ended, found.dialect);
     bool padded = true;
     for (size_t row = 0; row <= found.n_titles && padded; row++)
         padded = next_row(&header) && next_row(&rest);
-    padded = padded && starts_with_space(sw_rows_cell(&header.rows, 1));
-    while (padded && next_row(&rest))
+    sw_padding padding = padded ? padding_of(&header.rows) : SW_PADDING_NONE;
+    while (padding != SW_PADDING_NONE && padded && next_row(&rest))
         padded = is_padded_like(&rest.rows, &header.rows, found.dialect.delimiter);
     sw_rows_close(&header.rows);
     sw_rows_close(&rest.rows);
-    return padded;
+    return padded ? padding : SW_PADDING_NONE;
 }
 
 sw_table_header sw_find_table_header(sw_span start, bool ended, char delimiter,
                                      const sw_read_options *options)
 {
     char stated = stated_delimiter(start);
-    candidate best = best_row(start, ended, stated ? stated : delimiter, options);
+    if (stated)
+        delimiter = stated;
+    candidate best = best_row(start, ended, delimiter, options);
     for (const char *other = ",;\t|"; *other && !stated; other++) {
         candidate c = best_row(start, ended, *other, options);
         if (is_better(&c, &best))
@@ -159,6 +173,6 @@ sw_table_header sw_find_table_header(sw_span start, bool ended, char delimiter,
     header.is_certain |= stated != 0;
     if (header.dialect.delimiter == '\t')
         header.dialect.no_quoting = has_stray_quote(open_sample(start, ended, header.dialect));
-    header.dialect.padded = is_padded(start, ended, header);
+    header.dialect.padding = find_padding(start, ended, header);
     return header;
 }

@@ -12,7 +12,7 @@ typedef struct parquet {
     sw_file file;
     sw_database database;
     char name[32];    /* the file's name in queries */
-    sw_bytes columns; /* the list that the rows' query selects */
+    sw_bytes columns; /* the arguments of struct_pack() that make a record */
     int64_t n_rows, n_visited;
     bool failed_in_row;
 
@@ -48,8 +48,10 @@ static sw_status select_column(void *state, sw_span column)
     sw_span name = sw_span_part(column, 1, column.n);
     if (p->columns.n > 0)
         SW_TRY(sw_bytes_append(&p->columns, sw_span_of(", ")));
+    SW_TRY(append_quoted(&p->columns, name));
+    SW_TRY(sw_bytes_append(&p->columns, sw_span_of(" := ")));
     if (column.at[0] == 't' && sw_column_use_of(name, p->options) == SW_COLUMN_UNKNOWN)
-        SW_TRY(sw_bytes_append(&p->columns, sw_span_of("NULL AS ")));
+        return sw_bytes_append(&p->columns, sw_span_of("NULL"));
     return append_quoted(&p->columns, name);
 }
 
@@ -122,9 +124,7 @@ static sw_status read_rows(parquet *p)
 
     char *rows_query;
     if (asprintf(&rows_query,
-                 "SELECT to_json(shardweave_row) FROM (SELECT %s FROM read_parquet('%s', binary_as_string = "
-                 "true)) "
-                 "AS shardweave_row",
+                 "SELECT to_json(struct_pack(%s)) FROM read_parquet('%s', binary_as_string = true)",
                  p->columns.at, p->name) < 0)
         return sw_fail_memory("a query");
     sw_status status = sw_database_query(&p->database, rows_query, visit_row, p);

@@ -20,11 +20,11 @@ static int is_space(unsigned char byte)
 void sw_rows_open(sw_rows *rows, sw_dialect dialect)
 {
     enum { NOT_IN_UTF8 = 0xff };
-    *rows = (sw_rows){.first_line = 1, .line = 1};
+    *rows = (sw_rows){.dialect = dialect, .first_line = 1, .line = 1};
     csv_init(&rows->parser, CSV_STRICT | CSV_STRICT_FINI);
     csv_set_delim(&rows->parser, (unsigned char)dialect.delimiter);
     csv_set_quote(&rows->parser, dialect.no_quoting ? NOT_IN_UTF8 : '"');
-    csv_set_space_func(&rows->parser, dialect.padded ? is_space : is_never_space);
+    csv_set_space_func(&rows->parser, dialect.padding == SW_PADDING_ALL ? is_space : is_never_space);
 }
 
 void sw_rows_close(sw_rows *rows)
@@ -94,6 +94,20 @@ static sw_status parse(sw_rows *rows, sw_span text)
     return SW_OK;
 }
 
+/* libcsv would drop all of a cell's spaces or none, so it gets a cell at a time, less its first space. */
+static sw_status parse_less_one_space(sw_rows *rows, sw_span text)
+{
+    for (size_t at = 0, end; at < text.n; at = end) {
+        at += rows->after_delimiter && text.at[at] == ' ';
+        end = sw_span_find(text, at, (sw_span){&rows->dialect.delimiter, 1});
+        end += end < text.n;
+        size_t n_cells = rows->ends.n;
+        SW_TRY(parse(rows, sw_span_part(text, at, end)));
+        rows->after_delimiter = rows->ends.n > n_cells && !rows->whole;
+    }
+    return SW_OK;
+}
+
 /* libcsv gets a line at a time, so that it stops at the end of a row and the lines can be counted. */
 static sw_status parse_line(sw_rows *rows, sw_span *text)
 {
@@ -115,7 +129,7 @@ static sw_status parse_line(sw_rows *rows, sw_span *text)
         return sw_fail(SW_ERR_FORMAT,
                        "the row is longer than the limit of %d MiB, or has a quote that is never closed",
                        SW_MAX_LINE_MIB);
-    return parse(rows, line);
+    return rows->dialect.padding == SW_PADDING_ONE ? parse_less_one_space(rows, line) : parse(rows, line);
 }
 
 static sw_status check_row(sw_rows *rows)

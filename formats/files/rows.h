@@ -8,10 +8,13 @@
 
 enum { SW_MAX_COLUMNS = 16384 }; /* as in Excel */
 
+/* Which spaces are not part of a cell: none, one after each delimiter, or all those around it. */
+typedef enum sw_padding { SW_PADDING_NONE, SW_PADDING_ONE, SW_PADDING_ALL } sw_padding;
+
 typedef struct sw_dialect {
     char delimiter;
     bool no_quoting; /* quotes are ordinary characters */
-    bool padded;     /* the spaces around cells are not part of them */
+    sw_padding padding;
 } sw_dialect;
 
 typedef struct sw_rows {
@@ -21,10 +24,11 @@ typedef struct sw_rows {
     bool whole;           /* the row is complete; the next call starts another */
     bool stray_quote;     /* the failure was a quoted cell that goes on after its closing quote */
 
+    sw_dialect dialect;
     struct csv_parser parser;
     int64_t line;
     size_t row_bytes;
-    bool after_return, out_of_memory;
+    bool after_return, after_delimiter, out_of_memory;
 } sw_rows;
 
 void sw_rows_open(sw_rows *rows, sw_dialect dialect);

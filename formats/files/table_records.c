@@ -1,11 +1,13 @@
 /* The rows of a CSV or TSV file as records. */
 #include "base/error.h"
+#include "base/numbers.h"
 #include "formats/files/columns.h"
 #include "formats/files/header.h"
 #include "formats/files/readers.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <strings.h>
 
 typedef struct table {
     sw_source *source;
@@ -115,7 +117,7 @@ static sw_status check_width(const table *t)
 /* A column without a name, such as the index that pandas writes, is left out. */
 static sw_status fill_record(const table *t, json_t *record)
 {
-    for (size_t column = 0; column < json_array_size(t->keys); column++) {
+    for (size_t column = 0; column < json_array_size(t->keys) && column < t->rows.ends.n; column++) {
         const char *key = json_string_value(json_array_get(t->keys, column));
         sw_span cell = sw_rows_cell(&t->rows, column);
         if (*key && json_object_set_new_nocheck(record, key, json_stringn_nocheck(cell.at, cell.n)) != 0)
@@ -124,12 +126,24 @@ static sw_status fill_record(const table *t, json_t *record)
     return SW_OK;
 }
 
-/* A row of totals or of units has nothing in the columns that are learnt. */
+static bool is_total_label(sw_span cell)
+{
+    static const char *const labels[] = {"total", "totals", "grand total", "sum"};
+    cell.n -= sw_span_ends(cell, sw_span_of(":"));
+    for (size_t i = 0; i < SW_COUNT(labels); i++)
+        if (cell.n == strlen(labels[i]) && strncasecmp(cell.at, labels[i], cell.n) == 0)
+            return true;
+    return false;
+}
+
+/* A row of units or of totals has nothing in the known columns, except perhaps its label in the first. */
 static bool has_nothing_to_learn(const table *t)
 {
-    SW_EACH (column, t->known)
-        if (sw_cell_trimmed(sw_rows_cell(&t->rows, *column)).n > 0)
+    SW_EACH (column, t->known) {
+        sw_span cell = sw_cell_trimmed(sw_rows_cell(&t->rows, *column));
+        if (cell.n > 0 && !(*column == 0 && t->known.n > 1 && is_total_label(cell)))
             return false;
+    }
     return t->known.n > 0;
 }
 

@@ -151,7 +151,7 @@ static sw_status fuzz_cache(sw_span input)
 /* The first byte picks the extension. */
 static sw_status fuzz_text(sw_span input)
 {
-    static const char *const names[] = {"data.txt", "data.jsonl", "data.json"};
+    static const char *const names[] = {"data.txt", "data.jsonl", "data.json", "data.csv"};
     static sw_tokenizer *tokenizer;
     sw_path model;
     require(sw_path_join(&model, getenv("SW_TEST_DATA"), "tokenizers/qwen") == SW_OK, "setting up");

@@ -31,7 +31,11 @@ def main() -> None:
 
     def call(**arguments: object) -> dict[str, Any]:
         function = {"name": "weigh", "arguments": arguments}
-        return {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": function}]}
+        return {
+            "role": "assistant",
+            "content": "",
+            "tool_calls": [{"type": "function", "function": function}],
+        }
 
     question = {"role": "user", "content": "How heavy?"}
     answers = [call(grams=3), call(share=0.5), {"role": "assistant", "content": "Light."}]
