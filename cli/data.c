@@ -205,7 +205,8 @@ static sw_status find_limits(cli_job *job)
         return status;
     if (job->rank == 0)
         cli_say("note: the model's limits are unknown, as it cannot be opened: %s", sw_last_error());
-    job->model_info.vocabulary = job->model_info.positions = INT32_MAX;
+    job->model_info.vocabulary = INT32_MAX;
+    job->example_len = job->flags.seq_len ? job->flags.seq_len : INT32_MAX;
     job->seq_len = job->flags.seq_len ? job->flags.seq_len : FALLBACK_SEQ_LEN;
     return SW_OK;
 }

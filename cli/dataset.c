@@ -51,8 +51,6 @@ sw_status cli_job_open_data(cli_job *job, bool shuffle)
         .chat_template = job->flags.chat_template,
         .today = job->today,
     };
-    if (job->flags.command->id == CLI_DATA && !job->flags.seq_len)
-        options.example_len = job->model_info.positions;
     SW_TRY(sw_dataset_open(job->context, &options, &job->dataset));
     report_omissions(job, job->dataset, "--data");
     job->data_info.size = sizeof job->data_info;

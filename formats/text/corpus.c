@@ -254,7 +254,6 @@ static sw_status add_file(sw_corpus *corpus, const char *path, sw_data_kind kind
     if (kind == SW_DATA_TOKENS)
         return sw_fail(SW_ERR_FORMAT, "'%s' is a token file, not text; train and eval take it as it is",
                        path);
-    corpus->reader.from_parquet = kind == SW_DATA_PARQUET;
     if (kind != SW_DATA_TEXT)
         return sw_records_visit(path, kind, reading, &corpus->meter, visit_record, corpus);
     sw_source source;

@@ -32,11 +32,11 @@ static bool is_empty(const json_t *value)
     return !json_is_number(value) && !json_is_boolean(value) && !sw_json_is_truthy(value);
 }
 
-/* In a table, an empty list or object is the text of one. */
+/* An empty list may be stored as a string. */
 static bool has_content(const reading *r, sw_field field)
 {
     const json_t *value = value_of(r, field);
-    return !is_empty(value) && !(r->reader->from_table && strcmp(json_string_value(value), "[]") == 0);
+    return !is_empty(value) && !sw_span_equals(sw_json_text(value), sw_span_of("[]"));
 }
 
 static sw_status fail_type(const reading *r, sw_field field, const char *wanted)
@@ -68,7 +68,7 @@ static sw_status take_json(reading *r, sw_field field, json_type type, const cha
         if (json_object_set_new(r->object, r->keys[field], parsed) != 0)
             return sw_fail_memory("a record");
         *value = parsed;
-    } else if (r->reader->from_parquet || (r->has_arrow_nulls && field == SW_FIELD_TOOLS)) {
+    } else if (r->has_arrow_nulls && field == SW_FIELD_TOOLS) {
         sw_remove_nulls(*value);
     }
     if (is_empty(*value))

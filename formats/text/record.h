@@ -9,7 +9,6 @@ typedef struct sw_record_reader {
     const sw_fields *fields;
     bool has_template; /* without one, an instruction is a prompt and its answer a completion */
     bool from_table;   /* every value is a string */
-    bool from_parquet; /* a null stands for a key that is not there */
 
     sw_unused unused;
     bool has_met_record, has_met_name[SW_FIRST_OPTIONAL_FIELD]; /* of the names that the user gave */

@@ -15,7 +15,8 @@ TOKENIZER = {
 TEMPLATE = (
     "{% if tools %}{{ tools | tojson }}{% endif %}{{ greeting }}"
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content or '' }}"
-    "{% if 'tool_calls' in m %}{% for call in m.tool_calls %}{{ call.function | tojson }}{% endfor %}{% endif %}"
+    "{% if 'tool_calls' in m %}"
+    "{% for call in m.tool_calls %}{{ call.function | tojson }}{% endfor %}{% endif %}"
     "<|im_end|>{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 LLAMA2 = DATA / "tokenizers" / "llama2"
@@ -53,7 +54,12 @@ class RecordTest(CommandTest):
     def setUp(self):
         super().setUp()
         self.model = self.copy_model(
-            DATA / "gpt2" / "model", False, vocab_size=131, n_positions=512, bos_token_id=128, eos_token_id=128
+            DATA / "gpt2" / "model",
+            False,
+            vocab_size=131,
+            n_positions=512,
+            bos_token_id=128,
+            eos_token_id=128,
         )
         (self.model / "tokenizer.json").write_text(json.dumps(TOKENIZER))
         self.template = self.model / "chat_template.jinja"
@@ -86,7 +92,11 @@ class Documents(RecordTest):
     def test_each_document_ends_with_the_end_token(self):
         self.assertEqual(
             self.show(self.records(*NOTICES), self.write("a.txt", b"Shut.")),
-            ["<end>«The bakery opens at six.<end>»", "«The library is shut on Mondays.<end>»", "«Shut.<end>»"],
+            [
+                "<end>«The bakery opens at six.<end>»",
+                "«The library is shut on Mondays.<end>»",
+                "«Shut.<end>»",
+            ],
         )
 
     def test_a_start_or_end_token_that_the_text_has_is_not_added_again(self):
@@ -247,7 +257,9 @@ class Conversations(RecordTest):
             record(tools(city=None), {**arguments, "city": None}, tool_calls=None),
             {"tools": tools(), "conversations": [{"from": k, "value": v} for k, v in turns.items()]},
         ]
-        shown = json.dumps(tools()) + turn("user", "Flour?") + answer(call) + turn("tool", "3") + answer("Three.")
+        shown = (
+            json.dumps(tools()) + turn("user", "Flour?") + answer(call) + turn("tool", "3") + answer("Three.")
+        )
         self.assertEqual(self.show(self.records(*records)), [shown] * len(records))
 
         (meant,) = self.show(self.records(record(tools(city={"default": None}), {"city": None})))
@@ -270,7 +282,13 @@ class Fields(RecordTest):
         self.refused({"prompt": "Greet me.", "completion": " No.", "label": False}, '"label"')
         self.refused({"prompt": "a", "chosen": "b", "rejected": "c"}, '"chosen"', '"rejected"')
         self.refused({"text": "a", "weight": 0.5}, '"weight"')
-        beside = {"system": "a", "tools": [{}], "history": [["a", "b"]], "completion_mask": [0, 1], "weight": 0}
+        beside = {
+            "system": "a",
+            "tools": [{}],
+            "history": [["a", "b"]],
+            "completion_mask": [0, 1],
+            "weight": 0,
+        }
         for name, value in beside.items():
             self.refused({**PAIR, name: value}, f'"{name}"', f"--fields {name}=")
         self.refused({"messages": CHAT, "images": ["a.png"]}, '"images"')
@@ -318,8 +336,12 @@ class Fields(RecordTest):
 
 
 class Cutting(RecordTest):
-    def test_a_prompt_longer_than_256_tokens_keeps_its_answer(self):
-        self.check({"prompt": "a" * 400, "completion": "b"}, "a" * 400 + "«b<end>»")
+    def test_a_prompt_longer_than_256_tokens_is_learnt(self):
+        record = {"prompt": "a" * 400, "completion": "b"}
+        self.check(record, "a" * 400 + "«b<end>»")
+        steps = self.train(*self.inputs(self.records(record)), "--steps 3 --lr 0.01 --dropout 0")
+        self.assertEqual([step["tokens"] for step in steps], [2, 2, 2])
+        self.assertLess(steps[-1]["loss"], steps[0]["loss"])
 
     def test_the_models_positions_cut_an_example(self):
         self.check({"prompt": "a", "completion": "b" * 600}, "a«" + "b" * 512 + "»")

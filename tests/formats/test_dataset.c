@@ -1,9 +1,12 @@
 #include <shardweave.h>
 
+#include "base/error.h"
 #include "tests/formats/scratch.h"
 #include "tests/harness.h"
 
 #include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* Two files count from 0 to 100, so a sequence's first id is T times its number. */
@@ -136,6 +139,89 @@ TEST(a_file_that_changes_later_fails_the_read)
     CHECK(truncate("b.bin", 1024) == 0, "set-up");
     CHECK_FAILS(sw_dataset_read(dataset, 6, 0, 1, ids, targets), SW_ERR_IO, "'b.bin' changed");
     sw_dataset_destroy(dataset);
+}
+
+/* After the token files come examples of 3, 4 and 9 positions, with 3, 3 and 2 targets. */
+static sw_status open_with_examples(int64_t example_len, sw_dataset **dataset, sw_dataset_info *info)
+{
+    char model[4096];
+    snprintf(model, sizeof model, "%s/tokenizers/qwen", getenv("SW_TEST_DATA"));
+    sw_dataset_options options = counting_options(true, 1);
+    const char *all[] = {files[0], files[1],
+                         put_text("pairs.jsonl", "{\"prompt\": \"Z\", \"completion\": \"QZ\"}\n"
+                                                 "{\"prompt\": \"ZZ\", \"completion\": \"QZ\"}\n"
+                                                 "{\"prompt\": \"ZZZZZZZZ\", \"completion\": \"Q\"}\n")};
+    options.files = all;
+    options.n_files = 3;
+    options.vocabulary = 700;
+    options.model = model;
+    options.cache = "cache";
+    options.example_len = example_len;
+    *info = (sw_dataset_info){.size = sizeof *info};
+    SW_TRY(sw_dataset_open(NULL, &options, dataset));
+    return sw_dataset_describe(*dataset, info);
+}
+
+TEST(sequences_are_measured_and_read_without_padding)
+{
+    enum { LONGEST = 9, UNWRITTEN = -77 };
+    sw_dataset *dataset;
+    sw_dataset_info info;
+    REQUIRE_OK(open_with_examples(100, &dataset, &info));
+    CHECK(info.longest == LONGEST && info.n_positions == N_TARGETS + 16 && info.n_targets == N_TARGETS + 8,
+          "counts");
+    int64_t n_positions = 0, n_unpadded = 0;
+    for (int64_t step = 1; step <= info.steps_per_epoch; step++) {
+        int64_t lengths[BATCH], n_targets[BATCH];
+        REQUIRE_OK(sw_dataset_measure(dataset, step, lengths, n_targets));
+        for (int64_t i = 0; i < sw_dataset_n_samples(dataset, step); i++) {
+            int32_t ids[LONGEST + 1], targets[LONGEST + 1];
+            ids[lengths[i]] = targets[lengths[i]] = UNWRITTEN;
+            REQUIRE_OK(sw_dataset_read_sequence(dataset, step, i, ids, targets));
+            for (int64_t t = 0; t < lengths[i]; t++)
+                n_targets[i] -= targets[t] != SW_IGNORE;
+            CHECK(n_targets[i] == 0 && ids[lengths[i]] == UNWRITTEN && targets[lengths[i]] == UNWRITTEN,
+                  "sample %" PRId64 " of step %" PRId64, i, step);
+            n_positions += lengths[i];
+            n_unpadded += sw_dataset_read(dataset, step, i, 1, ids, targets) == SW_ERR_ARGUMENT;
+        }
+    }
+    CHECK(n_positions == info.n_positions && n_unpadded == 2, "two examples are longer than a padded row");
+    sw_dataset_destroy(dataset);
+}
+
+TEST(the_digest_tells_where_examples_are_cut)
+{
+    sw_dataset_info info[4];
+    const int64_t example_lens[] = {0, 4, 9, 100};
+    for (size_t i = 0; i < 4; i++) {
+        sw_dataset *dataset;
+        REQUIRE_OK(open_with_examples(example_lens[i], &dataset, &info[i]));
+        sw_dataset_destroy(dataset);
+    }
+    CHECK(info[0].n_truncated == 1 && info[0].n_dropped == 1 && info[0].n_lost_targets == 3, "cut at T");
+    CHECK(info[0].digest != info[1].digest && info[1].digest != info[2].digest, "other batches");
+    CHECK(info[2].digest == info[3].digest, "the same batches");
+}
+
+/* Checkpoints record the digest. These values are from checkpoints of release 0.1.0. */
+TEST(the_digest_of_the_same_ids_does_not_change)
+{
+    char model[4096], tokens[4096];
+    snprintf(model, sizeof model, "%s/tokenizers/qwen", getenv("SW_TEST_DATA"));
+    snprintf(tokens, sizeof tokens, "%s/gpt2/tokens.bin", getenv("SW_TEST_DATA"));
+    const char *data[] = {tokens, put_text("pair.jsonl", "{\"prompt\": \"Z\", \"completion\": \"QZ\"}")};
+    const uint64_t digests[] = {0x14e50fc4397c842f, 0x7cf07ee33d89819a};
+    for (size_t i = 0; i < 2; i++) {
+        const sw_dataset_options options = {
+            sizeof options, &data[i], 1, 700, 128, 1, .model = model, .cache = "cache", .example_len = 1000};
+        sw_dataset *dataset;
+        sw_dataset_info info = {.size = sizeof info};
+        REQUIRE_OK(sw_dataset_open(NULL, &options, &dataset));
+        REQUIRE_OK(sw_dataset_describe(dataset, &info));
+        CHECK(info.digest == digests[i], "%s has %016" PRIx64, data[i], info.digest);
+        sw_dataset_destroy(dataset);
+    }
 }
 
 TEST(misuse_is_refused)
