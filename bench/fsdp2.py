@@ -97,9 +97,9 @@ def make_batches(vocabulary: int, args: argparse.Namespace, rank: int, n_ranks: 
     """Ranks take turns at a batch's examples, as with a DistributedSampler."""
     if not args.examples:
         return [full_batch(vocabulary, args) for _ in range(WARM_UP_STEPS + args.steps)]
-    batches = json.loads(args.examples.read_text())
-    batches = batches[:1] * WARM_UP_STEPS + batches
-    return [flattened_batch(vocabulary, batch[rank::n_ranks], args.device) for batch in batches]
+    own = [batch[rank::n_ranks] for batch in json.loads(args.examples.read_text())]
+    largest = max(own, key=lambda batch: sum(length for length, _ in batch))  # it grows the heap for all
+    return [flattened_batch(vocabulary, batch, args.device) for batch in [largest] * WARM_UP_STEPS + own]
 
 
 def next_token_loss(logits: Any, targets: Any) -> Any:

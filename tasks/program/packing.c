@@ -5,7 +5,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { UNDEALT = -1 };
+enum { UNDEALT = -1, MOST_SWAPS = 16 };
+
+/* The share of a micro-batch's time that a swap of two samples must save. */
+static const double LEAST_GAIN = 0.002;
 
 /* Dealing a batch takes a comparison for each sample and share. This bounds those that planning makes. */
 static const int64_t MOST_COMPARISONS = 1 << 22;
@@ -92,6 +95,21 @@ static sw_bin *soonest(sw_bin *bins, int n_bins, int64_t most_samples, double co
     return best;
 }
 
+static void put_in(sw_bin *bins, sw_packed_sample *sample, int share)
+{
+    sample->share = share;
+    bins[share].n_samples++;
+    bins[share].n_positions += sample->length;
+    bins[share].cost += sample->cost;
+}
+
+static void take_out(sw_bin *bins, const sw_packed_sample *sample)
+{
+    bins[sample->share].n_samples--;
+    bins[sample->share].n_positions -= sample->length;
+    bins[sample->share].cost -= sample->cost;
+}
+
 /* This is the longest-processing-time rule. Ranks meet in each micro-batch's collectives, so each is balanced
  * by itself, and a sample waits for the next one rather than go to a rank that would then be late. Returns
  * the samples dealt. */
@@ -107,13 +125,55 @@ static int64_t fill_micro_batch(int64_t micro_batch, int64_t most_samples, sw_pa
         if (!bin || sample->length > bin->capacity - bin->n_positions)
             continue;
         sample->micro_batch = micro_batch;
-        sample->share = (int)(bin - bins);
-        bin->n_samples++;
-        bin->n_positions += sample->length;
-        bin->cost += sample->cost;
+        put_in(bins, sample, (int)(bin - bins));
         n_dealt++;
     }
     return n_dealt;
+}
+
+/* When the later of two samples' bins would be done if they changed places; never, if they do not fit. */
+static double time_after_swap(const sw_bin *bins, const sw_packed_sample *a, const sw_packed_sample *b)
+{
+    const sw_bin *of_a = &bins[a->share], *of_b = &bins[b->share];
+    if (b->length - a->length > of_a->capacity - of_a->n_positions ||
+        a->length - b->length > of_b->capacity - of_b->n_positions)
+        return INFINITY;
+    return fmax((of_a->cost - a->cost + b->cost) / of_a->speed,
+                (of_b->cost - b->cost + a->cost) / of_b->speed);
+}
+
+/* Makes the swap that most relieves the bin that is done last, if one is worth it. With a few samples for
+ * each rank, the rule above leaves about a percent to gain. */
+static bool swap_once(int64_t micro_batch, sw_packed_sample *samples, int64_t n_samples, sw_bin *bins,
+                      int n_bins)
+{
+    int latest = 0;
+    double latest_time = 0, cost = 0, speed = 0;
+    for (int share = 0; share < n_bins; share++) {
+        cost += bins[share].cost;
+        speed += bins[share].speed;
+        if (bins[share].cost > latest_time * bins[share].speed) {
+            latest = share;
+            latest_time = bins[share].cost / bins[share].speed;
+        }
+    }
+    double best_time = latest_time * (1 - LEAST_GAIN);
+    sw_packed_sample *from = NULL, *to = NULL, *end = samples + n_samples;
+    for (sw_packed_sample *a = samples; a < end && cost / speed < best_time; a++)
+        for (sw_packed_sample *b = a + 1; b < end && a->micro_batch == micro_batch && a->share == latest; b++)
+            if (b->micro_batch == micro_batch && b->share != latest &&
+                time_after_swap(bins, a, b) < best_time) {
+                best_time = time_after_swap(bins, a, b);
+                from = a;
+                to = b;
+            }
+    if (!from)
+        return false;
+    take_out(bins, from);
+    take_out(bins, to);
+    put_in(bins, from, to->share);
+    put_in(bins, to, latest);
+    return true;
 }
 
 /* Any sample fits in an empty bin, so each micro-batch takes at least one. */
@@ -124,9 +184,13 @@ static int64_t deal(int64_t most_samples, sw_packed_sample *samples, int64_t n_s
     for (int64_t i = 0; i < n_samples; i++)
         samples[i].micro_batch = UNDEALT;
     int64_t n_micro_batches = 0, n_left = n_samples;
-    do
-        n_left -= fill_micro_batch(n_micro_batches++, most_samples, samples, n_samples, bins, n_bins);
-    while (n_left > 0);
+    do {
+        n_left -= fill_micro_batch(n_micro_batches, most_samples, samples, n_samples, bins, n_bins);
+        for (int n_swaps = 0;
+             n_swaps < MOST_SWAPS && swap_once(n_micro_batches, samples, n_samples, bins, n_bins);)
+            n_swaps++;
+        n_micro_batches++;
+    } while (n_left > 0);
     return n_micro_batches;
 }
 

@@ -77,6 +77,16 @@ TEST(one_long_sample_has_a_rank_to_itself)
     tear_down(&d);
 }
 
+TEST(a_swap_evens_out_what_the_greedy_rule_leaves)
+{
+    dealing d;
+    set_up(&d, "", 2, 1000);
+    deal(&d, 5, (int64_t[]){30, 20, 20, 30, 20}, NULL);
+    CHECK(d.batch.bins[0].n_positions == 60 && d.batch.bins[1].n_positions == 60,
+          "rank 0 has %lld of 120 positions", (long long)d.batch.bins[0].n_positions);
+    tear_down(&d);
+}
+
 TEST(ranks_get_work_by_their_shares_to_within_one_sample)
 {
     const double shares[RANKS] = {3, 1, 2};
