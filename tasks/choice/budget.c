@@ -286,10 +286,13 @@ static sw_status refuse(search *s)
     s->budget = &tightest;
 
     long long needed_mib = sw_ceil_div(s->least_peak_bytes, SW_MIB);
-    char remedy[128] = "";
+    char remedy[192] = "";
     int n_ranks = fewest_ranks(s);
     if (n_ranks)
         sw_append(remedy, sizeof remedy, ", or run it on %d ranks", n_ranks);
+    if (sw_job_packs(s->job))
+        sw_append(remedy, sizeof remedy, ", or cut its longest sample, which has %lld positions",
+                  (long long)s->job->packing.longest);
     s->budget = NULL;
     return sw_fail(SW_ERR_MEMORY,
                    "the job needs %lld MiB on its fullest rank, but the budget is %lld MiB; set "

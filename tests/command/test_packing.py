@@ -5,7 +5,7 @@ import math
 import re
 import shutil
 
-from support import DATA, CommandTest, Reference, main, parse_json, read_weights
+from support import DATA, CommandTest, Reference, main, parse_json, read_weights, run
 
 FOLDER = DATA / "packing"
 EXAMPLES = FOLDER / "examples.jsonl"
@@ -38,13 +38,13 @@ def inputs_for(test, model, **changes):
 
 
 def check_parity(test, model, flags, **job):
-    run = (*inputs_for(test, model), PLAIN_SGD, "--batch", EXPECTED["batch"], flags)
-    steps = test.train(*run, "--lr", EXPECTED["lr"], **job)
+    words = (*inputs_for(test, model), PLAIN_SGD, "--batch", EXPECTED["batch"], flags)
+    steps = test.train(*words, "--lr", EXPECTED["lr"], **job)
     test.assert_same_steps(steps, EXPECTED["steps"][model], loss=1e-4, grad_norm=1e-4, positions=0)
 
     # One step at a large rate leaves the gradient in the weights, well above their rounding.
     rate, out = 1024, test.scratch / f"out-{model}"
-    test.train(*run, "--steps 1 --lr", rate, "--out", out, **job)
+    test.train(*words, "--steps 1 --lr", rate, "--out", out, **job)
     before, after = read_weights(Reference(model).model), read_weights(out)
     for name, wanted in read_weights(FOLDER / f"{model}.safetensors").items():
         got = [(a - b) / rate for a, b in zip(before[name], after[name], strict=True)]
@@ -68,6 +68,17 @@ class Costs(CommandTest):
     def test_memory_follows_the_tokens_and_not_the_longest_example(self):
         uneven = self.plan([1024] + [32] * 31, "--batch 32")["work_mib"]
         self.assertLessEqual(uneven, 1.01 * self.plan([2016], "--batch 1")["work_mib"])
+
+    def test_the_budget_holds_whatever_the_batch(self):
+        model = inputs_for(self, "llama3", weights=False, max_position_embeddings=4096, hidden_size=1024)[:2]
+        data = self.write_examples([900, 5, 5, 5, 5, 5, 5, 5] + [700] * 8)
+        flags = (*model, "--data", data, "--no-shuffle --workers 1")
+        refusal = run("train", *flags, env={"SHARDWEAVE_MEMORY": "30M"})
+        self.assertIn("longest sample, which has 900 positions", refusal.stderr)
+        budget_mib = int(re.search(r"SHARDWEAVE_MEMORY=(\d+)M", refusal.stderr)[1])
+        steps = self.train(*flags, env={"SHARDWEAVE_MEMORY": f"{budget_mib}M"})
+        self.assertEqual([step["positions"] for step in steps], [935, 5600])
+        self.assertLessEqual(steps[-1]["peak_rss_mib"], budget_mib)
 
     def test_plan_counts_positions(self):
         plan = self.plan([100, 20, 3, 5], "--batch 2 --no-shuffle")
@@ -93,16 +104,16 @@ class Runs(CommandTest):
         self.assert_close(steps[-1]["val_loss"], alone["loss"], 1e-6)
 
     def test_no_schedule_changes_a_bit(self):
-        run = (*inputs_for(self, "gpt2"), "--batch 7 --lr 0.01 --workers 2")
-        wanted = self.train(*run, ranks=2, env=TIGHT)
-        got = self.train(*run, ranks=2, env={**LEAN, "SHARDWEAVE_DELAY": "random", "STARPU_SCHED": "lws"})
+        words = (*inputs_for(self, "gpt2"), "--batch 7 --lr 0.01 --workers 2")
+        wanted = self.train(*words, ranks=2, env=TIGHT)
+        got = self.train(*words, ranks=2, env={**LEAN, "SHARDWEAVE_DELAY": "random", "STARPU_SCHED": "lws"})
         self.assert_same_steps(got, wanted, loss=0, grad_norm=0)
 
     def test_a_resumed_run_has_the_same_bits(self):
-        run = (*inputs_for(self, "gpt2"), "--batch 7 --lr 0.01 --schedule constant")
-        wanted = self.train(*run, "--steps 6", ranks=2, env=TIGHT)
-        self.train(*run, "--steps 3 --save-every 3 --out", self.scratch / "out", ranks=2, env=TIGHT)
-        got = self.train(*run, "--steps 6 --resume --out", self.scratch / "out", ranks=2)
+        words = (*inputs_for(self, "gpt2"), "--batch 7 --lr 0.01 --schedule constant")
+        wanted = self.train(*words, "--steps 6", ranks=2, env=TIGHT)
+        self.train(*words, "--steps 3 --save-every 3 --out", self.scratch / "out", ranks=2, env=TIGHT)
+        got = self.train(*words, "--steps 6 --resume --out", self.scratch / "out", ranks=2)
         self.assert_same_steps(got, wanted[3:], loss=0, grad_norm=0)
 
 
