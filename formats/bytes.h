@@ -45,6 +45,13 @@ static inline bool sw_span_equals(sw_span a, sw_span b)
 /* Where `wanted` first occurs at or after `from`, or text.n. */
 size_t sw_span_find(sw_span text, size_t from, sw_span wanted);
 
+/* The bytes [begin, end) of a text. */
+typedef struct sw_byte_range {
+    size_t begin, end;
+} sw_byte_range;
+
+typedef SW_LIST(sw_byte_range) sw_byte_ranges;
+
 typedef SW_LIST(char) sw_bytes;
 
 /* Both keep a zero after the bytes. The second puts `to` for each `from`, which must not be empty. */

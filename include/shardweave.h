@@ -15,6 +15,7 @@
 #ifndef SHARDWEAVE_H
 #define SHARDWEAVE_H
 
+#include <shardweave/chat.h>
 #include <shardweave/checkpoint.h>
 #include <shardweave/collectives.h>
 #include <shardweave/context.h>

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "base/random.h"
 #include "formats/ranks.h"
+#include "formats/tokenizer/tokenizer.h"
 #include "models/model.h"
 #include "models/sample.h"
 
@@ -118,6 +119,25 @@ void sw_generator_destroy(sw_generator *generator)
     free(generator);
 }
 
+/* ---- Prompts ---- */
+
+sw_status sw_prompt_encode(sw_tokenizer *tokenizer, const char *text, size_t bytes, const int32_t **ids,
+                           size_t *n_ids)
+{
+    SW_TRY(sw_tokenizer_encode(tokenizer, text, bytes, true, ids, n_ids));
+    size_t n_start = tokenizer->before.n;
+    *n_ids -= tokenizer->after.n;
+    if (n_start > 0 && *n_ids >= 2 * n_start && memcmp(*ids, *ids + n_start, n_start * sizeof **ids) == 0) {
+        *ids += n_start;
+        *n_ids -= n_start;
+    }
+    if (*n_ids == 0) {
+        *ids = tokenizer->end != SW_NO_TOKEN ? &tokenizer->end : &tokenizer->special.separator;
+        *n_ids = **ids != SW_NO_TOKEN;
+    }
+    return SW_OK;
+}
+
 /* ---- Checking a request ---- */
 
 static sw_status check_prompt(const sw_generator *g, const sw_text_options *text)
@@ -153,7 +173,7 @@ static sw_status import_request(const sw_generator *g, const sw_text_options *th
 
 static uint64_t digest_request(const sw_text_options *text)
 {
-    uint64_t digest = sw_digest(0, &text->max_tokens, sizeof text->max_tokens);
+    uint64_t digest = sw_digest(text->stop != NULL, &text->max_tokens, sizeof text->max_tokens);
     digest = sw_digest(digest, text->prompt, text->n_prompt * sizeof *text->prompt);
     return text->n_end_ids ? sw_digest(digest, text->end_ids, text->n_end_ids * sizeof *text->end_ids)
                            : digest;
@@ -193,17 +213,27 @@ static bool is_end(const sw_text_options *text, int32_t id)
     return false;
 }
 
+/* Gives the caller a new token, and learns whether the caller ends the text there. */
+static sw_status hand_over(sw_generator *g, const sw_text_options *text, int32_t id, bool *ends)
+{
+    SW_TRY(sw_agree(g->context, text->on_token ? text->on_token(text->user, id) : SW_OK));
+    *ends = text->stop && *text->stop;
+    return text->stop ? sw_broadcast(g->context, ends, sizeof *ends) : SW_OK;
+}
+
 static sw_status continue_prompt(sw_generator *g, const sw_text_options *text, sw_text_result *result)
 {
     SW_TRY(feed(g, text->prompt, (int64_t)text->n_prompt, 0));
     for (int64_t position = (int64_t)text->n_prompt;; position++) {
         int32_t id = 0;
         SW_TRY(choose(g, text, position, &id));
-        if (is_end(text, id)) {
+        bool ends = is_end(text, id);
+        if (!ends)
+            SW_TRY(hand_over(g, text, id, &ends));
+        if (ends) {
             result->end = SW_AT_END_TOKEN;
             return SW_OK;
         }
-        SW_TRY(sw_agree(g->context, text->on_token ? text->on_token(text->user, id) : SW_OK));
         if (++result->n_tokens == text->max_tokens || position == g->cache.length) {
             result->end = result->n_tokens == text->max_tokens ? SW_AT_MAX_TOKENS : SW_AT_LAST_POSITION;
             return SW_OK;

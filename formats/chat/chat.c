@@ -1,297 +1,223 @@
+/* Choosing the template and its variables for a conversation, and turning the text into ids. */
 #include "formats/chat/chat.h"
 
+#include "base/error.h"
 #include "base/numbers.h"
-#include "base/random.h"
-#include "formats/chat/template.h"
-#include "formats/file.h"
+#include "formats/chat/sources.h"
+#include "formats/chat/targets.h"
 
 #include <stdlib.h>
 
-enum { MAX_TEMPLATE_BYTES = 64 * 1024 };
-
-/* The template gives the text; these find the answers in it. */
-static const struct sw_chat_layout {
-    const char *start, *answer, *end;
-} layouts[] = {
-    {"<|im_start|>", "<|im_start|>assistant\n", "<|im_end|>"},
-    {"<|start_header_id|>", "<|start_header_id|>assistant<|end_header_id|>\n\n", "<|eot_id|>"},
-};
-
 struct sw_chat {
-    sw_tokenizer *tokenizer;
-    sw_bytes source;
-    json_t *variables; /* bos_token and the like */
-    const struct sw_chat_layout *layout;
-    int32_t end_id;
+    sw_chat_sources sources;
+    sw_template *templates[SW_CHAT_N_USES]; /* each is parsed when it is first needed */
 
-    sw_bytes rendered, turn;
-    sw_ids before_answer;
+    /* Those of the latest conversation, which serve the next if it has the same template and variables */
+    sw_chat_use use;
+    sw_renderer renderer;
+    sw_layout layout;
+
+    json_t *messages;
+    sw_rendering rendering;
+    sw_byte_ranges targets;
 };
 
 /* ---- Opening ---- */
 
-/* Jinja reads every line end as a newline. */
-static sw_status set_source(sw_chat *chat, sw_span text, const char *path)
+sw_status sw_chat_open(const sw_chat_origin *origin, sw_tokenizer *tokenizer, sw_chat **opened)
 {
-    if (text.n > MAX_TEMPLATE_BYTES || sw_utf8_valid_bytes(text) < text.n || memchr(text.at, 0, text.n))
-        return sw_fail(SW_ERR_FORMAT, "'%s': a chat template must be UTF-8 text of at most %d bytes", path,
-                       MAX_TEMPLATE_BYTES);
-    size_t mark = sw_span_starts(text, sw_span_of("\xef\xbb\xbf")) ? 3 : 0;
-    chat->source.n = 0;
-    return sw_bytes_append_replacing(&chat->source, sw_span_part(text, mark, text.n), sw_span_of("\r\n"),
-                                     sw_span_of("\n"));
-}
-
-static sw_status read_settings(sw_chat *chat, json_t *settings, const char *path)
-{
-    const char *name;
-    json_t *value;
-    json_object_foreach (settings, name, value) {
-        json_t *token = json_is_object(value) ? json_object_get(value, "content") : value;
-        if (sw_span_ends(sw_span_of(name), sw_span_of("_token")) && json_is_string(token) &&
-            json_object_set(chat->variables, name, token) != 0)
-            return sw_fail_memory("a chat template");
-    }
-    const json_t *templates = json_object_get(settings, "chat_template"), *template = templates;
-    for (size_t i = 0; i < json_array_size(templates); i++)
-        if (sw_json_has(json_array_get(templates, i), "name", "default"))
-            template = json_object_get(json_array_get(templates, i), "template");
-    return json_is_string(template) ? set_source(chat, sw_json_text(template), path) : SW_OK;
-}
-
-static sw_status read_json(sw_chat *chat, const char *path)
-{
-    json_t *settings;
-    SW_TRY(sw_json_load(path, &settings));
-    sw_status status = read_settings(chat, settings, path);
-    json_decref(settings);
-    return status;
-}
-
-static sw_status read_jinja(sw_chat *chat, const char *path)
-{
-    sw_file file;
-    SW_TRY(sw_file_open(&file, path));
-    int64_t bytes = sw_min(file.bytes, MAX_TEMPLATE_BYTES + 1);
-    char *text = malloc((size_t)bytes + 1);
-    sw_status status = text ? sw_file_read(&file, 0, bytes, text) : sw_fail_memory(path);
-    if (text && status == SW_OK)
-        status = set_source(chat, (sw_span){text, (size_t)bytes}, path);
-    free(text);
-    sw_file_close(&file);
-    return status;
-}
-
-/* A conversation is encoded turn by turn, which gives the ids of the whole only if this holds. */
-static sw_status find_end_id(sw_chat *chat, const char *folder)
-{
-    const char *end = chat->layout->end;
-    SW_EACH (step, chat->tokenizer->steps)
-        SW_EACH (token, step->added)
-            if (sw_span_equals(SW_SPAN(token->text), sw_span_of(end)) && !token->strips_right) {
-                chat->end_id = token->id;
-                return SW_OK;
-            }
-    return sw_fail(SW_ERR_UNSUPPORTED,
-                   "the chat template of '%s' ends turns with %s, which must be one of the "
-                   "added_tokens in tokenizer.json, without rstrip; add it, or write prompt and completion",
-                   folder, end);
-}
-
-static sw_status read_source(const sw_chat_origin *origin, sw_chat **opened)
-{
-    sw_chat *chat = *opened = calloc(1, sizeof *chat);
-    if (!chat ||
-        !(chat->variables = json_pack("{sbsnsn}", "add_generation_prompt", false, "tools", "documents")))
+    sw_chat *chat = calloc(1, sizeof *chat);
+    *opened = NULL;
+    if (!chat)
         return sw_fail_memory("a chat template");
-    sw_path path;
-    SW_TRY(sw_path_join(&path, origin->folder, "tokenizer_config.json"));
-    if (sw_path_exists(path.text))
-        SW_TRY(read_json(chat, path.text));
-    SW_TRY(sw_path_join(&path, origin->folder, "chat_template.jinja"));
-    if (origin->template_file)
-        return read_jinja(chat, origin->template_file);
-    return sw_path_exists(path.text) ? read_jinja(chat, path.text) : SW_OK;
-}
-
-sw_status sw_chat_look(const sw_chat_origin *origin, sw_chat_facts *facts)
-{
-    sw_chat *chat;
-    sw_status status = read_source(origin, &chat);
-    *facts = (sw_chat_facts){.exists = status == SW_OK && chat->source.n > 0};
-    for (size_t i = 0; facts->exists && i < chat->source.n; i++)
-        facts->digest = sw_random(facts->digest, (unsigned char)chat->source.at[i]);
-    sw_chat_close(chat);
+    chat->renderer = (sw_renderer){.tokenizer = tokenizer, .date = origin->date};
+    sw_status status = sw_chat_sources_read(origin, &chat->sources);
+    if (status == SW_OK && !chat->sources.text[SW_CHAT_DEFAULT].n && !chat->sources.text[SW_CHAT_TOOL_USE].n)
+        status = sw_fail(SW_ERR_UNSUPPORTED,
+                         "messages need a chat template, and '%s' has none in chat_template.jinja or "
+                         "tokenizer_config.json; give one with --chat-template",
+                         origin->folder);
+    if (status == SW_OK)
+        *opened = chat;
+    else
+        sw_chat_close(chat);
     return status;
-}
-
-static sw_status find_layout(sw_chat *chat, const char *folder)
-{
-    if (chat->source.n == 0)
-        return sw_fail(SW_ERR_UNSUPPORTED,
-                       "messages need a chat template, and '%s' has none in chat_template.jinja or "
-                       "tokenizer_config.json; add one, or write the records as prompt and completion",
-                       folder);
-    for (size_t i = 0; i < SW_COUNT(layouts) && !chat->layout; i++)
-        if (strstr(chat->source.at, layouts[i].start) && strstr(chat->source.at, layouts[i].end))
-            chat->layout = &layouts[i];
-    if (chat->layout)
-        return find_end_id(chat, folder);
-    return sw_fail(SW_ERR_UNSUPPORTED,
-                   "the chat template of '%s' %s; only ChatML and Llama 3's layout are supported, so "
-                   "write the records as prompt and completion",
-                   folder,
-                   strstr(chat->source.at, "[INST]") ? "has the [INST] layout of Llama 2 and Mistral"
-                                                     : "has another layout");
-}
-
-sw_status sw_chat_open(const sw_chat_origin *origin, sw_tokenizer *tokenizer, sw_chat **chat)
-{
-    sw_status status = read_source(origin, chat);
-    if (status == SW_OK) {
-        (*chat)->tokenizer = tokenizer;
-        status = find_layout(*chat, origin->folder);
-    }
-    if (status != SW_OK) {
-        sw_chat_close(*chat);
-        *chat = NULL;
-    }
-    return status;
-}
-
-sw_span sw_chat_template_text(const sw_chat *chat)
-{
-    return SW_SPAN(chat->source);
-}
-
-sw_status sw_chat_end_marker(sw_chat *chat, sw_chat_marker *marker)
-{
-    *marker = (sw_chat_marker){sw_span_of(chat->layout->end), chat->end_id};
-    return SW_OK;
 }
 
 void sw_chat_close(sw_chat *chat)
 {
     if (!chat)
         return;
-    json_decref(chat->variables);
-    free(chat->source.at);
-    free(chat->rendered.at);
-    free(chat->turn.at);
-    free(chat->before_answer.at);
+    sw_chat_sources_free(&chat->sources);
+    for (sw_chat_use use = 0; use < SW_CHAT_N_USES; use++)
+        sw_template_destroy(chat->templates[use]);
+    json_decref(chat->renderer.variables);
+    free(chat->renderer.ids.at);
+    free(chat->renderer.offsets.at);
+    sw_layout_free(&chat->layout);
+    json_decref(chat->messages);
+    sw_rendering_free(&chat->rendering);
+    free(chat->targets.at);
     free(chat);
 }
 
-/* ---- Encoding ----
- * A message may quote a marker. While the answers are being found, such a quote starts with a byte that UTF-8
- * never has. */
+/* ---- Preparing for a conversation ---- */
 
-#define DISGUISE "\xff"
-
-static sw_status disguise_markers(sw_chat *chat, json_t *content)
+/* A template may run for about a second, and longer on a long conversation. */
+static sw_template_budget budget_for(const sw_conversation *conversation)
 {
-    sw_span text = sw_json_text(content);
-    chat->turn.n = 0;
-    SW_TRY(sw_bytes_append(&chat->turn, text));
-    const char *const markers[] = {chat->layout->start, chat->layout->end};
-    for (size_t i = 0; i < SW_COUNT(markers); i++)
-        for (size_t at = 0; (at = sw_span_find(text, at, sw_span_of(markers[i]))) < text.n; at++)
-            chat->turn.at[at] = *DISGUISE;
-    return json_string_setn_nocheck(content, chat->turn.at, text.n) == 0 ? SW_OK
-                                                                         : sw_fail_memory("a message");
+    int64_t n = (int64_t)json_array_size(conversation->messages);
+    const json_t *const inputs[] = {conversation->messages, conversation->tools, conversation->kwargs};
+    int64_t bytes = 0;
+    for (size_t i = 0; i < SW_COUNT(inputs); i++)
+        bytes += inputs[i] ? (int64_t)json_dumpb(inputs[i], NULL, 0, JSON_COMPACT) : 0;
+    return (sw_template_budget){.steps = 50000000 + 200000 * n + 500 * bytes,
+                                .bytes = 128 * SW_MIB + 32 * SW_KIB * n + 128 * bytes};
 }
 
-static sw_status render(sw_chat *chat, json_t *messages, size_t *n_answers)
+static sw_status check_arguments(const sw_conversation *conversation)
 {
-    int64_t effort = SW_MIB;
-    for (size_t i = 0; i < json_array_size(messages); i++) {
-        json_t *message = json_array_get(messages, i), *content = json_object_get(message, "content");
-        const char *lacking = json_is_string(content) ? "role" : "content";
-        if (!json_is_string(json_object_get(message, lacking)))
-            return sw_fail(SW_ERR_FORMAT, "messages[%zu].%s is %s; it must be a string", i, lacking,
-                           sw_json_quote(json_object_get(message, lacking)).text);
-        SW_TRY(disguise_markers(chat, content));
-        *n_answers += sw_json_has(message, "role", "assistant");
-        effort += 128 * SW_KIB + 32 * (int64_t)json_string_length(content);
-    }
-    if (*n_answers == 0)
-        return sw_fail(SW_ERR_FORMAT,
-                       "messages must be a list in which one has the role \"assistant\", or there is "
-                       "nothing to learn");
-    json_t *variables = json_copy(chat->variables);
-    chat->rendered.n = 0;
-    sw_status status = json_object_set(variables, "messages", messages) == 0
-                           ? sw_template_render(chat->source.at, variables, effort, &chat->rendered)
-                           : sw_fail_memory("a conversation");
-    json_decref(variables);
-    return status;
-}
-
-/* Encodes the rendered bytes [begin, end). */
-static sw_status encode_part(sw_chat *chat, size_t begin, size_t end, sw_ids *ids)
-{
-    chat->turn.n = 0;
-    SW_TRY(sw_bytes_append_replacing(&chat->turn, sw_span_part(SW_SPAN(chat->rendered), begin, end),
-                                     sw_span_of(DISGUISE), sw_span_of("<")));
-    return sw_tokenizer_append(chat->tokenizer, SW_SPAN(chat->turn),
-                               begin == 0 ? SW_TEXT_START : SW_PIECE_START, ids);
-}
-
-/* A token that joins the end of the header to the start of the answer counts as the answer's. */
-static sw_status encode_exchange(sw_chat *chat, size_t begin, size_t answer, size_t end, sw_ids *ids)
-{
-    size_t first = ids->n, n = 0;
-    chat->before_answer.n = 0;
-    SW_TRY(encode_part(chat, begin, answer, &chat->before_answer));
-    SW_TRY(encode_part(chat, begin, end, ids));
-    if (ids->n == first || ids->at[ids->n - 1] != chat->end_id)
-        return sw_fail(SW_ERR_UNSUPPORTED, "the tokenizer does not keep %s whole", chat->layout->end);
-    while (n < chat->before_answer.n && first + n + 1 < ids->n &&
-           ids->at[first + n] == chat->before_answer.at[n])
-        n++;
-    sw_mark_unlearnt(ids, first, first + n);
+    /* These are arguments of apply_chat_template itself, and would not reach the template. */
+    static const char *const reserved[] = {
+        "messages",      "tools",      "add_generation_prompt",  "continue_final_message",
+        "chat_template", "truncation", "sanitize_control_tokens"};
+    const json_t *tools = conversation->tools, *kwargs = conversation->kwargs;
+    bool are_schemas = !tools || json_is_null(tools) || json_is_array(tools);
+    for (size_t i = 0; i < json_array_size(tools); i++)
+        are_schemas &= json_is_object(json_array_get(tools, i));
+    if (!are_schemas)
+        return sw_fail(SW_ERR_FORMAT, "tools is %s; it must be a list of objects", sw_json_quote(tools).text);
+    if (kwargs && !json_is_null(kwargs) && !json_is_object(kwargs))
+        return sw_fail(SW_ERR_FORMAT, "chat_template_kwargs is %s; it must be an object",
+                       sw_json_quote(kwargs).text);
+    for (size_t i = 0; i < SW_COUNT(reserved); i++)
+        if (sw_json_is_truthy(json_object_get(kwargs, reserved[i])))
+            return sw_fail(SW_ERR_UNSUPPORTED,
+                           "chat_template_kwargs has \"%s\", which is not supported there", reserved[i]);
     return SW_OK;
 }
 
-static bool is_next_answer_learnt(const sw_conversation *conversation, size_t *index)
+/* NULL without memory. */
+static json_t *make_variables(const sw_tokenizer *tokenizer, const sw_conversation *conversation)
 {
-    const json_t *message;
-    do
-        message = json_array_get(conversation->messages, (*index)++);
-    while (message && !sw_json_has(message, "role", "assistant"));
-    const json_t *weight = sw_json_field(message, "weight");
-    return *index > conversation->first_learnt && (!weight || sw_json_is_truthy(weight));
+    json_t *variables = json_copy(tokenizer->named);
+    int failed = json_object_set_new(variables, "documents", json_null());
+    if (json_is_object(conversation->kwargs))
+        failed |= json_object_update(variables, (json_t *)conversation->kwargs);
+    failed |= json_object_set(variables, "tools",
+                              conversation->tools ? (json_t *)conversation->tools : json_null());
+    if (!failed)
+        return variables;
+    json_decref(variables);
+    return NULL;
+}
+
+/* Makes the renderer and the layout those of a conversation. */
+static sw_status adopt(sw_chat *chat, const sw_conversation *conversation)
+{
+    sw_renderer *renderer = &chat->renderer;
+    bool uses_tools = json_is_array(conversation->tools) && chat->sources.text[SW_CHAT_TOOL_USE].n > 0;
+    chat->use = uses_tools ? SW_CHAT_TOOL_USE : SW_CHAT_DEFAULT;
+    SW_TRY(check_arguments(conversation));
+    if (chat->sources.text[chat->use].n == 0)
+        return sw_fail(SW_ERR_UNSUPPORTED,
+                       "none of the model's chat templates is named \"default\"; give the "
+                       "one to use with --chat-template");
+    if (!chat->templates[chat->use])
+        SW_TRY(sw_template_parse(SW_SPAN(chat->sources.text[chat->use]), &chat->templates[chat->use]));
+
+    json_t *variables = make_variables(renderer->tokenizer, conversation);
+    bool is_known =
+        renderer->template == chat->templates[chat->use] && json_equal(variables, renderer->variables);
+    json_decref(renderer->variables);
+    renderer->variables = variables;
+    renderer->template = chat->templates[chat->use];
+    renderer->budget = budget_for(conversation);
+    sw_status status = is_known ? SW_OK : sw_layout_learn(&chat->layout, renderer);
+    if (status != SW_OK)
+        renderer->template = NULL;
+    return status;
+}
+
+/* A call that the template leaves out would make the model learn to answer with nothing. */
+static sw_status check_messages(const sw_chat *chat, const json_t *messages)
+{
+    sw_span source = SW_SPAN(chat->sources.text[chat->use]);
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        const json_t *message = json_array_get(messages, i);
+        bool calls = sw_json_is_truthy(json_object_get(message, "tool_calls"));
+        if (!calls && !sw_json_field(message, "content"))
+            return sw_fail(SW_ERR_FORMAT, "messages[%zu].content is missing", i);
+        if (calls && sw_span_find(source, 0, sw_span_of("tool_calls")) == source.n)
+            return sw_fail(
+                SW_ERR_UNSUPPORTED,
+                "messages[%zu] has tool_calls, which the chat template would leave out; give one that "
+                "writes them with --chat-template",
+                i);
+    }
+    return SW_OK;
+}
+
+/* Leaves the prepared messages and their text in the chat. */
+static sw_status render(sw_chat *chat, const sw_conversation *conversation, bool prompts)
+{
+    SW_TRY(adopt(chat, conversation));
+    SW_TRY(check_messages(chat, conversation->messages));
+    json_decref(chat->messages);
+    return sw_messages_render(&chat->renderer, &chat->layout, conversation->messages, prompts,
+                              &chat->messages, &chat->rendering);
+}
+
+/* ---- Using it ---- */
+
+sw_status sw_chat_check(sw_chat *chat, const json_t *kwargs)
+{
+    return adopt(chat, &(sw_conversation){.kwargs = kwargs});
+}
+
+sw_status sw_chat_end_marker(sw_chat *chat, sw_chat_marker *marker)
+{
+    SW_TRY(sw_chat_check(chat, NULL));
+    sw_span text = chat->layout.end.n ? chat->layout.end : sw_span_of("");
+    sw_ids *ids = &chat->renderer.ids;
+    ids->n = 0;
+    SW_TRY(sw_tokenizer_append(chat->renderer.tokenizer, text, SW_MID_PIECE, ids));
+    *marker = (sw_chat_marker){text, ids->n == 1 ? ids->at[0] : SW_NO_TOKEN};
+    return SW_OK;
 }
 
 sw_status sw_chat_encode(sw_chat *chat, const sw_conversation *conversation, sw_ids *ids)
 {
-    size_t n_answers = 0, n_found = 0, done = 0, index = 0;
-    if (sw_json_is_truthy(conversation->tools) || sw_json_is_truthy(conversation->kwargs))
-        return sw_fail(SW_ERR_UNSUPPORTED, "tools and chat_template_kwargs are not supported");
-    json_t *messages = json_deep_copy(conversation->messages);
-    sw_status status = render(chat, messages, &n_answers);
-    json_decref(messages);
-    SW_TRY(status);
-    sw_span text = SW_SPAN(chat->rendered), header = sw_span_of(chat->layout->answer),
-            marker = sw_span_of(chat->layout->end);
-    for (;; n_found++) {
-        size_t answer = sw_span_find(text, done, header) + header.n, end = sw_span_find(text, answer, marker);
-        if (end == text.n)
-            break;
-        size_t first = ids->n;
-        SW_TRY(encode_exchange(chat, done, answer, end + marker.n, ids));
-        if (!is_next_answer_learnt(conversation, &index))
-            for (size_t i = first; i < ids->n; i++)
-                sw_mark_unlearnt(ids, i, i + (ids->at[i] >= 0));
-        done = end + marker.n;
+    sw_renderer *renderer = &chat->renderer;
+    SW_TRY(render(chat, conversation, false));
+    const sw_transcript transcript = {renderer, &chat->layout, chat->messages, SW_SPAN(chat->rendering.text)};
+    chat->targets.n = 0;
+    SW_TRY(sw_transcript_find_targets(&transcript, &chat->rendering.generated, conversation->first_learnt,
+                                      &chat->targets));
+    SW_TRY(sw_renderer_tokenize(renderer, transcript.text));
+
+    /* As in transformers, a token is a target if any of it is. */
+    for (size_t i = 0, k = 0; i < renderer->ids.n; i++) {
+        sw_byte_range token = renderer->offsets.at[i];
+        while (k < chat->targets.n && chat->targets.at[k].end <= token.begin)
+            k++;
+        if (!SW_PUSH(*ids, renderer->ids.at[i]))
+            return sw_fail_memory("token ids");
+        if (k == chat->targets.n || token.end <= chat->targets.at[k].begin)
+            sw_mark_unlearnt(ids, ids->n - 1, ids->n);
     }
-    if (n_found != n_answers)
-        return sw_fail(SW_ERR_UNSUPPORTED,
-                       "the chat template writes %zu assistant turns that end with %s, but the "
-                       "conversation has %zu; write the records as prompt and completion",
-                       n_found, marker.at, n_answers);
-    size_t first = ids->n;
-    SW_TRY(encode_part(chat, done, text.n, ids));
-    sw_mark_unlearnt(ids, first, ids->n);
     return SW_OK;
+}
+
+bool sw_chat_reads(const sw_chat *chat, const char *variable)
+{
+    return chat->renderer.template && sw_template_reads(chat->renderer.template, variable);
+}
+
+sw_status sw_chat_encode_prompt(sw_chat *chat, const sw_conversation *conversation, sw_ids *ids,
+                                sw_span *stop)
+{
+    SW_TRY(render(chat, conversation, true));
+    *stop = chat->layout.end.n > 0 ? chat->layout.end : chat->layout.next_turn;
+    return sw_tokenizer_append(chat->renderer.tokenizer, SW_SPAN(chat->rendering.text), SW_TEXT_START, ids);
 }

@@ -34,16 +34,16 @@ typedef struct sw_chat sw_chat;
 sw_status sw_chat_open(const sw_chat_origin *origin, sw_tokenizer *tokenizer, sw_chat **chat);
 void sw_chat_close(sw_chat *chat); /* may be NULL */
 
-/* The text of the default template. It lives as long as the chat. */
-sw_span sw_chat_template_text(const sw_chat *chat);
+/* Fails if the template cannot write a question and its answer, given these kwargs, which may be NULL. */
+sw_status sw_chat_check(sw_chat *chat, const json_t *kwargs);
 
 /* What the template writes to end an assistant's turn, without the white space around it. */
 typedef struct sw_chat_marker {
-    sw_span text; /* empty if the template writes none; it lives as long as the chat */
+    sw_span text; /* empty if the template writes none; valid until the chat's next use */
     int32_t id;   /* SW_NO_TOKEN unless the text is one token */
 } sw_chat_marker;
 
-/* Fails if the template cannot render a plain conversation. */
+/* Fails as sw_chat_check() does. */
 sw_status sw_chat_end_marker(sw_chat *chat, sw_chat_marker *marker);
 
 typedef struct sw_conversation {
@@ -58,5 +58,14 @@ typedef struct sw_conversation {
 /* Appends a conversation's ids, with all but the targets marked as unlearnt. It fails if no message is the
  * assistant's, but leaves no target, and succeeds, if `weight` or `first_learnt` rules out all that are. */
 sw_status sw_chat_encode(sw_chat *chat, const sw_conversation *conversation, sw_ids *ids);
+
+/* After a conversation has been encoded, says whether its template reads a variable, such as "tools" or one
+ * of the kwargs. */
+bool sw_chat_reads(const sw_chat *chat, const char *variable);
+
+/* Appends the ids that ask the model for the next answer: the conversation with the generation prompt. `stop`
+ * gets the text at which that answer is over, which may be empty and is valid until the chat's next use. */
+sw_status sw_chat_encode_prompt(sw_chat *chat, const sw_conversation *conversation, sw_ids *ids,
+                                sw_span *stop);
 
 #endif

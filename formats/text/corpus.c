@@ -171,12 +171,24 @@ static sw_status encode_conversation(sw_corpus *corpus, const sw_record *record)
     return status;
 }
 
+static void note_unread_variables(sw_corpus *corpus, const sw_record *record)
+{
+    const char *name;
+    json_t *value;
+    if (sw_json_is_truthy(record->tools) && !sw_chat_reads(corpus->chat, "tools"))
+        sw_unused_add(&corpus->reader.unused, "", "tools");
+    json_object_foreach (record->kwargs, name, value)
+        if (!sw_chat_reads(corpus->chat, name))
+            sw_unused_add(&corpus->reader.unused, "chat_template_kwargs.", name);
+}
+
 static sw_status add_conversation(sw_corpus *corpus, const sw_record *record)
 {
     if (!corpus->chat)
         SW_TRY(sw_chat_open(&corpus->model, corpus->tokenizer, &corpus->chat));
     corpus->n_conversations++;
     SW_TRY(encode_conversation(corpus, record));
+    note_unread_variables(corpus, record);
     return write_example(corpus);
 }
 

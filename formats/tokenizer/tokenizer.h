@@ -26,13 +26,6 @@ typedef struct sw_added_token {
     bool strips_left, strips_right; /* it swallows the white space on that side */
 } sw_added_token;
 
-/* The bytes [begin, end) of a text. */
-typedef struct sw_byte_range {
-    size_t begin, end;
-} sw_byte_range;
-
-typedef SW_LIST(sw_byte_range) sw_byte_ranges;
-
 typedef struct sw_text_step {
     enum { SW_STEP_ADDED, SW_STEP_NFC, SW_STEP_REPLACE, SW_STEP_PREFIX, SW_STEP_SPLIT } kind;
 

@@ -6,6 +6,7 @@
 #define SHARDWEAVE_GENERATE_H
 
 #include <shardweave/model.h>
+#include <shardweave/tokenizer.h>
 
 SW_BEGIN_DECLS
 
@@ -26,6 +27,13 @@ SW_API sw_status sw_generator_create(sw_model *model, const sw_generator_options
 /* Collective. */
 SW_API void sw_generator_destroy(sw_generator *generator);
 
+/* Encodes a prompt so that it starts as a text does in training. The tokenizer's start token comes first,
+ * unless the text begins with it already. Where the tokenizer adds none, an empty prompt is the end token, or
+ * else the config's bos_token_id; without either it has no ids. They are valid until this tokenizer's next
+ * encoding. */
+SW_API sw_status sw_prompt_encode(sw_tokenizer *tokenizer, const char *text, size_t bytes,
+                                  const int32_t **ids, size_t *n_ids);
+
 /* Takes each new token as soon as it is chosen. To end the text it returns sw_fail(...). */
 typedef sw_status sw_token_fn(void *user, int32_t id);
 
@@ -45,6 +53,10 @@ typedef struct sw_text_options {
 
     sw_token_fn *on_token; /* may be NULL */
     void *user;
+
+    /* May be NULL. If on_token sets what this points to, the token that it was given ends the text, as an end
+     * token does. Rank 0's value counts, but give a pointer on every rank or on none. */
+    const bool *stop;
 } sw_text_options;
 
 typedef enum sw_text_end { SW_AT_END_TOKEN, SW_AT_MAX_TOKENS, SW_AT_LAST_POSITION } sw_text_end;

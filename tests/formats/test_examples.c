@@ -1,9 +1,10 @@
 /* Records with a prompt and a completion, or with messages, as a dataset gives them. */
 #include <shardweave.h>
 
+#include "base/error.h"
 #include "base/numbers.h"
-#include "formats/chat/template.h"
 #include "formats/file.h"
+#include "formats/json.h"
 #include "tests/formats/scratch.h"
 #include "tests/harness.h"
 
@@ -158,31 +159,6 @@ TEST(conversations_that_cannot_be_learnt_are_refused)
     CHECK_FAILS(read_sequence("{\"messages\": [{\"role\": \"user\"}]}", T, 0, &info), SW_ERR_FORMAT,
                 "line 1: messages[0].content is missing");
     put_text("chat_template.jinja", "[INST] {{ messages[0].content }} [/INST]");
-    CHECK_FAILS(read_sequence(answer, T, 0, &info), SW_ERR_UNSUPPORTED, "[INST]");
-    put_text("chat_template.jinja", "<|im_start|><|im_end|>");
-    CHECK_FAILS(read_sequence(answer, T, 0, &info), SW_ERR_UNSUPPORTED, "added_tokens");
-    put_text("chat_template.jinja", "<|start_header_id|>model\n{{ messages[0].content }}<|eot_id|>");
-    CHECK_FAILS(read_sequence(answer, T, 0, &info), SW_ERR_UNSUPPORTED, "writes 0 assistant turns");
-}
-
-TEST(templates_refuse_what_they_do_not_implement)
-{
-    static const char *const cases[][2] = {
-        {"{{ 'a' | upper }}", "upper"},
-        {"{% macro m() %}{% endmacro %}", "macro"},
-        {"{% for x in [1] if x %}{% endfor %}", "without an else"},
-        {"{{ 1 < 2 < 3 }}", "only strings"},
-        {"{% if true %}", "not supported"},
-        {"{% set a = [1, 2, 3, 4, 5, 6, 7, 8] %}{% for x in a %}{% for y in a %}{% for z in a %}{% endfor "
-         "%}{% endfor %}{% endfor %}",
-         "too much time"},
-    };
-    for (size_t i = 0; i < SW_COUNT(cases); i++) {
-        sw_bytes out = {0};
-        json_t *variables = json_object();
-        CHECK_FAILS(sw_template_render(cases[i][0], variables, 100000, &out), SW_ERR_UNSUPPORTED,
-                    cases[i][1]);
-        json_decref(variables);
-        free(out.at);
-    }
+    CHECK_FAILS(read_sequence(answer, T, 0, &info), SW_ERR_UNSUPPORTED,
+                "does not write the assistant's answer");
 }

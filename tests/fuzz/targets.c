@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 #include "codelets/optimizers/optimizer.h"
-#include "formats/chat/template.h"
+#include "formats/chat/targets.h"
 #include "formats/hub/hub.h"
 #include "formats/safetensors.h"
 #include "formats/text/examples.h"
@@ -201,18 +201,69 @@ static sw_status fuzz_tokenizer(sw_span input)
     return status;
 }
 
+static const char conversation[] =
+    "{\"messages\": [{\"role\": \"system\", \"content\": \"Be brief.\"},"
+    " {\"role\": \"user\", \"content\": [{\"type\": \"text\", \"text\": \" caf\\u00e9?\\n\"}]},"
+    " {\"role\": \"assistant\", \"content\": \"<think>\\nno</think>\\nyes<|im_end|>\", \"weight\": 0},"
+    " {\"role\": \"user\", \"content\": \"\"}, {\"role\": \"assistant\", \"content\": \"\\u0000 \\u7e54\"}],"
+    " \"tools\": [{\"name\": \"f\", \"parameters\": {\"items\": [1, -2.5e-7, null, true]}}]}";
+
+/* Finds a conversation's targets as sw_chat_encode() does, within a smaller budget. */
+static sw_status find_targets(sw_renderer *renderer, const json_t *given)
+{
+    sw_layout layout = {0};
+    sw_rendering rendering = {0};
+    sw_byte_ranges targets = {0};
+    json_t *messages = NULL;
+    sw_status status = sw_layout_learn(&layout, renderer);
+    if (status == SW_OK)
+        status = sw_messages_render(renderer, &layout, given, false, &messages, &rendering);
+    const sw_transcript transcript = {renderer, &layout, messages, SW_SPAN(rendering.text)};
+    if (status == SW_OK)
+        status = sw_transcript_find_targets(&transcript, &rendering.generated, 0, &targets);
+    size_t done = 0;
+    SW_EACH (target, targets) {
+        require(done <= target->begin && target->begin <= target->end && target->end <= rendering.text.n,
+                "the targets lie in the text, in order");
+        done = target->end;
+    }
+    free(targets.at);
+    json_decref(messages);
+    sw_rendering_free(&rendering);
+    sw_layout_free(&layout);
+    return status;
+}
+
 static sw_status fuzz_template(sw_span input)
 {
-    json_t *variables =
-        json_pack("{sss[{ssss}{ssss}]}", "bos_token", "<s>", "messages", "role", "user", "content",
-                  " caf\xc3\xa9?\n", "role", "assistant", "content", "<think>\nno</think>\nyes");
-    char *source = string_of(input);
-    sw_bytes out = {0};
-    sw_status status = sw_template_render(source, variables, SW_MIB, &out);
-    require(out.n <= SW_MIB, "the effort bounds the text");
-    free(out.at);
-    free(source);
-    json_decref(variables);
+    static sw_tokenizer *tokenizer;
+    static json_t *variables, *long_conversation;
+    if (!tokenizer) {
+        sw_path folder;
+        variables = sw_json_parse(sw_span_of(conversation), &(json_error_t){0});
+        long_conversation = json_array();
+        for (int i = 0; i < 7; i++)
+            long_conversation =
+                sw_messages_append(long_conversation, json_object_get(variables, "messages"), i > 0, 5);
+        require(long_conversation &&
+                    sw_path_join(&folder, getenv("SW_TEST_DATA"), "tokenizers/qwen") == SW_OK &&
+                    sw_tokenizer_open(folder.text, &tokenizer) == SW_OK,
+                "setting up");
+    }
+    sw_template *template;
+    SW_TRY(sw_template_parse(input, &template));
+    sw_renderer renderer = {template, tokenizer, variables, .budget = {.steps = 100000, .bytes = SW_MIB}};
+    sw_rendering rendering = {0};
+    sw_status status = sw_template_render(template, variables, 0, &renderer.budget, &rendering);
+    require(rendering.text.n <= SW_MIB, "the budget bounds the text");
+    require(sw_utf8_valid_bytes(SW_SPAN(rendering.text)) == rendering.text.n, "the text is valid");
+    if (status == SW_OK)
+        status =
+            find_targets(&renderer, input.n % 4 ? json_object_get(variables, "messages") : long_conversation);
+    sw_rendering_free(&rendering);
+    free(renderer.ids.at);
+    free(renderer.offsets.at);
+    sw_template_destroy(template);
     return status;
 }
 
