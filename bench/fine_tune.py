@@ -83,7 +83,11 @@ def run_ours(args: argparse.Namespace, train: list[int], val: list[int]) -> Curv
 def run_pytorch(args: argparse.Namespace, train: list[int], val: list[int]) -> Curve:
     model = transformers.AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
     model.eval()  # no dropout
-    optimizer = torch.optim.AdamW(model.parameters(), lr=args.lr, weight_decay=WEIGHT_DECAY, fused=True)
+    groups = [
+        {"params": [p for p in model.parameters() if p.dim() >= 2]},
+        {"params": [p for p in model.parameters() if p.dim() < 2], "weight_decay": 0.0},
+    ]
+    optimizer = torch.optim.AdamW(groups, lr=args.lr, weight_decay=WEIGHT_DECAY, fused=True)
     schedule = transformers.get_scheduler("linear", optimizer, args.warmup, args.steps)
 
     def cut(tokens: list[int]) -> Any:

@@ -1,5 +1,7 @@
 /* shardweave inspect */
+#include "cli/facts.h"
 #include "cli/history.h"
+#include "cli/optimizer.h"
 #include "cli/print.h"
 
 #include <inttypes.h>
@@ -60,7 +62,7 @@ static void print_text(const sw_checkpoint_info *info, const cli_totals *totals,
     print_row("layout", info->layout);
     print_row("settings", info->choice);
     for (const sw_fact *fact = info->facts; fact < info->facts + info->n_facts; fact++)
-        if (!strchr(fact->value, '\n'))
+        if (!strchr(fact->value, '\n') && strcmp(fact->name, CLI_OPTIMIZER_FACT) != 0)
             print_row(fact->name, fact->value);
 }
 
@@ -69,6 +71,9 @@ sw_status cli_inspect(cli_job *job)
     SW_TRY(cli_job_open_checkpoint(job));
     if (job->rank != 0)
         return SW_OK;
+    const char *optimizer = cli_facts_find(job, CLI_OPTIMIZER_FACT);
+    if (optimizer) /* under Muon, the first parameter's is AdamW */
+        job->checkpoint_info.optimizer = optimizer;
     cli_totals totals;
     cli_origin origin;
     cli_history_read(&job->checkpoint_info, &totals, NULL);

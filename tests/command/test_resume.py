@@ -1,7 +1,9 @@
 """`train --resume`: the same answer on any layout, and what it refuses."""
 
 import json
+import re
 import shutil
+import time
 
 from support import (
     DATA,
@@ -205,6 +207,103 @@ class Lengths(ResumeTest):
         self.assertTrue(2 <= len(list((self.scratch / "cut/checkpoints").iterdir())) <= 6)
 
 
+class LeftOut(ResumeTest):
+    def test_a_flag_has_the_checkpoints_value(self):
+        for flags in (
+            f"{RUN} {SGD} --no-shuffle --clip-norm 0.3 --freeze *.wpe.* --freeze *.ln_1.*",
+            "--epochs 2 --batch 6 --optimizer muon:momentum=0.8 --lr 0.02 --precision bf16",
+            "--steps 7 --batch 2 --lora-rank 2 --lora-alpha 5 --lora-targets c_fc --optimizer rprop",
+            "--steps 7 --batch 2 --lora-rank 2 --unfreeze *.ln_f.* --unfreeze *.wpe.* --freeze *.h.0.*",
+            "--steps 7 --batch 2 --optimizer muon --freeze *.h.*",
+        ):
+            with self.subTest(flags):
+                whole, cut = self.whole_run(*GPT2.inputs, flags, "--keep-checkpoints 9"), self.cut_back()
+                self.assertIn("as in the checkpoint", self.resume(*GPT2.inputs).stderr)
+                self.assertTrue(bits_of(cut) == bits_of(whole))
+
+    def test_ranks_that_then_differ_are_refused(self):
+        self.whole_run(*GPT2.inputs, RUN)
+        only_rank_1 = ["sh", "-c", '[ $OMPI_COMM_WORLD_RANK = 0 ] || set -- "$@" --warmup 0; exec "$@"', "sh"]
+        flags = ("train --resume --accept-changes", *GPT2.inputs, "--out", self.cut_back())
+        job = run(*flags, wrapper=only_rank_1, ranks=2)
+        self.assertEqual(job.returncode, 2)
+        self.assertIn("differs from rank 0 in --warmup", job.stderr)
+
+    def test_the_template_the_fields_and_the_date_are_kept(self):
+        model = self.copy_model(GPT2.model, weights=False, vocab_size=603, eos_token_id=602, n_positions=128)
+        shutil.copy(DATA / "tokenizers/gpt2/tokenizer.json", model)
+        text = (
+            "{{ strftime_now('%H:%M:%S') }}{% for m in messages %}{{ m.role }}: {{ m.content }}"
+            "{{ eos_token }}{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
+        )
+        template = self.write("own.jinja", text.encode())
+        turns = [
+            [{"role": "user", "content": str(n)}, {"role": "assistant", "content": "Yes"}] for n in range(7)
+        ]
+        data = self.write("chats", "".join(json.dumps({"turns": each}) + "\n" for each in turns).encode())
+        inputs = ("--model", model, "--data", data, "--cache", self.scratch / "cache")
+        flags = ("--batch 1 --format jsonl --fields messages=turns --chat-template", template)
+        whole, cut = self.whole_run(*inputs, *flags), self.cut_back()
+        template.unlink()
+        shutil.rmtree(self.scratch / "cache")
+        time.sleep(1)
+        self.resume(*inputs)
+        self.assertTrue(bits_of(cut) == bits_of(whole))
+        self.succeed("export --checkpoint", cut, "--out", self.scratch / "exported")
+        for out in (cut, self.scratch / "exported"):
+            self.assertEqual((out / "chat_template.jinja").read_text(), text)
+        job = run("train --resume --epochs 2 --seq-len 128", *inputs, "--out", cut)
+        self.assertIn("--seq-len has changed: the checkpoint has the default, and this run 128", job.stderr)
+
+
+class AcceptedChanges(ResumeTest):
+    # The weights stay as they are, so a step's loss tells which batch it had. An epoch has 17 sequences.
+    STILL = "--seq-len 37 --dropout 0 --precision fp32 --optimizer sgd --lr 0"
+
+    def test_each_is_named_and_takes_effect(self):
+        whole = self.whole_run(*GPT2.inputs, RUN, "--precision fp32 --optimizer sgd --lr 0.2")
+        cut = self.cut_back()
+        changes = "--lr 0.5 --schedule constant --warmup 0 --clip-norm 0.01"
+        self.assertIn("--accept-changes", run("train --resume", *GPT2.inputs, changes, "--out", cut).stderr)
+        job = self.resume(*GPT2.inputs, changes, "--accept-changes --save-every 1 --steps 4", ranks=2)
+        named = re.findall(r"accepted: (\S+) has changed", job.stderr)
+        self.assertEqual(named, ["--lr", "clip_norm", "--schedule", "--warmup"])
+        self.assertEqual(metrics_of(cut)[-1]["lr"], 0.5)
+        self.assert_close(metrics_of(cut)[-1]["loss"], metrics_of(whole)[3]["loss"], 1e-5)
+
+        before = self.scratch / "before"
+        self.succeed("export --checkpoint", whole / "checkpoints/step-3", "--out", before)
+        decayed = {
+            name: values if "ln_" in name or "bias" in name else [x * (1 - 0.5 * 0.1) for x in values]
+            for name, values in read_weights(before).items()
+        }
+        self.assert_close(distance(read_weights(cut), decayed, decayed), 0.5 * 0.01, 1e-3)
+        self.assertNotIn("accepted", self.resume(*GPT2.inputs, "--steps 5").stderr)
+        self.assertEqual(metrics_of(cut)[-1]["lr"], 0.5)
+
+    def test_another_batch_goes_on_from_the_same_place(self):
+        self.whole_run(*GPT2.inputs, self.STILL, "--batch 4 --epochs 2 --keep-checkpoints 9")
+        for batch, n_passed in ((2, 6), (5, 2)):
+            with self.subTest(batch):
+                wanted = self.train(*GPT2.inputs, self.STILL, "--epochs 2 --batch", batch)[n_passed:]
+                cut = self.cut_back()
+                self.resume(*GPT2.inputs, "--accept-changes --steps 5 --save-every 1 --batch", batch)
+                self.resume(*GPT2.inputs, "--epochs 2")
+                self.assert_same_steps(metrics_of(cut)[3:], wanted, loss=1e-6)
+
+    def test_other_data_starts_its_epoch_again(self):
+        self.whole_run(*GPT2.inputs, self.STILL, "--batch 4")
+        other = (
+            "--model",
+            GPT2.model,
+            "--data",
+            self.write("other.bin", token_file(read_tokens(GPT2.tokens)[300:])),
+        )
+        cut = self.cut_back()
+        self.assertIn("accepted: the data has changed", self.resume(*other, "--accept-changes").stderr)
+        self.assert_same_steps(metrics_of(cut)[3:], self.train(*other, self.STILL, "--batch 4"), loss=1e-6)
+
+
 class Refusals(ResumeTest):
     FLAGS = (*GPT2.inputs, RUN, SGD)
 
@@ -252,6 +351,14 @@ class Refusals(ResumeTest):
         moved = self.copy_model(GPT2.model, transformers_version="9.9")
         wider = self.write("wide.bin", token_file(read_tokens(GPT2.tokens), wide=True))
         self.resume("--model", moved, "--data", wider, RUN, SGD)
+
+    def test_some_changes_cannot_be_accepted(self):
+        self.whole_run(*self.FLAGS)
+        self.cut_back()
+        for change in ("--seed 6", "--dropout 0", "--optimizer adamw", "--weight-decay 0", "--lora-rank 2"):
+            with self.subTest(change):
+                self.refused("must be as it was", "--resume --accept-changes", *self.FLAGS, change)
+        self.refused("--accept-changes needs --resume", "--accept-changes", *self.FLAGS, status=2)
 
     def test_a_changed_answer_in_a_record_is_a_change_of_data(self):
         model = self.copy_model(GPT2.model, weights=False, vocab_size=60000)
