@@ -125,7 +125,8 @@ static sw_status find_usual_prompt(search *s, size_t *begin)
 
 static sw_status find_begin(search *s, size_t *begin)
 {
-    SW_TRY(sw_render_trial(s->whole.renderer, first_messages(s, s->index), true, &s->first));
+    if (s->index > 0)
+        SW_TRY(sw_render_trial(s->whole.renderer, first_messages(s, s->index), true, &s->first));
     sw_span prompted = SW_SPAN(s->first.text);
     if (prompted.n == 0)
         return find_usual_prompt(s, begin);
@@ -201,6 +202,16 @@ static sw_status choose_marker(const search *s, sw_span own, sw_byte_range withi
     return SW_OK;
 }
 
+/* For an answer that the template joins to the next, with no marker between them. */
+static sw_status find_end_of_content(search *s, sw_byte_range *answer)
+{
+    size_t content;
+    SW_TRY(locate(s, s->whole.text, json_array_size(s->whole.messages), s->index, REPLACE, &content));
+    answer->end =
+        s->whole.text.n - sw_common_end(sw_span_from(s->whole.text, content), SW_SPAN(s->changed.text));
+    return s->changed.text.n > 0 && content < s->whole.text.n ? SW_OK : fail_to_find(s, "ends");
+}
+
 /* The answer ends before the content of the next message that the template writes after it. */
 static sw_status find_end_before_next(search *s, sw_span own, sw_byte_range *answer)
 {
@@ -210,10 +221,13 @@ static sw_status find_end_before_next(search *s, sw_span own, sw_byte_range *ans
         for (change how = 0; how < N_CHANGES; how++) {
             size_t next;
             SW_TRY(locate(s, text, n, i, how, &next));
-            if (next > answer->begin && next < text.n)
-                SW_TRY(choose_marker(s, own, (sw_byte_range){answer->begin, next}, &answer->end));
+            if (next <= answer->begin || next == text.n)
+                continue;
+            SW_TRY(choose_marker(s, own, (sw_byte_range){answer->begin, next}, &answer->end));
             if (answer->end > 0)
                 return SW_OK;
+            if (sw_message_has_role(s->whole.messages, i, "assistant"))
+                return find_end_of_content(s, answer);
         }
     SW_TRY(choose_marker(s, own, (sw_byte_range){answer->begin, text.n}, &answer->end));
     return answer->end > 0 ? SW_OK : fail_to_find(s, "ends");

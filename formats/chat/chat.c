@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "formats/chat/omissions.h"
 #include "formats/chat/sources.h"
 #include "formats/chat/targets.h"
 
@@ -20,6 +21,7 @@ struct sw_chat {
     json_t *messages;
     sw_rendering rendering;
     sw_byte_ranges targets;
+    const char *omitted_role;
 };
 
 /* ---- Opening ---- */
@@ -139,30 +141,10 @@ static sw_status adopt(sw_chat *chat, const sw_conversation *conversation)
     return status;
 }
 
-/* A call that the template leaves out would make the model learn to answer with nothing. */
-static sw_status check_messages(const sw_chat *chat, const json_t *messages)
-{
-    sw_span source = SW_SPAN(chat->sources.text[chat->use]);
-    for (size_t i = 0; i < json_array_size(messages); i++) {
-        const json_t *message = json_array_get(messages, i);
-        bool calls = sw_json_is_truthy(json_object_get(message, "tool_calls"));
-        if (!calls && !sw_json_field(message, "content"))
-            return sw_fail(SW_ERR_FORMAT, "messages[%zu].content is missing", i);
-        if (calls && sw_span_find(source, 0, sw_span_of("tool_calls")) == source.n)
-            return sw_fail(
-                SW_ERR_UNSUPPORTED,
-                "messages[%zu] has tool_calls, which the chat template would leave out; give one that "
-                "writes them with --chat-template",
-                i);
-    }
-    return SW_OK;
-}
-
 /* Leaves the prepared messages and their text in the chat. */
 static sw_status render(sw_chat *chat, const sw_conversation *conversation, bool prompts)
 {
     SW_TRY(adopt(chat, conversation));
-    SW_TRY(check_messages(chat, conversation->messages));
     json_decref(chat->messages);
     return sw_messages_render(&chat->renderer, &chat->layout, conversation->messages, prompts,
                               &chat->messages, &chat->rendering);
@@ -192,6 +174,7 @@ sw_status sw_chat_encode(sw_chat *chat, const sw_conversation *conversation, sw_
     SW_TRY(render(chat, conversation, false));
     const sw_transcript transcript = {renderer, &chat->layout, chat->messages, SW_SPAN(chat->rendering.text)};
     chat->targets.n = 0;
+    SW_TRY(sw_transcript_find_omissions(&transcript, &chat->omitted_role));
     SW_TRY(sw_transcript_find_targets(&transcript, &chat->rendering.generated, conversation->first_learnt,
                                       &chat->targets));
     SW_TRY(sw_renderer_tokenize(renderer, transcript.text));
@@ -212,6 +195,11 @@ sw_status sw_chat_encode(sw_chat *chat, const sw_conversation *conversation, sw_
 bool sw_chat_reads(const sw_chat *chat, const char *variable)
 {
     return chat->renderer.template && sw_template_reads(chat->renderer.template, variable);
+}
+
+const char *sw_chat_omitted_role(const sw_chat *chat)
+{
+    return chat->omitted_role;
 }
 
 sw_status sw_chat_encode_prompt(sw_chat *chat, const sw_conversation *conversation, sw_ids *ids,

@@ -59,9 +59,11 @@ typedef struct sw_conversation {
  * assistant's, but leaves no target, and succeeds, if `weight` or `first_learnt` rules out all that are. */
 sw_status sw_chat_encode(sw_chat *chat, const sw_conversation *conversation, sw_ids *ids);
 
-/* After a conversation has been encoded, says whether its template reads a variable, such as "tools" or one
- * of the kwargs. */
+/* These two say what the template made no use of in the conversation that was encoded last. The first asks
+ * about a variable, such as "tools" or one of the kwargs. The second gives the role of a message whose
+ * content is not in the text, or NULL; it is valid until the chat's next use. */
 bool sw_chat_reads(const sw_chat *chat, const char *variable);
+const char *sw_chat_omitted_role(const sw_chat *chat);
 
 /* Appends the ids that ask the model for the next answer: the conversation with the generation prompt. `stop`
  * gets the text at which that answer is over, which may be empty and is valid until the chat's next use. */

@@ -1,6 +1,7 @@
 #include "formats/chat/layout.h"
 
 #include "base/error.h"
+#include "formats/utf8.h"
 
 static const struct {
     const char *role, *text;
@@ -75,12 +76,32 @@ static sw_status cut_after_end_token(sw_renderer *renderer, sw_span *marker)
     return SW_OK;
 }
 
+/* Some templates write the generation prompt whether or not it is asked for. If it opens with the same token
+ * as the user's turn does, that token is among the `n_shared` bytes of `last`, and is no part of the marker.
+ */
+static sw_status leave_out_prompt(const sw_layout *layout, sw_renderer *renderer, sw_span last,
+                                  size_t *n_shared)
+{
+    size_t n = sw_span_trim(sw_span_part(last, 0, *n_shared)).n ? *n_shared : 0;
+    n -= sw_utf8_trailing(sw_span_part(last, 0, n), sw_is_white_space);
+    if (n == 0 || layout->prompt.n > 0 || sw_span_trim(sw_span_from(last, *n_shared)).n == 0)
+        return SW_OK;
+    n--;
+    SW_TRY(sw_renderer_round_to_tokens(renderer, last, &n));
+    sw_span before_answer = sw_span_part(SW_SPAN(layout->answered.text), 0, find_turn(&layout->answered, 1));
+    if (sw_span_trim(sw_span_part(last, 0, n)).n > 0 &&
+        sw_span_ends(sw_span_trim(before_answer), sw_span_trim(sw_span_from(last, n))))
+        *n_shared = n;
+    return SW_OK;
+}
+
 /* The marker is what follows an answer both at the end of the text and before another question. */
 static sw_status find_markers(sw_layout *layout, sw_renderer *renderer)
 {
     sw_span last = after_answer(&layout->answered), inner = after_answer(&layout->continued);
     size_t n_shared = sw_common_start(last, inner);
     SW_TRY(sw_renderer_round_to_tokens(renderer, last, &n_shared));
+    SW_TRY(leave_out_prompt(layout, renderer, last, &n_shared));
     layout->end = sw_span_trim(sw_span_part(last, 0, n_shared));
     layout->next_turn = sw_span_trim(sw_span_from(inner, n_shared));
     if (layout->end.n == 0) {

@@ -5,6 +5,7 @@ libcore_la_SOURCES += \
 	formats/chat/dialogue.c \
 	formats/chat/layout.c formats/chat/layout.h \
 	formats/chat/messages.c formats/chat/messages.h \
+	formats/chat/omissions.c formats/chat/omissions.h \
 	formats/chat/render.c formats/chat/render.h \
 	formats/chat/sources.c formats/chat/sources.h \
 	formats/chat/targets.c formats/chat/targets.h \

@@ -171,12 +171,14 @@ static sw_status encode_conversation(sw_corpus *corpus, const sw_record *record)
     return status;
 }
 
-static void note_unread_variables(sw_corpus *corpus, const sw_record *record)
+static void note_what_template_ignores(sw_corpus *corpus, const sw_record *record)
 {
     const char *name;
     json_t *value;
     if (sw_json_is_truthy(record->tools) && !sw_chat_reads(corpus->chat, "tools"))
         sw_unused_add(&corpus->reader.unused, "", "tools");
+    if (sw_chat_omitted_role(corpus->chat))
+        sw_unused_add(&corpus->reader.unused, "content of the role ", sw_chat_omitted_role(corpus->chat));
     json_object_foreach (record->kwargs, name, value)
         if (!sw_chat_reads(corpus->chat, name))
             sw_unused_add(&corpus->reader.unused, "chat_template_kwargs.", name);
@@ -188,7 +190,7 @@ static sw_status add_conversation(sw_corpus *corpus, const sw_record *record)
         SW_TRY(sw_chat_open(&corpus->model, corpus->tokenizer, &corpus->chat));
     corpus->n_conversations++;
     SW_TRY(encode_conversation(corpus, record));
-    note_unread_variables(corpus, record);
+    note_what_template_ignores(corpus, record);
     return write_example(corpus);
 }
 

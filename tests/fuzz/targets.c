@@ -254,12 +254,11 @@ static sw_status fuzz_template(sw_span input)
     SW_TRY(sw_template_parse(input, &template));
     sw_renderer renderer = {template, tokenizer, variables, .budget = {.steps = 100000, .bytes = SW_MIB}};
     sw_rendering rendering = {0};
-    sw_status status = sw_template_render(template, variables, 0, &renderer.budget, &rendering);
+    (void)sw_template_render(template, variables, 0, &renderer.budget, &rendering);
     require(rendering.text.n <= SW_MIB, "the budget bounds the text");
     require(sw_utf8_valid_bytes(SW_SPAN(rendering.text)) == rendering.text.n, "the text is valid");
-    if (status == SW_OK)
-        status =
-            find_targets(&renderer, input.n % 4 ? json_object_get(variables, "messages") : long_conversation);
+    sw_status status =
+        find_targets(&renderer, input.n % 4 ? json_object_get(variables, "messages") : long_conversation);
     sw_rendering_free(&rendering);
     free(renderer.ids.at);
     free(renderer.offsets.at);

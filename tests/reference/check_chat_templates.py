@@ -29,7 +29,7 @@ TAGS = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
 Record = dict[str, Any]
 
 # Each message has a word of its own: one that starts with "ans" is learnt, and one with "ask" is not.
-WORDS = re.compile(r"\b(?:ans|ask)\d+")
+WORDS = re.compile(r"(?:ans|ask)\d+")
 QUOTES = "<|im_end|><|eot_id|><end_of_turn></s><|end|>\n<|im_start|>assistant\n[/INST]"
 TOOLS = [
     {
@@ -152,10 +152,12 @@ class Template:
             return None
 
     def takes(self, record: Record) -> bool:
-        """Whether transformers writes the last answer, and does not write parts as a Python list."""
+        """Whether transformers writes every answer and call, and does not write parts as a Python list."""
         text = self.apply(record, tokenize=False)
-        last = [word for word in WORDS.findall(json.dumps(record)) if word.startswith("ans")][-1]
-        return text is not None and last in text and not re.search(r"""["']text["']: """, text)
+        if text is None or re.search(r"""["']text["']: """, text):
+            return False
+        answers = Counter(word for word in WORDS.findall(json.dumps(record)) if word.startswith("ans"))
+        return answers <= Counter(WORDS.findall(text))
 
     def encode(self, records: dict[str, Record]) -> dict[str, Record | str]:
         """Each record's ids and targets, or the message that refuses it."""
@@ -191,6 +193,8 @@ class Template:
         learnt = WORDS.findall(" ".join(re.findall("«(.*?)»", text, re.DOTALL)))
         if learnt != [word for word in WORDS.findall(text) if word.startswith("ans")]:
             return "targets"
+        if not has_tags and re.search(r"«[^»]*<\|(im_start|start_header_id|start)\|>»", text):
+            return "end of targets"
         for i, message in enumerate(record["messages"]):
             prompt = self.apply(record, i, add_generation_prompt=True) if message["role"] == "assistant" else None
             n = len(prompt["input_ids"]) if prompt else 0
@@ -203,6 +207,7 @@ class Template:
 
 def check(template: Template, name: str, counts: Counter[str], show: bool) -> None:
     taken = {key: record for key, record in CONVERSATIONS.items() if template.takes(record)}
+    counts["conversations that transformers rejects or garbles"] += len(CONVERSATIONS) - len(taken)
     verdicts = {}
     for key, item in template.encode(taken).items():
         fault = None if isinstance(item, str) else template.find_fault(taken[key], item)

@@ -145,8 +145,10 @@ static sw_term stored(sw_term like, sw_bytes *storage)
  * storage, `b` goes there, so that such a loop takes linear time and memory. */
 static sw_term concatenate(sw_jinja *j, sw_term a, sw_term b)
 {
-    if (b.kind != a.kind)
+    if (b.kind == SW_TERM_UNDEFINED)
         sw_term_reject(j, b, sw_term_describe(a));
+    if (b.kind != a.kind)
+        sw_jinja_fail(j, "%s cannot be added to %s", sw_term_describe(b), sw_term_describe(a));
     if (a.is_markup || b.is_markup) {
         a = sw_term_escape(j, a);
         b = sw_term_escape(j, b);
