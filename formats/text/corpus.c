@@ -171,17 +171,46 @@ static sw_status encode_conversation(sw_corpus *corpus, const sw_record *record)
     return status;
 }
 
-static void note_what_template_ignores(sw_corpus *corpus, const sw_record *record)
+/* A template can read a message's key in many ways, but hardly without spelling it. */
+static bool is_mentioned(const sw_corpus *corpus, const char *key)
 {
-    const char *name;
-    json_t *value;
-    if (sw_json_is_truthy(record->tools) && !sw_chat_reads(corpus->chat, "tools"))
-        sw_unused_add(&corpus->reader.unused, "", "tools");
+    for (sw_chat_use use = 0; use < SW_CHAT_N_USES; use++) {
+        sw_span template = SW_SPAN(corpus->templates.text[use]);
+        if (template.n > 0 && sw_span_find(template, 0, sw_span_of(key)) < template.n)
+            return true;
+    }
+    return false;
+}
+
+static bool reaches_template(const sw_corpus *corpus, const char *key)
+{
+    if (!*key || !strcmp(key, "role") || !strcmp(key, "content") || !strcmp(key, "weight"))
+        return true;
+
+    /* The chat passes a message's reasoning on under both of the names that templates read. */
+    if (!strcmp(key, "reasoning") || !strcmp(key, "reasoning_content") || !strcmp(key, "thinking"))
+        return is_mentioned(corpus, "reasoning_content") || is_mentioned(corpus, "thinking");
+    return is_mentioned(corpus, key);
+}
+
+/* Notes what the template was given for the last conversation and does not read. */
+static void note_unread(sw_corpus *corpus, const sw_record *record)
+{
+    sw_unused *unused = &corpus->reader.unused;
+    const char *key;
+    json_t *value, *message;
+    size_t i;
+    if (record->tools && !sw_chat_reads(corpus->chat, "tools"))
+        sw_unused_add(unused, "", "tools");
     if (sw_chat_omitted_role(corpus->chat))
-        sw_unused_add(&corpus->reader.unused, "content of the role ", sw_chat_omitted_role(corpus->chat));
-    json_object_foreach (record->kwargs, name, value)
-        if (!sw_chat_reads(corpus->chat, name))
-            sw_unused_add(&corpus->reader.unused, "chat_template_kwargs.", name);
+        sw_unused_add(unused, "content of the role ", sw_chat_omitted_role(corpus->chat));
+    json_object_foreach (record->kwargs, key, value)
+        if (!sw_chat_reads(corpus->chat, key))
+            sw_unused_add(unused, "chat_template_kwargs.", key);
+    json_array_foreach (record->messages, i, message)
+        json_object_foreach (message, key, value)
+            if (sw_json_is_truthy(value) && !reaches_template(corpus, key))
+                sw_unused_add(unused, "messages[].", key);
 }
 
 static sw_status add_conversation(sw_corpus *corpus, const sw_record *record)
@@ -190,7 +219,7 @@ static sw_status add_conversation(sw_corpus *corpus, const sw_record *record)
         SW_TRY(sw_chat_open(&corpus->model, corpus->tokenizer, &corpus->chat));
     corpus->n_conversations++;
     SW_TRY(encode_conversation(corpus, record));
-    note_what_template_ignores(corpus, record);
+    note_unread(corpus, record);
     return write_example(corpus);
 }
 
@@ -302,9 +331,9 @@ sw_status sw_corpus_start(sw_corpus *corpus)
         sw_max((int64_t)corpus->tokenizer->bpe.vocabulary.tokens.n, (int64_t)corpus->tokenizer->end + 1);
     corpus->id_bytes = n_ids <= UINT16_MAX + 1 ? 2 : 4;
     corpus->opening_id = corpus->last_id = SW_NO_TOKEN;
-    sw_chat_facts template;
-    SW_TRY(sw_chat_look(&corpus->model, &template));
-    corpus->reader.has_template = template.exists;
+    SW_TRY(sw_chat_sources_read(&corpus->model, &corpus->templates));
+    for (sw_chat_use use = 0; use < SW_CHAT_N_USES; use++)
+        corpus->reader.has_template |= corpus->templates.text[use].n > 0;
     return SW_OK;
 }
 
@@ -313,6 +342,7 @@ void sw_corpus_close(sw_corpus *corpus)
     for (sw_section section = 0; section < SW_N_SECTIONS; section++)
         sw_sink_close(&corpus->sinks[section]);
     sw_chat_close(corpus->chat);
+    sw_chat_sources_free(&corpus->templates);
     sw_tokenizer_destroy(corpus->tokenizer);
     free(corpus->ids.at);
     free(corpus->offsets.at);

@@ -3,7 +3,7 @@
 #ifndef SW_FORMATS_TEXT_CORPUS_H
 #define SW_FORMATS_TEXT_CORPUS_H
 
-#include "formats/chat/chat.h"
+#include "formats/chat/sources.h"
 #include "formats/meter.h"
 #include "formats/text/inputs.h"
 #include "formats/text/record.h"
@@ -38,6 +38,7 @@ typedef struct sw_corpus {
     sw_record_reader reader;
 
     sw_tokenizer *tokenizer;
+    sw_chat_sources templates;
     sw_chat *chat; /* opened by the first conversation */
     sw_ids ids;    /* not yet written */
     sw_byte_ranges offsets;

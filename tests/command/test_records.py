@@ -58,7 +58,7 @@ class RecordTest(CommandTest):
             False,
             vocab_size=131,
             n_positions=512,
-            bos_token_id=128,
+            bos_token_id=129,
             eos_token_id=128,
         )
         (self.model / "tokenizer.json").write_text(json.dumps(TOKENIZER))
@@ -264,8 +264,9 @@ class Conversations(RecordTest):
 
         (meant,) = self.show(self.records(record(tools(city={"default": None}), {"city": None})))
         self.assertEqual(meant.count("null"), 2)
-        self.template.write_text(TEMPLATE.replace("call.function | tojson", "'f' + call.function.arguments"))
-        self.assertIn(answer('f{"item": "flour"}'), self.show(self.records(records[1]))[0])
+        joined = "call.function.name + call.function.arguments"
+        self.template.write_text(TEMPLATE.replace("call.function | tojson", joined))
+        self.assertIn(answer('stock{"item": "flour"}'), self.show(self.records(records[1]))[0])
 
     def test_the_template_gets_the_records_variables(self):
         self.check({"messages": CHAT, "chat_template_kwargs": {"greeting": "Hi."}}, "Hi." + CHAT_SHOWN)
@@ -333,6 +334,20 @@ class Fields(RecordTest):
             self.assertEqual("tokenizing" not in self.job.stderr, is_cached)
             self.assertEqual(self.job.stderr.count("unused"), 1)
             self.assertIn('unused: "source", "label"\n', self.job.stderr)
+
+    def test_what_the_template_does_not_read_is_named(self):
+        messages = [CHAT[0], said("assistant", "Elm.", reasoning_content="Hm.", weight=1)]
+        variables = {"greeting": "Hi.", "mood": "calm"}
+        file = self.records(
+            {"messages": messages, "tools": [{"name": "a"}], "chat_template_kwargs": variables}
+        )
+        self.items(file)
+        self.assertIn(
+            'unused: "chat_template_kwargs.mood", "messages[].reasoning_content"\n', self.job.stderr
+        )
+        self.template.write_text(TEMPLATE.replace("tools", "others"))
+        self.items(file)
+        self.assertIn('unused: "tools", ', self.job.stderr)
 
 
 class Cutting(RecordTest):

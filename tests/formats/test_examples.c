@@ -148,6 +148,36 @@ TEST(a_completion_and_its_end_token_are_the_targets)
                 "lose 2 of 2 targets");
 }
 
+static void open_on_day(const char *file, int64_t day, sw_dataset_info *info)
+{
+    const sw_dataset_options options = {
+        sizeof options, &file, 1, 700, T, 1, .model = ".", .cache = "dated", .today = day * 24 * 3600};
+    sw_dataset *dataset;
+    *info = (sw_dataset_info){.size = sizeof *info};
+    REQUIRE_OK(sw_dataset_open(NULL, &options, &dataset));
+    REQUIRE_OK(sw_dataset_describe(dataset, info));
+    sw_dataset_destroy(dataset);
+}
+
+TEST(only_conversations_are_tokenized_anew_for_another_date)
+{
+    sw_dataset_info first, again, later;
+    use_model("qwen", "chatml");
+    put_text("chat_template.jinja",
+             "{{ strftime_now('%d') }}{% for m in messages %}<|im_start|>{{ m.role }}\n"
+             "{{ m.content }}<|im_end|>{% endfor %}"
+             "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}");
+    open_on_day(put_text("text.jsonl", "{\"text\": \"a\"}"), 2, &first);
+    open_on_day("text.jsonl", 3, &later);
+    CHECK(count_files("dated") == 1 && first.n_conversations == 0, "documents have one entry");
+
+    open_on_day(put_text("chat.jsonl", "{\"instruction\": \"a\", \"output\": \"b\"}"), 2, &first);
+    open_on_day("chat.jsonl", 3, &later);
+    open_on_day("chat.jsonl", 2, &again);
+    CHECK(count_files("dated") == 3 && again.n_conversations == 1, "conversations have one for each date");
+    CHECK(first.digest == again.digest && first.digest != later.digest, "the date is in the ids");
+}
+
 TEST(conversations_that_cannot_be_learnt_are_refused)
 {
     static const char answer[] = "\n{\"messages\": [{\"role\": \"assistant\", \"content\": \"a\"}]}";
