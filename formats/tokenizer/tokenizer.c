@@ -190,6 +190,7 @@ sw_status sw_tokenizer_describe(const sw_tokenizer *tokenizer, sw_tokenizer_info
         .separator = tokenizer->special.separator,
         .end_ids = tokenizer->special.ends.at,
         .n_end_ids = tokenizer->special.ends.n,
+        .end_token = tokenizer->end,
     };
     return sw_struct_export(info, &ours, sizeof ours, "sw_tokenizer_info");
 }

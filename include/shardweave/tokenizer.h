@@ -1,8 +1,8 @@
 /* Tokenizers: text to ids and back, by the byte-pair encoding in a Hugging Face folder's tokenizer.json.
  *
- * The ids are those of the `tokenizers` library, for byte-level vocabularies (GPT-2, SmolLM2, Llama 3, Qwen)
- * and for those with byte fallback (Llama 2, Mistral). A file that asks for anything else is refused by name.
- * Every call here is local. */
+ * The ids are those of transformers' AutoTokenizer, for byte-level vocabularies (GPT-2, SmolLM2, Llama 3,
+ * Qwen) and for those with byte fallback (Llama 2, Mistral). A file that asks for anything else is refused by
+ * name. Every call here is local. */
 #ifndef SHARDWEAVE_TOKENIZER_H
 #define SHARDWEAVE_TOKENIZER_H
 
@@ -12,16 +12,19 @@ SW_BEGIN_DECLS
 
 typedef struct sw_tokenizer sw_tokenizer;
 
-/* Reads tokenizer.json, and the special ids in config.json and generation_config.json where those exist. */
+/* Reads tokenizer.json and, where they exist, the tokens in tokenizer_config.json, special_tokens_map.json
+ * and added_tokens.json, and the special ids in config.json and generation_config.json. An adapter's folder
+ * takes the files that it lacks from its base model. */
 SW_API sw_status sw_tokenizer_open(const char *folder, sw_tokenizer **tokenizer);
 SW_API void sw_tokenizer_destroy(sw_tokenizer *tokenizer);
 
 typedef struct sw_tokenizer_info {
     size_t size;
     int64_t vocabulary;     /* the largest id plus one; a model's may be larger */
-    int32_t separator;      /* goes before each document: bos_token_id, else the first end id, else -1 */
+    int32_t separator;      /* the config's bos_token_id, else the first end id, else -1 */
     const int32_t *end_ids; /* every eos_token_id, config.json's first; they live as long as the tokenizer */
     size_t n_end_ids;
+    int32_t end_token; /* ends each document in training: the eos_token, else the first end id, else -1 */
 } sw_tokenizer_info;
 
 SW_API sw_status sw_tokenizer_describe(const sw_tokenizer *tokenizer, sw_tokenizer_info *info);

@@ -260,7 +260,8 @@ TEST(special_ids_and_broken_characters)
     REQUIRE_OK(open_text("{" MODEL "}, " BYTE_LEVEL "}", &tokenizer));
     sw_tokenizer_info info = {.size = sizeof info};
     REQUIRE_OK(sw_tokenizer_describe(tokenizer, &info));
-    CHECK(info.vocabulary == 4 && info.separator == 2 && info.n_end_ids == 3 && info.end_ids[2] == 0,
+    CHECK(info.vocabulary == 4 && info.separator == 2 && info.n_end_ids == 3 && info.end_ids[2] == 0 &&
+              info.end_token == 2,
           "special ids");
 
     const int32_t *ids;
