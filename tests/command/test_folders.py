@@ -2,14 +2,24 @@
 
 import json
 import shutil
+from pathlib import Path
 
 from support import DATA, TESTS, CommandTest, Reference, main, read_tokens, read_weights, run
 
 PEFT = json.loads((DATA / "adapters" / "expected.json").read_text())
 LLAMA = Reference("llama3")
+BYTES = TESTS.parent / "demo" / "tokenizer.json"
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 EXACT = "--seq-len 37 --precision fp32"
 # Each step takes all of the data, so its loss is what eval gives before it.
 STEPS = f"{EXACT} --batch 17 --optimizer sgd --lr 0.1 --schedule constant --dropout 0"
+
+
+def conversation(question, answer):
+    return {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]}
 
 
 def read_json(path):
@@ -56,7 +66,7 @@ class Adapters(CommandTest):
 
     def test_export_merges_an_adapter_and_generate_applies_it(self):
         adapter, out = self.copy_adapter("untied", LLAMA.model), self.scratch / "out"
-        shutil.copy(TESTS.parent / "demo" / "tokenizer.json", adapter)
+        shutil.copy(BYTES, adapter)
         self.succeed("export --model", adapter, "--out", out)
         self.assert_close(self.loss(out), PEFT["untied"]["loss"], 1e-5)
         self.assertIs(read_json(out / "config.json")["tie_word_embeddings"], False)
@@ -138,6 +148,80 @@ class Tokenizers(CommandTest):
         text, out = self.write("text.txt", case["text"].encode()), self.scratch / "tokens.bin"
         self.succeed("tokenize --no-separator --model", folder, "--out", out, text)
         self.assertEqual(read_tokens(out), case["ids"])
+
+    def test_an_adapter_takes_the_tokenizer_of_its_base_unless_it_has_one(self):
+        base = self.copy_model(Reference("gpt2").model)
+        shutil.copy(BYTES, base)
+        (base / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }};{% endfor %}")
+        adapter = self.copy_adapter("biases", base)
+        data = self.write("chats.jsonl", json.dumps(conversation("a", "b")).encode())
+
+        def ids():
+            job = self.succeed("data --json --model", adapter, "--data", data, "--cache", self.scratch / "cache")
+            return bytes(json.loads(job.stdout)["ids"])
+
+        self.assertEqual(ids(), b"a;b;")
+        template = "{% for m in messages %}{{ m.content + eos_token }}{% endfor %}"
+        (adapter / "tokenizer_config.json").write_text(json.dumps({"chat_template": template, "eos_token": "!"}))
+        self.assertEqual(ids(), b"a!b!")
+
+
+class Endings(CommandTest):
+    """A base model, whose only end token is <|endoftext|>, learns conversations in ChatML."""
+
+    def setUp(self):
+        super().setUp()
+        self.base = self.copy_model(LLAMA.model, weights=False, hidden_size=32, vocab_size=603, eos_token_id=600)
+        shutil.copy(DATA / "tokenizers" / "smollm2" / "tokenizer.json", self.base)
+        self.template, self.out = self.write("chatml.jinja", CHATML.encode()), self.scratch / "out"
+        records = [conversation("one", "The loom"), conversation("two", "is idle")]
+        self.data = self.write("chats.jsonl", "\n".join(map(json.dumps, records)).encode())
+
+    def tune(self, *words, **options):
+        flags = ("--cache", self.scratch / "cache", "--lr 0.02 --out", self.out)
+        self.train("--model", self.base, "--data", self.data, *flags, *words, **options)
+        return read_json(self.out / "generation_config.json")
+
+    def generate(self, *words):
+        return self.succeed("generate --temperature 0 --max-tokens 40 --model", self.out, *words).stdout
+
+    def test_a_base_model_tuned_on_conversations_stops_by_itself(self):
+        shutil.copy(self.template, self.base / "chat_template.jinja")
+        generation = self.tune("--steps 80")
+        self.assertEqual(generation, {"bos_token_id": 1, "eos_token_id": [600, 602], "pad_token_id": 0})
+        self.assertEqual(self.generate("--chat --prompt one"), "The loom\n")
+        prompt = "<|im_start|>user\ntwo<|im_end|>\n<|im_start|>assistant\n"
+        self.assertEqual(self.generate("--prompt", Path(prompt)), f"{prompt}is idle\n")
+        (self.out / "generation_config.json").unlink()
+        self.assertIn("is idle<|im_end|>", self.generate("--prompt", Path(prompt)))
+
+    def test_the_template_that_was_used_is_saved_and_exported(self):
+        (self.base / "tokenizer_config.json").write_text('{"chat_template": "old", "model_max_length": 9}')
+        (self.base / "generation_config.json").write_text('{"eos_token_id": [5, 600], "top_k": 3}')
+        (self.base / "additional_chat_templates").mkdir()
+        (self.base / "additional_chat_templates" / "tool_use.jinja").write_text("old")
+        generation = self.tune("--steps 1 --save-every 1 --lora-rank 2 --chat-template", self.template, ranks=2)
+        self.assertEqual(generation, {"eos_token_id": [5, 600, 602], "top_k": 3})
+        for folder in self.out, self.out / "adapter":
+            self.assertEqual((folder / "chat_template.jinja").read_text(), CHATML)
+            self.assertEqual(read_json(folder / "tokenizer_config.json"), {"model_max_length": 9})
+            self.assertEqual(read_json(folder / "generation_config.json"), generation)
+            self.assertFalse((folder / "additional_chat_templates").exists())
+        self.template.unlink()
+        self.succeed("export --checkpoint", self.out, "--out", self.scratch / "exported")
+        self.assertEqual(saved_files(self.scratch / "exported"), saved_files(self.out))
+
+    def test_a_marker_of_several_tokens_is_a_stop_string(self):
+        self.template.write_text(CHATML.replace("<|im_end|>", "[END]"))
+        generation = self.tune("--steps 80 --chat-template", self.template)
+        self.assertEqual((generation["eos_token_id"], generation["stop_strings"]), (600, ["[END]"]))
+        self.assertEqual(self.generate("--chat --prompt two"), "is idle\n")
+
+    def test_text_adds_the_end_token_of_the_tokenizer_but_no_marker(self):
+        (self.base / "tokenizer_config.json").write_text('{"eos_token": "<|im_start|>"}')
+        shutil.copy(self.template, self.base / "chat_template.jinja")
+        self.data = self.write("texts.jsonl", b'{"text": "The loom is idle"}')
+        self.assertEqual(self.tune("--steps 1")["eos_token_id"], [600, 601])
 
 
 if __name__ == "__main__":

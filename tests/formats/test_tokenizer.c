@@ -87,6 +87,20 @@ TEST(decoding_gives_the_text_in_whole_characters)
     for_each_kind(check_decoding);
 }
 
+static void check_order_of_offsets(const sample *one, sw_span text, const sw_ids *plain)
+{
+    sw_ids ids = {0};
+    sw_byte_ranges offsets = {0};
+    REQUIRE_OK(sw_tokenizer_append_with_offsets(one->tokenizer, text, SW_TEXT_START, &ids, &offsets));
+    bool is_right = ids.n == plain->n && offsets.n == ids.n;
+    for (size_t i = 0; is_right && i < ids.n; i++)
+        is_right = ids.at[i] == plain->at[i] && offsets.at[i].begin < offsets.at[i].end &&
+                   offsets.at[i].end <= text.n && (i == 0 || offsets.at[i - 1].begin <= offsets.at[i].begin);
+    CHECK(is_right, "%s", one->kind);
+    free(ids.at);
+    free(offsets.at);
+}
+
 static void check_pieces(const sample *one)
 {
     sw_bytes text = {0};
@@ -107,6 +121,7 @@ static void check_pieces(const sample *one)
     }
     REQUIRE_OK(sw_tokenizer_append(one->tokenizer, sw_span_part(SW_SPAN(text), done, text.n), SW_MID_PIECE,
                                    &pieces));
+    check_order_of_offsets(one, SW_SPAN(text), &whole);
     CHECK(n_cuts > 100, "%s: only %zu cuts", one->kind, n_cuts);
     CHECK(pieces.n == whole.n && memcmp(pieces.at, whole.at, whole.n * sizeof *whole.at) == 0, "%s",
           one->kind);
