@@ -37,8 +37,12 @@ static sw_byte_range find_spelling(const sw_bpe *bpe, sw_span word, size_t from,
 {
     sw_byte_range found = {from, from};
     for (size_t at = 0; at < spelling.n && found.end < word.n; at += sw_utf8_length(spelling.at[at])) {
-        char byte = bpe->byte_level ? sw_unspell_byte(spelling.at + at) : 0;
-        sw_span wanted = bpe->byte_level ? (sw_span){&byte, 1} : character_at(spelling, at);
+        char byte;
+        sw_span wanted = character_at(spelling, at);
+        if (bpe->byte_level) {
+            byte = sw_unspell_byte(wanted.at);
+            wanted = (sw_span){&byte, 1};
+        }
         size_t place = word.at[found.end] == *wanted.at && wanted.n == 1
                            ? found.end
                            : sw_span_find(word, found.end, wanted);

@@ -157,12 +157,16 @@ class Tokenizers(CommandTest):
         data = self.write("chats.jsonl", json.dumps(conversation("a", "b")).encode())
 
         def ids():
-            job = self.succeed("data --json --model", adapter, "--data", data, "--cache", self.scratch / "cache")
+            job = self.succeed(
+                "data --json --model", adapter, "--data", data, "--cache", self.scratch / "cache"
+            )
             return bytes(json.loads(job.stdout)["ids"])
 
         self.assertEqual(ids(), b"a;b;")
         template = "{% for m in messages %}{{ m.content + eos_token }}{% endfor %}"
-        (adapter / "tokenizer_config.json").write_text(json.dumps({"chat_template": template, "eos_token": "!"}))
+        (adapter / "tokenizer_config.json").write_text(
+            json.dumps({"chat_template": template, "eos_token": "!"})
+        )
         self.assertEqual(ids(), b"a!b!")
 
 
@@ -171,7 +175,9 @@ class Endings(CommandTest):
 
     def setUp(self):
         super().setUp()
-        self.base = self.copy_model(LLAMA.model, weights=False, hidden_size=32, vocab_size=603, eos_token_id=600)
+        self.base = self.copy_model(
+            LLAMA.model, weights=False, hidden_size=32, vocab_size=603, eos_token_id=600
+        )
         shutil.copy(DATA / "tokenizers" / "smollm2" / "tokenizer.json", self.base)
         self.template, self.out = self.write("chatml.jinja", CHATML.encode()), self.scratch / "out"
         records = [conversation("one", "The loom"), conversation("two", "is idle")]
@@ -200,7 +206,9 @@ class Endings(CommandTest):
         (self.base / "generation_config.json").write_text('{"eos_token_id": [5, 600], "top_k": 3}')
         (self.base / "additional_chat_templates").mkdir()
         (self.base / "additional_chat_templates" / "tool_use.jinja").write_text("old")
-        generation = self.tune("--steps 1 --save-every 1 --lora-rank 2 --chat-template", self.template, ranks=2)
+        generation = self.tune(
+            "--steps 1 --save-every 1 --lora-rank 2 --chat-template", self.template, ranks=2
+        )
         self.assertEqual(generation, {"eos_token_id": [5, 600, 602], "top_k": 3})
         for folder in self.out, self.out / "adapter":
             self.assertEqual((folder / "chat_template.jinja").read_text(), CHATML)

@@ -115,7 +115,9 @@ class Hub(CommandTest):
         unset = (
             "HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_HUB_OFFLINE TRANSFORMERS_OFFLINE HF_TOKEN HF_TOKEN_PATH"
         )
-        self.env = dict.fromkeys([*unset.split(), "HUGGING_FACE_HUB_TOKEN", "HF_HUB_DISABLE_IMPLICIT_TOKEN"], "")
+        self.env = dict.fromkeys(
+            [*unset.split(), "HUGGING_FACE_HUB_TOKEN", "HF_HUB_DISABLE_IMPLICIT_TOKEN"], ""
+        )
         self.env |= {"HF_ENDPOINT": self.front.url + "/", "HF_HOME": str(self.home), "no_proxy": "*"}
 
     def serve(self):

@@ -104,7 +104,13 @@ class Lora(CommandTest):
         self.tune("gpt2", "out", LORA, flags, "--lr 0.5 --steps 2", ranks=2)
         adapter, before, after = Adapter(self.out), read_weights(reference.model), read_weights(self.out)
         self.assertNotIn("h.0.mlp.c_fc", adapter.layers)
-        whole = {"wte.weight", "ln_f.weight", "h.0.mlp.c_fc.weight", "h.0.mlp.c_fc.bias", "h.1.attn.c_attn.bias"}
+        whole = {
+            "wte.weight",
+            "ln_f.weight",
+            "h.0.mlp.c_fc.weight",
+            "h.0.mlp.c_fc.bias",
+            "h.1.attn.c_attn.bias",
+        }
         changed = {name for name in before if before[name] != after[name]}
         self.assertEqual(changed, whole | {f"{layer}.weight" for layer in adapter.layers})
         modules = ["transformer.wte", "lm_head", "transformer.h.0.mlp.c_fc", "transformer.ln_f"]
