@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "formats/chat/jinja/template.h"
 #include "formats/files/source.h"
+#include "formats/model_folder.h"
 #include "formats/ranks.h"
 
 #include <stdlib.h>
@@ -43,7 +44,7 @@ static sw_status read_settings(const char *folder, sw_chat_sources *sources)
 {
     sw_path path;
     json_t *settings;
-    SW_TRY(sw_path_join(&path, folder, "tokenizer_config.json"));
+    SW_TRY(sw_folder_file(&path, folder, "tokenizer_config.json"));
     if (!sw_path_exists(path.text))
         return SW_OK;
     SW_TRY(sw_json_load(path.text, &settings));
@@ -73,7 +74,7 @@ sw_status sw_chat_sources_read(const sw_chat_origin *origin, sw_chat_sources *so
     bool has_files = false;
     for (sw_chat_use use = 0; use < SW_CHAT_N_USES; use++) {
         sw_path path;
-        SW_TRY(sw_path_join(&path, origin->folder, files[use]));
+        SW_TRY(sw_folder_file(&path, origin->folder, files[use]));
         if (sw_path_exists(path.text)) {
             has_files = true;
             SW_TRY(read_file(path.text, &sources->text[use]));

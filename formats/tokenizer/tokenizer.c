@@ -94,13 +94,6 @@ sw_status sw_tokenizer_read_parts(sw_tokenizer *tokenizer, const json_t *part, c
 
 /* ---- Opening ---- */
 
-int32_t sw_tokenizer_find(const sw_tokenizer *tokenizer, const char *spelling)
-{
-    const json_t *added = json_object_get(tokenizer->added_ids, spelling);
-    return added ? (int32_t)json_integer_value(added)
-                 : sw_vocabulary_find(&tokenizer->bpe.vocabulary, sw_span_of(spelling));
-}
-
 /* `truncation` and `padding` only record the last call before the file was saved, so they are not read. */
 static sw_status read_root(sw_tokenizer *tokenizer, const json_t *root)
 {
@@ -134,9 +127,11 @@ static sw_status read_folder(sw_tokenizer *tokenizer, const char *folder)
     if (status != SW_OK)
         return sw_fail(status, "'%s': %s", path.text, sw_last_error());
     SW_TRY(sw_special_ids_read(folder, &tokenizer->special));
-    const char *end = json_string_value(json_object_get(tokenizer->named, "eos_token"));
+    const char *end = json_string_value(json_object_get(tokenizer->named, "eos_token")); /* an added token */
     const sw_ids *ends = &tokenizer->special.ends;
-    tokenizer->end = end ? sw_tokenizer_find(tokenizer, end) : ends->n > 0 ? ends->at[0] : SW_NO_TOKEN;
+    tokenizer->end = end           ? (int32_t)json_integer_value(json_object_get(tokenizer->added_ids, end))
+                     : ends->n > 0 ? ends->at[0]
+                                   : SW_NO_TOKEN;
     return SW_OK;
 }
 

@@ -94,9 +94,6 @@ sw_status sw_special_ids_read(const char *folder, sw_special_ids *special);
 static const char *const sw_tokenizer_files[] = {"tokenizer.json", "tokenizer_config.json",
                                                  "special_tokens_map.json", "added_tokens.json"};
 
-/* The id of the added token or the vocabulary's token that is spelt so, or SW_NO_TOKEN. */
-int32_t sw_tokenizer_find(const sw_tokenizer *tokenizer, const char *spelling);
-
 /* Edits `root`, which is the folder's tokenizer.json, to describe the tokenizer that transformers'
  * AutoTokenizer builds from all of the folder's files, and adds its named special tokens to `named`. */
 sw_status sw_tokenizer_merge_files(const char *folder, json_t *root, json_t *named);

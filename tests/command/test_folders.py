@@ -176,7 +176,7 @@ class Endings(CommandTest):
     def setUp(self):
         super().setUp()
         self.base = self.copy_model(
-            LLAMA.model, weights=False, hidden_size=32, vocab_size=603, eos_token_id=600
+            LLAMA.model, weights=False, hidden_size=36, vocab_size=603, eos_token_id=600
         )
         shutil.copy(DATA / "tokenizers" / "smollm2" / "tokenizer.json", self.base)
         self.template, self.out = self.write("chatml.jinja", CHATML.encode()), self.scratch / "out"

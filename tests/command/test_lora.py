@@ -100,7 +100,8 @@ class Lora(CommandTest):
 
     def test_unfrozen_parameters_train_whole_and_are_saved_with_the_adapters(self):
         reference = Reference("gpt2")
-        flags = "--unfreeze lm_head* --unfreeze *ln_f.weight --unfreeze *0.mlp.c_fc.* --unfreeze *1.attn.c_attn.bias"
+        patterns = "lm_head*", "*ln_f.weight", "*0.mlp.c_fc.*", "*1.attn.c_attn.bias"
+        flags = " ".join(f"--unfreeze {pattern}" for pattern in patterns)
         self.tune("gpt2", "out", LORA, flags, "--lr 0.5 --steps 2", ranks=2)
         adapter, before, after = Adapter(self.out), read_weights(reference.model), read_weights(self.out)
         self.assertNotIn("h.0.mlp.c_fc", adapter.layers)

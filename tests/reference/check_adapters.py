@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import peft
+
 from make_adapter_data import DATA, SEQ_LEN, tokens_of
 from reference import evaluate, load
 

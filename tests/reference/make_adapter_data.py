@@ -8,6 +8,7 @@ from typing import Any
 
 import peft
 import torch
+
 from reference import evaluate, load
 
 DATA = Path(__file__).resolve().parent.parent / "data"
@@ -48,7 +49,7 @@ def write_case(folder: Path, base: str, options: dict[str, Any]) -> dict[str, An
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.requires_grad:
-                parameter += 0.2 * torch.randn_like(parameter)
+                parameter.add_(0.2 * torch.randn_like(parameter))
     model.save_pretrained(folder)
     (folder / "README.md").unlink()
     path = folder / "adapter_config.json"

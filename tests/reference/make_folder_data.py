@@ -1,14 +1,18 @@
-"""Writes tests/data/tokenizers/folders.json: what AutoTokenizer makes of the small tokenizers when other files
-lie beside them, and offsets.json: the offsets that `tokenizers` gives, in bytes."""
+"""Writes two files in tests/data/tokenizers.
+
+folders.json has what AutoTokenizer makes of the small tokenizers when other files lie beside them, and
+offsets.json the offsets that `tokenizers` gives, in bytes.
+"""
 
 import json
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from make_tokenizer_data import DATA, write_json
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
+
+from make_tokenizer_data import DATA, write_json
 
 TEXT = "a  12345 WE'VE cre\u0300me<s>b </s> c<tag> <new> <old>  <pad> <x>y<|im_end|>z<|endoftext|>"
 OFFSETS_TEXT = " The <tag>s naïve  織機🧵 <s>loom\u212b q\u0301 <|im_end|> 12\n  <mask>  é"
