@@ -4,6 +4,8 @@
 #include "formats/config.h"
 #include "formats/hub/hub.h"
 
+#include <unistd.h>
+
 bool sw_folder_holds(const char *folder, const char *name)
 {
     sw_path path;
@@ -13,6 +15,13 @@ bool sw_folder_holds(const char *folder, const char *name)
 bool sw_folder_has_weights(const char *folder)
 {
     return sw_folder_holds(folder, SW_WEIGHTS_FILE) || sw_folder_holds(folder, SW_INDEX_FILE);
+}
+
+sw_status sw_folder_remove(const char *folder, const char *name)
+{
+    sw_path path;
+    SW_TRY(sw_path_join(&path, folder, name));
+    return !sw_path_exists(path.text) || unlink(path.text) == 0 ? SW_OK : sw_fail_errno("remove", path.text);
 }
 
 static sw_status read_base_name(sw_config_file *adapter, sw_path *name)

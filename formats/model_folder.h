@@ -22,6 +22,9 @@ static const char *const sw_companions[] = {
 bool sw_folder_holds(const char *folder, const char *name);
 bool sw_folder_has_weights(const char *folder);
 
+/* Removes a file if the folder holds it. */
+sw_status sw_folder_remove(const char *folder, const char *name);
+
 /* Reads how the folder's adapter names its base model: as a path, or as a name on the Hub. */
 sw_status sw_folder_base_name(const char *folder, sw_path *name);
 

@@ -166,8 +166,9 @@ sw_status sw_companions_measure(const sw_model *model, double *bytes)
 
 /* ---- Saving ---- */
 
-/* Beside the default one, a tokenizer may have named templates, such as one for tools. */
-static sw_status copy_named_templates(const sw_model *model, const char *folder)
+/* Beside the default one, a tokenizer may have named templates, such as one for tools. With a new template
+ * they are not copied, and any copies from an earlier save are removed. */
+static sw_status save_named_templates(const sw_model *model, const char *folder)
 {
     sw_path from, to, file;
     SW_TRY(sw_folder_file(&from, model->folder.text, NAMED_TEMPLATES));
@@ -177,11 +178,13 @@ static sw_status copy_named_templates(const sw_model *model, const char *folder)
     DIR *listing = opendir(from.text);
     if (!listing)
         return sw_fail_errno("list the folder", from.text);
-    sw_status status = sw_make_folder(to.text);
+    bool copies = !model->changes.chat_template.at;
+    sw_status status = copies ? sw_make_folder(to.text) : SW_OK;
     for (const struct dirent *entry; status == SW_OK && (entry = readdir(listing));)
         if (fnmatch("*.jinja", entry->d_name, FNM_PERIOD) == 0 &&
             (status = sw_path_join(&file, from.text, entry->d_name)) == SW_OK)
-            status = sw_file_copy(file.text, to.text, entry->d_name);
+            status = copies ? sw_file_copy(file.text, to.text, entry->d_name)
+                            : sw_folder_remove(to.text, entry->d_name);
     closedir(listing);
     return status;
 }
@@ -205,9 +208,11 @@ static sw_status save_file(const sw_model *model, const char *folder, const char
         return sw_json_save(changes->generation, folder, name);
     if (has_new_template && strcmp(name, TEMPLATE_FILE) == 0)
         return sw_file_put(folder, name, changes->chat_template.at, changes->chat_template.n);
+    if (has_new_template && strcmp(name, "chat_template.json") == 0)
+        return sw_folder_remove(folder, name);
     sw_path path;
     SW_TRY(sw_folder_file(&path, model->folder.text, name));
-    if (!sw_path_exists(path.text) || (has_new_template && strcmp(name, "chat_template.json") == 0))
+    if (!sw_path_exists(path.text))
         return SW_OK;
     return has_new_template && strcmp(name, "tokenizer_config.json") == 0
                ? copy_without_template(path.text, folder, name)
@@ -218,5 +223,5 @@ sw_status sw_companions_save(const sw_model *model, const char *folder)
 {
     for (size_t i = 0; i < SW_COUNT(sw_companions); i++)
         SW_TRY(save_file(model, folder, sw_companions[i]));
-    return model->changes.chat_template.at ? SW_OK : copy_named_templates(model, folder);
+    return save_named_templates(model, folder);
 }

@@ -4,11 +4,9 @@
 #include "base/numbers.h"
 #include "models/weights.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
-#include <unistd.h>
 
 static bool is_writer(const sw_model *model)
 {
@@ -167,15 +165,8 @@ static sw_status save_config(const sw_model *model, const char *folder, sw_dtype
 /* An earlier result's adapter would pass for that of the weights that replace it. */
 static sw_status remove_adapter(const char *folder)
 {
-    static const char *const names[] = {SW_ADAPTER_FOLDER "/" SW_ADAPTER_FILE,
-                                        SW_ADAPTER_FOLDER "/" SW_ADAPTER_CONFIG_FILE};
-    for (size_t i = 0; i < SW_COUNT(names); i++) {
-        sw_path path;
-        SW_TRY(sw_path_join(&path, folder, names[i]));
-        if (unlink(path.text) != 0 && errno != ENOENT && errno != ENOTDIR)
-            return sw_fail_errno("remove", path.text);
-    }
-    return SW_OK;
+    SW_TRY(sw_folder_remove(folder, SW_ADAPTER_FOLDER "/" SW_ADAPTER_FILE));
+    return sw_folder_remove(folder, SW_ADAPTER_FOLDER "/" SW_ADAPTER_CONFIG_FILE);
 }
 
 /* A folder with a config and no weights passes for an untrained model, so the weights are on disk before the

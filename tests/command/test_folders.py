@@ -1,6 +1,7 @@
 """Model folders as they come, with adapters and all of their tokenizer's files, and as they are saved."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -81,7 +82,7 @@ class Adapters(CommandTest):
         self.refused(2, "needs --checkpoint", "export --model", base, "--out", self.scratch / "other")
 
     def test_lora_trains_the_adapter_further_on_the_same_base(self):
-        adapter, out = self.copy_adapter("patterns", LLAMA.model), self.scratch / "out"
+        adapter, out = self.copy_adapter("patterns", os.path.relpath(LLAMA.model)), self.scratch / "out"
         flags = "--lora-rank 2 --unfreeze *embed* --save-every 2"
         longer = self.tune(adapter, self.scratch / "longer", flags, "--steps 4")
         self.assert_close(longer[0]["loss"], PEFT["patterns"]["loss"], 1e-5, "the first loss")
@@ -206,6 +207,7 @@ class Endings(CommandTest):
         (self.base / "generation_config.json").write_text('{"eos_token_id": [5, 600], "top_k": 3}')
         (self.base / "additional_chat_templates").mkdir()
         (self.base / "additional_chat_templates" / "tool_use.jinja").write_text("old")
+        shutil.copytree(self.base / "additional_chat_templates", self.out / "additional_chat_templates")
         generation = self.tune(
             "--steps 1 --save-every 1 --lora-rank 2 --chat-template", self.template, ranks=2
         )
@@ -214,7 +216,7 @@ class Endings(CommandTest):
             self.assertEqual((folder / "chat_template.jinja").read_text(), CHATML)
             self.assertEqual(read_json(folder / "tokenizer_config.json"), {"model_max_length": 9})
             self.assertEqual(read_json(folder / "generation_config.json"), generation)
-            self.assertFalse((folder / "additional_chat_templates").exists())
+            self.assertFalse((folder / "additional_chat_templates" / "tool_use.jinja").exists())
         self.template.unlink()
         self.succeed("export --checkpoint", self.out, "--out", self.scratch / "exported")
         self.assertEqual(saved_files(self.scratch / "exported"), saved_files(self.out))
