@@ -13,7 +13,7 @@ libcore_la_LIBADD = $(STARPU_LIBS) $(MPI_LIBS) $(HWLOC_LIBS) $(JANSSON_LIBS) $(T
 lib_LTLIBRARIES = libshardweave.la
 libshardweave_la_SOURCES =
 libshardweave_la_LIBADD = libcore.la
-libshardweave_la_LDFLAGS = -no-undefined -version-info 0:0:0
+libshardweave_la_LDFLAGS = -no-undefined -version-info 1:0:1
 
 include_HEADERS = include/shardweave.h
 pkginclude_HEADERS =
@@ -23,7 +23,7 @@ check_LTLIBRARIES =
 EXTRA_PROGRAMS =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md docs bootstrap .ci/install-packages deps tests/fresh-system tests/hosts tests/launch tests/leaks.supp \
+EXTRA_DIST = CHANGELOG.md LICENSE README.md docs bootstrap .ci/install-packages deps tests/fresh-system tests/hosts tests/launch tests/leaks.supp \
 	demo/config.json demo/run demo/tokenizer.json
 
 # Tests find the command, the launcher (RANKS COMMAND...) and their data through these variables. Open MPI

@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([Shardweave], [0.1.0], [], [shardweave])
+AC_INIT([Shardweave], [0.2.0], [], [shardweave])
 AC_CONFIG_SRCDIR([include/shardweave.h])
 AC_CONFIG_AUX_DIR([aux])
 AC_CONFIG_MACRO_DIR([m4])

@@ -42,7 +42,11 @@ def parse_arguments() -> argparse.Namespace:
     add("--prefetch", action="store_true", help="gather the next block's weights early in forward")
     add("--reduce-bf16", action="store_true", help="with --precision bf16, reduce gradients in bf16 too")
     add("--lora-rank", type=int, default=0, help="train PEFT's adapters on all linear layers of the blocks")
-    add("--examples", type=Path, help="a JSON list of batches, each a list of [positions, targets]; they are flattened")
+    add(
+        "--examples",
+        type=Path,
+        help="a JSON list of batches, each a list of [positions, targets]; they are flattened",
+    )
     return parser.parse_args()
 
 

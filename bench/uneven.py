@@ -61,7 +61,9 @@ def run_ours(case: Case, batches: Batches, flags: Sequence[object]) -> Result:
         steps = [json.loads(line) for line in metrics.read_text().splitlines()][1:]
     wanted = [tuple(map(sum, zip(*batch, strict=True))) for batch in batches]
     if [(step["positions"], step["tokens"]) for step in steps if not step.get("skipped")] != wanted:
-        raise SystemExit(f"{case}: a step was skipped or had other tokens, so its time would mislead: {steps}")
+        raise SystemExit(
+            f"{case}: a step was skipped or had other tokens, so its time would mislead: {steps}"
+        )
     return Result(statistics.mean(step["step_s"] for step in steps), max(usage.peaks_mib), usage)
 
 
@@ -92,7 +94,9 @@ def compare(case: Case, lengths: list[int], lora_rank: int, args: argparse.Names
 
     of_even = speed_ratios(results[UNEVEN], results[EVEN])
     memory = peak_mib(results[UNEVEN]) / peak_mib(results[EVEN])
-    print(f"Uneven lengths: {spread(of_even, '.0%')} of the speed of even ones, in {memory:.2f} times the memory.")
+    print(
+        f"Uneven lengths: {spread(of_even, '.0%')} of the speed of even ones, in {memory:.2f} times the memory."
+    )
     claims = {f"{name}: at least 90% of the speed on even lengths": statistics.median(of_even) >= 0.9}
     if args.modes:
         fastest = min(list(results)[2:], key=lambda peer: median_step_s(results[peer]))
@@ -111,7 +115,12 @@ def main() -> None:
     add("--longest", type=positive, default=2048, help="most positions of an example")
     add("--seed", type=int, default=0, help="picks the order of the examples")
     add("--lora-ranks", type=int, nargs="+", default=[0, 16], help="0 is full training")
-    add("--modes", nargs="*", default=["no-reshard,reduce-bf16", "mode=single"], help="sets of the peer's flags")
+    add(
+        "--modes",
+        nargs="*",
+        default=["no-reshard,reduce-bf16", "mode=single"],
+        help="sets of the peer's flags",
+    )
     args = parser.parse_args()
     case = case_of(args)
     config = config_of(case.model)

@@ -5,13 +5,13 @@
 #include "cli/print.h"
 
 const cli_command cli_commands[] = {
-    {"train", CLI_TRAIN, "Train or fine-tune a model on text or token files", true, cli_train},
-    {"eval", CLI_EVAL, "Measure a model's loss and perplexity on text or token files", true, cli_eval},
-    {"generate", CLI_GENERATE, "Continue a text with a model", true, cli_generate},
+    {"train", CLI_TRAIN, "Train or fine-tune a model on text, conversations or token files", true, cli_train},
+    {"eval", CLI_EVAL, "Measure a model's loss and perplexity on such data", true, cli_eval},
+    {"generate", CLI_GENERATE, "Continue a text, or talk to a model", true, cli_generate},
     {"data", CLI_DATA, "Show examples as a model will see them, with their targets marked", false, cli_data},
     {"tokenize", CLI_TOKENIZE, "Turn text into a token file", false, cli_tokenize},
     {"inspect", CLI_INSPECT, "Check a checkpoint and say what it holds", false, cli_inspect},
-    {"export", CLI_EXPORT, "Turn a checkpoint into a Hugging Face folder", true, cli_export},
+    {"export", CLI_EXPORT, "Turn a checkpoint or an adapter into a Hugging Face folder", true, cli_export},
     {"plan", CLI_PLAN, "Predict the memory and the step time of train on any cluster", false, cli_plan},
     {"topology", CLI_TOPOLOGY, "Draw the hosts, their ranks and the mesh", true, cli_topology},
     {"env", CLI_ENV, "Show every setting with its value, source and meaning", false, cli_env},
@@ -39,8 +39,8 @@ enum {
 
 const cli_flag cli_flag_table[] = {
     {"--model", "DIR", AT(model), CLI_TEXT, READS, .required = READS, .per_rank = true,
-     .help = "A Hugging Face folder, or a name on the Hub; a folder with a config.json and no weights starts "
-             "from random ones"},
+     .help = "A model or a PEFT adapter, as a Hugging Face folder or a name on the Hub; a folder with a "
+             "config.json and no weights starts from random ones"},
     {"--data", "FILE...", AT(data), CLI_SEVERAL, BATCHES, .required = CLI_TRAIN | CLI_EVAL | CLI_DATA,
      .per_rank = true,
      .help = "Plain text, JSON, JSON Lines, CSV, TSV, Parquet or token files (.bin), or folders of them, "
@@ -60,9 +60,9 @@ const cli_flag cli_flag_table[] = {
     {"--out", "FILE.bin", AT(out), CLI_TEXT, CLI_TOKENIZE, .required = CLI_TOKENIZE, .per_rank = true,
      .help = "The token file to write"},
     {CLI_ARGUMENTS, NULL, AT(files), CLI_REPEATED, CLI_TOKENIZE, .required = CLI_TOKENIZE, .per_rank = true,
-     .help = "Plain text, or JSON Lines with a \"text\" in each record; either may be in gzip"},
+     .help = "Plain text, or records with a \"text\", in any format that train reads"},
     {"--no-separator", NULL, AT(no_separator), CLI_SWITCH, CLI_TOKENIZE,
-     .help = "Leave out the token that goes before each document"},
+     .help = "Add no start or end token to documents"},
     {"--out", "DIR", AT(out), CLI_TEXT, TRAINS, .per_rank = true,
      .help = "Where to save the trained model; without it nothing is saved"},
     {"--checkpoint", "DIR", AT(checkpoint), CLI_TEXT, OPENS, .required = CLI_INSPECT, .per_rank = true,
@@ -70,7 +70,8 @@ const cli_flag cli_flag_table[] = {
     {"--out", "DIR", AT(out), CLI_TEXT, CLI_EXPORT, .required = CLI_EXPORT, .per_rank = true,
      .help = "The folder to write"},
     {"--model", "DIR", AT(model), CLI_TEXT, CLI_EXPORT, .per_rank = true,
-     .help = "The model that the run started from (default: where it was then)"},
+     .help = "The model that the run started from (default: where it was then), or without --checkpoint an "
+             "adapter to merge"},
     {"--save-dtype", NULL, AT(save_dtype), CLI_CHOICE, TRAINS | CLI_EXPORT, .choices = dtypes,
      .fallback = "fp32", .help = "Type of the saved weights"},
     {"--save-every", "N", AT(save_every), CLI_COUNT, TRAINS,

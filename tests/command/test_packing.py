@@ -14,7 +14,12 @@ PLAIN_SGD = "--optimizer sgd --schedule constant --clip-norm 0 --dropout 0 --pre
 
 # A micro-batch then has room for the longest example and no more, so steps take one, two or more of them.
 TIGHT = {"SHARDWEAVE_MICRO_POSITIONS": "1"}
-LEAN = {**TIGHT, "SHARDWEAVE_RESHARD": "always", "SHARDWEAVE_RECOMPUTE": "always", "SHARDWEAVE_COLLECTIVE": "1"}
+LEAN = {
+    **TIGHT,
+    "SHARDWEAVE_RESHARD": "always",
+    "SHARDWEAVE_RECOMPUTE": "always",
+    "SHARDWEAVE_COLLECTIVE": "1",
+}
 
 CASES = [
     *((model, 1, "--workers 1", {}) for model in EXPECTED["steps"]),
@@ -62,7 +67,9 @@ class Costs(CommandTest):
 
     def plan(self, lengths, *flags):
         model = inputs_for(self, "llama3", weights=False, max_position_embeddings=4096, hidden_size=256)[:2]
-        job = self.succeed("plan --json --gflops 50 --workers 1", *model, "--data", self.write_examples(lengths), *flags)
+        job = self.succeed(
+            "plan --json --gflops 50 --workers 1", *model, "--data", self.write_examples(lengths), *flags
+        )
         return parse_json(job.stdout)
 
     def test_memory_follows_the_tokens_and_not_the_longest_example(self):
@@ -99,7 +106,9 @@ class Runs(CommandTest):
     def test_validation_may_have_the_longest_example(self):
         model = inputs_for(self, "llama3")[:2]
         short = self.write("short.jsonl", b'{"prompt": "ab", "completion": "c"}\n' * 3)
-        steps = self.train(*model, "--data", short, "--val-data", EXAMPLES, "--lr 0 --precision fp32", ranks=2)
+        steps = self.train(
+            *model, "--data", short, "--val-data", EXAMPLES, "--lr 0 --precision fp32", ranks=2
+        )
         alone = self.evaluate(*model, "--data", EXAMPLES, "--batch 1 --precision fp32")
         self.assert_close(steps[-1]["val_loss"], alone["loss"], 1e-6)
 

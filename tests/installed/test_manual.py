@@ -12,7 +12,7 @@ import unittest
 
 from installation import BUILD, ROOT, InstalledTest
 
-PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*ROOT.glob("*.md"), ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 # These build the project or take minutes, and CI does them itself or not at all. Others need a GPU or Slurm.
 BUILDS = r"\./bootstrap|\./configure|(sudo )?make|deps/|bench/|tests/|\.ci/|tar "
@@ -25,6 +25,7 @@ NEEDS = {
 CONFIG = {"model_type": "gpt2", "n_layer": 1, "n_embd": 16, "n_head": 2, "n_positions": 1024}
 CONFIG |= {"vocab_size": 257, "bos_token_id": 256, "eos_token_id": 256}
 HUB_MODELS = ["openai-community/gpt2", "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M"]
+HUB_MODELS += ["HuggingFaceTB/SmolLM2-135M-Instruct"]
 MPIRUN = """\
 #!/bin/sh
 case " $* " in *" --host "*) exec "{root}/tests/hosts" 2 none {mpirun} "$@" ;; esac
