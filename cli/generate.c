@@ -237,7 +237,6 @@ static sw_status chat(generation *g)
 {
     cli_job *job = g->job;
     const cli_flags *flags = &job->flags;
-    SW_TRY(sw_broadcast(job->context, &job->today, sizeof job->today));
     const sw_dialogue_options options = {.size = sizeof options,
                                          .chat_template = flags->chat_template,
                                          .today = job->today,

@@ -10,6 +10,7 @@ tests_libharness_la_LIBADD = libcore.la $(CUNIT_LIBS)
 
 include tests/kernels/local.mk
 include tests/formats/local.mk
+include tests/chat/local.mk
 include tests/models/local.mk
 include tests/fuzz/local.mk
 include tests/unit/local.mk

@@ -82,6 +82,10 @@ static sw_status find_context_end(search *s, sw_span context, size_t *end)
     const json_t *messages = s->whole.messages;
     sw_span text = s->whole.text;
     size_t first = s->index, n_shared = sw_common_start(text, context);
+    size_t content;
+    SW_TRY(locate(s, text, json_array_size(messages), s->index, REPLACE, &content));
+    if (content > s->from) /* the same may be said again later */
+        text.n = content;
     while (first > 0 && !sw_message_has_role(messages, first - 1, "assistant"))
         first--;
     for (size_t i = first; i < s->index; i++)

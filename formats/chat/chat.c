@@ -65,7 +65,7 @@ void sw_chat_close(sw_chat *chat)
 
 /* ---- Preparing for a conversation ---- */
 
-/* A template may run for about a second, and longer on a long conversation. */
+/* A template may run for about a second, and on a long conversation for up to twenty times that. */
 static sw_template_budget budget_for(const sw_conversation *conversation)
 {
     int64_t n = (int64_t)json_array_size(conversation->messages);
@@ -73,8 +73,8 @@ static sw_template_budget budget_for(const sw_conversation *conversation)
     int64_t bytes = 0;
     for (size_t i = 0; i < SW_COUNT(inputs); i++)
         bytes += inputs[i] ? (int64_t)json_dumpb(inputs[i], NULL, 0, JSON_COMPACT) : 0;
-    return (sw_template_budget){.steps = 50000000 + 200000 * n + 500 * bytes,
-                                .bytes = 128 * SW_MIB + 32 * SW_KIB * n + 128 * bytes};
+    return (sw_template_budget){.steps = sw_min(50000000 + 200000 * n + 500 * bytes, 1000000000),
+                                .bytes = sw_min(128 * SW_MIB + 32 * SW_KIB * n + 128 * bytes, 2 * SW_GIB)};
 }
 
 static sw_status check_arguments(const sw_conversation *conversation)

@@ -31,7 +31,7 @@ sw_status sw_chat_look(const sw_chat_origin *origin, sw_chat_facts *facts);
 typedef struct sw_chat sw_chat;
 
 /* Fails with SW_ERR_UNSUPPORTED if there is no template. The tokenizer must outlive the chat. */
-sw_status sw_chat_open(const sw_chat_origin *origin, sw_tokenizer *tokenizer, sw_chat **chat);
+sw_status sw_chat_open(const sw_chat_origin *origin, sw_tokenizer *tokenizer, sw_chat **opened);
 void sw_chat_close(sw_chat *chat); /* may be NULL */
 
 /* Fails if the template cannot write a question and its answer, given these kwargs, which may be NULL. */

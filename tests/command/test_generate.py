@@ -83,6 +83,23 @@ class Generate(CommandTest):
         flags = "--temperature 0 --max-tokens 8"
         self.assertEqual(self.generate(flags, prompt=[]), self.generate(flags, prompt=[5]))
 
+    def test_a_text_starts_as_in_training(self):
+        self.use("llama2", bos_token_id=5, eos_token_id=7)
+        flags = "--temperature 0 --max-tokens 8"
+        self.assertEqual(self.generate(flags, prompt=[]), self.generate(flags, prompt=[7]))
+        self.assertNotEqual(self.generate(flags, prompt=[]), self.generate(flags, prompt=[5]))
+        start, text = {"SpecialToken": {"id": "<5>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}
+        frame = {
+            "type": "TemplateProcessing",
+            "single": [start, text],
+            "special_tokens": {"<5>": {"ids": [5]}},
+        }
+        framed = {**tokenizer(self.config["vocab_size"]), "post_processor": frame}
+        (self.model / "tokenizer.json").write_text(json.dumps(framed))
+        for prompt in ([9], [5, 9]):
+            self.generate(flags, prompt=prompt)
+            self.assertIn("read 2 tokens", self.job.stderr)
+
     def test_samples_depend_on_the_seed_and_not_on_the_ranks(self):
         self.use("mistral")
         flags = "--temperature 1 --top-k 20 --top-p 0.9 --max-tokens 32"

@@ -252,7 +252,7 @@ static sw_status fuzz_template(sw_span input)
     }
     sw_template *template;
     SW_TRY(sw_template_parse(input, &template));
-    sw_renderer renderer = {template, tokenizer, variables, .budget = {.steps = 100000, .bytes = SW_MIB}};
+    sw_renderer renderer = {template, tokenizer, variables, .budget = {.steps = 500000, .bytes = SW_MIB}};
     sw_rendering rendering = {0};
     (void)sw_template_render(template, variables, 0, &renderer.budget, &rendering);
     require(rendering.text.n <= SW_MIB, "the budget bounds the text");

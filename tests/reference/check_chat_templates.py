@@ -2,9 +2,9 @@
 
     python tests/reference/check_chat_templates.py [--command PATH] [--only GLOB] [--show]
 
-A conversation that transformers renders must give the same ids, or be refused with a cause. Its targets must be
-those of return_assistant_tokens_mask where the template has generation tags. Elsewhere they must hold every
-answer, nothing that anyone else said, and begin where the generation prompt ends.
+A conversation that transformers renders must give the same ids, or be refused with a cause. Its targets
+must be those of return_assistant_tokens_mask where the template has generation tags. Elsewhere they must hold
+every answer and nothing that anyone else said, and begin where the generation prompt ends.
 """
 
 import argparse
@@ -102,7 +102,10 @@ PLAIN: dict[str, Record] = {
             *exchange(3, reasoning_content="thus"),
         ]
     },
-    "no thinking": {"messages": exchange(1) + exchange(2), "chat_template_kwargs": {"enable_thinking": False}},
+    "no thinking": {
+        "messages": exchange(1) + exchange(2),
+        "chat_template_kwargs": {"enable_thinking": False},
+    },
     "weights": {"messages": [said("user", "ask1"), said("assistant", "ask2", weight=0), *exchange(3)]},
     "long": {"messages": [SYSTEM, *(message for n in range(1, 30) for message in exchange(n))]},
     "opening answer": {"messages": [said("assistant", "ans1 Hello."), *exchange(2)]},
@@ -115,7 +118,10 @@ OTHERS: dict[str, Record] = {
         "messages": [said("user", "ask1"), *use_of_tool(2), said("assistant", "ans3"), *exchange(4)],
         "tools": TOOLS,
     },
-    "two calls": {"messages": [said("user", "ask1"), *use_of_tool(2, 2), said("assistant", "ans3")], "tools": TOOLS},
+    "two calls": {
+        "messages": [said("user", "ask1"), *use_of_tool(2, 2), said("assistant", "ans3")],
+        "tools": TOOLS,
+    },
     "many calls": {
         "messages": [
             said("user", "ask1"),
@@ -146,7 +152,10 @@ class Template:
         """What transformers makes of the first n messages, or None if it fails."""
         try:
             return self.tokenizer.apply_chat_template(
-                record["messages"][:n], record.get("tools"), **record.get("chat_template_kwargs", {}), **options
+                record["messages"][:n],
+                record.get("tools"),
+                **record.get("chat_template_kwargs", {}),
+                **options,
             )
         except Exception:
             return None
@@ -166,7 +175,9 @@ class Template:
         while names := [name for name in records if name not in results]:
             data.write_text("".join(json.dumps(records[name]) + "\n" for name in names))
             flags = ["--json", "--model", self.folder, "--data", data, "--cache", self.folder / "cache"]
-            job = subprocess.run([self.command, "data", *map(str, flags)], capture_output=True, text=True)
+            job = subprocess.run(
+                [self.command, "data", *map(str, flags)], capture_output=True, text=True, check=False
+            )
             if job.returncode == 0:
                 return results | dict(zip(names, map(json.loads, job.stdout.splitlines()), strict=True))
             refusal = re.search(r"data\.jsonl', line (\d+): (.*)", job.stderr)
@@ -196,9 +207,12 @@ class Template:
         if not has_tags and re.search(r"«[^»]*<\|(im_start|start_header_id|start)\|>»", text):
             return "end of targets"
         for i, message in enumerate(record["messages"]):
-            prompt = self.apply(record, i, add_generation_prompt=True) if message["role"] == "assistant" else None
-            n = len(prompt["input_ids"]) if prompt else 0
-            is_comparable = n and not has_tags and "weight" not in message and item["ids"][:n] == prompt["input_ids"]
+            prompt = (
+                self.apply(record, i, add_generation_prompt=True) if message["role"] == "assistant" else None
+            )
+            start = prompt["input_ids"] if prompt else []
+            n = len(start)
+            is_comparable = n and not has_tags and "weight" not in message and item["ids"][:n] == start
             follows_answer = record["messages"][i - 1]["role"] == "assistant"
             if is_comparable and (not item["learn"][n] or (item["learn"][n - 1] and not follows_answer)):
                 return "start of targets"
@@ -244,7 +258,9 @@ def main() -> None:
             shutil.rmtree(folder)
     for what, count in sorted(counts.items()):
         print(f"{count:5} {what}")
-    enough = counts["text templates the same on every plain conversation"] >= 0.95 * counts["text templates"] > 0
+    enough = (
+        counts["text templates the same on every plain conversation"] >= 0.95 * counts["text templates"] > 0
+    )
     sys.exit(0 if enough and not counts["conversations different"] else 1)
 
 

@@ -1,9 +1,19 @@
-"""Writes tests/data/chats.json: the ids that apply_chat_template gives with each of the tests' templates."""
+"""Writes what transformers makes of the tests' chat templates.
+
+tests/data/chats.json has the ids of some conversations, and tests/data/templates.json has the text of each of
+template_cases.py.
+"""
 
 import json
+from datetime import datetime
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 from transformers import PreTrainedTokenizerFast
+from transformers.utils import chat_template_utils
+
+from template_cases import SOURCES, VARIABLES
 
 DATA = Path(__file__).resolve().parent.parent / "data"
 TEMPLATES = [("chatml", "qwen"), ("thinking", "smollm2"), ("headers", "llama3")]
@@ -21,7 +31,28 @@ CHATS = [
 ]
 
 
+def render(source: str) -> dict[str, Any]:
+    """A case has no text if transformers fails on it. `generated` has the bytes that generation tags mark."""
+    variables: dict[str, Any] = dict(VARIABLES)
+    messages = variables.pop("messages")
+    with mock.patch.object(chat_template_utils, "datetime") as clock:
+        clock.now.return_value = datetime(2024, 3, 5, 12)
+        try:
+            (text,), (marks,) = chat_template_utils.render_jinja_template(
+                [messages], chat_template=source, return_assistant_tokens_mask=True, **variables
+            )
+        except Exception:
+            return {"source": source}
+    generated = [len(text[:index].encode()) for mark in marks for index in mark]
+    return {"source": source, "text": text, "generated": generated}
+
+
 def main() -> None:
+    cases = ",\n".join(json.dumps(render(source)) for source in SOURCES)
+    (DATA / "templates.json").write_text(
+        f'{{"variables": {json.dumps(VARIABLES)},\n"cases": [\n{cases}\n]}}\n'
+    )
+
     chats = [[{"role": role, "content": content} for role, content in chat] for chat in CHATS]
     ids = {}
     for template, kind in TEMPLATES:

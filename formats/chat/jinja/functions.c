@@ -50,15 +50,35 @@ sw_term sw_builtin_run(sw_jinja *j, const sw_builtin *table, const char *kind, s
 
 /* ---- Functions ---- */
 
+enum { MAX_RANGE = 100000 }; /* the sandbox's */
+
+/* The `n` integers from `start`, up or down. Templates make such a range of indices for each message, so all
+ * share one array, or they would take quadratic memory. */
+static sw_term count_from(sw_jinja *j, size_t start, size_t n, bool goes_down)
+{
+    size_t needed = start + (goes_down ? 1 : n);
+    if (needed > j->n_counted) {
+        size_t larger = needed + j->n_counted;
+        sw_term *counting = sw_jinja_allocate(j, 2 * larger * sizeof *counting);
+        for (size_t i = 0; i < larger; i++)
+            counting[i] = counting[2 * larger - 1 - i] = sw_term_int((int64_t)i);
+        j->counting = counting;
+        j->n_counted = larger;
+    }
+    return SW_TERM(RANGE, .items = {j->counting + (goes_down ? 2 * j->n_counted - 1 - start : start), n});
+}
+
 static sw_term make_range(sw_jinja *j, const sw_call *call)
 {
-    enum { MAX_RANGE = 100000 }; /* the sandbox's */
     bool has_start = call->argument[1].kind != SW_TERM_ABSENT;
     int64_t at = has_start ? sw_term_integer(j, call->argument[0]) : 0;
     int64_t stop = sw_term_integer(j, call->argument[has_start]);
     int64_t step = call->argument[2].kind == SW_TERM_ABSENT ? 1 : sw_term_integer(j, call->argument[2]);
     if (step == 0)
         sw_jinja_fail(j, "a range's step is zero");
+    bool has_indices = at >= 0 && at < MAX_RANGE && stop >= -1 && stop < MAX_RANGE;
+    if (has_indices && at != stop && step == (at < stop ? 1 : -1))
+        return count_from(j, (size_t)at, (size_t)((stop - at) * step), step < 0);
     sw_terms items = {0};
     while (step > 0 ? at < stop : at > stop) {
         if (items.n == MAX_RANGE)

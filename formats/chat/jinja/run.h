@@ -25,6 +25,8 @@ typedef struct sw_jinja {
     sw_bytes text, *out; /* `out` is `text`, unless a macro or a block is capturing what is written */
     sw_byte_ranges generated;
     struct sw_scope *scope, *spare_scopes;
+    const struct sw_term *counting; /* the integers below n_counted, up and then down again */
+    size_t n_counted;
 } sw_jinja;
 
 /* Calls `work`, and returns the failure that ended it, if one did. */
