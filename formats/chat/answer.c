@@ -186,13 +186,21 @@ static sw_status try_marker(const search *s, sw_span own, sw_span marker, sw_byt
     return SW_OK;
 }
 
+/* What ends the text through an answer. A call of a tool often ends with another marker than the usual. */
+static sw_span find_own_marker(const search *s, sw_span own)
+{
+    enum { TELLING_BYTES = 8 };
+    sw_span usual = s->whole.layout->end, token = sw_renderer_added_token(s->whole.renderer, own, true);
+    if (usual.n > 0 && sw_span_ends(own, usual))
+        return usual;
+    return token.n > 0 || own.n < TELLING_BYTES ? token : sw_span_from(own, own.n - TELLING_BYTES);
+}
+
 /* Sets `end` if a marker lies `within`. Of several, the others are quotes or belong to later messages. */
 static sw_status choose_marker(const search *s, sw_span own, sw_byte_range within, size_t *end)
 {
     const sw_layout *layout = s->whole.layout;
-    sw_span own_marker = sw_span_ends(own, layout->end) && layout->end.n > 0
-                             ? layout->end
-                             : sw_renderer_added_token(s->whole.renderer, own, true);
+    sw_span own_marker = find_own_marker(s, own);
     own.n -= own_marker.n;
     candidate best = {0};
     SW_TRY(try_marker(s, own, own_marker, within, &best));
@@ -221,19 +229,22 @@ static sw_status find_end_before_next(search *s, sw_span own, sw_byte_range *ans
 {
     sw_span text = s->whole.text;
     size_t n = json_array_size(s->whole.messages);
-    for (size_t i = s->index + 1; i < n; i++)
+    bool is_located = false;
+    for (size_t i = s->index + 1; i < n && !is_located; i++)
         for (change how = 0; how < N_CHANGES; how++) {
             size_t next;
             SW_TRY(locate(s, text, n, i, how, &next));
             if (next <= answer->begin || next == text.n)
                 continue;
+            is_located = true;
             SW_TRY(choose_marker(s, own, (sw_byte_range){answer->begin, next}, &answer->end));
             if (answer->end > 0)
                 return SW_OK;
             if (sw_message_has_role(s->whole.messages, i, "assistant"))
                 return find_end_of_content(s, answer);
         }
-    SW_TRY(choose_marker(s, own, (sw_byte_range){answer->begin, text.n}, &answer->end));
+    if (!is_located)
+        SW_TRY(choose_marker(s, own, (sw_byte_range){answer->begin, text.n}, &answer->end));
     return answer->end > 0 ? SW_OK : fail_to_find(s, "ends");
 }
 

@@ -31,10 +31,26 @@ sw_status sw_renderer_tokenize(sw_renderer *renderer, sw_span text)
                                             &renderer->offsets);
 }
 
+/* The start of the marker in brackets, such as <|user|> or [INST], that the byte `at` is in; else `at`. */
+static size_t start_of_marker(sw_span text, size_t at)
+{
+    static const char edges[] = "<>[] \n";
+    size_t begin = at, end = at;
+    while (begin > 0 && !strchr(edges, text.at[begin - 1]))
+        begin--;
+    while (end < text.n && !strchr(edges, text.at[end]))
+        end++;
+    if (begin == 0 || end == text.n)
+        return at;
+    char opening = text.at[begin - 1], closing = text.at[end];
+    return (opening == '<' && closing == '>') || (opening == '[' && closing == ']') ? begin - 1 : at;
+}
+
 sw_status sw_renderer_round_to_tokens(sw_renderer *renderer, sw_span text, size_t *n)
 {
     if (*n == 0 || *n == text.n)
         return SW_OK;
+    *n = start_of_marker(text, *n);
     SW_TRY(sw_renderer_tokenize(renderer, text));
     size_t whole = 0;
     SW_EACH (token, renderer->offsets)

@@ -30,7 +30,8 @@ sw_status sw_render_trial(sw_renderer *renderer, json_t *messages, bool prompts,
 
 sw_status sw_renderer_tokenize(sw_renderer *renderer, sw_span text);
 
-/* Lowers `n` until the first `n` bytes of a text are whole tokens of it. */
+/* Lowers `n` until the first `n` bytes of a text are whole tokens of it. A marker in brackets counts as one
+ * token, also for a base model whose tokenizer does not have it. */
 sw_status sw_renderer_round_to_tokens(sw_renderer *renderer, sw_span text, size_t *n);
 
 /* Finds the added token, such as <|im_end|>, with which a text starts or ends. It is empty if there is

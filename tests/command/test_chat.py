@@ -101,6 +101,25 @@ class Targets(RecordTest):
         always = CHATML.replace("if add_generation_prompt", "if true")
         self.shows(always, chat(*"abcd"), shown + "<|im_start|>assistant\n")
 
+    def test_markers_that_the_tokenizer_does_not_have(self):
+        template = (
+            "{% for m in messages %}<|{{ m.role }}|>{{ '<|last|>' if loop.last }}{{ m.content }}"
+            "{% for call in m.tool_calls %}{{ call.function.name }}{% endfor %}"
+            "{{ '<|wait|>' if m.tool_calls else '<|done|>' }}{% endfor %}"
+            "{{ '<|assistant|><|think|>' if add_generation_prompt else '<|stop|>' }}"
+        )
+        self.shows(
+            template,
+            [
+                said("user", "a"),
+                said("assistant", "", tool_calls=CALL),
+                said("tool", "t"),
+                said("assistant", "b"),
+            ],
+            "<|user|>a<|done|><|assistant|>«look<|wait|>»"
+            "<|tool|>t<|done|><|assistant|>«<|last|>b<|done|>»<|stop|>",
+        )
+
     def test_without_a_marker_the_token_that_opens_the_next_turn_is_learnt(self):
         template = CHATML.replace(" + '<|im_end|>'", "")
         question = "<|im_start|>user\na<|im_start|>assistant\n"

@@ -1,6 +1,6 @@
 """Compares `shardweave data` with transformers on every chat template of the installed trl package.
 
-    python tests/reference/check_chat_templates.py [--command PATH] [--only GLOB] [--show]
+    python tests/reference/check_chat_templates.py [--command PATH] [--only GLOB] [--bare] [--show]
 
 A conversation that transformers renders must give the same ids, or be refused with a cause. Its targets
 must be those of return_assistant_tokens_mask where the template has generation tags. Elsewhere they must hold
@@ -136,14 +136,18 @@ CONVERSATIONS = PLAIN | OTHERS
 
 
 class Template:
-    """One template, with a tokenizer that has its markers as added tokens."""
+    """One template, with a tokenizer that has its markers as added tokens unless it is bare."""
 
-    def __init__(self, path: Path, folder: Path, command: Path) -> None:
+    def __init__(self, path: Path, folder: Path, command: Path, is_bare: bool) -> None:
         self.source, self.folder, self.command = path.read_text(), folder, command
+        if is_bare:
+            self.source = re.sub(r"(\{%[-+]?\s*)generation", r"\1if true", self.source)
+            self.source = re.sub(r"(\{%[-+]?\s*)endgeneration", r"\1endif", self.source)
         self.tokenizer = PreTrainedTokenizerFast(
             tokenizer_file=str(TOKENIZER), chat_template=self.source, bos_token="<s>", eos_token="</s>"
         )
-        self.tokenizer.add_tokens(sorted(set(MARKERS.findall(self.source))), special_tokens=True)
+        if not is_bare:
+            self.tokenizer.add_tokens(sorted(set(MARKERS.findall(self.source))), special_tokens=True)
         self.tokenizer.save_pretrained(folder)
         config = {"model_type": "gpt2", "vocab_size": len(self.tokenizer), "n_positions": 2**16}
         (folder / "config.json").write_text(json.dumps(config))
@@ -245,6 +249,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--command", type=Path, default=TESTS.parent / "build" / "shardweave")
     parser.add_argument("--only", default="*", help="the templates' names, without .jinja")
+    parser.add_argument(
+        "--bare", action="store_true", help="drop generation tags, and add no markers as tokens"
+    )
     parser.add_argument("--show", action="store_true", help="print every conversation with its targets")
     arguments = parser.parse_args()
     trl = importlib.util.find_spec("trl")
@@ -254,7 +261,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for path in sorted((Path(trl.origin).parent / "chat_templates").glob(f"{arguments.only}.jinja")):
             folder = Path(scratch) / "model"
-            check(Template(path, folder, arguments.command), path.stem, counts, arguments.show)
+            check(
+                Template(path, folder, arguments.command, arguments.bare), path.stem, counts, arguments.show
+            )
             shutil.rmtree(folder)
     for what, count in sorted(counts.items()):
         print(f"{count:5} {what}")
