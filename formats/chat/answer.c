@@ -190,7 +190,7 @@ static sw_status try_marker(const search *s, sw_span own, sw_span marker, sw_byt
 static sw_span find_own_marker(const search *s, sw_span own)
 {
     enum { TELLING_BYTES = 8 };
-    sw_span usual = s->whole.layout->end, token = sw_renderer_added_token(s->whole.renderer, own, true);
+    sw_span usual = s->whole.layout->end, token = sw_renderer_outer_marker(s->whole.renderer, own, true);
     if (usual.n > 0 && sw_span_ends(own, usual))
         return usual;
     return token.n > 0 || own.n < TELLING_BYTES ? token : sw_span_from(own, own.n - TELLING_BYTES);
@@ -266,7 +266,7 @@ static sw_status find_end(search *s, sw_byte_range *answer)
     if (layout->ends_at_next_turn &&
         !sw_span_ends(sw_span_part(s->whole.text, 0, answer->end), layout->end)) {
         size_t n_spaces = sw_utf8_leading(rest, sw_is_white_space);
-        size_t n = sw_renderer_added_token(s->whole.renderer, sw_span_from(rest, n_spaces), false).n;
+        size_t n = sw_renderer_outer_marker(s->whole.renderer, sw_span_from(rest, n_spaces), false).n;
         answer->end += n > 0 ? n_spaces + n : 0;
     }
     return answer->end >= answer->begin ? SW_OK : fail_to_find(s, "ends");

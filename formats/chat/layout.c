@@ -106,7 +106,7 @@ static sw_status find_markers(sw_layout *layout, sw_renderer *renderer)
     layout->next_turn = sw_span_trim(sw_span_from(inner, n_shared));
     if (layout->end.n == 0) {
         layout->end = sw_span_trim(last);
-        layout->inner_end = sw_renderer_added_token(renderer, layout->next_turn, false);
+        layout->inner_end = sw_renderer_outer_marker(renderer, layout->next_turn, false);
     }
     if (layout->end.n == 0) {
         layout->end = layout->inner_end;

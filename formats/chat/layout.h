@@ -13,8 +13,8 @@ typedef struct sw_layout {
     sw_span after_end; /* what follows that marker at the end of the text */
     sw_span inner_end; /* the marker of earlier answers, if it is another */
 
-    /* What opens the user's next turn. If it starts with an added token, and the template writes no marker,
-     * that token is `end`: it is all that tells the model to stop. */
+    /* What opens the user's next turn. If it starts with a marker, and the template writes none after an
+     * answer, that marker is `end`: it is all that tells the model to stop. */
     sw_span next_turn;
     bool ends_at_next_turn;
 

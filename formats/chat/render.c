@@ -31,8 +31,9 @@ sw_status sw_renderer_tokenize(sw_renderer *renderer, sw_span text)
                                             &renderer->offsets);
 }
 
-/* The start of the marker in brackets, such as <|user|> or [INST], that the byte `at` is in; else `at`. */
-static size_t start_of_marker(sw_span text, size_t at)
+/* The marker in brackets, such as <|user|> or [INST], that has the bytes on both sides of `at`. If there is
+ * none, the result is empty and begins at `at`. */
+static sw_byte_range bracketed_marker(sw_span text, size_t at)
 {
     static const char edges[] = "<>[] \n";
     size_t begin = at, end = at;
@@ -40,17 +41,17 @@ static size_t start_of_marker(sw_span text, size_t at)
         begin--;
     while (end < text.n && !strchr(edges, text.at[end]))
         end++;
-    if (begin == 0 || end == text.n)
-        return at;
-    char opening = text.at[begin - 1], closing = text.at[end];
-    return (opening == '<' && closing == '>') || (opening == '[' && closing == ']') ? begin - 1 : at;
+    bool is_marker = begin > 0 && end < text.n &&
+                     ((text.at[begin - 1] == '<' && text.at[end] == '>') ||
+                      (text.at[begin - 1] == '[' && text.at[end] == ']'));
+    return is_marker ? (sw_byte_range){begin - 1, end + 1} : (sw_byte_range){at, at};
 }
 
 sw_status sw_renderer_round_to_tokens(sw_renderer *renderer, sw_span text, size_t *n)
 {
     if (*n == 0 || *n == text.n)
         return SW_OK;
-    *n = start_of_marker(text, *n);
+    *n = bracketed_marker(text, *n).begin;
     SW_TRY(sw_renderer_tokenize(renderer, text));
     size_t whole = 0;
     SW_EACH (token, renderer->offsets)
@@ -62,7 +63,7 @@ sw_status sw_renderer_round_to_tokens(sw_renderer *renderer, sw_span text, size_
     return SW_OK;
 }
 
-sw_span sw_renderer_added_token(const sw_renderer *renderer, sw_span text, bool at_end)
+sw_span sw_renderer_outer_marker(const sw_renderer *renderer, sw_span text, bool at_end)
 {
     sw_span longest = {"", 0};
     SW_EACH (step, renderer->tokenizer->steps)
@@ -72,7 +73,10 @@ sw_span sw_renderer_added_token(const sw_renderer *renderer, sw_span text, bool 
                 sw_span_trim(spelling).n > 0)
                 longest = spelling;
         }
-    return longest;
+    if (longest.n > 0 || text.n < 2)
+        return longest;
+    sw_byte_range marker = bracketed_marker(text, at_end ? text.n - 1 : 1);
+    return sw_span_part(text, marker.begin, marker.end);
 }
 
 bool sw_is_end_token(const sw_tokenizer *tokenizer, int32_t id)

@@ -34,9 +34,9 @@ sw_status sw_renderer_tokenize(sw_renderer *renderer, sw_span text);
  * token, also for a base model whose tokenizer does not have it. */
 sw_status sw_renderer_round_to_tokens(sw_renderer *renderer, sw_span text, size_t *n);
 
-/* Finds the added token, such as <|im_end|>, with which a text starts or ends. It is empty if there is
- * none. */
-sw_span sw_renderer_added_token(const sw_renderer *renderer, sw_span text, bool at_end);
+/* Finds the added token, or else the marker in brackets, with which a text starts or ends. It is empty if
+ * there is none. */
+sw_span sw_renderer_outer_marker(const sw_renderer *renderer, sw_span text, bool at_end);
 
 /* Whether it is the tokenizer's end token, or one of those that the model's configs name. */
 bool sw_is_end_token(const sw_tokenizer *tokenizer, int32_t id);

@@ -120,6 +120,13 @@ class Targets(RecordTest):
             "<|tool|>t<|done|><|assistant|>«<|last|>b<|done|>»<|stop|>",
         )
 
+    def test_a_last_answer_with_a_marker_of_its_own(self):
+        template = CHATML.replace(
+            "'<|im_end|>'", "('<|last|>' if loop.last and loop.index > 1 else '<|next|>')"
+        )
+        start = "<|im_start|>user\na<|next|><|im_start|>assistant\n"
+        self.shows(template, chat(*"abad"), start + "«b<|next|>»" + start + "«d<|last|>»")
+
     def test_without_a_marker_the_token_that_opens_the_next_turn_is_learnt(self):
         template = CHATML.replace(" + '<|im_end|>'", "")
         question = "<|im_start|>user\na<|im_start|>assistant\n"
