@@ -94,9 +94,7 @@ def compare(case: Case, lengths: list[int], lora_rank: int, args: argparse.Names
 
     of_even = speed_ratios(results[UNEVEN], results[EVEN])
     memory = peak_mib(results[UNEVEN]) / peak_mib(results[EVEN])
-    print(
-        f"Uneven lengths: {spread(of_even, '.0%')} of the speed of even ones, in {memory:.2f} times the memory."
-    )
+    print(f"Uneven: {spread(of_even, '.0%')} of the even speed, in {memory:.2f} times the memory.")
     claims = {f"{name}: at least 90% of the speed on even lengths": statistics.median(of_even) >= 0.9}
     if args.modes:
         fastest = min(list(results)[2:], key=lambda peer: median_step_s(results[peer]))
