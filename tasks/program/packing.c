@@ -7,6 +7,10 @@
 
 enum { UNDEALT = -1, MOST_SWAPS = 16 };
 
+/* A micro-batch counts as full once this many samples have found no room in it. If it looked at all that are
+ * left, the time to deal a batch would grow with the square of its size. */
+enum { MOST_PASSED_OVER = 1024 };
+
 /* The share of a micro-batch's time that a swap of two samples must save. */
 static const double LEAST_GAIN = 0.002;
 
@@ -110,24 +114,38 @@ static void take_out(sw_bin *bins, const sw_packed_sample *sample)
     bins[sample->share].cost -= sample->cost;
 }
 
+/* Moves the samples that have been dealt before the others. Both kinds stay in order of falling cost. */
+static void move_dealt_to_front(sw_packed_sample *samples, int64_t n_samples)
+{
+    int64_t n_dealt = n_samples;
+    for (int64_t i = n_samples; i-- > 0;)
+        if (samples[i].micro_batch == UNDEALT) {
+            sw_packed_sample waiting = samples[i];
+            samples[i] = samples[--n_dealt];
+            samples[n_dealt] = waiting;
+        }
+    qsort(samples, (size_t)n_dealt, sizeof *samples, by_falling_cost);
+}
+
 /* This is the longest-processing-time rule. Ranks meet in each micro-batch's collectives, so each is balanced
  * by itself, and a sample waits for the next one rather than go to a rank that would then be late. Returns
- * the samples dealt. */
+ * the number of samples dealt, which now come first. */
 static int64_t fill_micro_batch(int64_t micro_batch, int64_t most_samples, sw_packed_sample *samples,
                                 int64_t n_samples, sw_bin *bins, int n_bins)
 {
-    int64_t n_dealt = 0;
+    int64_t n_dealt = 0, n_seen = 0;
     for (sw_bin *bin = bins; bin < bins + n_bins; bin++)
         *bin = (sw_bin){bin->capacity, .speed = bin->speed};
-    for (sw_packed_sample *sample = samples; sample < samples + n_samples; sample++) {
-        sw_bin *bin =
-            sample->micro_batch == UNDEALT ? soonest(bins, n_bins, most_samples, sample->cost) : NULL;
+    while (n_seen < n_samples && n_seen - n_dealt < MOST_PASSED_OVER) {
+        sw_packed_sample *sample = &samples[n_seen++];
+        sw_bin *bin = soonest(bins, n_bins, most_samples, sample->cost);
         if (!bin || sample->length > bin->capacity - bin->n_positions)
             continue;
         sample->micro_batch = micro_batch;
         put_in(bins, sample, (int)(bin - bins));
         n_dealt++;
     }
+    move_dealt_to_front(samples, n_seen);
     return n_dealt;
 }
 
@@ -144,8 +162,7 @@ static double time_after_swap(const sw_bin *bins, const sw_packed_sample *a, con
 
 /* Makes the swap that most relieves the bin that is done last, if one is worth it. With a few samples for
  * each rank, the rule above leaves about a percent to gain. */
-static bool swap_once(int64_t micro_batch, sw_packed_sample *samples, int64_t n_samples, sw_bin *bins,
-                      int n_bins)
+static bool swap_once(sw_packed_sample *samples, int64_t n_samples, sw_bin *bins, int n_bins)
 {
     int latest = 0;
     double latest_time = 0, cost = 0, speed = 0;
@@ -160,9 +177,8 @@ static bool swap_once(int64_t micro_batch, sw_packed_sample *samples, int64_t n_
     double best_time = latest_time * (1 - LEAST_GAIN);
     sw_packed_sample *from = NULL, *to = NULL, *end = samples + n_samples;
     for (sw_packed_sample *a = samples; a < end && cost / speed < best_time; a++)
-        for (sw_packed_sample *b = a + 1; b < end && a->micro_batch == micro_batch && a->share == latest; b++)
-            if (b->micro_batch == micro_batch && b->share != latest &&
-                time_after_swap(bins, a, b) < best_time) {
+        for (sw_packed_sample *b = a + 1; b < end && a->share == latest; b++)
+            if (b->share != latest && time_after_swap(bins, a, b) < best_time) {
                 best_time = time_after_swap(bins, a, b);
                 from = a;
                 to = b;
@@ -183,14 +199,14 @@ static int64_t deal(int64_t most_samples, sw_packed_sample *samples, int64_t n_s
     qsort(samples, (size_t)n_samples, sizeof *samples, by_falling_cost);
     for (int64_t i = 0; i < n_samples; i++)
         samples[i].micro_batch = UNDEALT;
-    int64_t n_micro_batches = 0, n_left = n_samples;
+    int64_t n_micro_batches = 0;
     do {
-        n_left -= fill_micro_batch(n_micro_batches, most_samples, samples, n_samples, bins, n_bins);
-        for (int n_swaps = 0;
-             n_swaps < MOST_SWAPS && swap_once(n_micro_batches, samples, n_samples, bins, n_bins);)
+        int64_t n_dealt = fill_micro_batch(n_micro_batches++, most_samples, samples, n_samples, bins, n_bins);
+        for (int n_swaps = 0; n_swaps < MOST_SWAPS && swap_once(samples, n_dealt, bins, n_bins);)
             n_swaps++;
-        n_micro_batches++;
-    } while (n_left > 0);
+        samples += n_dealt;
+        n_samples -= n_dealt;
+    } while (n_samples > 0);
     return n_micro_batches;
 }
 

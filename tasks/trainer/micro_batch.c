@@ -69,23 +69,26 @@ static void cut_targets(sw_micro_batch *m, sw_tiling tiling, int64_t n_side_by_s
 }
 
 void sw_micro_batch_fill(sw_micro_batch *m, const sw_job *job, const sw_plan *plan,
-                         const sw_packed_batch *batch, int share, int64_t index)
+                         const sw_packed_batch *batch, int share, sw_batch_cursor *cursor)
 {
-    *m = (sw_micro_batch){index == 0, index == batch->n_micro_batches - 1, batch->samples,
-                          .cuts = {m->cuts[false], m->cuts[true]}, .n_positions = m->n_positions};
+    int64_t index = cursor->micro_batch++, n_targets = 0;
+    *m = (sw_micro_batch){index == 0,
+                          index == batch->n_micro_batches - 1,
+                          batch->samples,
+                          .first_input = {cursor->input[false], cursor->input[true]},
+                          .cuts = {m->cuts[false], m->cuts[true]},
+                          .n_positions = m->n_positions};
     memset(m->n_positions, 0, (size_t)sw_job_n_shares(job) * sizeof *m->n_positions);
-    int64_t n_targets = 0;
-    for (const sw_packed_sample *s = batch->samples; s < batch->samples + batch->n_samples; s++) {
-        if (s->micro_batch == index)
-            m->n_positions[s->share] += s->length;
-        if (s->share == share && s->micro_batch < index) {
-            m->first_input[false] += s->length;
-            m->first_input[true] += s->n_targets;
-        } else if (s->share == share && s->micro_batch == index) {
+    while (cursor->sample < batch->n_samples && batch->samples[cursor->sample].micro_batch == index) {
+        const sw_packed_sample *s = &batch->samples[cursor->sample++];
+        m->n_positions[s->share] += s->length;
+        if (s->share == share) {
             m->samples = m->n_samples++ ? m->samples : s;
             n_targets += s->n_targets;
         }
     }
+    cursor->input[false] += m->n_positions[share];
+    cursor->input[true] += n_targets;
     if (plan->tilings[false].n_tiles == 0)
         return;
     cut_positions(m, &job->packing, plan->tilings[false], m->n_positions[share]);

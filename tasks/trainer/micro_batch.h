@@ -25,15 +25,23 @@ typedef struct sw_micro_batch {
     int64_t *n_positions;   /* by share */
 } sw_micro_batch;
 
+/* Where the next micro-batch of a share starts. For the first it is zeroed. */
+typedef struct sw_batch_cursor {
+    int64_t micro_batch;
+    int64_t sample;   /* among the whole job's */
+    int64_t input[2]; /* in this rank's inputs, for all positions and for the selected ones */
+} sw_batch_cursor;
+
 /* Each is false if memory ran out. Free them even then. */
 bool sw_packed_batch_create(const sw_job *job, sw_packed_batch *batch);
 void sw_packed_batch_free(sw_packed_batch *batch);
 bool sw_micro_batch_create(const sw_job *job, const sw_plan *plan, sw_micro_batch *micro_batch);
 void sw_micro_batch_free(sw_micro_batch *micro_batch);
 
-/* Describes one micro-batch of a share. The share's samples must have their true numbers of targets. */
+/* Describes the micro-batch at the cursor, and moves the cursor on. The share's samples must have their true
+ * numbers of targets. */
 void sw_micro_batch_fill(sw_micro_batch *micro_batch, const sw_job *job, const sw_plan *plan,
-                         const sw_packed_batch *batch, int share, int64_t index);
+                         const sw_packed_batch *batch, int share, sw_batch_cursor *cursor);
 
 /* How many of the micro-batch's positions lie before a place in the plan's room for them. */
 int64_t sw_positions_before(const sw_micro_batch *micro_batch, const sw_plan *plan, bool selected,

@@ -187,11 +187,12 @@ static sw_status submit_micro_batches(sw_step *step)
     sw_trainer *trainer = step->trainer;
     int share = sw_job_share_index(&trainer->job, trainer->context->rank);
     start_step(step);
-    for (int64_t index = 0, n_left = step->packed.n_micro_batches; n_left-- > 0; index++) {
+    sw_batch_cursor cursor = {0};
+    for (int64_t n_left = step->packed.n_micro_batches; n_left-- > 0;) {
         sw_submission *submission = &step->submissions[n_left % 2];
         wait_until_at_most(trainer, &submission->n_running, 0);
         sw_micro_batch_fill(&submission->micro_batch, &trainer->job, &trainer->plan, &step->packed, share,
-                            index);
+                            &cursor);
         SW_TRY(submit_tasks(submission,
                             (sw_range){0, n_left ? trainer->plan.norm_tasks[step->routine] : INT64_MAX}));
     }

@@ -4,6 +4,7 @@
 #include "base/random.h"
 
 #include <math.h>
+#include <time.h>
 
 enum { LONGEST = 500, SAMPLES = 40, RANKS = 3, WIDTH = 8, CLASSES = 64 };
 
@@ -28,15 +29,20 @@ static sw_graph *declare(void)
     return g;
 }
 
-static void set_up(dealing *d, const char *settings, int n_ranks, int64_t capacity)
+static void set_up_for(dealing *d, int64_t n_samples, const char *settings, int n_ranks, int64_t capacity)
 {
     *d = (dealing){settings_from(settings), .graph = declare()};
-    const sw_trainer_options options = {sizeof options, .batch = SAMPLES};
+    const sw_trainer_options options = {sizeof options, .batch = n_samples};
     REQUIRE_OK(
         sw_job_init(&d->job, d->graph, &options, sw_settings_config(d->settings), sw_grid_plain(n_ranks), 1));
     REQUIRE_OK(sw_plan_build(&d->job, 0, (sw_choice){.micro_batch = capacity}, INT64_MAX, &d->plan));
     CU_ASSERT_FATAL(sw_packed_batch_create(&d->job, &d->batch) &&
                     sw_micro_batch_create(&d->job, &d->plan, &d->micro_batch));
+}
+
+static void set_up(dealing *d, const char *settings, int n_ranks, int64_t capacity)
+{
+    set_up_for(d, SAMPLES, settings, n_ranks, capacity);
 }
 
 static void tear_down(dealing *d)
@@ -117,8 +123,10 @@ TEST(every_sample_is_dealt_once_and_no_tile_overflows)
         for (const sw_packed_sample *s = d.batch.samples; s < d.batch.samples + SAMPLES; s++)
             seen |= UINT64_C(1) << s->index;
         CHECK(seen == (UINT64_C(1) << SAMPLES) - 1, "seed %d: a sample is missing", (int)seed);
+        sw_batch_cursor cursors[RANKS] = {0};
         for (int64_t i = 0; i < d.batch.n_micro_batches * RANKS; i++) {
-            sw_micro_batch_fill(&d.micro_batch, &d.job, &d.plan, &d.batch, (int)(i % RANKS), i / RANKS);
+            sw_micro_batch_fill(&d.micro_batch, &d.job, &d.plan, &d.batch, (int)(i % RANKS),
+                                &cursors[i % RANKS]);
             for (int selected = 0; selected < 2; selected++) {
                 const int64_t *cuts = d.micro_batch.cuts[selected];
                 sw_tiling tiling = d.plan.tilings[selected];
@@ -133,12 +141,39 @@ TEST(every_sample_is_dealt_once_and_no_tile_overflows)
     tear_down(&d);
 }
 
+/* Returns the processor time that it takes to deal a batch and to describe all of its micro-batches. */
+static double time_dealing(int64_t n_samples, const int64_t *lengths)
+{
+    dealing d;
+    set_up_for(&d, n_samples, "", 1, LONGEST);
+    clock_t start = clock();
+    deal(&d, n_samples, lengths, NULL);
+    sw_batch_cursor cursor = {0};
+    while (cursor.micro_batch < d.batch.n_micro_batches)
+        sw_micro_batch_fill(&d.micro_batch, &d.job, &d.plan, &d.batch, 0, &cursor);
+    double seconds = (double)(clock() - start) / CLOCKS_PER_SEC;
+    CHECK(cursor.sample == n_samples, "%lld samples were dealt", (long long)cursor.sample);
+    tear_down(&d);
+    return seconds;
+}
+
+/* A time that grew with the square would be 256 times as long. */
+TEST(the_time_to_deal_grows_no_faster_than_the_batch)
+{
+    enum { FEW = 4096, MANY = 16 * FEW };
+    static int64_t lengths[MANY];
+    for (uint64_t i = 0; i < MANY; i++)
+        lengths[i] = 1 + (int64_t)(sw_random(0, i) % LONGEST);
+    double few_s = time_dealing(FEW, lengths), many_s = time_dealing(MANY, lengths);
+    CHECK(many_s < 64 * few_s, "16 times the samples take %g s against %g s", many_s, few_s);
+}
+
 TEST(tiles_follow_the_cost_and_the_head_follows_the_targets)
 {
     dealing d;
     set_up(&d, "SHARDWEAVE_TILES=2", 1, 4000);
     deal(&d, 5, (int64_t[]){400, 100, 100, 100, 100}, (int64_t[]){4, 1, 1, 0, 2});
-    sw_micro_batch_fill(&d.micro_batch, &d.job, &d.plan, &d.batch, 0, 0);
+    sw_micro_batch_fill(&d.micro_batch, &d.job, &d.plan, &d.batch, 0, &(sw_batch_cursor){0});
     const int64_t *positions = d.micro_batch.cuts[false], *targets = d.micro_batch.cuts[true];
     double dear = sw_position_cost(&d.job.packing, 400), cheap = sw_position_cost(&d.job.packing, 100);
     CHECK(dear > 1.5 * cheap && fabs((double)positions[1] - 200 * (dear + cheap) / dear) <= 1,
