@@ -88,15 +88,23 @@ static int by_place(const void *left, const void *right)
     return a->share != b->share ? compare(a->share, b->share) : compare(a->index, b->index);
 }
 
-/* The bin that would be done soonest with this much more, among those that may take another sample. */
+static bool is_sooner(const sw_bin *bin, const sw_bin *other, double cost)
+{
+    return !other || (bin->cost + cost) * other->speed < (other->cost + cost) * bin->speed;
+}
+
+/* Returns the bin that would be done soonest with this much more, among those that may take another sample.
+ * It returns NULL if a faster bin would be done sooner but has all its samples: that one should have this
+ * sample in a later micro-batch, or every rank would get the same number whatever its speed. */
 static sw_bin *soonest(sw_bin *bins, int n_bins, int64_t most_samples, double cost)
 {
-    sw_bin *best = NULL;
-    for (sw_bin *bin = bins; bin < bins + n_bins; bin++)
-        if (bin->speed > 0 && bin->n_samples < most_samples &&
-            (!best || (bin->cost + cost) * best->speed < (best->cost + cost) * bin->speed))
-            best = bin;
-    return best;
+    sw_bin *open = NULL, *full = NULL;
+    for (sw_bin *bin = bins; bin < bins + n_bins; bin++) {
+        sw_bin **best = bin->n_samples < most_samples ? &open : &full;
+        if (bin->speed > 0 && is_sooner(bin, *best, cost))
+            *best = bin;
+    }
+    return open && full && full->speed > open->speed && is_sooner(full, open, cost) ? NULL : open;
 }
 
 static void put_in(sw_bin *bins, sw_packed_sample *sample, int share)

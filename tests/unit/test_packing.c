@@ -113,6 +113,26 @@ TEST(ranks_get_work_by_their_shares_to_within_one_sample)
     tear_down(&d);
 }
 
+TEST(a_limit_on_samples_does_not_overload_a_slow_rank)
+{
+    const char *const settings[] = {"SHARDWEAVE_SHARES=1,4 SHARDWEAVE_MICRO_BATCH=4",
+                                    "SHARDWEAVE_SHARES=1,1 SHARDWEAVE_MICRO_BATCH=4"};
+    const int wanted[] = {SAMPLES / 5, SAMPLES / 2};
+    int64_t lengths[SAMPLES];
+    for (int i = 0; i < SAMPLES; i++)
+        lengths[i] = 20;
+    for (size_t i = 0; i < SW_COUNT(settings); i++) {
+        dealing d;
+        set_up(&d, settings[i], 2, 4L * LONGEST);
+        deal(&d, SAMPLES, lengths, NULL);
+        int n_on_first = 0;
+        for (const sw_packed_sample *s = d.batch.samples; s < d.batch.samples + SAMPLES; s++)
+            n_on_first += s->share == 0;
+        CHECK(n_on_first == wanted[i], "%s: rank 0 has %d samples", settings[i], n_on_first);
+        tear_down(&d);
+    }
+}
+
 TEST(every_sample_is_dealt_once_and_no_tile_overflows)
 {
     dealing d;
