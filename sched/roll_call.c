@@ -55,10 +55,10 @@ static sw_status compare_calls(const int64_t *words)
     return sw_fail(SW_ERR_MISMATCH,
                    "rank %d %s while rank %d %s%s; every rank must make the same collective calls",
                    (int)(low & rank_mask), one, (int)(high & rank_mask), other,
-                   one != other ? ""
-                   : one == doing[SW_IN_STEP]
-                       ? " with other arguments (the size of the whole job's batch, or a learning rate)"
-                       : " with other arguments");
+                   one != other               ? ""
+                   : one == doing[SW_IN_STEP] ? " with other arguments (the size of the whole job's batch, "
+                                                "the lengths of its packed samples, or a learning rate)"
+                                              : " with other arguments");
 }
 
 /* Ranks in different calls send each other messages of the wrong size, and the transport may notice that

@@ -237,6 +237,46 @@ TEST(a_bad_packed_batch_fails_and_training_goes_on)
     destroy_pair(p);
 }
 
+TEST(a_packed_batch_may_have_no_target_or_no_sample)
+{
+    pair p = make_pair("SHARDWEAVE_MICRO_POSITIONS=1 SHARDWEAVE_TILES=2", SELECTED, (sw_trainer_options){0});
+    ragged b;
+    for (int step = 0; step < 4; step++) {
+        sw_step_result got = {.size = sizeof got}, wanted = got;
+        draw(&b, 0);
+        for (int i = 0; step == 1 && i < POSITIONS; i++)
+            b.padded.targets[i] = SW_IGNORE;
+        b.n_samples = step == 2 ? 0 : BATCH;
+        point_at(&b, &b.padded, 0);
+        REQUIRE_OK(sw_trainer_step(p.padded, b.n_samples, b.inputs, &wanted));
+        pack(&b, p.packed);
+        REQUIRE_OK(sw_trainer_step(p.packed, b.n_samples, b.inputs, &got));
+        CHECK(got.n_targets == wanted.n_targets && is_close(got.grad_norm, wanted.grad_norm),
+              "step %d: the norm is %g, but padded it is %g", step, got.grad_norm, wanted.grad_norm);
+    }
+    destroy_pair(p);
+}
+
+/* The last rank gives a length that is valid but not the others', or one that it alone is refused. */
+TEST(ranks_that_pack_different_lengths_are_told_so)
+{
+    for (int64_t length = LONGEST; length <= LONGEST + 1; length++) {
+        sw_context *context = context_with("SHARDWEAVE_MICRO_POSITIONS=1 SHARDWEAVE_TIMEOUT=3600", false);
+        sw_graph *graph = declare(true, SELECTED);
+        sw_trainer *trainer = trainer_for(context, graph, (sw_trainer_options){0});
+        int last = sw_context_n_ranks(context) - 1;
+        ragged b = {.n_samples = BATCH};
+        for (int i = 0; i < BATCH; i++)
+            b.lengths[i] = sw_context_rank(context) == last ? length : 1;
+        point_at(&b, &b.packed, 0);
+        sw_trainer_pack(trainer, BATCH, b.lengths, NULL, b.own, &b.n_own);
+        if (last > 0)
+            CHECK_FAILS(sw_trainer_step(trainer, BATCH, b.inputs, NULL), SW_ERR_MISMATCH,
+                        "the lengths of its");
+        destroy_all(trainer, graph, context);
+    }
+}
+
 TEST(a_packed_graph_describes_one_position)
 {
     sw_graph *g = NULL;
