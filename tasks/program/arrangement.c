@@ -192,7 +192,9 @@ int64_t sw_job_smallest_micro_batch(const sw_job *job)
 int64_t sw_job_n_micro_batches(const sw_job *job, const sw_choice *choice)
 {
     int64_t by_size = sw_ceil_div(sw_job_most_samples(job), choice->micro_batch);
-    return sw_job_packs(job)
-               ? sw_max(by_size, sw_ceil_div(job->batch, job->packing.most_samples * sw_job_n_shares(job)))
-               : by_size;
+    if (!sw_job_packs(job))
+        return by_size;
+    double on_fastest = (double)job->batch * (double)sw_job_most_samples(job) /
+                        (double)job->first_samples[sw_job_n_shares(job)];
+    return sw_max(by_size, sw_ceil_div((int64_t)ceil(on_fastest), job->packing.most_samples));
 }

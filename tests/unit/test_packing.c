@@ -123,12 +123,15 @@ TEST(a_limit_on_samples_does_not_overload_a_slow_rank)
         lengths[i] = 20;
     for (size_t i = 0; i < SW_COUNT(settings); i++) {
         dealing d;
-        set_up(&d, settings[i], 2, 4L * LONGEST);
+        set_up(&d, settings[i], 2, (int64_t)SAMPLES * LONGEST);
         deal(&d, SAMPLES, lengths, NULL);
         int n_on_first = 0;
         for (const sw_packed_sample *s = d.batch.samples; s < d.batch.samples + SAMPLES; s++)
             n_on_first += s->share == 0;
         CHECK(n_on_first == wanted[i], "%s: rank 0 has %d samples", settings[i], n_on_first);
+        CHECK(sw_job_n_micro_batches(&d.job, &d.plan.choice) == d.batch.n_micro_batches,
+              "%s: the planner does not expect %lld micro-batches", settings[i],
+              (long long)d.batch.n_micro_batches);
         tear_down(&d);
     }
 }
