@@ -3,7 +3,8 @@
  * A packed graph describes one position of a sample, so it is declared as for sequences of length 1: ids have
  * the shape [1], and activations [1, C]. Three operations see further. Attention covers the whole of the
  * position's own sample, and sw_positions() and sw_rope() count from that sample's start. Results and dropout
- * masks are those of a graph whose samples are padded to the length that sw_graph_pack() is given.
+ * masks are those of a graph whose samples are padded to the length that sw_graph_pack() is given, and whose
+ * attention does not see the padding.
  *
  * If the loss is the cross-entropy of a linear layer against an input, those two run only at the positions
  * whose target is not SW_IGNORE. */

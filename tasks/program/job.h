@@ -116,7 +116,7 @@ sw_status sw_job_take_weights(sw_job *job, const sw_trainer_options *options);
 /* Puts the job on a grid, with the weights that it has. */
 sw_status sw_job_arrange(sw_job *job, sw_grid grid);
 
-/* The part of that which gives the ranks their samples. It replaces `first_samples`. */
+/* Divides the batch between the ranks of the job's grid, and replaces `first_samples` with the result. */
 sw_status sw_job_share_batch(sw_job *job);
 
 /* For each index along some dimensions, the least of its ranks' values. */
@@ -129,6 +129,7 @@ int sw_job_n_parts(const sw_job *job);
 /* The lowest of the ranks that have this one's samples. */
 int sw_job_first_part(const sw_job *job, int rank);
 
+/* Returns which share of the batch a rank has. Ranks along "tensor" have the same one. */
 int sw_job_share_index(const sw_job *job, int rank);
 sw_range sw_job_share(const sw_job *job, int index);
 sw_range sw_job_samples(const sw_job *job, int rank);

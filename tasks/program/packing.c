@@ -290,8 +290,8 @@ static int by_value(const void *left, const void *right)
     return compare(*(const int64_t *)left, *(const int64_t *)right);
 }
 
-/* Deals each expected batch out with unlimited room, and gives the positions of its fullest share, in order.
- */
+/* Deals each expected batch out with unlimited room. `loads` gets the positions of each batch's fullest
+ * share, sorted from the fewest to the most. */
 static void find_loads(const sw_job *job, sw_packed_sample *samples, sw_bin *bins, int64_t *loads,
                        int64_t n_batches)
 {

@@ -14,8 +14,8 @@ typedef struct sw_packed_batch {
     bool is_new;     /* no step has taken it yet */
 } sw_packed_batch;
 
-/* The arrays of two are for all positions, and for the selected ones. A tile's positions lie at the start of
- * the room that the plan has for it. */
+/* One rank's part of a micro-batch. In the arrays of two, [false] is for all positions and [true] for the
+ * selected ones, which have a target. A tile's positions lie at the start of its room in the plan. */
 typedef struct sw_micro_batch {
     bool is_first, is_last;          /* of its step */
     const sw_packed_sample *samples; /* this rank's */

@@ -181,7 +181,7 @@ sw_status sw_step_submit_from(sw_step *step, int64_t first_task)
     return submit_tasks(only, (sw_range){first_task, INT64_MAX});
 }
 
-/* All but the last stop before the norm. */
+/* Submits the routine once for each micro-batch. Only the last goes on to the norm and the update. */
 static sw_status submit_micro_batches(sw_step *step)
 {
     sw_trainer *trainer = step->trainer;
