@@ -338,7 +338,8 @@ class Parquet(FileTest):
 
         template = (
             "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}{% if m.tool_calls is defined %}"
-            "{% set a = m.tool_calls[0].function.arguments %}{% if a.grams is defined %}{{ a.grams }} g"
+            "{% set f = m.tool_calls[0].function %}{{ f.name }} "
+            "{% if f.arguments.grams is defined %}{{ f.arguments.grams }} g"
             "{% else %}a share{% endif %}{% endif %}<|im_end|>\n{% endfor %}"
             "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
         )
