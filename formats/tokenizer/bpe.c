@@ -116,7 +116,7 @@ static bool push_symbol(workspace *work, int32_t id)
                    (symbol){id, (int32_t)work->symbols.n - 1, (int32_t)work->symbols.n + 1, NULL});
 }
 
-static bool has_byte_tokens(const sw_bpe *bpe, sw_span character)
+bool sw_bpe_has_byte_tokens(const sw_bpe *bpe, sw_span character)
 {
     for (size_t i = 0; i < character.n; i++)
         if (bpe->byte_tokens[(unsigned char)character.at[i]] == SW_NO_TOKEN)
@@ -136,7 +136,7 @@ static bool make_symbols(const sw_bpe *bpe, sw_span word)
         if (id != SW_NO_TOKEN) {
             ok = (!unknown_waits || push_symbol(work, bpe->unknown)) && push_symbol(work, id);
             unknown_waits = false;
-        } else if (has_byte_tokens(bpe, character)) {
+        } else if (sw_bpe_has_byte_tokens(bpe, character)) {
             for (size_t i = 0; ok && i < character.n; i++)
                 ok = push_symbol(work, bpe->byte_tokens[(unsigned char)character.at[i]]);
         } else if (bpe->unknown != SW_NO_TOKEN) {

@@ -19,6 +19,8 @@ typedef struct sw_bpe {
 
 void sw_bpe_close(sw_bpe *bpe);
 
+bool sw_bpe_has_byte_tokens(const sw_bpe *bpe, sw_span character);
+
 /* Appends the ids of valid UTF-8. */
 sw_status sw_bpe_encode(sw_bpe *bpe, sw_span word, sw_ids *ids);
 

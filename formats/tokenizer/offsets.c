@@ -2,6 +2,7 @@
 #include "formats/tokenizer/tokenizer.h"
 
 #include "base/error.h"
+#include "base/numbers.h"
 
 #include <stdlib.h>
 
@@ -53,23 +54,43 @@ static sw_byte_range find_spelling(const sw_bpe *bpe, sw_span word, size_t from,
     return found;
 }
 
-static sw_byte_range find_unknown(const sw_bpe *bpe, sw_span word, size_t from)
+/* Returns how many bytes the word's next unknown token stands for. `searched` moves past them. */
+static size_t measure_unknown(const sw_bpe *bpe, sw_span word, size_t *searched)
 {
-    size_t end = from + sw_utf8_length(word.at[from]);
-    while (bpe->fuse_unknown && end < word.n &&
-           bpe->byte_tokens[(unsigned char)word.at[end]] == SW_NO_TOKEN &&
-           sw_vocabulary_find(&bpe->vocabulary, character_at(word, end)) == SW_NO_TOKEN)
-        end += sw_utf8_length(word.at[end]);
-    return (sw_byte_range){from, end < word.n ? end : word.n};
+    size_t bytes = 0;
+    while (*searched < word.n && (bytes == 0 || bpe->fuse_unknown)) {
+        sw_span character = character_at(word, *searched);
+        bool is_known = sw_vocabulary_find(&bpe->vocabulary, character) != SW_NO_TOKEN;
+        if (is_known && bytes > 0)
+            break;
+        if (!is_known && !sw_bpe_has_byte_tokens(bpe, character))
+            bytes += character.n;
+        *searched += character.n;
+    }
+    return bytes;
 }
 
-static sw_byte_range find_token(const sw_bpe *bpe, sw_span word, size_t from, int32_t id)
+static bool is_byte_token(const sw_bpe *bpe, int32_t id)
 {
-    if (id == bpe->byte_tokens[(unsigned char)word.at[from]])
-        return (sw_byte_range){from, from + 1};
+    for (size_t byte = 0; byte < SW_COUNT(bpe->byte_tokens); byte++)
+        if (bpe->byte_tokens[byte] == id)
+            return true;
+    return false;
+}
+
+/* Byte tokens may have overtaken an unknown token. As in `tokenizers`, each of them then takes the next bytes
+ * of the word, as many as it stands for. */
+static sw_byte_range find_token(const sw_bpe *bpe, sw_span word, size_t from, int32_t id, size_t *searched)
+{
     sw_span spelling = sw_vocabulary_spelling(&bpe->vocabulary, id);
-    if (id == bpe->unknown && !sw_span_starts(sw_span_part(word, from, word.n), spelling))
-        return find_unknown(bpe, word, from);
+    if (sw_span_starts(sw_span_part(word, from, word.n), spelling))
+        return find_spelling(bpe, word, from, spelling);
+    if (id == bpe->unknown) {
+        size_t bytes = bpe->byte_level ? 1 : measure_unknown(bpe, word, searched);
+        return (sw_byte_range){from, from + bytes < word.n ? from + bytes : word.n};
+    }
+    if (sw_span_starts(spelling, sw_span_of("<0x")) && is_byte_token(bpe, id))
+        return (sw_byte_range){from, from + 1};
     return find_spelling(bpe, word, from, spelling);
 }
 
@@ -77,9 +98,9 @@ sw_status sw_align_word(sw_alignment *alignment, const sw_bpe *bpe, sw_span word
                         size_t n_ids)
 {
     sw_byte_range found = {0, 0};
-    for (size_t i = 0; i < n_ids; i++) {
+    for (size_t i = 0, searched = 0; i < n_ids; i++) {
         if (found.end < word.n)
-            found = find_token(bpe, word, found.end, ids[i]);
+            found = find_token(bpe, word, found.end, ids[i], &searched);
         size_t begin = found.begin < found.end ? found.begin : word.n - 1;
         SW_TRY(sw_align_token(alignment, sw_span_part(word, begin, found.end > begin ? found.end : word.n)));
     }

@@ -15,7 +15,7 @@ from transformers import AutoTokenizer
 from make_tokenizer_data import DATA, write_json
 
 TEXT = "a  12345 WE'VE cre\u0300me<s>b </s> c<tag> <new> <old>  <pad> <x>y<|im_end|>z<|endoftext|>"
-OFFSETS_TEXT = " The <tag>s naïve  織機🧵 <s>loom\u212b q\u0301 <|im_end|> 12\n  <mask>  é"
+OFFSETS_TEXT = " The <tag>s naïve  織機🧵 a🧵織🧵機 b <s>loom\u212b q\u0301 <|im_end|> 12\n  <mask>  é"
 CONFIG, MAP = "tokenizer_config.json", "special_tokens_map.json"
 SAVED_AFTER_A_CALL = {
     "truncation": {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0},
