@@ -112,6 +112,12 @@ static sw_status check_targets(const sw_dataset *dataset, const sw_dataset_optio
     if (n_targets == 0 && examples->n_dropped > 0)
         return sw_fail(SW_ERR_FORMAT, "no example in '%s'%s has a target, so there is nothing to learn",
                        first, others);
+    bool has_token_file = false;
+    SW_EACH (part, dataset->parts)
+        has_token_file |= !part->is_text;
+    if (n_targets == 0 && dataset->info.n_documents == 0 && !has_token_file)
+        return sw_fail(SW_ERR_FORMAT, "there is no record in '%s'%s", first,
+                       options->n_files > 1 ? " or the files after it" : "");
     if (n_targets == 0)
         return sw_fail(SW_ERR_FORMAT, "too few tokens in '%s'%s: %" PRId64 ", and one target takes 2", first,
                        others, dataset->stream.n_tokens);

@@ -368,6 +368,11 @@ class Cutting(RecordTest):
         self.assertEqual(self.show(file, "--seq-len 64"), [PAIR_SHOWN])
         self.assertIn("2 of 3 records in --data are dropped", self.job.stderr)
 
+    def test_a_table_without_rows_is_refused(self):
+        job = run("data", *self.inputs(self.write("a.csv", b"prompt,completion\n")))
+        self.assertEqual(job.returncode, 1)
+        self.assertRegex(job.stderr, "there is no record in '.*a.csv'")
+
     def test_losing_over_half_of_the_targets_is_refused(self):
         file = self.records({"prompt": "a", "completion": "b" * 7})
         self.assertEqual(self.show(file, "--seq-len 4"), ["a«bbbb»"])
