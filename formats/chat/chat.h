@@ -55,8 +55,8 @@ typedef struct sw_conversation {
     size_t first_learnt;  /* messages before this index are not learnt */
 } sw_conversation;
 
-/* Appends a conversation's ids, with all but the targets marked as unlearnt. It fails if no message is the
- * assistant's, but leaves no target, and succeeds, if `weight` or `first_learnt` rules out all that are. */
+/* Appends a conversation's ids, with all but the targets marked as unlearnt. It leaves no target if no
+ * message is the assistant's, or if `weight` or `first_learnt` rules out all that are. */
 sw_status sw_chat_encode(sw_chat *chat, const sw_conversation *conversation, sw_ids *ids);
 
 /* These two say what the template made no use of in the conversation that was encoded last. The first asks

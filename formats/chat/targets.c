@@ -71,10 +71,7 @@ sw_status sw_transcript_find_targets(const sw_transcript *transcript, const sw_b
     verdicts learnt = {0};
     bool all_are_learnt;
     sw_status status = judge_answers(transcript->messages, first_learnt, &learnt, &all_are_learnt);
-    if (status == SW_OK && learnt.n == 0)
-        status = sw_fail(SW_ERR_FORMAT, "messages must be a list in which one has the role \"assistant\", or "
-                                        "there is nothing to learn");
-    if (status == SW_OK)
+    if (status == SW_OK && learnt.n > 0)
         status = choose(transcript, generated, &learnt, all_are_learnt, targets);
     free(learnt.at);
     return status;

@@ -364,9 +364,10 @@ class Cutting(RecordTest):
 
     def test_an_example_without_a_target_is_dropped_and_counted(self):
         unlearnt = {"messages": [CHAT[0], said("assistant", "Oak.", weight=0)]}
-        file = self.records({"prompt": "a" * 99, "completion": "b"}, PAIR, unlearnt)
+        unanswered = {"messages": [CHAT[0]]}
+        file = self.records({"prompt": "a" * 99, "completion": "b"}, PAIR, unlearnt, unanswered)
         self.assertEqual(self.show(file, "--seq-len 64"), [PAIR_SHOWN])
-        self.assertIn("2 of 3 records in --data are dropped", self.job.stderr)
+        self.assertIn("3 of 4 records in --data are dropped", self.job.stderr)
 
     def test_a_table_without_rows_is_refused(self):
         job = run("data", *self.inputs(self.write("a.csv", b"prompt,completion\n")))
