@@ -42,6 +42,10 @@ static const struct recorded_flag {
     {"--fields", CLI_FREE, UNSET},
     {"--freeze", CLI_FREE, UNSET},
     {"--unfreeze", CLI_FREE, UNSET},
+    {"--save-every", CLI_FREE, UNSET},
+    {"--save-minutes", CLI_FREE, UNSET},
+    {"--keep-checkpoints", CLI_FREE, UNSET},
+    {"--save-dtype", CLI_FREE, UNSET},
 };
 
 /* A flag that repeats has a fact for each value: "--freeze", "--freeze 2" and so on. */

@@ -12,6 +12,7 @@ from support import (
     distance,
     main,
     parse_json,
+    read_safetensors,
     read_tokens,
     read_weights,
     run,
@@ -220,6 +221,15 @@ class LeftOut(ResumeTest):
                 whole, cut = self.whole_run(*GPT2.inputs, flags, "--keep-checkpoints 9"), self.cut_back()
                 self.assertIn("as in the checkpoint", self.resume(*GPT2.inputs).stderr)
                 self.assertTrue(bits_of(cut) == bits_of(whole))
+
+    def test_the_run_goes_on_saving_as_it_did(self):
+        self.whole_run(*GPT2.inputs, RUN, "--keep-checkpoints 9 --save-dtype bf16")
+        cut = self.cut_back()
+        self.resume(*GPT2.inputs, "--steps 13")
+        saved = {path.name for path in (cut / "checkpoints").iterdir()}
+        self.assertEqual(saved, {f"step-{step}" for step in (3, 6, 9, 12, 13)})
+        header, _ = read_safetensors(cut / "model.safetensors")
+        self.assertEqual({entry["dtype"] for entry in header.values()}, {"BF16"})
 
     def test_ranks_that_then_differ_are_refused(self):
         self.whole_run(*GPT2.inputs, RUN)
