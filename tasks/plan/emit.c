@@ -108,7 +108,10 @@ static double expected_fill(const sw_planner *p, bool selected)
 {
     const sw_packing *packing = &p->job->packing;
     double fill = packing->mean_positions / (double)(p->plan->choice.micro_batch * p->n_micro_batches);
-    return selected ? fill * packing->target_fraction : fill;
+    const sw_tiling *of_all = &p->plan->tilings[false], *own = &p->plan->tilings[selected];
+    if (!selected)
+        return fill;
+    return fill * packing->target_fraction * (double)sw_tiling_room(of_all) / (double)sw_tiling_room(own);
 }
 
 /* Tiles of positions each get their part of what there is. Targets fill as few tiles as they can, so there

@@ -35,6 +35,11 @@ typedef struct sw_tiling {
     int64_t n_tiles, tile_size;
 } sw_tiling;
 
+static inline int64_t sw_tiling_room(const sw_tiling *tiling)
+{
+    return tiling->n_tiles * tiling->tile_size;
+}
+
 typedef struct sw_buffer {
     int64_t bytes;
     sw_pool pool;

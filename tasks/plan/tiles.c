@@ -25,10 +25,8 @@ void sw_choose_tilings(sw_planner *p)
 
 sw_range sw_micro_samples(const sw_planner *p, int rank)
 {
-    const sw_tiling *of_targets = &p->plan->tilings[true];
     if (sw_job_packs(p->job)) /* only ranks with the same samples exchange what is selected */
-        return (sw_range){0,
-                          p->selected ? of_targets->n_tiles * of_targets->tile_size : capacity_of(p, rank)};
+        return (sw_range){0, p->selected ? sw_tiling_room(&p->plan->tilings[true]) : capacity_of(p, rank)};
     sw_range all = sw_job_samples(p->job, rank),
              part = sw_part(sw_length(all), p->n_micro_batches, p->micro_batch);
     return (sw_range){all.begin + part.begin, all.begin + part.end};
@@ -202,8 +200,7 @@ static sw_view operand_view(const tiling *t, const sw_operand *operand)
     int64_t positions = t->stage->positions, width = type.size / positions;
     sw_range rows = t->rows;
     if (operand->use == SW_READ_SAMPLES && holds_positions(p, operand->tensor)) {
-        sw_tiling whole = p->plan->tilings[is_selected(p, operand->tensor)];
-        rows = (sw_range){0, whole.n_tiles * whole.tile_size * positions};
+        rows = (sw_range){0, sw_tiling_room(&p->plan->tilings[is_selected(p, operand->tensor)]) * positions};
     } else if (operand->use == SW_READ_SAMPLES) {
         rows = (sw_range){rows.begin / positions * positions, sw_round_up(rows.end, positions)};
     } else if (type.role != SW_BATCHED && (operand->use == SW_READ_WEIGHT || operand->use == SW_ADD)) {

@@ -87,6 +87,22 @@ class Costs(CommandTest):
         self.assertEqual([step["positions"] for step in steps], [935, 5600])
         self.assertLessEqual(steps[-1]["peak_rss_mib"], budget_mib)
 
+    def test_room_that_is_not_used_is_not_priced(self):
+        model = inputs_for(
+            self, "llama3", weights=False, max_position_embeddings=4096, vocab_size=50000, hidden_size=512
+        )
+        flags = (
+            "plan --json --gflops 50 --workers 1 --batch 2",
+            *model[:2],
+            "--data",
+            self.write_examples([260] * 2),
+        )
+        tight, roomy = (
+            parse_json(self.succeed(*flags, "--val-data", self.write_examples([longest])).stdout)["step_s"]
+            for longest in (520, 1024)
+        )
+        self.assert_close(roomy, tight, 0.05)
+
     def test_plan_counts_positions(self):
         plan = self.plan([100, 20, 3, 5], "--batch 2 --no-shuffle")
         self.assert_close(plan["tokens_per_s"] * plan["step_s"], 64, 1e-6)
