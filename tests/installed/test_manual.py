@@ -15,7 +15,7 @@ from installation import BUILD, ROOT, InstalledTest
 PAGES = [*ROOT.glob("*.md"), ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 # These build the project or take minutes, and CI does them itself or not at all. Others need a GPU or Slurm.
-BUILDS = r"\./bootstrap|\./configure|(sudo )?make|deps/|bench/|tests/|\.ci/|tar "
+BUILDS = r"\./bootstrap|\./configure|(sudo )?make|deps/|bench/|(python )?tests/|\.ci/|tar "
 NOT_RUN = re.compile(rf"^(\S+=\S+ )*({BUILDS}|module|sbatch)|cuda")
 NEEDS = {
     "--host ": [ROOT / "tests" / "hosts", "1", "none", "true"],
@@ -24,6 +24,13 @@ NEEDS = {
 
 CONFIG = {"model_type": "gpt2", "n_layer": 1, "n_embd": 16, "n_head": 2, "n_positions": 1024}
 CONFIG |= {"vocab_size": 257, "bos_token_id": 256, "eos_token_id": 256}
+LLAMA = {"model_type": "llama", "num_hidden_layers": 1, "hidden_size": 16, "num_attention_heads": 2}
+LLAMA |= {"intermediate_size": 16, "vocab_size": 257, "eos_token_id": 256}
+TEMPLATE = (
+    "{% for m in messages %}{{ m.role }}: {{ m.content }}<|endoftext|>{% endfor %}"
+    "{% if add_generation_prompt %}assistant: {% endif %}"
+)
+MESSAGES = [{"role": "user", "content": "Who jumps?"}, {"role": "assistant", "content": "The fox."}]
 HUB_MODELS = ["openai-community/gpt2", "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M"]
 HUB_MODELS += ["HuggingFaceTB/SmolLM2-135M-Instruct"]
 MPIRUN = """\
@@ -66,7 +73,11 @@ class Manual(InstalledTest):
         shutil.copyfile(ROOT / "demo" / "tokenizer.json", config / "tokenizer.json")
         for name in ("notes", "book", "train", "held-out"):
             (self.folder / f"{name}.txt").write_text("The quick brown fox jumps over the lazy dog.\n" * 50)
-        (self.folder / "chats.jsonl").write_text('{"prompt": "Who jumps?", "completion": "The fox."}\n')
+        (config / "chat_template.jinja").write_text(TEMPLATE)
+        for name in ("chats.jsonl", "export.txt"):
+            (self.folder / name).write_text(json.dumps({"messages": MESSAGES}) + "\n")
+        shutil.copytree(config, self.folder / "llama")
+        (self.folder / "llama" / "config.json").write_text(json.dumps(LLAMA))
         (self.folder / "build").symlink_to(BUILD)
         (self.folder / "examples").symlink_to(ROOT / "examples")
         (self.folder / "bin").mkdir()
@@ -74,12 +85,13 @@ class Manual(InstalledTest):
         (self.folder / "bin" / "mpirun").write_text(MPIRUN.format(root=ROOT, mpirun=mpirun))
         (self.folder / "bin" / "mpirun").chmod(0o755)
         self.shell(
-            "gzip chats.jsonl; cp examples/mlp.c .; "
+            "gzip --keep chats.jsonl; cp examples/mlp.c .; "
             "shardweave tokenize --model big --out tokens.bin book.txt; cp tokens.bin held-out.bin; "
-            "shardweave train --model big --data tokens.bin --out gpt2"
+            "shardweave train --model big --data tokens.bin --out gpt2; "
+            "shardweave train --model llama --data tokens.bin --out smollm2"
         )
         first_use = re.search(r"--(\w+) tuned\b", script)
-        copies = ["smollm2", "DIR", *(["tuned"] if first_use and first_use[1] != "out" else [])]
+        copies = ["DIR", *(["tuned"] if first_use and first_use[1] != "out" else [])]
         for name in HUB_MODELS:
             cached = self.folder / "hf" / "hub" / f"models--{name.replace('/', '--')}"
             (cached / "refs").mkdir(parents=True)
