@@ -1,6 +1,7 @@
 #include "tasks/choice/trial.h"
 
 #include "sched/run.h"
+#include "tasks/program/packing.h"
 
 /* A first, a last and one in between: the rest are like that one. */
 enum { TRIAL_MICRO_BATCHES = 3 };
@@ -41,6 +42,8 @@ int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan)
         job->n_cpu_workers * (job->device->worker_bytes(job->config->isa, job->narrow) + plan->scratch_bytes);
     SW_EACH (input, job->graph->inputs) /* the caller's copy, and one for each step */
         bytes += 3 * sw_job_most_samples(job) * sw_value_n_elements(*input) * (int64_t)sizeof(float);
+    if (sw_job_packs(job)) /* the expected samples, and the batch of each step */
+        bytes += (job->packing.n_expected + 2 * job->batch) * (int64_t)sizeof(sw_packed_sample);
 
     /* The one micro-batch that is planned for packed samples can be in flight twice in each step. */
     int64_t n_micro_batches = sw_job_packs(job) ? 2 : sw_job_n_micro_batches(job, &plan->choice);

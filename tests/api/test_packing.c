@@ -171,9 +171,10 @@ static void check_like_padded(const char *settings, loss_kind loss, sw_trainer_o
 
 TEST(packed_steps_and_outputs_are_those_of_padded_ones)
 {
+    const char *const lean = "SHARDWEAVE_TILES=2 SHARDWEAVE_MICRO_POSITIONS=17 SHARDWEAVE_RESHARD=always "
+                             "SHARDWEAVE_RECOMPUTE=always";
     const char *const settings[] = {"SHARDWEAVE_TILES=1", "SHARDWEAVE_TILES=3 SHARDWEAVE_MICRO_POSITIONS=1",
-                                    "SHARDWEAVE_TILES=2 SHARDWEAVE_MICRO_POSITIONS=17 "
-                                    "SHARDWEAVE_RESHARD=always SHARDWEAVE_RECOMPUTE=always"};
+                                    lean};
     for (loss_kind loss = SELECTED; loss <= PLAIN; loss++)
         for (size_t i = 0; i < SW_COUNT(settings); i++)
             check_like_padded(settings[i], loss, (sw_trainer_options){0});
