@@ -52,6 +52,7 @@ struct sw_context {
 
     sw_call_kind call;               /* the latest */
     struct sw_roll_call *roll_calls; /* of steps; not yet known to have matched; oldest first */
+    bool was_unanimous;              /* the latest of those that has matched */
     sw_error broken;                 /* why no collective call can succeed any more */
 };
 
@@ -60,7 +61,10 @@ struct sw_context {
 sw_status sw_context_meet(sw_context *context, sw_call_kind call, uint64_t detail, sw_status status);
 
 /* The same without blocking, for steps. A mismatch comes out of a later sw_context_check(). */
-sw_status sw_context_announce(sw_context *context, sw_call_kind call, uint64_t detail);
+sw_status sw_context_announce(sw_context *context, sw_call_kind call, uint64_t detail, bool vote);
+
+/* Waits until all ranks have answered the latest announcement, and says whether all of them voted true. */
+sw_status sw_context_await_votes(sw_context *context, bool *unanimous);
 
 /* Whether the job is still whole, as far as is known. If not, the steps in flight drain at once. */
 sw_status sw_context_check(sw_context *context);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 /* Each rank brings these, and learns the maximum of each. The low bits of the first two carry the rank. */
-enum { HIGHEST_CALL, LOWEST_CALL, FIRST_FAILED, N_WORDS };
+enum { HIGHEST_CALL, LOWEST_CALL, FIRST_FAILED, DISSENT, N_WORDS };
 enum { RANK_BITS = 24, DETAIL_BITS = 32 };
 
 typedef struct sw_roll_call {
@@ -43,6 +43,7 @@ static void answer(sw_context *context, sw_call_kind call, uint64_t detail, sw_s
     words[HIGHEST_CALL] = what << RANK_BITS | context->rank;
     words[LOWEST_CALL] = -words[HIGHEST_CALL];
     words[FIRST_FAILED] = -(status == SW_OK ? context->n_ranks : context->rank);
+    words[DISSENT] = false;
 }
 
 static sw_status compare_calls(const int64_t *words)
@@ -127,6 +128,7 @@ sw_status sw_context_check(sw_context *context)
         if (oldest->pending)
             break;
         sw_status status = compare_calls(oldest->words);
+        context->was_unanimous = !oldest->words[DISSENT];
         context->roll_calls = oldest->next;
         free(oldest);
         SW_TRY(sw_context_break(context, status));
@@ -142,7 +144,7 @@ sw_status sw_context_check_waiting(sw_context *context)
     return sw_context_check(context);
 }
 
-sw_status sw_context_announce(sw_context *context, sw_call_kind call, uint64_t detail)
+sw_status sw_context_announce(sw_context *context, sw_call_kind call, uint64_t detail, bool vote)
 {
     SW_TRY(sw_error_raise(&context->broken));
     sw_roll_call **last = &context->roll_calls;
@@ -152,6 +154,7 @@ sw_status sw_context_announce(sw_context *context, sw_call_kind call, uint64_t d
     if (!*last)
         return sw_context_break(context, sw_fail_memory("a roll call"));
     answer(context, call, detail, SW_OK, (*last)->words);
+    (*last)->words[DISSENT] = !vote;
     SW_TRY(sw_context_break(
         context, sw_transport_start_max(context->transport, (*last)->words, N_WORDS, &(*last)->pending)));
     return sw_context_check(context);
@@ -166,6 +169,13 @@ static sw_status settle_roll_calls(sw_context *context)
             return SW_OK;
         SW_TRY(sw_context_break(context, await_ranks(context)));
     }
+}
+
+sw_status sw_context_await_votes(sw_context *context, bool *unanimous)
+{
+    SW_TRY(settle_roll_calls(context));
+    *unanimous = context->was_unanimous;
+    return SW_OK;
 }
 
 sw_status sw_context_meet(sw_context *context, sw_call_kind call, uint64_t detail, sw_status status)

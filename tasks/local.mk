@@ -70,6 +70,7 @@ libcore_la_SOURCES += \
 	tasks/trainer/contents.c tasks/trainer/contents.h \
 	tasks/trainer/dot.c \
 	tasks/trainer/execute.c \
+	tasks/trainer/failures.c \
 	tasks/trainer/halves.c \
 	tasks/trainer/micro_batch.c tasks/trainer/micro_batch.h \
 	tasks/trainer/outlets.c \

@@ -137,7 +137,7 @@ SW_API void sw_saver_destroy(sw_saver *saver);
 SW_API sw_status sw_saver_check(sw_saver *saver, const sw_trainer *trainer);
 
 /* Collective. Starts a checkpoint of the trainer as the steps submitted so far leave it, with rank 0's
- * `caller_data`, which is copied. It waits for the save before and for the last step's result, but not for
+ * `caller_data`, which is copied. It waits for the save before and for the steps in flight, but not for
  * the disk, and copies no tensor: a task that would change one waits until that is written.
  *
  * If the save before has failed, it returns that failure and starts none; the steps' results have

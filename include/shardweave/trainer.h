@@ -112,14 +112,20 @@ typedef struct sw_step_result {
 
 typedef uint64_t sw_ticket;
 
-/* The training steps submitted so far, with those of a checkpoint that was loaded. */
+/* The training steps submitted so far, with those of a checkpoint that was loaded. Once a step's failure has
+ * been returned, that step and those behind it no longer count. */
 SW_API int64_t sw_trainer_n_steps(const sw_trainer *trainer);
 
 /* Collective. Starts a training step on a batch of `n_samples`, at most the trainer's, and returns without
  * waiting for it unless two are already in flight. inputs[i] holds this rank's samples of the graph's i-th
- * input, one after another; they are copied, so the buffers are free again on return. A fault in one rank's
- * inputs, such as an id out of range, fails the step on all ranks in sw_trainer_wait() and changes nothing.
- */
+ * input, one after another; they are copied, so the buffers are free again on return.
+ *
+ * A fault on one rank, such as an id out of range, fails the step on all ranks. The step changes nothing, and
+ * neither do those submitted behind it before sw_trainer_wait() has returned the failure on every rank. A
+ * failure that some rank does not wait for is returned on all ranks by the second submission after it, which
+ * then submits nothing, or by the next call that evaluates, reads, sets, saves or loads the parameters.
+ * Training may then go on from the last good step. The step that fails with SW_ERR_NUMERIC was taken and
+ * skipped, so it counts. */
 SW_API sw_status sw_trainer_submit(sw_trainer *trainer, int64_t n_samples, const void *const *inputs,
                                    sw_ticket *ticket);
 

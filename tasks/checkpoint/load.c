@@ -85,7 +85,7 @@ sw_status sw_checkpoint_load_with(const sw_checkpoint *checkpoint, sw_trainer *t
                                sw_fail(SW_ERR_ARGUMENT, "sw_checkpoint_load: the checkpoint is NULL"));
     SW_TRY(sw_context_meet(context, SW_IN_RESUME, checkpoint->manifest.checksum + trainer->serial,
                            sw_compare_trainer(checkpoint, trainer, options)));
-    SW_TRY(sw_steps_drain(trainer));
+    SW_TRY(sw_failures_settle(trainer));
     if (trainer->job.training)
         sw_record_restore(checkpoint, trainer);
     return sw_agree(context, take_shards(checkpoint, trainer));

@@ -360,6 +360,7 @@ sw_status sw_saver_save(sw_saver *saver, sw_trainer *trainer, const void *caller
     if (trainer->n_submitted > 0)
         SW_TRY(sw_steps_await_verdict(trainer, trainer->n_submitted));
     SW_TRY(await_thread(saver));
+    SW_TRY(sw_failures_settle(trainer));
     SW_TRY(check_moment(saver, trainer));
     sw_parameters_initialise(trainer);
     SW_TRY(sw_save_prepare(&saver->save, &saver->rules, trainer, caller_data, caller_bytes));

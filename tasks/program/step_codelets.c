@@ -15,6 +15,15 @@ void sw_step_fail(sw_step_data *step, sw_status status)
         sw_error_keep(&step->failure, status);
 }
 
+sw_status sw_step_take_late_failure(sw_step_data *step)
+{
+    if (!atomic_exchange(&step->failed_late, false))
+        return SW_OK;
+    sw_status status = sw_error_raise(&step->late_failure);
+    step->late_failure.status = SW_OK;
+    return status;
+}
+
 static atomic_uint unheard_requests;
 
 void sw_request(unsigned requests)
@@ -79,10 +88,7 @@ static sw_status finish_report(const sw_call *call)
     sw_report *report = call->operands[0].data;
     if (step->half == SW_UPDATE_ALONE && step->gradient.rewritten)
         report->sum_squares = step->gradient.sum_squares;
-    if (atomic_exchange(&step->failed_late, false)) {
-        sw_step_fail(step, sw_error_raise(&step->late_failure));
-        step->late_failure.status = SW_OK;
-    }
+    sw_step_fail(step, sw_step_take_late_failure(step));
     report->peak_rss_mib = (double)sw_peak_resident_bytes() / SW_MIB;
     report->earlier_wait_s = step->earlier_wait_s;
     report->requests = step->takes_requests && step->half != SW_BACKWARD_ALONE ? unheard_requests : 0;
@@ -146,11 +152,29 @@ static int count_copies(const sw_job *job)
     return job->has_collectives ? 1 : sw_job_n_parts(job);
 }
 
+/* Halts the trainer if this training step is the first to have failed. */
+static sw_status halt_if_failed(const sw_step_data *step, bool was_taken)
+{
+    sw_halt *halt = step->halt;
+    if (step->outcome.status != SW_OK && halt->ticket == 0) {
+        halt->failure = step->outcome;
+        halt->failed_step = step->number;
+        halt->n_taken = step->number - !was_taken;
+        halt->ticket = step->ticket;
+    }
+    return SW_OK;
+}
+
 static sw_status decide(const sw_call *call)
 {
     const sw_job *job = call->attributes;
     sw_step_data *step = call->step;
     sw_verdict *verdict = call->operands[0].data;
+    if (verdict && step->halt->ticket != 0)
+        sw_error_keep(&step->outcome,
+                      sw_fail(step->halt->failure.status,
+                              "the step was not taken, as step %lld had failed: %s",
+                              (long long)step->halt->failed_step, step->halt->failure.message));
     sw_report total = add_reports(call->operands[1].data, sw_grid_n_ranks(&job->grid), &step->outcome);
     double n_targets = total.tally.n_targets;
     if (step->half != SW_UPDATE_ALONE)
@@ -180,7 +204,7 @@ static sw_status decide(const sw_call *call)
     if (verdict->apply)
         count_step(job, step, call->operands[2].data);
     if (!sound || step->gradient.awaits_update)
-        return SW_OK;
+        return halt_if_failed(step, false);
     verdict->n_not_finite = usable ? 0 : verdict->n_not_finite + 1;
     if (verdict->n_not_finite >= MOST_NOT_FINITE_IN_A_ROW)
         sw_error_keep(&step->outcome,
@@ -188,7 +212,7 @@ static sw_status decide(const sw_call *call)
                               "the gradient was infinite or NaN in %d steps in a row; check the "
                               "weights and the data, or lower the learning rate",
                               verdict->n_not_finite));
-    return SW_OK;
+    return halt_if_failed(step, true);
 }
 
 /* ---- Updates ---- */

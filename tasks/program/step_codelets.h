@@ -8,11 +8,21 @@
 
 typedef enum sw_half { SW_WHOLE_STEP, SW_BACKWARD_ALONE, SW_UPDATE_ALONE } sw_half;
 
+/* The first training step to have failed, while it holds back those behind it. Verdicts set it. */
+typedef struct sw_halt {
+    _Atomic sw_ticket ticket; /* 0 for none; it is set last */
+    sw_error failure;
+    int64_t failed_step, n_taken;
+} sw_halt;
+
 /* What a call's `step` points to. The first paragraph does not change while the step is in flight. */
 typedef struct sw_step_data {
     int64_t n_samples, first_sample; /* of the job's batch, and this rank's first */
     void **inputs;                   /* this rank's samples of each */
     double *lr;                      /* by rule */
+    sw_ticket ticket;
+    int64_t number; /* among training steps */
+    sw_halt *halt;  /* the trainer's */
     sw_half half;
     bool takes_requests;
     double earlier_wait_s; /* in the step that had this record before */
@@ -37,6 +47,9 @@ typedef struct sw_step_data {
 
 /* Makes this thread's latest error the step's, unless it has one. */
 void sw_step_fail(sw_step_data *step, sw_status status);
+
+/* Returns the failure of one of the step's updates, once. */
+sw_status sw_step_take_late_failure(sw_step_data *step);
 
 /* What a process asks of the job. The next training step to end tells all ranks. */
 enum { SW_REQUEST_STOP = 1, SW_REQUEST_SAVE = 2 };

@@ -99,7 +99,7 @@ static sw_status start_half(sw_trainer *trainer, sw_half half)
         arguments = sw_random(arguments, (uint64_t)fmin(trainer->lr[rule] * 0x1p40, 0x1p63));
     SW_TRY(sw_context_meet(trainer->context, half == SW_UPDATE_ALONE ? SW_IN_UPDATE : SW_IN_BACKWARD,
                            arguments, SW_OK));
-    SW_TRY(sw_steps_drain(trainer));
+    SW_TRY(sw_failures_settle(trainer));
     if (half == SW_UPDATE_ALONE)
         SW_TRY(sw_gradient_expect(trainer, SW_UPDATES, &(float){0}));
     set_half(trainer, half);

@@ -94,7 +94,7 @@ static sw_status fill(sw_trainer *trainer, const sw_value *parameter, const char
     if (status == SW_OK)
         status = find_any(trainer, parameter, name, &content);
     SW_TRY(sw_context_meet(trainer->context, SW_IN_FILL, sw_content_key(trainer, parameter, name), status));
-    SW_TRY(sw_steps_drain(trainer));
+    SW_TRY(sw_failures_settle(trainer));
     if (content.kind == SW_HOLDS_GRADIENT) {
         SW_TRY(sw_gradient_expect(trainer, SW_UPDATES, &(float){0}));
         sw_gradient_hand_over(trainer);
@@ -188,6 +188,7 @@ static sw_status read_own(sw_trainer *trainer, const sw_content *content, sw_ran
     destination to = {.first = elements.begin, .scale = 1};
     to.data = out;
     SW_TRY(sw_steps_drain(trainer));
+    SW_TRY(sw_failures_tell(trainer));
     if (content->kind == SW_HOLDS_WEIGHTS)
         initialise(trainer, content->parameter);
     if (content->kind == SW_HOLDS_GRADIENT)
@@ -284,6 +285,8 @@ static sw_status read_together(sw_trainer *trainer, const sw_content *content, s
     bool allocated = r.offers && r.messages && r.collected;
     sw_status status = sw_context_meet(context, SW_IN_READ, arguments,
                                        allocated ? SW_OK : sw_fail_memory("reading a parameter"));
+    if (status == SW_OK)
+        status = sw_failures_settle(trainer);
     if (status == SW_OK && allocated) {
         status = sw_context_break(context,
                                   sw_transport_all_gather(context->transport, &own, sizeof own, r.offers));

@@ -71,8 +71,12 @@ static void wait_until_at_most(sw_trainer *trainer, const _Atomic int64_t *n_run
 
 static void retire(sw_step *step)
 {
-    wait_until_at_most(step->trainer, &step->n_running, 0);
-    sw_trace_record(step->trainer->trace, step);
+    sw_trainer *trainer = step->trainer;
+    wait_until_at_most(trainer, &step->n_running, 0);
+    if (step->number > trainer->last_traced && step->data.outcome.status == SW_OK) {
+        sw_trace_record(trainer->trace, step);
+        trainer->last_traced = step->number;
+    }
     step->number = 0;
 }
 
@@ -114,6 +118,7 @@ sw_status sw_trainer_wait(sw_trainer *trainer, sw_ticket ticket, sw_step_result 
                        (unsigned long long)ticket, (unsigned long long)trainer->n_submitted, SW_RESULTS_KEPT);
     const sw_kept_result *kept = &trainer->results[ticket % SW_RESULTS_KEPT];
     SW_TRY(sw_steps_await_verdict(trainer, ticket));
+    sw_failures_note_heard(trainer, ticket);
     SW_TRY(sw_error_raise(&kept->outcome));
     return result ? sw_struct_export(result, &kept->result, sizeof kept->result, "sw_step_result") : SW_OK;
 }
@@ -240,18 +245,19 @@ static sw_status submit(sw_trainer *trainer, sw_routine routine, int64_t n_sampl
     packed->is_new = false;
     if (status != SW_OK)
         return sw_context_meet(context, call, arguments, status);
-    SW_TRY(sw_context_announce(context, call, arguments));
+    SW_TRY(sw_context_announce(context, call, arguments, trainer->has_heard));
     if (!trainer->published)
         SW_TRY(publish(trainer));
 
     sw_step *step = sw_steps_await_next(trainer);
+    SW_TRY(sw_failures_settle_before(trainer, routine));
     step->data.earlier_wait_s = trainer->results[step->ticket % SW_RESULTS_KEPT].result.wait_s;
-    step->ticket = ++trainer->n_submitted;
+    step->ticket = step->data.ticket = ++trainer->n_submitted;
     sw_callbacks_make_room(trainer->callbacks, step->ticket);
     step->routine = routine;
     step->outputs = outputs;
     step->spoilt = false;
-    step->number = routine == SW_TRAIN ? ++trainer->n_trained : 0;
+    step->number = step->data.number = routine == SW_TRAIN ? ++trainer->n_trained : 0;
     step->key = sw_random(sw_random_named(job->seed, "step"), (uint64_t)step->number);
     step->data.n_samples = n_samples;
     step->data.takes_requests = routine == SW_TRAIN;
@@ -275,11 +281,6 @@ sw_status sw_trainer_submit(sw_trainer *trainer, int64_t n_samples, const void *
     if (ticket)
         *ticket = trainer->n_submitted;
     return SW_OK;
-}
-
-int64_t sw_trainer_n_steps(const sw_trainer *trainer)
-{
-    return trainer ? trainer->n_trained : 0;
 }
 
 sw_status sw_trainer_step(sw_trainer *trainer, int64_t n_samples, const void *const *inputs,
@@ -334,6 +335,7 @@ static bool create_step(sw_trainer *trainer, sw_step *step)
     const sw_job *job = &trainer->job;
     sw_range samples = sw_job_samples(job, trainer->context->rank);
     step->trainer = trainer;
+    step->data.halt = &trainer->halt;
     step->data.first_sample = sw_job_packs(job) ? 0 : samples.begin;
     step->data.lr = calloc(job->n_rules, sizeof *step->data.lr);
     step->data.inputs = calloc(trainer->n_inputs, sizeof *step->data.inputs);

@@ -228,6 +228,8 @@ sw_status sw_trainer_read_tensor(sw_trainer *trainer, const sw_value *parameter,
     sw_tensor *made = NULL;
     sw_status status = create_like(trainer, parameter, content, expect_place(tensor), &found, &made);
     if (status == SW_OK)
+        status = sw_failures_settle(trainer);
+    if (status == SW_OK)
         status = lies_in_rows(&found) ? sw_trainer_read_shard(trainer, parameter, content, made->data)
                                       : sw_trainer_read_content(trainer, parameter, content, 0,
                                                                 sw_box_size(&made->box), made->data);

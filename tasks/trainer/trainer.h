@@ -98,6 +98,9 @@ struct sw_trainer {
     sw_step steps[SW_STEPS_IN_FLIGHT];
     sw_ticket n_submitted;
     int64_t n_trained; /* a checkpoint's steps count too */
+    sw_halt halt;
+    bool has_heard;      /* the program has been told of the halt on this rank */
+    int64_t last_traced; /* numbers repeat after a checkpoint is loaded */
     sw_trace *trace;
     sw_callbacks *callbacks; /* NULL where there will be none to run */
 
@@ -138,6 +141,22 @@ sw_status sw_steps_await_verdict(sw_trainer *trainer, sw_ticket ticket);
 
 /* Returns once no task of the trainer is left, even after a failure. */
 sw_status sw_steps_drain(sw_trainer *trainer);
+
+/* ---- failures.c ---- */
+
+/* Notes that the program has been given the outcome of this ticket. */
+void sw_failures_note_heard(sw_trainer *trainer, sw_ticket ticket);
+
+/* Returns the failure of a step that the program has not heard of on this rank. No step may be in flight. */
+sw_status sw_failures_tell(sw_trainer *trainer);
+
+/* Collective. Waits for the steps in flight, and returns a failure of theirs that some rank has not heard of.
+ * Either way the trainer is no longer halted. */
+sw_status sw_failures_settle(sw_trainer *trainer);
+
+/* The same before a routine is submitted, once it is announced and sw_steps_await_next() has returned. Before
+ * a training step it does not wait for the latest one, and blocks only after a failure. */
+sw_status sw_failures_settle_before(sw_trainer *trainer, sw_routine routine);
 
 /* ---- execute.c ---- */
 
