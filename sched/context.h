@@ -25,6 +25,8 @@ typedef enum sw_call_kind {
     SW_IN_CHECK_SAVER,
     SW_IN_SAVE,
     SW_IN_AWAIT_SAVE,
+    SW_IN_FIND_CHECKPOINT,
+    SW_IN_REMOVE_CHECKPOINTS,
     SW_IN_RESUME,
     SW_IN_SUMMARY,
     SW_IN_TRACE,

@@ -53,6 +53,7 @@ typedef struct sw_checkpoint_info {
     size_t caller_bytes;
     uint64_t seed; /* this and the next two are as in sw_trainer_options */
     double clip_norm, clip_value;
+    int64_t n_not_finite; /* how many of its last steps in a row were skipped for their gradient */
 } sw_checkpoint_info;
 
 SW_API sw_status sw_checkpoint_describe(const sw_checkpoint *checkpoint, sw_checkpoint_info *info);
@@ -113,6 +114,13 @@ typedef struct sw_saver_options {
     bool omit_frozen;  /* leaves out the weights that are not trained, which loading then does not set */
     const sw_fact *facts; /* n_facts of them, for each checkpoint to record */
     size_t n_facts;
+
+    /* The saver chooses the interval, so that saving takes under 2% of the time. It starts short and doubles
+     * up to ten minutes, but is never less than 64 times as long as a save takes. */
+    bool auto_interval;
+
+    /* Checkpoints up to this step are never removed to make way for newer ones, nor counted among `keep`. */
+    int64_t spares_until;
 } sw_saver_options;
 
 /* Collective. Makes the folder and locks it, until the saver is destroyed or its process ends. A file named
@@ -147,6 +155,33 @@ SW_API sw_status sw_saver_save(sw_saver *saver, sw_trainer *trainer, const void 
 
 /* Collective. Returns once the latest save is on disk under its final name, or with its failure. */
 SW_API sw_status sw_saver_wait(sw_saver *saver);
+
+typedef struct sw_saver_info {
+    size_t size;
+    int64_t newest_step; /* of the newest whole checkpoint, or -1 */
+    double interval_s;   /* from the start of the latest save until `should_save`, or 0 for never */
+
+    /* These are 0 until sw_saver_check() has found that the ranks share the folder. */
+    int64_t checkpoint_bytes;
+    int64_t n_found; /* checkpoints that were in the folder then, and count among `keep` */
+} sw_saver_info;
+
+/* Says how things stand, without waiting for a save in flight. Only rank 0 has an interval. */
+SW_API sw_status sw_saver_describe(sw_saver *saver, sw_saver_info *info);
+
+/* ---- Going back after divergence ---- */
+
+/* Says that the weights were still sound after `step`. The newest checkpoint up to that step then stays,
+ * however many follow it; if there is none, the oldest does. Rank 0's call counts. A saver that is never told
+ * keeps the newest checkpoint from before a series of skipped steps. */
+SW_API void sw_saver_set_sound_step(sw_saver *saver, int64_t step);
+
+/* Collective. Opens the newest whole checkpoint up to `step`, for the caller to destroy. It gives NULL if the
+ * folder has none so early. */
+SW_API sw_status sw_saver_find(sw_saver *saver, int64_t step, sw_checkpoint **checkpoint);
+
+/* Collective. Waits for a save in flight, and removes the checkpoints of all steps after `step`. */
+SW_API sw_status sw_saver_remove_after(sw_saver *saver, int64_t step);
 
 SW_END_DECLS
 

@@ -154,12 +154,12 @@ static sw_status step_before(sw_context *context, const char *shelf, int64_t *st
     return sw_ranks_broadcast(context, step, sizeof *step);
 }
 
-sw_status sw_checkpoint_find(sw_context *context, const char *shelf, sw_checkpoint **checkpoint,
+sw_status sw_checkpoint_find(sw_context *context, const char *shelf, int64_t end, sw_checkpoint **checkpoint,
                              sw_steps *damaged)
 {
     char faults[SW_MESSAGE_BYTES] = "";
     *checkpoint = NULL;
-    for (int64_t step = INT64_MAX; !*checkpoint;) {
+    for (int64_t step = end; !*checkpoint;) {
         SW_TRY(step_before(context, shelf, &step));
         if (step == SW_NO_STEP && !*faults)
             return SW_OK;
@@ -213,7 +213,7 @@ sw_status sw_checkpoint_open(sw_context *context, const char *path, sw_checkpoin
     if (!is_shelf)
         return open_one(context, found.text, SW_NO_STEP, checkpoint);
     sw_steps damaged = {0};
-    sw_status status = sw_checkpoint_find(context, found.text, checkpoint, &damaged);
+    sw_status status = sw_checkpoint_find(context, found.text, INT64_MAX, checkpoint, &damaged);
     free(damaged.at);
     return status == SW_OK && !*checkpoint ? sw_fail(SW_ERR_IO, "'%s' holds no checkpoint", path) : status;
 }
@@ -242,7 +242,8 @@ sw_status sw_checkpoint_describe(const sw_checkpoint *checkpoint, sw_checkpoint_
         .caller_bytes = (size_t)checkpoint->caller_bytes,
         .seed = strtoull(sw_json_text(json_object_get(manifest->training, "seed")).at, NULL, 10),
         .clip_norm = json_number_value(json_object_get(manifest->training, "clip_norm")),
-        .clip_value = json_number_value(json_object_get(manifest->training, "clip_value"))};
+        .clip_value = json_number_value(json_object_get(manifest->training, "clip_value")),
+        .n_not_finite = manifest->n_not_finite};
     for (size_t i = 0; i < json_array_size(manifest->parts); i++)
         ours.bytes += part_at(manifest, i).bytes;
     const char *name;

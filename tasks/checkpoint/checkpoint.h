@@ -19,9 +19,9 @@ struct sw_checkpoint {
     sw_part_file *parts; /* all of them, from the first sw_checkpoint_read() on */
 };
 
-/* Collective. Opens the newest whole checkpoint on a shelf, and lists the newer ones in `damaged`. An empty
- * shelf gives NULL, and one where none is whole is a failure. */
-sw_status sw_checkpoint_find(sw_context *context, const char *shelf, sw_checkpoint **checkpoint,
+/* Collective. Opens the newest whole checkpoint on a shelf before step `end`, and lists those that it passes
+ * over in `damaged`. It gives NULL if there is no checkpoint, and fails if there are only damaged ones. */
+sw_status sw_checkpoint_find(sw_context *context, const char *shelf, int64_t end, sw_checkpoint **checkpoint,
                              sw_steps *damaged);
 
 /* The failure for parts that match their checksums, but leave elements out or hold them twice. */

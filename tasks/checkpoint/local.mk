@@ -2,6 +2,7 @@ pkginclude_HEADERS += include/shardweave/checkpoint.h
 libcore_la_SOURCES += \
 	tasks/checkpoint/changes.c tasks/checkpoint/changes.h \
 	tasks/checkpoint/checkpoint.c tasks/checkpoint/checkpoint.h \
+	tasks/checkpoint/interval.c tasks/checkpoint/interval.h \
 	tasks/checkpoint/load.c \
 	tasks/checkpoint/manifest.c tasks/checkpoint/manifest.h \
 	tasks/checkpoint/part.c tasks/checkpoint/part.h \
@@ -9,6 +10,7 @@ libcore_la_SOURCES += \
 	tasks/checkpoint/preflight.c tasks/checkpoint/preflight.h \
 	tasks/checkpoint/record.c tasks/checkpoint/record.h \
 	tasks/checkpoint/save.c tasks/checkpoint/save.h \
-	tasks/checkpoint/saver.c \
+	tasks/checkpoint/saver.c tasks/checkpoint/saver.h \
+	tasks/checkpoint/saver_thread.c \
 	tasks/checkpoint/shelf.c tasks/checkpoint/shelf.h \
 	tasks/checkpoint/snapshot.c tasks/checkpoint/snapshot.h

@@ -30,11 +30,8 @@ static sw_status check_shared(const sw_save_rules *rules, const char *folder)
     return status;
 }
 
-static sw_status check_room(const sw_save_rules *rules, const char *folder, const sw_save *save)
+static sw_status check_room(const char *folder, double needed)
 {
-    double needed = 0;
-    for (int rank = 0; rank < rules->context->n_ranks; rank++)
-        needed += (double)save->sizes[rank].bytes;
     struct statvfs disk;
     if (statvfs(folder, &disk) != 0 || disk.f_blocks == 0) /* some file systems do not say */
         return SW_OK;
@@ -48,14 +45,21 @@ static sw_status check_room(const sw_save_rules *rules, const char *folder, cons
         folder, available / SW_MIB, needed / SW_MIB);
 }
 
-sw_status sw_preflight(const sw_save_rules *rules, const char *folder, const sw_trainer *trainer)
+static sw_status measure(const sw_save_rules *rules, const sw_trainer *trainer, int64_t *bytes)
 {
-    SW_TRY(check_shared(rules, folder));
     sw_save save;
     sw_status status = sw_save_measure(&save, rules, trainer);
-    if (status == SW_OK)
-        status =
-            sw_agree(rules->context, rules->context->rank == 0 ? check_room(rules, folder, &save) : SW_OK);
+    *bytes = 0;
+    for (int rank = 0; status == SW_OK && rank < rules->context->n_ranks; rank++)
+        *bytes += save.sizes[rank].bytes;
     sw_save_free(&save);
     return status;
+}
+
+sw_status sw_preflight(const sw_save_rules *rules, const char *folder, const sw_trainer *trainer,
+                       int64_t *bytes)
+{
+    SW_TRY(check_shared(rules, folder));
+    SW_TRY(measure(rules, trainer, bytes));
+    return sw_agree(rules->context, rules->context->rank == 0 ? check_room(folder, (double)*bytes) : SW_OK);
 }

@@ -173,7 +173,7 @@ static sw_status publish(sw_save *save, const sw_save_rules *rules, const char *
         SW_TRY(write_caller_data(save, draft, room));
     SW_TRY(sw_manifest_write(save->fields, draft));
     SW_TRY(sw_shelf_publish(rules->shelf.text, save->step, rules->job));
-    sw_shelf_prune(rules->shelf.text, save->step, rules->keep, &rules->damaged, rules->job);
+    sw_shelf_prune(rules->shelf.text, save->step, &rules->retention, rules->job);
     return SW_OK;
 }
 

@@ -15,8 +15,7 @@ typedef struct sw_save_rules {
     sw_transport *transport; /* the thread's own */
     sw_path shelf;
     uint64_t job; /* as sw_shelf_draft_path() takes it */
-    int64_t keep;
-    sw_steps damaged;
+    sw_retention retention;
     json_t *facts;
     bool omit_frozen;
 } sw_save_rules;

@@ -1,141 +1,18 @@
-/* The saver: a run's folder, and a thread that saves into it. Between saves the thread watches the clock and
- * looks for the STOP file. */
-#include "tasks/checkpoint/preflight.h"
+#include "tasks/checkpoint/saver.h"
 
 #include "base/clock.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "formats/utf8.h"
+#include "tasks/checkpoint/interval.h"
+#include "tasks/checkpoint/preflight.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <time.h>
 #include <unistd.h>
 
 enum { DEFAULT_KEEP = 3 };
-static const double TICK_S = 0.1, CHECK_INTERVAL_S = 20e-3;
-
-struct sw_saver {
-    sw_save_rules rules;
-    sw_path folder, stop_file;
-    sw_lock lock; /* rank 0's */
-    double interval_s;
-    pthread_t thread;
-    bool running, has_saved;
-    sw_save save; /* the thread's while it is busy */
-
-    pthread_mutex_t mutex; /* guards the rest */
-    pthread_cond_t changed;
-    bool busy, leaving;
-    sw_error failure;    /* of the latest save, until the caller has heard of it */
-    int64_t newest_step; /* that has a whole checkpoint */
-    double saved_s;      /* when the latest began */
-};
-
-/* ---- The thread ---- */
-
-static void look_for_stop_file(const sw_saver *saver)
-{
-    if (saver->rules.context->rank == 0 && sw_path_exists(saver->stop_file.text))
-        sw_request(SW_REQUEST_STOP);
-}
-
-/* With the mutex held. */
-static void note_outcome(sw_saver *saver, int64_t step, sw_status status)
-{
-    char rest[80] = "there is no earlier one";
-    if (saver->newest_step != SW_NO_STEP)
-        snprintf(rest, sizeof rest, "the earlier ones are whole, up to step %" PRId64, saver->newest_step);
-    SW_EACH (damaged, saver->rules.damaged) /* it has been replaced */
-        *damaged = status == SW_OK && *damaged == step ? SW_NO_STEP : *damaged;
-    if (status == SW_OK)
-        saver->newest_step = step;
-    else
-        sw_error_keep(&saver->failure,
-                      sw_fail(status, "the checkpoint of step %" PRId64 " was not saved (%s): %s", step, rest,
-                              sw_last_error()));
-    saver->busy = false;
-    pthread_cond_broadcast(&saver->changed);
-}
-
-static void *serve(void *argument)
-{
-    sw_saver *saver = argument;
-    prctl(PR_SET_NAME, "sw-saver");
-    pthread_mutex_lock(&saver->mutex);
-    while (saver->busy || !saver->leaving) {
-        bool saves = saver->busy;
-        pthread_mutex_unlock(&saver->mutex);
-        look_for_stop_file(saver);
-        sw_status status = saves ? sw_save_carry_out(&saver->save, &saver->rules) : SW_OK;
-        pthread_mutex_lock(&saver->mutex);
-        if (saves)
-            note_outcome(saver, saver->save.step, status);
-        bool is_due = saver->interval_s > 0 && sw_now_s() - saver->saved_s > saver->interval_s;
-        if (is_due || saver->failure.status != SW_OK)
-            sw_request(SW_REQUEST_SAVE);
-        if (!saver->busy && !saver->leaving)
-            sw_cond_wait_s(&saver->changed, &saver->mutex, TICK_S);
-    }
-    pthread_mutex_unlock(&saver->mutex);
-    return NULL;
-}
-
-static void stop(void *argument)
-{
-    sw_saver *saver = argument;
-    if (!saver->running)
-        return;
-    pthread_mutex_lock(&saver->mutex);
-    saver->leaving = true;
-    pthread_cond_broadcast(&saver->changed);
-    pthread_mutex_unlock(&saver->mutex);
-    pthread_join(saver->thread, NULL);
-    saver->running = false;
-}
-
-static sw_status await_parts(void *context)
-{
-    return sw_watchdog_check(((sw_context *)context)->watchdog, SW_OTHER_RANKS,
-                             "waits for the other ranks to write a checkpoint");
-}
-
-static sw_status start(sw_saver *saver)
-{
-    sw_save_rules *rules = &saver->rules;
-    SW_TRY(sw_transport_duplicate(rules->context->transport, &rules->transport));
-    sw_transport_set_patience(rules->transport, await_parts, rules->context);
-    saver->saved_s = sw_now_s();
-    look_for_stop_file(saver);
-    int code = pthread_create(&saver->thread, NULL, serve, saver);
-    if (code != 0)
-        return sw_fail(SW_ERR_RUNTIME, "cannot start the saver's thread: %s", strerror(code));
-    saver->running = true;
-    sw_transport_before_finalising(rules->transport, stop, saver);
-    return SW_OK;
-}
-
-/* A disk that never answers holds the thread for good; the watchdog then fails the job. */
-static sw_status await_thread(sw_saver *saver)
-{
-    sw_context *context = saver->rules.context;
-    sw_status status = SW_OK;
-    pthread_mutex_lock(&saver->mutex);
-    while (saver->busy && status == SW_OK) {
-        sw_cond_wait_s(&saver->changed, &saver->mutex, CHECK_INTERVAL_S);
-        sw_watchdog_check(context->watchdog, SW_OWN_WORK, "waits for the disk to take a checkpoint");
-        status = sw_watchdog_status(context->watchdog);
-    }
-    sw_error failure = saver->failure;
-    saver->failure.status = SW_OK;
-    sw_withdraw_requests(SW_REQUEST_SAVE);
-    pthread_mutex_unlock(&saver->mutex);
-    SW_TRY(sw_context_check(context));
-    sw_save_free(&saver->save);
-    return sw_error_raise(&failure);
-}
 
 /* ---- Opening and closing ---- */
 
@@ -150,10 +27,21 @@ static sw_status check_options(sw_saver_options *options, const sw_saver_options
     if (options->keep < 0 || !(options->interval_s >= 0))
         return sw_fail(SW_ERR_ARGUMENT, "keep is %" PRId64 " and interval_s %g, but both must be 0 or more",
                        options->keep, options->interval_s);
+    if (options->auto_interval && options->interval_s > 0)
+        return sw_fail(SW_ERR_ARGUMENT, "a saver takes interval_s or auto_interval, but not both");
     for (size_t i = 0; i < options->n_facts; i++)
         if (!options->facts || !is_text(options->facts[i].name) || !is_text(options->facts[i].value))
             return sw_fail(SW_ERR_ARGUMENT, "fact %zu has a name or a value that is NULL or not UTF-8", i);
     return SW_OK;
+}
+
+/* With the mutex held. */
+static void restart_clock(sw_saver *saver)
+{
+    saver->started_s = saver->saved_s = sw_now_s();
+    if (saver->auto_interval)
+        saver->interval_s = sw_first_interval_s(saver->checkpoint_bytes);
+    sw_withdraw_requests(SW_REQUEST_SAVE);
 }
 
 /* Collective. `own` is this rank's result so far. The saver changes only if all ranks succeed. */
@@ -173,11 +61,13 @@ static sw_status take_options(sw_saver *saver, const sw_saver_options *options, 
     }
     json_decref(rules->facts);
     rules->facts = facts;
-    rules->keep = options->keep ? options->keep : DEFAULT_KEEP;
+    rules->retention.keep = options->keep ? options->keep : DEFAULT_KEEP;
+    rules->retention.spares_until = options->spares_until;
     rules->omit_frozen = options->omit_frozen;
     pthread_mutex_lock(&saver->mutex);
+    saver->auto_interval = rules->context->rank == 0 && options->auto_interval;
     saver->interval_s = rules->context->rank == 0 ? options->interval_s : 0;
-    saver->saved_s = sw_now_s();
+    restart_clock(saver);
     pthread_mutex_unlock(&saver->mutex);
     return SW_OK;
 }
@@ -217,7 +107,8 @@ static sw_status check_vacant(const sw_saver *saver)
 static sw_status find_latest(sw_saver *saver, const sw_saver_options *options, sw_checkpoint **latest)
 {
     sw_save_rules *rules = &saver->rules;
-    SW_TRY(sw_checkpoint_find(rules->context, rules->shelf.text, latest, &rules->damaged));
+    SW_TRY(
+        sw_checkpoint_find(rules->context, rules->shelf.text, INT64_MAX, latest, &rules->retention.damaged));
     saver->newest_step = *latest ? (*latest)->manifest.step : SW_NO_STEP;
     return sw_agree(rules->context,
                     *latest ? sw_checkpoint_compare_facts(*latest, options->facts, options->n_facts, NULL)
@@ -240,18 +131,18 @@ static sw_status set_up(sw_saver *saver, const char *folder, const sw_saver_opti
         sw_sweep_drafts(saver->folder.text);
         sw_sweep_drafts(saver->rules.shelf.text);
     }
-    return sw_agree(context, start(saver));
+    return sw_agree(context, sw_saver_start_thread(saver));
 }
 
 static void release(sw_saver *saver)
 {
-    stop(saver);
+    sw_saver_stop_thread(saver);
     sw_withdraw_requests(SW_REQUEST_SAVE);
     sw_lock_release(&saver->lock);
     sw_save_free(&saver->save);
     sw_transport_destroy(saver->rules.transport);
     json_decref(saver->rules.facts);
-    free(saver->rules.damaged.at);
+    free(saver->rules.retention.damaged.at);
     pthread_cond_destroy(&saver->changed);
     pthread_mutex_destroy(&saver->mutex);
     sw_context_destroy(saver->rules.context);
@@ -309,8 +200,8 @@ void sw_saver_destroy(sw_saver *saver)
         return;
     sw_error earlier = {0}; /* a program that cleans up after a failure still wants its message */
     sw_error_keep(&earlier, SW_ERR_STATE);
-    await_thread(saver);
-    stop(saver);
+    sw_saver_await_thread(saver);
+    sw_saver_stop_thread(saver);
     if (saver->rules.context->rank == 0 && unlink(saver->stop_file.text) == 0)
         sw_withdraw_requests(SW_REQUEST_STOP);
     release(saver);
@@ -334,7 +225,14 @@ sw_status sw_saver_check(sw_saver *saver, const sw_trainer *trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_saver_check: the saver is NULL");
     sw_context *context = saver->rules.context;
     SW_TRY(sw_context_meet(context, SW_IN_CHECK_SAVER, 0, check_trainer(saver, trainer)));
-    return sw_preflight(&saver->rules, saver->folder.text, trainer);
+    sw_status status = sw_preflight(&saver->rules, saver->folder.text, trainer, &saver->checkpoint_bytes);
+    saver->n_found =
+        saver->checkpoint_bytes ? sw_shelf_count(saver->rules.shelf.text, &saver->rules.retention) : 0;
+    pthread_mutex_lock(&saver->mutex);
+    if (saver->auto_interval && !saver->has_saved)
+        restart_clock(saver);
+    pthread_mutex_unlock(&saver->mutex);
+    return status;
 }
 
 static sw_status check_moment(const sw_saver *saver, const sw_trainer *trainer)
@@ -350,6 +248,14 @@ static sw_status check_moment(const sw_saver *saver, const sw_trainer *trainer)
                    trainer->n_trained, saver->folder.text, saver->newest_step);
 }
 
+/* The weights that gave a skipped step its gradient came from the step before it. Only rank 0 has the count.
+ */
+static int64_t guess_sound_step(const sw_save *save)
+{
+    int64_t n_not_finite = json_integer_value(json_object_get(save->fields, "not_finite"));
+    return n_not_finite > 0 ? save->step - n_not_finite - 1 : save->step;
+}
+
 sw_status sw_saver_save(sw_saver *saver, sw_trainer *trainer, const void *caller_data, size_t caller_bytes)
 {
     if (!saver)
@@ -359,13 +265,15 @@ sw_status sw_saver_save(sw_saver *saver, sw_trainer *trainer, const void *caller
                            check_trainer(saver, trainer)));
     if (trainer->n_submitted > 0)
         SW_TRY(sw_steps_await_verdict(trainer, trainer->n_submitted));
-    SW_TRY(await_thread(saver));
+    SW_TRY(sw_saver_await_thread(saver));
     SW_TRY(sw_failures_settle(trainer));
     SW_TRY(check_moment(saver, trainer));
     sw_parameters_initialise(trainer);
     SW_TRY(sw_save_prepare(&saver->save, &saver->rules, trainer, caller_data, caller_bytes));
     pthread_mutex_lock(&saver->mutex);
     saver->busy = saver->has_saved = true;
+    if (!saver->is_told_sound)
+        saver->sound_step = guess_sound_step(&saver->save);
     saver->saved_s = sw_now_s();
     sw_withdraw_requests(SW_REQUEST_SAVE);
     pthread_cond_broadcast(&saver->changed);
@@ -378,5 +286,67 @@ sw_status sw_saver_wait(sw_saver *saver)
     if (!saver)
         return sw_fail(SW_ERR_ARGUMENT, "sw_saver_wait: the saver is NULL");
     SW_TRY(sw_context_meet(saver->rules.context, SW_IN_AWAIT_SAVE, 0, SW_OK));
-    return await_thread(saver);
+    return sw_saver_await_thread(saver);
+}
+
+sw_status sw_saver_describe(sw_saver *saver, sw_saver_info *info)
+{
+    if (!saver)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_saver_describe: the saver is NULL");
+    pthread_mutex_lock(&saver->mutex);
+    const sw_saver_info ours = {.newest_step = saver->newest_step,
+                                .interval_s = saver->interval_s,
+                                .checkpoint_bytes = saver->checkpoint_bytes,
+                                .n_found = saver->n_found};
+    pthread_mutex_unlock(&saver->mutex);
+    return sw_struct_export(info, &ours, sizeof ours, "sw_saver_info");
+}
+
+/* ---- Going back ---- */
+
+void sw_saver_set_sound_step(sw_saver *saver, int64_t step)
+{
+    if (!saver)
+        return;
+    saver->is_told_sound = true;
+    pthread_mutex_lock(&saver->mutex);
+    saver->sound_step = step;
+    pthread_mutex_unlock(&saver->mutex);
+}
+
+sw_status sw_saver_find(sw_saver *saver, int64_t step, sw_checkpoint **checkpoint)
+{
+    if (!saver)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_saver_find: the saver is NULL");
+    sw_save_rules *rules = &saver->rules;
+    SW_TRY(sw_context_meet(rules->context, SW_IN_FIND_CHECKPOINT, (uint64_t)step,
+                           checkpoint ? SW_OK
+                                      : sw_fail(SW_ERR_ARGUMENT, "sw_saver_find: the place for it is NULL")));
+    SW_TRY(sw_saver_await_thread(saver));
+    return sw_checkpoint_find(rules->context, rules->shelf.text, sw_min(step, INT64_MAX - 1) + 1, checkpoint,
+                              &rules->retention.damaged);
+}
+
+/* On rank 0. */
+static sw_status remove_here(const sw_save_rules *rules, int64_t step, int64_t *newest_step)
+{
+    SW_TRY(sw_shelf_remove_after(rules->shelf.text, step, rules->job));
+    return sw_shelf_latest(rules->shelf.text, INT64_MAX, newest_step);
+}
+
+sw_status sw_saver_remove_after(sw_saver *saver, int64_t step)
+{
+    if (!saver)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_saver_remove_after: the saver is NULL");
+    sw_context *context = saver->rules.context;
+    SW_TRY(sw_context_meet(context, SW_IN_REMOVE_CHECKPOINTS, (uint64_t)step, SW_OK));
+    SW_TRY(sw_saver_await_thread(saver));
+    int64_t newest_step = SW_NO_STEP;
+    SW_TRY(sw_agree(context, context->rank == 0 ? remove_here(&saver->rules, step, &newest_step) : SW_OK));
+    SW_TRY(sw_broadcast(context, &newest_step, sizeof newest_step));
+    pthread_mutex_lock(&saver->mutex);
+    saver->newest_step = newest_step;
+    saver->has_surplus = false;
+    pthread_mutex_unlock(&saver->mutex);
+    return SW_OK;
 }

@@ -92,24 +92,74 @@ void sw_sweep_drafts(const char *folder)
 }
 
 /* It loses its name first, so that a kill leaves no half of a checkpoint under one. */
-static void discard(const char *shelf, int64_t step, uint64_t job)
+static sw_status discard(const char *shelf, int64_t step, uint64_t job)
 {
     sw_path path, old;
-    if (sw_shelf_path(&path, shelf, step) == SW_OK && hidden_path(&old, shelf, step, job, true) == SW_OK &&
-        rename(path.text, old.text) == 0)
-        sw_remove_tree(old.text);
+    SW_TRY(sw_shelf_path(&path, shelf, step));
+    SW_TRY(hidden_path(&old, shelf, step, job, true));
+    if (rename(path.text, old.text) != 0)
+        return sw_fail_errno("remove", path.text);
+    sw_remove_tree(old.text);
+    return SW_OK;
 }
 
-void sw_shelf_prune(const char *shelf, int64_t step, int64_t keep, const sw_steps *damaged, uint64_t job)
+static int64_t step_before(const char *shelf, int64_t end)
 {
-    for (int64_t n_kept = 1; sw_shelf_latest(shelf, step, &step) == SW_OK && step != SW_NO_STEP;) {
-        bool stays = n_kept < keep;
-        SW_EACH (each, *damaged)
-            stays &= *each != step;
-        n_kept += stays;
-        if (!stays)
+    int64_t step;
+    return sw_shelf_latest(shelf, end, &step) == SW_OK ? step : SW_NO_STEP;
+}
+
+static bool is_damaged(const sw_retention *retention, int64_t step)
+{
+    SW_EACH (each, retention->damaged)
+        if (*each == step)
+            return true;
+    return false;
+}
+
+static bool is_replaceable(const sw_retention *retention, int64_t step)
+{
+    return step != SW_NO_STEP && (retention->spares_until == 0 || step > retention->spares_until);
+}
+
+int64_t sw_shelf_count(const char *shelf, const sw_retention *retention)
+{
+    int64_t n = 0;
+    for (int64_t step = INT64_MAX; is_replaceable(retention, step = step_before(shelf, step));)
+        n++;
+    return n;
+}
+
+/* Returns the newest whole checkpoint up to the sound step or, if there is none, the oldest. */
+static int64_t find_sound(const char *shelf, int64_t newest, const sw_retention *retention)
+{
+    int64_t sound = newest;
+    for (int64_t step = newest;
+         sound > retention->sound_step && (step = step_before(shelf, step)) != SW_NO_STEP;)
+        sound = is_damaged(retention, step) ? sound : step;
+    return sound;
+}
+
+void sw_shelf_prune(const char *shelf, int64_t step, const sw_retention *retention, uint64_t job)
+{
+    int64_t sound = find_sound(shelf, step, retention);
+    int64_t n_kept = 1 + (sound != step && is_replaceable(retention, sound));
+    while (is_replaceable(retention, step = step_before(shelf, step))) {
+        if (step == sound)
+            continue;
+        if (n_kept < retention->keep && !is_damaged(retention, step))
+            n_kept++;
+        else
             discard(shelf, step, job);
     }
+}
+
+sw_status sw_shelf_remove_after(const char *shelf, int64_t step, uint64_t job)
+{
+    for (int64_t newest = INT64_MAX; (newest = step_before(shelf, newest)) > sw_max(step, SW_NO_STEP);)
+        SW_TRY(discard(shelf, newest, job));
+    rmdir(shelf);
+    return SW_OK;
 }
 
 sw_status sw_shelf_publish(const char *shelf, int64_t step, uint64_t job)

@@ -23,8 +23,20 @@ sw_status sw_shelf_latest(const char *shelf, int64_t end, int64_t *step);
 /* Gives a draft its final name, on disk, in place of any folder of that name. */
 sw_status sw_shelf_publish(const char *shelf, int64_t step, uint64_t job);
 
-/* Up to `step`, removes all but the newest `keep` checkpoints that are not `damaged`. */
-void sw_shelf_prune(const char *shelf, int64_t step, int64_t keep, const sw_steps *damaged, uint64_t job);
+/* Which checkpoints stay. The last three are as in the public header. */
+typedef struct sw_retention {
+    sw_steps damaged;
+    int64_t keep, spares_until, sound_step;
+} sw_retention;
+
+/* Counts the checkpoints that newer ones may replace. */
+int64_t sw_shelf_count(const char *shelf, const sw_retention *retention);
+
+/* Removes the checkpoints before `step` that need not stay beside the one of that step. */
+void sw_shelf_prune(const char *shelf, int64_t step, const sw_retention *retention, uint64_t job);
+
+/* Removes the checkpoints after `step`, the newest first, and the shelf itself if that leaves it empty. */
+sw_status sw_shelf_remove_after(const char *shelf, int64_t step, uint64_t job);
 
 /* Removes a folder with all that it holds, as far as it can. */
 void sw_remove_tree(const char *path);

@@ -3,7 +3,7 @@ check_PROGRAMS += $(CHECKPOINT_TESTS)
 TESTS += $(CHECKPOINT_TESTS)
 
 checkpoint_test_sources = tests/checkpoints/session.c tests/checkpoints/session.h tests/checkpoints/test_saver.c
-checkpoint_test_sources += tests/checkpoints/test_failed_steps.c
+checkpoint_test_sources += tests/checkpoints/test_failed_steps.c tests/checkpoints/test_retention.c
 checkpoint_test_wraps = -Wl,--wrap=write,--wrap=fsync,--wrap=rename
 
 tests_checkpoints_alone_SOURCES = $(checkpoint_test_sources) tests/checkpoints/test_damage.c
