@@ -99,7 +99,7 @@ int64_t cli_batch_read(cli_job *job, sw_dataset *dataset, int64_t step)
 {
     sw_status status = (job->batch.longest ? read_packed : read_padded)(job, dataset, step);
     sw_error_keep(&job->batch.read_failure, status);
-    if (status != SW_OK)
+    if (job->batch.read_failure.status != SW_OK)
         free_tokens(&job->batch);
     return sw_dataset_n_samples(dataset, step);
 }

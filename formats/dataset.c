@@ -56,24 +56,31 @@ static sw_status add_token_file(sw_dataset *dataset, const char *path)
     return add_part(dataset, false, begin);
 }
 
-/* Takes the entry. The end token that opens its documents is left out where the stream already ends in one.
- */
-static sw_status add_entry(sw_dataset *dataset, sw_entry *entry)
+/* The end token that opens the entry's documents is left out where the stream already ends in one. */
+static sw_status add_documents(sw_dataset *dataset, const sw_entry *entry)
 {
     const sw_entry_trailer *counts = &entry->counts;
-    SW_TRY(sw_examples_add(&dataset->examples, entry));
-    dataset->info.n_conversations += counts->n_conversations;
-    dataset->info.n_documents += counts->n_documents;
-    sw_unused_merge(&dataset->unused, &counts->unused);
-
     int64_t begin = dataset->stream.n_tokens;
     int32_t last = SW_NO_TOKEN;
     if (begin > 0 && counts->n_tokens > 0)
         SW_TRY(sw_token_stream_read(&dataset->stream, begin - 1, 1, &last));
     int64_t first = last != SW_NO_TOKEN && last == counts->opening_id;
-    SW_TRY(sw_token_stream_append_bare(&dataset->stream, entry->file.path, first, counts->n_tokens - first,
+    SW_TRY(sw_token_stream_append_bare(&dataset->stream, &entry->file, first, counts->n_tokens - first,
                                        counts->id_bytes));
     return add_part(dataset, true, begin);
+}
+
+/* Takes the entry. */
+static sw_status add_entry(sw_dataset *dataset, sw_entry *entry)
+{
+    dataset->info.n_conversations += entry->counts.n_conversations;
+    dataset->info.n_documents += entry->counts.n_documents;
+    sw_unused_merge(&dataset->unused, &entry->counts.unused);
+    sw_status status = add_documents(dataset, entry);
+    if (status == SW_OK)
+        return sw_examples_add(&dataset->examples, entry);
+    sw_file_close(&entry->file);
+    return status;
 }
 
 /* Collective. Text files that follow each other share an entry of the cache. */
@@ -190,7 +197,28 @@ static sw_status compare_ranks(sw_dataset *dataset, sw_context *context, const s
     char what[SW_MESSAGE_BYTES];
     snprintf(what, sizeof what, "its data, %" PRId64 " tokens from '%s'%s", dataset->stream.n_tokens,
              options->files[0], options->n_files > 1 ? " and the files after it" : "");
-    return sw_ranks_compare(context, dataset->info.digest, what);
+    SW_TRY(sw_ranks_compare(context, dataset->info.digest, what));
+    uint64_t sizes = 0;
+    SW_EACH (tokens, dataset->stream.files)
+        sizes = sw_random(sizes, (uint64_t)tokens->file.bytes);
+    return sw_ranks_compare(context, sizes, "the sizes of its data files");
+}
+
+/* Collective. Each rank has read a part of the stream, and gets the checksums of the rest from the others. */
+static sw_status share_checksums(const sw_token_stream *stream, sw_context *context)
+{
+    enum { RUN = 4096 };
+    SW_EACH (tokens, stream->files)
+        for (int64_t first = 0; first < tokens->file.n_blocks; first += RUN) {
+            int64_t known[RUN], count = sw_min(RUN, tokens->file.n_blocks - first);
+            uint32_t *own = tokens->file.checksums + first;
+            for (int64_t i = 0; i < count; i++)
+                known[i] = own[i];
+            SW_TRY(sw_agree_max(context, known, (size_t)count));
+            for (int64_t i = 0; i < count; i++)
+                own[i] = (uint32_t)known[i];
+        }
+    return SW_OK;
 }
 
 /* Collective. */
@@ -214,7 +242,8 @@ static sw_status open_files(sw_dataset *dataset, sw_context *context, const sw_d
     SW_TRY(sw_ranks_compare(context, kinds, "its data, in the number of text files"));
     SW_TRY(add_files(dataset, context, options, inputs));
     SW_TRY(sw_ranks_agree(context, count_sequences(dataset, options)));
-    return compare_ranks(dataset, context, options);
+    SW_TRY(compare_ranks(dataset, context, options));
+    return sw_ranks_count(context) > 1 ? share_checksums(&dataset->stream, context) : SW_OK;
 }
 
 sw_status sw_dataset_open(sw_context *context, const sw_dataset_options *options, sw_dataset **dataset)

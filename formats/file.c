@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 sw_status sw_fail_errno(const char *verb, const char *path)
 {
@@ -76,6 +77,9 @@ sw_status sw_make_folder(const char *folder)
 
 /* ---- Reading ---- */
 
+/* A guarded file's blocks are small, for short reads, unless there would be many checksums to keep. */
+enum { SMALLEST_BLOCK_BYTES = 4096, LARGEST_BLOCK_BYTES = 65536, FEW_BLOCKS = 4096 };
+
 static sw_status open_regular(const char *path, int *descriptor, int64_t *bytes)
 {
     /* Without O_NONBLOCK, opening a pipe waits for a writer. */
@@ -129,6 +133,7 @@ void sw_file_close(sw_file *file)
 {
     sw_file_park(file);
     free(file->path);
+    free(file->checksums);
     *file = (sw_file){0};
 }
 
@@ -152,171 +157,86 @@ static sw_status read_fully(const sw_file *file, int descriptor, int64_t offset,
     return SW_OK;
 }
 
+static sw_status check_block(const sw_file *file, int64_t block, const void *data, int64_t bytes)
+{
+    uint32_t checksum = (uint32_t)sw_max(1, (int64_t)crc32_z(0, data, (size_t)bytes));
+    if (file->checksums[block] == 0)
+        file->checksums[block] = checksum;
+    if (file->checksums[block] == checksum)
+        return SW_OK;
+    int64_t begin = block * file->block_bytes;
+    return sw_fail(SW_ERR_IO,
+                   "'%s' changed while it was in use: its bytes %" PRId64 " to %" PRId64
+                   " are not those that the job started with",
+                   file->path, begin, begin + bytes - 1);
+}
+
+static sw_status read_range(const sw_file *file, int descriptor, int64_t offset, int64_t bytes, char *out)
+{
+    if (!file->checksums || bytes == 0)
+        return read_fully(file, descriptor, offset, bytes, out);
+    if (offset < 0 || bytes > file->bytes - offset)
+        return fail_changed(file);
+    char data[LARGEST_BLOCK_BYTES];
+    for (int64_t block = offset / file->block_bytes; block * file->block_bytes < offset + bytes; block++) {
+        const sw_range whole = {block * file->block_bytes,
+                                sw_min((block + 1) * file->block_bytes, file->bytes)};
+        const sw_range wanted = sw_overlap(whole, (sw_range){offset, offset + bytes});
+        SW_TRY(read_fully(file, descriptor, whole.begin, sw_length(whole), data));
+        SW_TRY(check_block(file, block, data, sw_length(whole)));
+        memcpy(out + (wanted.begin - offset), data + (wanted.begin - whole.begin), (size_t)sw_length(wanted));
+    }
+    return SW_OK;
+}
+
 sw_status sw_file_read(const sw_file *file, int64_t offset, int64_t bytes, void *out)
 {
     if (file->descriptor >= 0)
-        return read_fully(file, file->descriptor, offset, bytes, out);
+        return read_range(file, file->descriptor, offset, bytes, out);
 
     int descriptor = -1;
     int64_t bytes_now = 0;
     SW_TRY(open_regular(file->path, &descriptor, &bytes_now));
     sw_status status =
-        bytes_now == file->bytes ? read_fully(file, descriptor, offset, bytes, out) : fail_changed(file);
+        bytes_now == file->bytes ? read_range(file, descriptor, offset, bytes, out) : fail_changed(file);
     close(descriptor);
     return status;
 }
 
-/* ---- Writing ---- */
-
-sw_status sw_draft_open(sw_draft *draft, const char *folder, const char *name)
+sw_status sw_file_guard(sw_file *file)
 {
-    *draft = (sw_draft){0};
-    sw_path path, hidden;
-    SW_TRY(sw_path_join(&path, folder, name));
-
-    /* mkstemp() would leave the file unreadable to others, whatever the umask. */
-    int descriptor = -1;
-    for (int attempt = 0; descriptor < 0; attempt++) {
-        char hidden_name[NAME_MAX + 1];
-        snprintf(hidden_name, sizeof hidden_name, ".%.200s.%d-%d.tmp", name, getpid(), attempt);
-        SW_TRY(sw_path_join(&hidden, folder, hidden_name));
-        descriptor = open(hidden.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        if (descriptor < 0 && errno != EEXIST)
-            return sw_fail_errno("write", path.text);
-    }
-    *draft = (sw_draft){strdup(path.text), strdup(hidden.text), descriptor};
-    if (draft->path && draft->hidden_path)
-        return SW_OK;
-    close(descriptor);
-    unlink(hidden.text);
-    free(draft->path);
-    free(draft->hidden_path);
-    *draft = (sw_draft){0};
-    return sw_fail_memory("a file's name");
+    file->block_bytes = SMALLEST_BLOCK_BYTES;
+    while (file->block_bytes < LARGEST_BLOCK_BYTES && file->bytes / file->block_bytes > FEW_BLOCKS)
+        file->block_bytes *= 2;
+    file->n_blocks = sw_ceil_div(file->bytes, file->block_bytes);
+    file->checksums = calloc((size_t)file->n_blocks + 1, sizeof *file->checksums);
+    return file->checksums ? SW_OK : sw_fail_memory("a file's checksums");
 }
 
-sw_status sw_draft_write(sw_draft *draft, const void *data, size_t bytes)
+sw_status sw_file_checksum(const sw_file *file, int64_t bytes, uint32_t *checksum)
 {
-    for (size_t done = 0; done < bytes;) {
-        ssize_t put = write(draft->descriptor, (const char *)data + done, bytes - done);
-        if (put < 0 && errno != EINTR)
-            return sw_fail_errno("write", draft->path);
-        done += (size_t)sw_max(put, 0);
-        sw_note_progress();
+    unsigned char run[LARGEST_BLOCK_BYTES];
+    *checksum = 0;
+    for (int64_t done = 0; done < bytes; done += LARGEST_BLOCK_BYTES) {
+        int64_t n = sw_min(bytes - done, LARGEST_BLOCK_BYTES);
+        SW_TRY(sw_file_read(file, done, n, run));
+        *checksum = (uint32_t)crc32_z(*checksum, run, (size_t)n);
     }
     return SW_OK;
 }
 
-sw_status sw_draft_write_start(sw_draft *draft, const void *data, size_t bytes)
+sw_status sw_file_duplicate(sw_file *copy, const sw_file *file)
 {
-    if (lseek(draft->descriptor, 0, SEEK_SET) != 0)
-        return sw_fail_errno("write", draft->path);
-    return sw_draft_write(draft, data, bytes);
-}
-
-/* In stretches, each on its way while the one before is awaited, so that a slow disk is seen to progress. A
- * failed write is reported only once, so the first call to hear of it must not pass it over. */
-static sw_status write_back(int descriptor, const char *path)
-{
-    const int64_t stretch = 16 * SW_MIB, bytes = lseek(descriptor, 0, SEEK_END);
-    const unsigned wait = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
-    for (int64_t at = 0; at + stretch < bytes; at += stretch) {
-        if (sync_file_range(descriptor, at, 2 * stretch, SYNC_FILE_RANGE_WRITE) != 0 ||
-            sync_file_range(descriptor, at, stretch, wait) != 0)
-            return errno == ENOSYS || errno == EINVAL ? SW_OK : sw_fail_errno("write", path);
-        sw_note_progress();
-    }
-    return SW_OK;
-}
-
-sw_status sw_sync_file(int descriptor, const char *path)
-{
-    SW_TRY(write_back(descriptor, path));
-    return fsync(descriptor) == 0 ? SW_OK : sw_fail_errno("write", path);
-}
-
-sw_status sw_draft_sync(sw_draft *draft)
-{
-    return sw_sync_file(draft->descriptor, draft->path);
-}
-
-/* A rename survives a power cut only once its folder is synced. Some file systems cannot, and say EINVAL. */
-sw_status sw_sync_folder(const char *folder)
-{
-    int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (descriptor < 0)
-        return sw_fail_errno("open the folder", folder);
-    sw_status status = fsync(descriptor) == 0 || errno == EINVAL ? SW_OK : sw_fail_errno("write", folder);
-    close(descriptor);
-    return status;
-}
-
-sw_status sw_draft_publish(sw_draft *draft)
-{
-    SW_TRY(sw_draft_sync(draft));
-    if (rename(draft->hidden_path, draft->path) != 0)
-        return sw_fail_errno("write", draft->path);
-    free(draft->hidden_path);
-    draft->hidden_path = NULL;
-    sw_path folder;
-    SW_TRY(sw_path_split(draft->path, &folder, &(const char *){NULL}));
-    return sw_sync_folder(folder.text);
-}
-
-void sw_draft_uncache(sw_draft *draft)
-{
-    posix_fadvise(draft->descriptor, 0, 0, POSIX_FADV_DONTNEED);
-}
-
-void sw_draft_close(sw_draft *draft)
-{
-    if (draft->path)
-        close(draft->descriptor);
-    if (draft->hidden_path)
-        unlink(draft->hidden_path);
-    free(draft->path);
-    free(draft->hidden_path);
-    *draft = (sw_draft){0};
-}
-
-sw_status sw_file_put(const char *folder, const char *name, const void *data, size_t bytes)
-{
-    sw_draft draft;
-    SW_TRY(sw_draft_open(&draft, folder, name));
-    sw_status status = sw_draft_write(&draft, data, bytes);
-    if (status == SW_OK)
-        status = sw_draft_publish(&draft);
-    sw_draft_close(&draft);
-    return status;
-}
-
-static sw_status copy_contents(const sw_file *source, sw_draft *draft)
-{
-    char buffer[32 * SW_KIB];
-    for (int64_t done = 0; done < source->bytes; done += (int64_t)sizeof buffer) {
-        int64_t bytes = sw_min(source->bytes - done, sizeof buffer);
-        SW_TRY(sw_file_read(source, done, bytes, buffer));
-        SW_TRY(sw_draft_write(draft, buffer, (size_t)bytes));
-    }
-    return SW_OK;
-}
-
-sw_status sw_draft_append_file(sw_draft *draft, const char *path)
-{
-    sw_file source;
-    SW_TRY(sw_file_open(&source, path));
-    sw_status status = copy_contents(&source, draft);
-    sw_file_close(&source);
-    return status;
-}
-
-sw_status sw_file_copy(const char *from, const char *folder, const char *name)
-{
-    sw_draft draft;
-    SW_TRY(sw_draft_open(&draft, folder, name));
-    sw_status status = sw_draft_append_file(&draft, from);
-    if (status == SW_OK)
-        status = sw_draft_publish(&draft);
-    sw_draft_close(&draft);
+    *copy = (sw_file){strdup(file->path), file->bytes, .descriptor = -1};
+    if (!copy->path)
+        return sw_fail_memory("a file's name");
+    copy->descriptor = fcntl(file->descriptor, F_DUPFD_CLOEXEC, 0);
+    sw_status status = copy->descriptor < 0 ? sw_fail_errno("read", file->path) : SW_OK;
+    if (status == SW_OK && file->checksums)
+        status = sw_file_guard(copy);
+    if (status != SW_OK)
+        sw_file_close(copy);
+    else if (file->checksums)
+        memcpy(copy->checksums, file->checksums, (size_t)file->n_blocks * sizeof *file->checksums);
     return status;
 }

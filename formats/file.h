@@ -38,6 +38,9 @@ typedef struct sw_file {
     char *path;
     int64_t bytes;
     int descriptor; /* negative while parked */
+
+    uint32_t *checksums; /* of a guarded file, one for each block; 0 until that is known */
+    int64_t n_blocks, block_bytes;
 } sw_file;
 
 /* Fails as sw_file_open() would. */
@@ -51,6 +54,16 @@ void sw_file_park(sw_file *file);
 
 sw_status sw_file_read(const sw_file *file, int64_t offset, int64_t bytes, void *out);
 
+/* From now on, the first read of each block notes its checksum, and a later read that finds other bytes there
+ * fails. Dates are not relied on: they miss writes through a mapping, and change where the bytes do not. */
+sw_status sw_file_guard(sw_file *file);
+
+/* Gives the CRC-32 of the first `bytes`. */
+sw_status sw_file_checksum(const sw_file *file, int64_t bytes, uint32_t *checksum);
+
+/* Makes a second handle of a file that is not parked. It has the same checksums. */
+sw_status sw_file_duplicate(sw_file *copy, const sw_file *file);
+
 /* ---- Writing ---- */
 
 /* A file written under a hidden name beside its final one. A zeroed one is closed. */
@@ -61,7 +74,11 @@ typedef struct sw_draft {
 
 sw_status sw_draft_open(sw_draft *draft, const char *folder, const char *name);
 sw_status sw_draft_write(sw_draft *draft, const void *data, size_t bytes);
+sw_status sw_draft_append(sw_draft *draft, const sw_file *source);
 sw_status sw_draft_append_file(sw_draft *draft, const char *path);
+
+/* What has been written so far, for reading. It borrows from the draft, so do not close it. */
+sw_file sw_draft_view(const sw_draft *draft);
 
 /* Overwrites the first bytes. Nothing more can be appended afterwards. */
 sw_status sw_draft_write_start(sw_draft *draft, const void *data, size_t bytes);
@@ -77,6 +94,9 @@ void sw_draft_uncache(sw_draft *draft);
 
 /* Removes the file unless it was published. */
 void sw_draft_close(sw_draft *draft);
+
+/* Removes the drafts that dead processes have left in a folder, and never one that is being written. */
+void sw_remove_abandoned_drafts(const char *folder);
 
 /* They publish a file with these bytes, or with another's. */
 sw_status sw_file_put(const char *folder, const char *name, const void *data, size_t bytes);

@@ -51,9 +51,12 @@ static sw_status visit_examples(walk *w, int64_t n_ids)
 static sw_status visit_entry(walk *w, const sw_entry *entry, sw_range tokens)
 {
     int64_t origin = tokens.end - entry->counts.n_tokens; /* the stream may have left out its first token */
-    for (int64_t i = 0; i < entry->counts.n_documents && w->n_left > 0; i++) {
-        sw_document_place place;
-        SW_TRY(sw_entry_read(entry, SW_SECTION_DOCUMENTS, i, 1, &place));
+    enum { RUN = 1024 };
+    sw_document_place places[RUN];
+    for (int64_t i = 0, n = entry->counts.n_documents; i < n && w->n_left > 0; i++) {
+        if (i % RUN == 0)
+            SW_TRY(sw_entry_read(entry, SW_SECTION_DOCUMENTS, i, sw_min(RUN, n - i), places));
+        const sw_document_place place = places[i % RUN];
         if (place.end < tokens.begin - origin || place.end > entry->counts.n_tokens)
             return sw_entry_fail_damaged(entry);
         SW_TRY(visit_examples(w, place.n_example_ids_before));

@@ -4,6 +4,7 @@ libcore_la_SOURCES += \
 	formats/bytes.c formats/bytes.h \
 	formats/config.c formats/config.h \
 	formats/dataset.c formats/dataset.h \
+	formats/draft.c \
 	formats/file.c formats/file.h \
 	formats/items.c \
 	formats/json.c formats/json.h \

@@ -61,6 +61,7 @@ sw_status sw_safetensors_begin(sw_safetensors_writer *writer, const char *folder
     *writer = (sw_safetensors_writer){.dtype = dtype};
     for (size_t i = 0; i < n_tensors; i++)
         writer->n_missing += sw_shape_size(tensors[i].shape);
+    sw_remove_abandoned_drafts(folder);
     sw_bytes header = {0};
     sw_status status = sw_safetensors_header(tensors, n_tensors, dtype, &header);
     if (status == SW_OK)

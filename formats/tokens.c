@@ -77,12 +77,10 @@ static sw_status read_header(sw_token_file *tokens)
     return SW_OK;
 }
 
-/* Without `id_bytes`, the file's header gives it and the count. */
-static sw_status append(sw_token_stream *stream, const char *path, sw_token_file tokens)
+/* Takes the open file, and closes it unless `status` is SW_OK. */
+static sw_status append(sw_token_stream *stream, sw_token_file tokens, sw_status status)
 {
     tokens.first = stream->n_tokens;
-    SW_TRY(sw_file_open(&tokens.file, path));
-    sw_status status = tokens.id_bytes == 0 ? read_header(&tokens) : SW_OK;
     if (stream->files.n >= MAX_OPEN_FILES)
         sw_file_park(&tokens.file);
     if (status == SW_OK && !SW_PUSH(stream->files, tokens))
@@ -96,14 +94,20 @@ static sw_status append(sw_token_stream *stream, const char *path, sw_token_file
 
 sw_status sw_token_stream_append(sw_token_stream *stream, const char *path)
 {
-    return append(stream, path, (sw_token_file){.offset = HEADER_BYTES});
+    sw_token_file tokens = {.offset = HEADER_BYTES};
+    SW_TRY(sw_file_open(&tokens.file, path));
+    sw_status status = sw_file_guard(&tokens.file);
+    if (status == SW_OK)
+        status = read_header(&tokens);
+    return append(stream, tokens, status);
 }
 
-sw_status sw_token_stream_append_bare(sw_token_stream *stream, const char *path, int64_t first, int64_t count,
-                                      int64_t id_bytes)
+sw_status sw_token_stream_append_bare(sw_token_stream *stream, const sw_file *file, int64_t first,
+                                      int64_t count, int64_t id_bytes)
 {
-    return append(stream, path,
-                  (sw_token_file){.count = count, .offset = first * id_bytes, .id_bytes = id_bytes});
+    sw_token_file tokens = {.count = count, .offset = first * id_bytes, .id_bytes = id_bytes};
+    SW_TRY(sw_file_duplicate(&tokens.file, file));
+    return append(stream, tokens, SW_OK);
 }
 
 void sw_token_stream_close(sw_token_stream *stream)

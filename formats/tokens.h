@@ -21,12 +21,12 @@ typedef struct sw_token_stream {
     SW_LIST(sw_token_file) files;
 } sw_token_stream;
 
-/* Checks a file's header and size and joins it to the end. A failure changes nothing. */
+/* Checks a file's header and size and joins it to the end, guarded. A failure changes nothing. */
 sw_status sw_token_stream_append(sw_token_stream *stream, const char *path);
 
-/* Likewise for the ids [first, first + count) of a file that starts with ids and has no header. */
-sw_status sw_token_stream_append_bare(sw_token_stream *stream, const char *path, int64_t first, int64_t count,
-                                      int64_t id_bytes);
+/* Likewise for the ids [first, first + count) of an open file that starts with ids and has no header. */
+sw_status sw_token_stream_append_bare(sw_token_stream *stream, const sw_file *file, int64_t first,
+                                      int64_t count, int64_t id_bytes);
 void sw_token_stream_close(sw_token_stream *stream);
 
 /* The tokens [first, first + count) of the stream. An id outside the vocabulary fails, with its file and its

@@ -227,6 +227,17 @@ sw_status sw_agree(sw_context *context, sw_status status)
     return sw_context_meet(context, SW_IN_AGREE, 0, status);
 }
 
+sw_status sw_agree_max(sw_context *context, int64_t *values, size_t n)
+{
+    if (!context)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_agree_max: the context is NULL");
+    sw_status status = SW_OK;
+    if ((!values && n > 0) || n > INT32_MAX)
+        status = sw_fail(SW_ERR_ARGUMENT, "sw_agree_max: the values are NULL, or more than %d", INT32_MAX);
+    SW_TRY(sw_context_meet(context, SW_IN_AGREE, n, status));
+    return n > 0 ? sw_context_break(context, sw_transport_max(context->transport, values, (int)n)) : SW_OK;
+}
+
 sw_status sw_broadcast(sw_context *context, void *data, size_t bytes)
 {
     if (!context)

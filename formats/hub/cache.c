@@ -239,6 +239,7 @@ sw_status sw_hub_verify(const sw_hub_file *file, const char *path)
 static sw_status write_file(const char *folder, const char *name, const char *text)
 {
     SW_TRY(sw_make_folder(folder));
+    sw_remove_abandoned_drafts(folder);
     return sw_file_put(folder, name, text, strlen(text));
 }
 
@@ -259,6 +260,7 @@ static sw_status publish_file(const sw_hub_repo *repo, const sw_hub_file *file)
     if (symlink(blob.text, link.text) == 0 || errno == EEXIST)
         return SW_OK;
     SW_TRY(sw_hub_blob(repo, file, "", &blob)); /* some file systems have no links */
+    sw_remove_abandoned_drafts(folder.text);
     return sw_file_copy(blob.text, folder.text, file->name);
 }
 

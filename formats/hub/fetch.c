@@ -6,14 +6,18 @@
 #include "base/numbers.h"
 #include "base/progress.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define PARTIAL_SUFFIX ".shardweave.incomplete"
 
 typedef struct fetch {
     sw_hub_repo *repo;
@@ -42,7 +46,7 @@ static sw_status download(fetch *f, const sw_hub_file *file)
     SW_TRY(sw_path_join(&blobs, f->repo->folder.text, "blobs"));
     SW_TRY(sw_make_folder(blobs.text));
     SW_TRY(sw_hub_blob(f->repo, file, "", &blob));
-    SW_TRY(sw_hub_blob(f->repo, file, ".shardweave.incomplete", &partial));
+    SW_TRY(sw_hub_blob(f->repo, file, PARTIAL_SUFFIX, &partial));
     sw_status status = sw_hub_download(f->client, f->repo, file, partial.text);
     if (status == SW_OK)
         status = sw_hub_verify(file, partial.text);
@@ -64,6 +68,20 @@ static sw_status download_all(fetch *f)
     SW_EACH (file, f->files)
         SW_TRY(download(f, file));
     return SW_OK;
+}
+
+/* An interrupted download is kept for the next try. Once the whole model is here, what is left is of files
+ * that the Hub has since replaced, and under the lock nobody is writing it. */
+static void remove_partial_blobs(const fetch *f)
+{
+    sw_path blobs;
+    DIR *listing = sw_path_join(&blobs, f->repo->folder.text, "blobs") == SW_OK ? opendir(blobs.text) : NULL;
+    if (!listing)
+        return;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (fnmatch("*" PARTIAL_SUFFIX, entry->d_name, 0) == 0)
+            unlinkat(dirfd(listing), entry->d_name, 0);
+    closedir(listing);
 }
 
 /* ---- The list of files ---- */
@@ -202,6 +220,8 @@ sw_status sw_hub_fetch(sw_hub_repo *repo, const sw_hub_wish *wish, sw_meter *met
     sw_status status = take_lock(&f, &lock);
     if (status == SW_OK)
         status = fetch_locked(&f);
+    if (status == SW_OK && wish->options.need == SW_HUB_EVERYTHING)
+        remove_partial_blobs(&f);
     sw_hub_client_destroy(f.client);
     free(f.files.at);
     if (lock >= 0)

@@ -6,7 +6,7 @@
 #include "base/numbers.h"
 #include "base/random.h"
 #include "formats/ranks.h"
-#include "formats/text/key.h"
+#include "formats/text/steady.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -25,6 +25,7 @@ typedef struct fetch {
     sw_corpus corpus;   /* only rank 0 starts it, if its cache lacks the entry */
     sw_path folders[2]; /* those that this rank may use, the better first */
     size_t n_folders;
+    const char *drafts_folder; /* where the corpus writes */
     char *block;
     sw_entry *entry;
 
@@ -98,32 +99,35 @@ static sw_status find_entry(fetch *f)
 
 /* ---- Rank 0's part ---- */
 
-static sw_status make_entry(fetch *f, sw_entry_keys keys)
-{
-    sw_corpus *corpus = &f->corpus;
-    const char *folder = NULL;
-    SW_TRY(choose_folder(f, &folder));
-    SW_TRY(sw_corpus_start(corpus));
-    for (sw_section section = 0; section < SW_N_SECTIONS; section++)
-        SW_TRY(sw_draft_open(&corpus->sinks[section].draft, folder, sw_entry_name_of(keys.undated).text));
-    SW_TRY(sw_corpus_add_files(corpus, f->run));
-    f->from_rank_0.key = corpus->n_conversations > 0 ? keys.dated : keys.undated;
-    SW_TRY(sw_entry_publish(corpus, folder, f->from_rank_0.key));
-    return find_entry(f);
-}
-
 static bool finds_key(fetch *f, uint64_t key)
 {
     f->from_rank_0.key = key;
     return find_entry(f) == SW_OK;
 }
 
+/* An sw_corpus_opener. */
+static sw_status find_or_open_drafts(void *state, sw_entry_keys keys)
+{
+    fetch *f = state;
+    if (finds_key(f, keys.undated) || finds_key(f, keys.dated))
+        return SW_OK;
+    SW_TRY(choose_folder(f, &f->drafts_folder));
+    SW_TRY(sw_corpus_start(&f->corpus));
+    for (sw_section section = 0; section < SW_N_SECTIONS; section++)
+        SW_TRY(sw_draft_open(&f->corpus.sinks[section].draft, f->drafts_folder,
+                             sw_entry_name_of(keys.undated).text));
+    return SW_OK;
+}
+
 static sw_status find_or_make(fetch *f)
 {
     sw_entry_keys keys;
-    SW_TRY(sw_entry_keys_make(&f->corpus, f->run, INT64_MAX, &keys));
-    if (!finds_key(f, keys.undated) && !finds_key(f, keys.dated))
-        SW_TRY(make_entry(f, keys));
+    SW_TRY(sw_corpus_add_steady_files(&f->corpus, f->run, find_or_open_drafts, f, &keys));
+    if (!f->entry->file.path) {
+        f->from_rank_0.key = f->corpus.n_conversations > 0 ? keys.dated : keys.undated;
+        SW_TRY(sw_entry_publish(&f->corpus, f->drafts_folder, f->from_rank_0.key));
+        SW_TRY(find_entry(f));
+    }
     f->from_rank_0.bytes = f->entry->file.bytes;
     f->from_rank_0.job = sw_random((uint64_t)getpid(), (uint64_t)(sw_now_s() * 1e9));
     return SW_OK;
@@ -131,13 +135,14 @@ static sw_status find_or_make(fetch *f)
 
 /* ---- Sending it on ---- */
 
-/* Of the ranks that share a host and a folder, the one that makes the `claim` file writes the copy. */
+/* Of the ranks that share a host and a folder, the one that makes the `claim` file writes the copy. That is
+ * named like a draft, so that one left behind is removed in time. */
 static sw_status claim_copy(const fetch *f, sw_path *claim, sw_draft *copy)
 {
     const char *folder = NULL;
-    char host[HOST_NAME_MAX + 1] = "", name[32];
+    char host[HOST_NAME_MAX + 1] = "", name[48];
     gethostname(host, HOST_NAME_MAX);
-    snprintf(name, sizeof name, ".%016" PRIx64 ".tmp", sw_random_named(f->from_rank_0.job, host));
+    snprintf(name, sizeof name, ".claim.%" PRIu64 "-0.tmp", sw_random_named(f->from_rank_0.job, host));
     SW_TRY(choose_folder(f, &folder));
     SW_TRY(sw_path_join(claim, folder, name));
     int descriptor = open(claim->text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
@@ -192,6 +197,9 @@ static sw_status prepare(fetch *f, int n_ranks, sw_entry_keys *sample)
     if (!f->block)
         return sw_fail_memory("a block of text");
     SW_TRY(list_folders(f));
+    for (size_t i = 0; i < f->n_folders; i++)
+        if (is_trusted(f, i))
+            sw_remove_abandoned_drafts(f->folders[i].text);
     return n_ranks > 1 ? sw_entry_keys_make(&f->corpus, f->run, COMPARED_MIB, sample) : SW_OK;
 }
 

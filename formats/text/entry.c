@@ -33,10 +33,15 @@ sw_status sw_entry_publish(sw_corpus *corpus, const char *folder, uint64_t key)
     sw_draft *entry = &sinks[SW_SECTION_STREAM].draft;
     for (sw_section section = 0; section < SW_N_SECTIONS; section++) {
         SW_TRY(sw_sink_flush(&sinks[section]));
+        const sw_file written = sw_draft_view(&sinks[section].draft);
         if (section != SW_SECTION_STREAM)
-            SW_TRY(sw_draft_append_file(entry, sinks[section].draft.hidden_path));
+            SW_TRY(sw_draft_append(entry, &written));
     }
     SW_TRY(sw_draft_write(entry, &trailer, sizeof trailer));
+    const sw_file whole = sw_draft_view(entry);
+    uint32_t checksum;
+    SW_TRY(sw_file_checksum(&whole, whole.bytes, &checksum));
+    SW_TRY(sw_draft_write(entry, &checksum, sizeof checksum));
     SW_TRY(sw_draft_publish(entry));
 
     /* The draft was named before the key was certain. Under that name, its trailer keeps it from being used.
@@ -75,7 +80,7 @@ static int64_t offset_of(const sw_entry_trailer *counts, sw_section section, int
 static sw_status read_trailer(sw_entry *entry, uint64_t key)
 {
     sw_entry_trailer *counts = &entry->counts;
-    int64_t body_bytes = entry->file.bytes - (int64_t)sizeof *counts;
+    int64_t body_bytes = entry->file.bytes - (int64_t)(sizeof *counts + sizeof(uint32_t));
     if (body_bytes < 0)
         return sw_entry_fail_damaged(entry);
     SW_TRY(sw_file_read(&entry->file, body_bytes, sizeof *counts, counts));
@@ -89,10 +94,24 @@ static sw_status read_trailer(sw_entry *entry, uint64_t key)
     return sound && offset_of(counts, SW_N_SECTIONS, 0) == body_bytes ? SW_OK : sw_entry_fail_damaged(entry);
 }
 
+/* This reads every block, so the guard knows them all from here on. */
+static sw_status verify(const sw_entry *entry)
+{
+    uint32_t stored, found;
+    int64_t bytes = entry->file.bytes - (int64_t)sizeof stored;
+    SW_TRY(sw_file_read(&entry->file, bytes, sizeof stored, &stored));
+    SW_TRY(sw_file_checksum(&entry->file, bytes, &found));
+    return found == stored ? SW_OK : sw_entry_fail_damaged(entry);
+}
+
 sw_status sw_entry_open(sw_entry *entry, const char *path, uint64_t key)
 {
     SW_TRY(sw_file_open(&entry->file, path));
-    sw_status status = read_trailer(entry, key);
+    sw_status status = sw_file_guard(&entry->file);
+    if (status == SW_OK)
+        status = read_trailer(entry, key);
+    if (status == SW_OK)
+        status = verify(entry);
     if (status != SW_OK)
         sw_file_close(&entry->file);
     return status;

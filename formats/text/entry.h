@@ -1,5 +1,5 @@
-/* An entry of the cache: some text files, tokenized. It is the sections of an sw_corpus in their order, and a
- * trailer. */
+/* An entry of the cache: some text files, tokenized. It is the sections of an sw_corpus in their order, a
+ * trailer, and the CRC-32 of all that. */
 #ifndef SW_FORMATS_TEXT_ENTRY_H
 #define SW_FORMATS_TEXT_ENTRY_H
 
@@ -27,7 +27,8 @@ sw_entry_name sw_entry_name_of(uint64_t key);
 /* Publishes a corpus whose sinks are drafts in `folder`, as the entry with this key. */
 sw_status sw_entry_publish(sw_corpus *corpus, const char *folder, uint64_t key);
 
-/* Fails, and stays closed, unless the file is a whole entry with this key. */
+/* Fails, and stays closed, unless the file is a whole and undamaged entry with this key. It is then guarded.
+ */
 sw_status sw_entry_open(sw_entry *entry, const char *path, uint64_t key);
 
 /* Fails with a message that asks for the entry to be deleted. */

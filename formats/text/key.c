@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 /* Goes up whenever the same files would give another entry. */
-enum { ENTRY_VERSION = 5 };
+enum { ENTRY_VERSION = 6 };
 
 enum { BLOCK_BYTES = 1 << 20 };
 

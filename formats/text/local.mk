@@ -9,4 +9,5 @@ libcore_la_SOURCES += \
 	formats/text/messages.c formats/text/messages.h \
 	formats/text/record.c formats/text/record.h \
 	formats/text/sink.c formats/text/sink.h \
+	formats/text/steady.c formats/text/steady.h \
 	formats/text/tokenize.c

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "formats/ranks.h"
-#include "formats/text/corpus.h"
+#include "formats/text/steady.h"
 #include "formats/tokens.h"
 
 /* "--out *.txt" must not cost anybody a file. */
@@ -19,13 +19,24 @@ static sw_status check_replaceable(const char *path)
     return SW_OK;
 }
 
-static sw_status open_output(const char *path, sw_sink *sink)
+typedef struct output {
+    const char *path;
+    sw_corpus *corpus;
+} output;
+
+/* An sw_corpus_opener. */
+static sw_status open_output(void *state, sw_entry_keys keys)
 {
+    (void)keys;
+    const output *out = state;
+    sw_sink *sink = &out->corpus->sinks[SW_SECTION_STREAM];
     sw_path folder;
     const char *name;
-    SW_TRY(check_replaceable(path));
-    SW_TRY(sw_path_split(path, &folder, &name));
+    SW_TRY(sw_corpus_start(out->corpus));
+    SW_TRY(check_replaceable(out->path));
+    SW_TRY(sw_path_split(out->path, &folder, &name));
     SW_TRY(sw_make_folder(folder.text));
+    sw_remove_abandoned_drafts(folder.text);
     SW_TRY(sw_draft_open(&sink->draft, folder.text, name));
     return sw_sink_write(sink, (char[SW_TOKEN_HEADER_BYTES]){0}, SW_TOKEN_HEADER_BYTES);
 }
@@ -34,9 +45,7 @@ static sw_status write_token_file(sw_corpus *corpus, const sw_input_run *run, co
                                   sw_tokenize_result *result)
 {
     sw_sink *stream = &corpus->sinks[SW_SECTION_STREAM];
-    SW_TRY(sw_corpus_start(corpus));
-    SW_TRY(open_output(out, stream));
-    SW_TRY(sw_corpus_add_files(corpus, run));
+    SW_TRY(sw_corpus_add_steady_files(corpus, run, open_output, &(output){out, corpus}, &(sw_entry_keys){0}));
     if (corpus->n_documents == 0)
         return sw_fail(SW_ERR_FORMAT, "there is no record in '%s'%s", run->files[0],
                        run->n > 1 ? " or the files after it" : "");

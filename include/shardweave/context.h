@@ -33,6 +33,9 @@ SW_API const sw_settings *sw_context_settings(const sw_context *context);
  * otherwise the status of the first rank that did not, with its message. */
 SW_API sw_status sw_agree(sw_context *context, sw_status status);
 
+/* Collective. Replaces each of the `n` values by the largest that any rank has in its place. */
+SW_API sw_status sw_agree_max(sw_context *context, int64_t *values, size_t n);
+
 /* Collective. Copies rank 0's bytes to the other ranks. */
 SW_API sw_status sw_broadcast(sw_context *context, void *data, size_t bytes);
 

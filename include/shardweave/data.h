@@ -62,6 +62,8 @@ typedef struct sw_dataset_info {
  *
  * It fails if cutting the examples would lose over half of the targets.
  *
+ * A later read fails with SW_ERR_IO if it finds other tokens in a file than were there during this call.
+ *
  * Text that the cache lacks is tokenized by rank 0, and sent to the hosts that do not see its cache. */
 SW_API sw_status sw_dataset_open(sw_context *context, const sw_dataset_options *options,
                                  sw_dataset **dataset);

@@ -11,6 +11,7 @@ COMMAND_TESTS = \
 	tests/command/test_generate.py \
 	tests/command/test_lora.py \
 	tests/command/test_data.py \
+	tests/command/test_changed_data.py \
 	tests/command/test_files.py \
 	tests/command/test_records.py \
 	tests/command/test_chat.py \

@@ -291,6 +291,15 @@ class Hub(CommandTest):
         spans = [headers["Range"] for server, _, _, headers in self.requests if server is self.store]
         self.assertEqual(spans, [None, *[f"bytes={len(self.files[WEIGHTS]) // 2}-"] * 2])
 
+    def test_a_broken_download_of_a_file_since_replaced_is_removed(self):
+        self.faults, weights = {WEIGHTS: ["cut", 400]}, self.files[WEIGHTS]
+        self.files[WEIGHTS] = weights + b"older"
+        self.fails("400")
+        self.assertEqual(len(list(self.repo.glob("blobs/*.incomplete"))), 1)
+        self.files[WEIGHTS] = weights
+        self.works()
+        self.assertEqual(list(self.repo.glob("blobs/*.incomplete")), [])
+
     def test_one_download_serves_all_ranks_and_jobs_however_slow(self):
         self.faults = {WEIGHTS: ["slow"]}
         with ThreadPoolExecutor() as pool:

@@ -1,4 +1,5 @@
 formats_tests = \
+	tests/formats/test_changes \
 	tests/formats/test_config \
 	tests/formats/test_dataset \
 	tests/formats/test_examples \
@@ -11,6 +12,8 @@ check_PROGRAMS += $(formats_tests)
 TESTS += $(formats_tests)
 
 formats_scratch = tests/formats/scratch.c tests/formats/scratch.h
+tests_formats_test_changes_SOURCES = tests/formats/test_changes.c $(formats_scratch)
+tests_formats_test_changes_LDADD = tests/libharness.la
 tests_formats_test_config_SOURCES = tests/formats/test_config.c $(formats_scratch)
 tests_formats_test_config_LDADD = tests/libharness.la
 tests_formats_test_dataset_SOURCES = tests/formats/test_dataset.c $(formats_scratch)

@@ -135,7 +135,7 @@ TEST(a_file_that_changes_later_fails_the_read)
     int32_t ids[BATCH * T], targets[BATCH * T];
     sw_dataset *dataset = open_counting(false, 0);
     patch("a.bin", 1024, &(uint16_t){999}, 2);
-    CHECK_FAILS(sw_dataset_read(dataset, 1, 0, 1, ids, targets), SW_ERR_FORMAT, "id 999");
+    CHECK_FAILS(sw_dataset_read(dataset, 1, 0, 1, ids, targets), SW_ERR_IO, "'a.bin' changed");
     CHECK(truncate("b.bin", 1024) == 0, "set-up");
     CHECK_FAILS(sw_dataset_read(dataset, 6, 0, 1, ids, targets), SW_ERR_IO, "'b.bin' changed");
     sw_dataset_destroy(dataset);

@@ -12,6 +12,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <zlib.h>
 
 enum { VOCABULARY = 700, SEQ_LEN = 5 };
 
@@ -136,7 +137,9 @@ static sw_status fuzz_cache(sw_span input)
 {
     sw_entry entry;
     sw_examples examples = {.vocabulary = VOCABULARY, .max_length = SEQ_LEN};
-    SW_TRY(sw_entry_open(&entry, put_bytes("entry", input.at, input.n), 0));
+    const uint32_t checksum = (uint32_t)crc32_z(0, (const unsigned char *)input.at, input.n);
+    patch(put_bytes("entry", input.at, input.n), (long)input.n, &checksum, sizeof checksum);
+    SW_TRY(sw_entry_open(&entry, "entry", 0));
     sw_status status = sw_examples_add(&examples, &entry);
     for (size_t i = 0; i < examples.kept.n && status == SW_OK; i++) {
         int32_t ids[SEQ_LEN] = {0}, targets[SEQ_LEN] = {0};
