@@ -62,11 +62,16 @@ extern const sw_codelet sw_copy_codelet;        /* y = x, converting */
 extern const sw_codelet sw_offload_codelet;     /* the same, always on the host */
 extern const sw_codelet sw_add_codelet;         /* y = a + b */
 extern const sw_codelet sw_zero_codelet;        /* y = 0, for any type */
-extern const sw_codelet sw_ones_codelet;        /* y = 1 */
 extern const sw_codelet sw_accumulate_codelet;  /* gradient += the rows `part` of x */
 extern const sw_codelet sw_sum_pieces_codelet;  /* y += each y-sized piece of x, in order */
 extern const sw_codelet sw_sum_squares_codelet; /* y, a double, = the sum of x's squares */
-extern const sw_codelet sw_tally_codelet;       /* y, an sw_tally, += terms and their count (given targets) */
+
+/* For a term of the loss. If there are targets, an element whose target is negative does not count. The tally
+ * adds the others and their number to an sw_tally. The seed is the term's gradient: zero where an element
+ * does not count, and elsewhere the double in the attributes, divided by the double `count` if that is there.
+ */
+extern const sw_codelet sw_tally_codelet; /* tally, elements, targets */
+extern const sw_codelet sw_seed_codelet;  /* gradient, count, targets */
 
 /* Between a piece and the value that it belongs to: of every `slab` elements of the value, the piece has
  * `part`. */

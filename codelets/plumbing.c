@@ -25,11 +25,19 @@ static sw_status zero(const sw_call *call)
     return SW_OK;
 }
 
-static sw_status ones(const sw_call *call)
+static float weight_of(const sw_call *call)
 {
-    float *y = call->operands[0].data;
+    return (float)*(const double *)call->attributes;
+}
+
+static sw_status seed(const sw_call *call)
+{
+    float *gradient = call->operands[0].data;
+    const double *count = call->operands[1].data;
+    const int32_t *targets = call->operands[2].data;
+    float each = count ? (float)(weight_of(call) / *count) : weight_of(call);
     for (int64_t i = 0; i < sw_call_elements(call, 0); i++)
-        y[i] = 1;
+        gradient[i] = !targets || targets[i] >= 0 ? each : 0;
     return SW_OK;
 }
 
@@ -65,10 +73,11 @@ static sw_status tally(const sw_call *call)
     sw_tally *total = call->operands[0].data;
     const float *terms = call->operands[1].data;
     const int32_t *targets = call->operands[2].data;
-    for (int64_t i = 0; i < sw_call_elements(call, 1); i++) {
-        total->loss_sum += terms[i];
-        total->n_targets += !targets || targets[i] >= 0;
-    }
+    for (int64_t i = 0; i < sw_call_elements(call, 1); i++)
+        if (!targets || targets[i] >= 0) {
+            total->loss_sum += terms[i];
+            total->n_targets++;
+        }
     return SW_OK;
 }
 
@@ -111,9 +120,10 @@ static sw_status launch_zero(const sw_call *call)
     return sw_launch_over(call, "fill", sw_call_elements(call, 0), (sw_arguments){0});
 }
 
-static sw_status launch_ones(const sw_call *call)
+static sw_status launch_seed(const sw_call *call)
 {
-    return sw_launch_over(call, "fill", sw_call_elements(call, 0), (sw_arguments){.reals = {1}});
+    return sw_launch_over(call, "seed", sw_call_elements(call, 0),
+                          (sw_arguments){.reals = {weight_of(call)}});
 }
 
 static sw_status launch_accumulate(const sw_call *call)
@@ -168,7 +178,7 @@ const sw_codelet sw_offload_codelet = {"offload", SW_ANY_FLOAT, {[SW_CPU] = copy
 const sw_codelet sw_add_codelet = {
     "add", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = add, SW_ON_ACCELERATORS(launch_add)}};
 const sw_codelet sw_zero_codelet = {"zero", SW_ANY_FLOAT, {[SW_CPU] = zero, SW_ON_ACCELERATORS(launch_zero)}};
-const sw_codelet sw_ones_codelet = {"loss", 0, {[SW_CPU] = ones, SW_ON_ACCELERATORS(launch_ones)}};
+const sw_codelet sw_seed_codelet = {"loss", 0, {[SW_CPU] = seed, SW_ON_ACCELERATORS(launch_seed)}};
 const sw_codelet sw_accumulate_codelet = {
     "add", SW_ANY_FLOAT, {[SW_CPU] = accumulate, SW_ON_ACCELERATORS(launch_accumulate)}};
 const sw_codelet sw_sum_pieces_codelet = {

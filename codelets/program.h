@@ -11,11 +11,13 @@
 typedef int32_t sw_id; /* of a tensor; 0 is none */
 
 typedef enum sw_role {
-    SW_BATCHED,   /* it has `size` elements for each sample */
-    SW_UNBATCHED, /* it is computed from parameters, or summed over the micro-batch */
-    SW_WEIGHT,    /* a parameter, as gathered */
-    SW_GRADIENT,  /* a parameter's gradient, to be reduced */
-    SW_TALLY,     /* the step's sw_tally */
+    SW_BATCHED,    /* it has `size` elements for each sample */
+    SW_UNBATCHED,  /* it is computed from parameters, or summed over the micro-batch */
+    SW_WEIGHT,     /* a parameter, as gathered */
+    SW_GRADIENT,   /* a parameter's gradient, to be reduced */
+    SW_TALLY,      /* the step's sw_tally for a term of the loss */
+    SW_TERM_COUNT, /* a double: how many of a term's elements count in the whole job's batch, or 1 if none do
+                    */
 } sw_role;
 
 typedef struct sw_tensor_type {
@@ -25,6 +27,7 @@ typedef struct sw_tensor_type {
     int64_t rows;      /* its first axis, unless it is batched */
     int32_t parameter; /* of a weight or a gradient */
     int64_t slab_rows; /* of a weight: only so many rows are sure to be contiguous */
+    int term;          /* of a tally or a count */
 } sw_tensor_type;
 
 typedef enum sw_use {
@@ -53,6 +56,7 @@ typedef struct sw_stage {
     struct sw_origin {
         const void *attributes;
         int32_t node, unit;
+        int32_t loop; /* the number, from 1, of the loop that it is in; 0 outside any */
         bool backward;
         bool selected; /* its rows are the positions that have a target */
         int32_t visit; /* counts changes of unit along the program as derived, whatever is recomputed later */
@@ -66,9 +70,8 @@ typedef struct sw_program {
     sw_dtype narrow; /* the type of the products' operands */
     int64_t longest; /* of the samples, if they are packed */
 
-    /* These stages run tile after tile, in tiles of at most loop_rows rows, so that their tensors are never
-     * whole in memory. */
-    sw_range loop;
+    /* The stages of a loop stand together. They run tile after tile, in tiles of at most this many rows, so
+     * that their tensors are never whole in memory. */
     int64_t loop_rows;
 
     struct sw_origin origin; /* of the stages being added */

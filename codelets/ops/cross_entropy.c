@@ -239,6 +239,12 @@ static void own_backward(sw_program *program, const sw_node *node, sw_wiring *w)
     add_gradient(program, node, w, w->d_in[LOGITS], w->in[LOGITS], own_classes(node));
 }
 
+static sw_status infer_counted(sw_node *node)
+{
+    node->limits[TARGETS] = (sw_index_limit){(int64_t)INT32_MAX + 1, .may_ignore = true};
+    return infer_like_targets(node);
+}
+
 static void counted_forward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
     (void)program, (void)node;
@@ -257,8 +263,14 @@ static void counted_backward(sw_program *program, const sw_node *node, sw_wiring
 const sw_op sw_own_log_sum_exp_op = {OF_TARGETS, .n_inputs = 2, .forward = own_log_sum_exp_forward};
 const sw_op sw_own_cross_entropy_op = {OF_TARGETS, .n_inputs = 3, .forward = own_forward,
                                        .backward = own_backward};
-const sw_op sw_counted_op = {OF_TARGETS, .n_inputs = 2, .forward = counted_forward,
-                             .backward = counted_backward};
+const sw_op sw_counted_op = {
+    .name = "counted",
+    .n_inputs = 2,
+    .integer = 1U << TARGETS,
+    .infer = infer_counted,
+    .forward = counted_forward,
+    .backward = counted_backward,
+};
 
 /* ---- Fused ---- */
 

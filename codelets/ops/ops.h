@@ -89,11 +89,12 @@ extern const sw_op sw_cross_entropy_op; /* logits, targets */
 
 /* A cross-entropy whose classes are divided between ranks. Each finds the log-sum-exp of its own, in a last
  * axis of 1; with those of all, it finds the terms whose targets it has, and zeros for the rest. The
- * attributes of both are the sw_range of its classes. The third passes on the sum of those terms, as a loss.
- */
+ * attributes of both are the sw_range of its classes. */
 extern const sw_op sw_own_log_sum_exp_op;   /* logits, targets */
 extern const sw_op sw_own_cross_entropy_op; /* logits, targets, all ranks' log-sum-exps */
-extern const sw_op sw_counted_op;           /* terms, targets */
+
+/* Passes a value on, as a term of the loss that counts only where the targets are not ignored. */
+extern const sw_op sw_counted_op; /* value, targets */
 
 /* If `loss` is a cross-entropy and `producer` the linear layer that makes its logits, makes one node of the
  * two, whose inputs are the producer's and then the targets. */

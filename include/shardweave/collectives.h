@@ -6,7 +6,8 @@
  * reaches the same of them. The operations in between may differ by rank, and a part may be empty. Values
  * travel and are summed as fp32, in a fixed order, and all peers get the same bits.
  *
- * The job's loss is the mean of all ranks' terms, and a parameter's gradient sums every rank's use of it.
+ * Each term of the loss has the same weight on every rank, and is the mean of all ranks' elements. A
+ * parameter's gradient sums every rank's use of it.
  *
  * Batched values are exchanged sample by sample. Along "tensor" the peers have the same samples, so the
  * result does not depend on the layout. Along a dimension that splits the batch, the k-th samples of the

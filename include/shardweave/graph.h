@@ -95,9 +95,27 @@ typedef struct sw_split_options {
  * go by the vocabulary. Any other operation gets its inputs gathered. */
 SW_API void sw_split(sw_graph *graph, sw_value *parameter, int axis, const sw_split_options *options);
 
-/* Makes the loss the mean of a batched value's elements over the whole job's batch. When the value is the
- * result of sw_cross_entropy(), ignored targets do not count. Returns the graph's status. */
-SW_API sw_status sw_graph_set_loss(sw_graph *graph, sw_value *terms);
+/* The loss is a weighted sum of at most this many terms. Each term is the mean of a value's elements over the
+ * whole job's batch, and has its own count of them. One that counts no element in a step adds nothing. */
+enum { SW_MAX_LOSS_TERMS = 32 };
+
+/* Adds `weight` times the mean of `value` to the loss, and returns the graph's status. The loss's first value
+ * must be batched; a later one may be a penalty on parameters alone.
+ *
+ * The mean of a cross-entropy leaves out its ignored targets. So a value that holds one is taken apart at
+ * sw_add(), sw_subtract(), sw_scale(), sw_add_constant(), sw_reshape() and sw_transpose(), and each part is a
+ * term, from left to right; a part without a cross-entropy stays whole. A cross-entropy also keeps its count
+ * when it is multiplied or divided by one number that is not batched. After any other operation it is
+ * ambiguous what an ignored target counts for, and a step or an evaluation whose batch has one fails;
+ * sw_graph_add_loss_at() settles that. */
+SW_API sw_status sw_graph_add_loss(sw_graph *graph, sw_value *value, double weight);
+
+/* Adds `value` as one term: its mean over the elements whose target is not SW_IGNORE. `targets` is SW_I32, of
+ * the same shape, and otherwise not negative. If it is NULL, every element counts. */
+SW_API sw_status sw_graph_add_loss_at(sw_graph *graph, sw_value *value, sw_value *targets, double weight);
+
+/* sw_graph_add_loss() with a weight of 1, for a graph that has no loss yet. It fails if the graph has one. */
+SW_API sw_status sw_graph_set_loss(sw_graph *graph, sw_value *value);
 
 /* Makes a batched value the graph's next output, for sw_trainer_forward(). Steps and evaluations do not
  * compute what only outputs need. A graph with outputs and no loss can have a forward_only trainer. */

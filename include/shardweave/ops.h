@@ -155,13 +155,13 @@ SW_API sw_value *sw_rope(sw_graph *graph, sw_value *x, const sw_rope_options *op
 SW_API sw_value *sw_rope_at(sw_graph *graph, sw_value *x, sw_value *positions,
                             const sw_rope_options *options);
 
-/* ---- Terms of a loss, for sw_graph_set_loss() to average ---- */
+/* ---- Losses by element, for sw_graph_set_loss() and sw_graph_add_loss() to average ---- */
 
 enum { SW_IGNORE = -100 }; /* a target that does not count */
 
 /* The cross-entropy of `logits` [..., V] against `targets` [...], which are SW_I32 in [0, V) or SW_IGNORE.
- * Gives the terms [...], zero where ignored. When this is the loss, and the logits come straight from
- * sw_linear(), they are computed a tile at a time and never held whole. */
+ * Gives [...], zero where ignored. When this is a term of the loss, and the logits come straight from
+ * sw_linear() and serve no other term, they are computed a tile at a time and never held whole. */
 SW_API sw_value *sw_cross_entropy(sw_graph *graph, sw_value *logits, sw_value *targets);
 
 /* The cross-entropy of sigmoid(logits) against the probabilities `targets`, which have the same shape. */

@@ -6,8 +6,9 @@
  * masks are those of a graph whose samples are padded to the length that sw_graph_pack() is given, and whose
  * attention does not see the padding.
  *
- * If the loss is the cross-entropy of a linear layer against an input, those two run only at the positions
- * whose target is not SW_IGNORE. */
+ * If a term of the loss is the cross-entropy of a linear layer against an input, those two run only at the
+ * positions whose target is not SW_IGNORE. Where such terms have different inputs, that holds for the first.
+ */
 #ifndef SHARDWEAVE_PACKING_H
 #define SHARDWEAVE_PACKING_H
 

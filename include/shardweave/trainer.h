@@ -94,11 +94,16 @@ SW_API sw_status sw_trainer_unit_order(const sw_trainer *trainer, sw_pass pass, 
  * packed graph it gives none, since sw_trainer_pack() deals the samples out. */
 SW_API void sw_trainer_samples(const sw_trainer *trainer, int64_t n_samples, int64_t *first, int64_t *count);
 
+typedef struct sw_term_result {
+    double mean;   /* without the term's weight; NaN when nothing counted */
+    int64_t count; /* of the elements that it is the mean of, over the job */
+} sw_term_result;
+
 typedef struct sw_step_result {
     size_t size;
     double loss;       /* before the update; NaN when no target counted */
     double grad_norm;  /* before clipping */
-    int64_t n_targets; /* terms in the loss, over the job */
+    int64_t n_targets; /* that count in the loss's first term, over the job */
     bool skipped;      /* the gradient was not finite or no target counted: nothing was changed */
     double step_s; /* wall time since the training step before ended; for the first, and in evaluation, its
                       own */
@@ -108,6 +113,10 @@ typedef struct sw_step_result {
     bool should_save;    /* a saver's interval is over, or it has a failure to report */
     int slowest_rank;    /* the one that waited least in a recent step, */
     double lag_s;        /* and how much longer another did; 0 in the first two steps */
+
+    /* The loss's terms, in the order in which they were added. */
+    size_t n_terms;
+    sw_term_result terms[SW_MAX_LOSS_TERMS];
 } sw_step_result;
 
 typedef uint64_t sw_ticket;

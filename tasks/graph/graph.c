@@ -2,6 +2,7 @@
 
 #include <shardweave/packing.h>
 
+#include "codelets/ops/ops.h"
 #include "tasks/graph/init.h"
 
 #include <search.h>
@@ -69,7 +70,7 @@ bool sw_graph_keep(sw_graph *graph, sw_status status)
     return graph && graph->error.status == SW_OK;
 }
 
-static bool may_change(sw_graph *graph)
+bool sw_graph_may_change(sw_graph *graph)
 {
     return sw_graph_keep(graph, graph && graph->sealed
                                     ? sw_fail(SW_ERR_STATE, "the graph cannot change once it has a trainer")
@@ -78,7 +79,7 @@ static bool may_change(sw_graph *graph)
 
 void *sw_graph_copy(sw_graph *graph, const void *data, size_t bytes)
 {
-    if (!may_change(graph))
+    if (!sw_graph_may_change(graph))
         return NULL;
     void *copy = data && bytes <= (size_t)MOST_ELEMENTS ? sw_graph_allocate(graph, bytes) : NULL;
     if (copy)
@@ -101,7 +102,7 @@ static sw_status check_packing(const sw_graph *graph, int64_t seq_len)
 
 void sw_graph_pack(sw_graph *graph, int64_t seq_len)
 {
-    if (may_change(graph) && sw_graph_keep(graph, check_packing(graph, seq_len)))
+    if (sw_graph_may_change(graph) && sw_graph_keep(graph, check_packing(graph, seq_len)))
         graph->packed_length = seq_len;
 }
 
@@ -123,7 +124,7 @@ static sw_status enter_unit(sw_graph *graph, const char *name)
 
 void sw_unit(sw_graph *graph, const char *name)
 {
-    if (may_change(graph))
+    if (sw_graph_may_change(graph))
         sw_graph_keep(graph, enter_unit(graph, name));
 }
 
@@ -176,7 +177,7 @@ static sw_value *add_value(sw_graph *graph, const sw_value *model)
 
 sw_value *sw_input(sw_graph *graph, const char *name, sw_dtype dtype, sw_shape shape)
 {
-    if (!may_change(graph))
+    if (!sw_graph_may_change(graph))
         return NULL;
     if (dtype != SW_F32 && dtype != SW_I32)
         sw_graph_keep(graph,
@@ -207,7 +208,7 @@ static sw_status enlist_parameter(sw_graph *graph, sw_value *parameter)
 
 sw_value *sw_parameter(sw_graph *graph, const char *name, sw_shape shape, sw_init init)
 {
-    if (!may_change(graph))
+    if (!sw_graph_may_change(graph))
         return NULL;
     sw_value *parameter = add_value(graph, &(sw_value){.kind = SW_PARAMETER,
                                                        .ordinal = (int32_t)graph->parameters.n,
@@ -216,7 +217,7 @@ sw_value *sw_parameter(sw_graph *graph, const char *name, sw_shape shape, sw_ini
     return parameter && sw_graph_keep(graph, enlist_parameter(graph, parameter)) ? parameter : NULL;
 }
 
-static sw_status expect_own(const sw_graph *graph, const sw_value *value)
+sw_status sw_expect_own(const sw_graph *graph, const sw_value *value)
 {
     if (!value)
         return sw_fail(SW_ERR_ARGUMENT, "a value is NULL");
@@ -227,7 +228,7 @@ static sw_status expect_own(const sw_graph *graph, const sw_value *value)
 
 sw_status sw_expect_parameter(const sw_graph *graph, const sw_value *value)
 {
-    SW_TRY(expect_own(graph, value));
+    SW_TRY(sw_expect_own(graph, value));
     return value->kind == SW_PARAMETER
                ? SW_OK
                : sw_fail(SW_ERR_ARGUMENT, "'%s' is not a parameter", value->signature.name);
@@ -235,13 +236,13 @@ sw_status sw_expect_parameter(const sw_graph *graph, const sw_value *value)
 
 void sw_freeze(sw_graph *graph, sw_value *parameter)
 {
-    if (may_change(graph) && sw_graph_keep(graph, sw_expect_parameter(graph, parameter)))
+    if (sw_graph_may_change(graph) && sw_graph_keep(graph, sw_expect_parameter(graph, parameter)))
         parameter->frozen = true;
 }
 
 void sw_shard_over(sw_graph *graph, sw_value *parameter, const char *names)
 {
-    if (!may_change(graph) || !sw_graph_keep(graph, sw_expect_parameter(graph, parameter)))
+    if (!sw_graph_may_change(graph) || !sw_graph_keep(graph, sw_expect_parameter(graph, parameter)))
         return;
     free(parameter->sharded_over);
     parameter->sharded_over = names ? strdup(names) : NULL;
@@ -267,7 +268,7 @@ static sw_status set_splitting(sw_value *parameter, int axis, const sw_split_opt
 
 void sw_split(sw_graph *graph, sw_value *parameter, int axis, const sw_split_options *options)
 {
-    if (may_change(graph) && sw_graph_keep(graph, sw_expect_parameter(graph, parameter)))
+    if (sw_graph_may_change(graph) && sw_graph_keep(graph, sw_expect_parameter(graph, parameter)))
         sw_graph_keep(graph, set_splitting(parameter, axis, options));
 }
 
@@ -278,12 +279,13 @@ static sw_status take_input(const sw_graph *graph, sw_value *result, int i, sw_v
     const sw_op *op = result->node.op;
     if (!input && op->optional >> i & 1U)
         return SW_OK;
-    SW_TRY(expect_own(graph, input));
+    SW_TRY(sw_expect_own(graph, input));
     bool wants_integer = op->integer >> i & 1U;
     if (!(op->untyped >> i & 1U) && wants_integer != (input->signature.dtype == SW_I32))
         return sw_fail(SW_ERR_SHAPE, "'%s' holds %s, where %s are needed", input->signature.name,
                        wants_integer ? "floats" : "integers", wants_integer ? "integers" : "floats");
     result->in[i] = input;
+    result->has_cross_entropy |= input->has_cross_entropy;
     result->node.in[i] = input->signature;
     result->node.out.batched |= input->signature.batched;
     result->node.out.selected |= input->signature.selected;
@@ -318,11 +320,12 @@ static sw_status infer(const sw_graph *graph, sw_value *result, sw_value *const 
 sw_value *sw_graph_apply(sw_graph *graph, const sw_op *op, sw_value *const *inputs, const void *attributes,
                          size_t attribute_bytes)
 {
-    if (!may_change(graph))
+    if (!sw_graph_may_change(graph))
         return NULL;
     char name[96];
     snprintf(name, sizeof name, "%s#%zu", op->name, graph->values.n);
     sw_value result = {.kind = SW_RESULT, .node = {.op = op, .packed_length = graph->packed_length}};
+    result.has_cross_entropy = op == &sw_cross_entropy_op;
     if (attributes)
         memcpy(result.node.attributes, attributes, attribute_bytes);
     sw_status status = infer(graph, &result, inputs);
@@ -351,7 +354,7 @@ sw_value *sw_graph_rename(sw_graph *graph, sw_value *result, const char *name)
 
 sw_value *sw_graph_adopt(sw_graph *graph, const sw_value *original, sw_value *const *inputs)
 {
-    sw_value *value = may_change(graph) ? add_value(graph, original) : NULL;
+    sw_value *value = sw_graph_may_change(graph) ? add_value(graph, original) : NULL;
     if (!value)
         return NULL;
     value->identity = original->identity;
@@ -362,22 +365,6 @@ sw_value *sw_graph_adopt(sw_graph *graph, const sw_value *original, sw_value *co
         (value->kind == SW_PARAMETER && !SW_PUSH(graph->parameters, value)))
         sw_graph_keep(graph, sw_fail_memory("a value of the graph"));
     return value;
-}
-
-static sw_status check_loss(const sw_graph *graph, const sw_value *terms)
-{
-    SW_TRY(expect_own(graph, terms));
-    if (!terms->signature.batched || terms->signature.dtype == SW_I32)
-        return sw_fail(SW_ERR_SHAPE, "the loss '%s' must be floats that depend on an input",
-                       terms->signature.name);
-    return SW_OK;
-}
-
-sw_status sw_graph_set_loss(sw_graph *graph, sw_value *terms)
-{
-    if (may_change(graph) && sw_graph_keep(graph, check_loss(graph, terms)))
-        graph->loss = terms;
-    return sw_graph_status(graph);
 }
 
 /* ---- Queries ---- */

@@ -35,7 +35,26 @@ struct sw_value {
 
     sw_node node; /* of a result */
     sw_value *in[SW_MAX_INPUTS];
+
+    bool has_cross_entropy; /* it is one, or is computed from one */
+
+    /* Of an input that holds targets: a term of the loss that cannot tell what an ignored one counts for. */
+    const sw_value *ambiguous_in;
 };
+
+/* The mean of a batched value, as a part of the loss. */
+typedef struct sw_term {
+    sw_value *value;
+    const sw_value *targets; /* as the program declared them; NULL if every element counts */
+    double weight;
+    bool needs_mask; /* it has targets, but is no cross-entropy, whose backward pass would ignore by itself */
+} sw_term;
+
+typedef struct sw_loss {
+    sw_term terms[SW_MAX_LOSS_TERMS];
+    int n_terms; /* 0 if the graph has no loss */
+    double constant;
+} sw_loss;
 
 /* The inputs with which a packed graph's loss runs on its targets alone. The trainer computes the last three
  * from the first, and they stand after the program's own. All are NULL in a graph that selects nothing. */
@@ -52,7 +71,7 @@ struct sw_graph {
     int32_t unit;           /* of what is declared next */
     int32_t first_identity; /* a new value's is this much more than its index */
     void *by_name;          /* the parameters, as a tsearch() tree */
-    sw_value *loss;
+    sw_loss loss;
     int64_t packed_length; /* the most positions of a sample; 0 unless the graph is packed */
     sw_selection selection;
     sw_error error;
@@ -81,6 +100,12 @@ sw_status sw_expect_sound_shape(const char *name, sw_shape shape, bool may_be_em
 
 /* Keeps a failure as the graph's, if it is the first. Returns whether the graph is still sound. */
 bool sw_graph_keep(sw_graph *graph, sw_status status);
+
+/* Returns whether the graph is sound and has no trainer. If it has one, that becomes its failure. */
+bool sw_graph_may_change(sw_graph *graph);
+
+/* Fails unless `value` belongs to `graph`. */
+sw_status sw_expect_own(const sw_graph *graph, const sw_value *value);
 
 /* Fails unless `value` is a parameter of `graph`. */
 sw_status sw_expect_parameter(const sw_graph *graph, const sw_value *value);

@@ -4,12 +4,12 @@
 
 #include "codelets/ops/ops.h"
 
-static bool can_select(const sw_graph *graph)
+static bool can_select(const sw_term *term)
 {
-    const sw_value *loss = graph->loss;
-    return graph->packed_length && loss && loss->node.op == &sw_cross_entropy_op &&
-           loss->in[0]->node.op == &sw_linear_op && loss->in[1]->kind == SW_INPUT &&
-           sw_value_n_elements(loss->in[1]) == 1;
+    const sw_value *value = term->value;
+    return term->targets && value->node.op == &sw_cross_entropy_op &&
+           value->in[0]->node.op == &sw_linear_op && term->targets->kind == SW_INPUT &&
+           sw_value_n_elements(term->targets) == 1;
 }
 
 static sw_value *add_input(sw_graph *graph, const char *name, bool selected)
@@ -20,22 +20,31 @@ static sw_value *add_input(sw_graph *graph, const char *name, bool selected)
     return input;
 }
 
-void sw_select_targets(sw_graph *graph)
+static void start_selection(sw_graph *graph, const sw_value *targets)
 {
-    if (!can_select(graph))
-        return;
-    const sw_value *head = graph->loss->in[0];
     sw_selection *s = &graph->selection;
-    graph->unit = head->unit;
-    s->targets = graph->loss->in[1];
+    s->targets = targets;
     s->selected_targets = add_input(graph, "selected targets", true);
     s->position_of_target = add_input(graph, "position of target", true);
     s->target_of_position = add_input(graph, "target of position", false);
+}
 
-    sw_value *x =
-        sw_graph_apply(graph, &sw_select_op,
-                       (sw_value *[]){head->in[0], s->position_of_target, s->target_of_position}, NULL, 0);
-    sw_value *logits = sw_graph_apply(graph, &sw_linear_op, (sw_value *[]){x, head->in[1], head->in[2]},
-                                      head->node.attributes, sizeof head->node.attributes);
-    sw_graph_set_loss(graph, sw_cross_entropy(graph, logits, s->selected_targets));
+void sw_select_targets(sw_graph *graph)
+{
+    const sw_selection *s = &graph->selection;
+    for (int t = 0; graph->packed_length && t < graph->loss.n_terms; t++) {
+        sw_term *term = &graph->loss.terms[t];
+        if (!can_select(term) || (s->targets && s->targets != term->targets))
+            continue;
+        const sw_value *head = term->value->in[0];
+        graph->unit = head->unit;
+        if (!s->targets)
+            start_selection(graph, term->targets);
+        sw_value *x = sw_graph_apply(
+            graph, &sw_select_op, (sw_value *[]){head->in[0], s->position_of_target, s->target_of_position},
+            NULL, 0);
+        sw_value *logits = sw_graph_apply(graph, &sw_linear_op, (sw_value *[]){x, head->in[1], head->in[2]},
+                                          head->node.attributes, sizeof head->node.attributes);
+        term->value = sw_cross_entropy(graph, logits, s->selected_targets);
+    }
 }

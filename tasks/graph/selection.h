@@ -4,8 +4,9 @@
 
 #include "tasks/graph/graph.h"
 
-/* Gives the graph a new loss and sets its `selection`, if it is packed and its loss is the cross-entropy of a
- * linear layer against an input. The old nodes stay, for any output that needs them at every position. */
+/* In a packed graph, finds the first term of the loss that is the cross-entropy of a linear layer against an
+ * input, and sets the graph's `selection` for that input. Each such term with those targets gets a new value.
+ * The old nodes stay, for whatever needs them at every position. */
 void sw_select_targets(sw_graph *graph);
 
 #endif

@@ -43,8 +43,10 @@ static void add_span(sw_planner *p, const sw_span *span)
     /* Nothing may queue ahead of a step's first need. */
     sw_add_unshards(p, p->span == 0 && span->looks_up ? 0 : p->span + prefetch);
     for (int64_t s = span->stages.begin; s < span->stages.end;) {
-        bool loop = s == program->loop.begin && sw_length(program->loop);
-        sw_range stages = loop ? program->loop : (sw_range){s, s + 1};
+        int32_t loop = program->stages.at[s].origin.loop;
+        sw_range stages = {s, s + 1};
+        while (loop && stages.end < span->stages.end && program->stages.at[stages.end].origin.loop == loop)
+            stages.end++;
         p->selected = program->stages.at[s].origin.selected;
         int64_t rows = sw_length(sw_micro_samples(p, p->rank)) * program->stages.at[s].positions;
         int64_t wanted = sw_max(p->job->tiles, loop ? sw_ceil_div(rows, program->loop_rows) : 1);
@@ -58,6 +60,8 @@ static void add_span(sw_planner *p, const sw_span *span)
 static void add_step(sw_planner *p)
 {
     sw_add_empty_report(p);
+    if (p->program->training && p->job->graph->loss.n_terms > 1)
+        sw_add_term_counts(p);
     for (p->micro_batch = 0; p->micro_batch < p->n_planned && !p->out_of_memory; p->micro_batch++) {
         for (size_t t = 0; t <= p->program->tensors.n; t++)
             p->tensors[t].n = 0;

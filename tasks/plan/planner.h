@@ -75,6 +75,7 @@ typedef struct sw_planner {
     sw_outline outline;
     int64_t n_micro_batches, n_planned; /* in a step, and in this plan */
     sw_buffer_id report, verdict;
+    sw_buffer_id term_counts; /* a double for each term of the loss, if it has several */
 
     /* Where it stands */
     int64_t micro_batch, span;
@@ -254,6 +255,7 @@ void sw_add_remote_lookup(sw_planner *planner, const sw_stage *stage);
 /* ---- update.c ---- */
 
 void sw_add_empty_report(sw_planner *planner);
+void sw_add_term_counts(sw_planner *planner);
 void sw_add_global_norm(sw_planner *planner);
 void sw_add_updates(sw_planner *planner);
 int64_t sw_state_elements(const sw_planner *planner, const sw_piece *piece);

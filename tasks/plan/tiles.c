@@ -195,7 +195,9 @@ static sw_view operand_view(const tiling *t, const sw_operand *operand)
     sw_planner *p = t->planner;
     sw_tensor_type type = sw_type_of(p->program, operand->tensor);
     if (type.role == SW_TALLY)
-        return sw_record_view(p->report, offsetof(sw_report, tally), sizeof(sw_tally), SW_UPDATES);
+        return sw_record_view(p->report, sw_tally_offset(type.term), sizeof(sw_tally), SW_UPDATES);
+    if (type.role == SW_TERM_COUNT)
+        return sw_record_view(p->term_counts, type.term * (int64_t)sizeof(double), sizeof(double), SW_READS);
 
     int64_t positions = t->stage->positions, width = type.size / positions;
     sw_range rows = t->rows;

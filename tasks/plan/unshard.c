@@ -51,7 +51,7 @@ void sw_add_homes(sw_planner *p)
         home->master = narrow == SW_F32 ? home->published : sw_new_view(p, SW_F32, own, SW_POOL_STATE);
         home->state = sw_new_view(p, SW_F32, count_states(p, bucket), SW_POOL_STATE).buffer;
     }
-    p->report = sw_add_buffer(p, sizeof(sw_report), SW_POOL_STATE);
+    p->report = sw_add_buffer(p, sw_report_bytes(p->job), SW_POOL_STATE);
     p->verdict = sw_add_buffer(p, sizeof(sw_verdict), SW_POOL_STATE);
 }
 

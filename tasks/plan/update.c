@@ -1,11 +1,11 @@
-/* The end of a step: its one global join, and the updates. */
+/* What the whole job shares in a step: the counts of a loss's terms, the one global join, and the updates. */
 #include "tasks/plan/planner.h"
 
 #include "tasks/program/step_codelets.h"
 
 static sw_view report_view(const sw_planner *p, sw_mode mode)
 {
-    return sw_record_view(p->report, 0, sizeof(sw_report), mode);
+    return sw_record_view(p->report, 0, sw_report_bytes(p->job), mode);
 }
 
 static sw_view verdict_view(const sw_planner *p, sw_mode mode)
@@ -18,6 +18,42 @@ void sw_add_empty_report(sw_planner *p)
     p->kind = SW_FORWARD;
     p->occasion = SW_IN_FIRST;
     SW_ADD_FLAT(p, SW_TILE_STRANDS, &sw_zero_codelet, NULL, report_view(p, SW_WRITES));
+    p->occasion = SW_IN_EVERY;
+}
+
+/* Returns every rank's record, in the order of the ranks. */
+static sw_view gather_from_all(sw_planner *p, sw_view own)
+{
+    int n_ranks = sw_grid_n_ranks(&p->job->grid);
+    if (n_ranks == 1)
+        return own;
+    sw_view all = sw_new_view(p, own.dtype, own.count * n_ranks, SW_POOL_STATE);
+    for (int rank = 0; rank < n_ranks; rank++) {
+        sw_add_message(p, rank, true, own);
+        sw_add_message(p, rank, false, sw_subview(all, rank * own.count, own.count, SW_WRITES));
+    }
+    sw_add_collective(p, SW_NORM, SW_NO_UNIT, 0);
+    return sw_with_mode(all, SW_READS);
+}
+
+/* The gradients of several terms mix, so each must be divided by its count from the start. The counts depend
+ * on the batch alone, so they travel during the forward pass, and only the backward pass waits for them. */
+void sw_add_term_counts(sw_planner *p)
+{
+    int32_t unit = p->unit;
+    int64_t bytes = p->job->graph->loss.n_terms * (int64_t)sizeof(double);
+    p->kind = SW_NORM;
+    p->unit = SW_NO_UNIT;
+    p->occasion = SW_IN_FIRST;
+    sw_view own = sw_record_view(sw_add_buffer(p, bytes, SW_POOL_STATE), 0, bytes, SW_WRITES);
+    SW_ADD_FLAT(p, SW_STRAND_SHARDS, &sw_own_counts_codelet, p->job, own);
+    sw_view all = gather_from_all(p, sw_with_mode(own, SW_READS));
+    p->term_counts = sw_add_buffer(p, bytes, SW_POOL_STATE);
+    SW_ADD_FLAT(p, SW_STRAND_SHARDS, &sw_sum_counts_codelet, p->job,
+                sw_record_view(p->term_counts, 0, bytes, SW_WRITES), all);
+    sw_end_task(p, SW_STRAND_SHARDS);
+    p->kind = SW_FORWARD;
+    p->unit = unit;
     p->occasion = SW_IN_EVERY;
 }
 
@@ -42,17 +78,9 @@ void sw_add_global_norm(sw_planner *p)
         }
     SW_ADD_FLAT(p, SW_STRAND_SHARDS, &sw_report_codelet, NULL, report_view(p, SW_UPDATES));
 
-    int n_ranks = sw_grid_n_ranks(&p->job->grid);
-    sw_view own = report_view(p, SW_READS), all = own;
-    if (n_ranks > 1)
-        all = sw_new_view(p, own.dtype, own.count * n_ranks, SW_POOL_STATE);
-    for (int rank = 0; n_ranks > 1 && rank < n_ranks; rank++) {
-        sw_add_message(p, rank, true, own);
-        sw_add_message(p, rank, false, sw_subview(all, rank * own.count, own.count, SW_WRITES));
-    }
-    sw_add_collective(p, SW_NORM, SW_NO_UNIT, 0);
-    SW_ADD_FLAT(p, SW_STRAND_SHARDS, &sw_verdict_codelet, p->job, verdict_view(p, SW_UPDATES),
-                sw_with_mode(all, SW_READS), sw_with_mode(counters, SW_UPDATES));
+    sw_view all = gather_from_all(p, report_view(p, SW_READS));
+    SW_ADD_FLAT(p, SW_STRAND_SHARDS, &sw_verdict_codelet, p->job, verdict_view(p, SW_UPDATES), all,
+                sw_with_mode(counters, SW_UPDATES));
 }
 
 /* ---- Where a piece's gradient and state are ---- */

@@ -26,12 +26,12 @@ static void find_usages(const sw_program *program, usage *usages)
         }
 }
 
-/* Whether the stages from `first` on are there, in one unit, and all inside the loop or all outside. */
+/* Whether the stages from `first` on are there, in one unit, and in one loop or outside all. */
 static bool stand_together(const sw_program *program, int64_t first, int64_t count)
 {
     const sw_stage *stages = program->stages.at;
     for (int64_t s = first + 1; s < first + count; s++)
-        if (s >= (int64_t)program->stages.n || s == program->loop.begin || s == program->loop.end ||
+        if (s >= (int64_t)program->stages.n || stages[s].origin.loop != stages[first].origin.loop ||
             stages[s].origin.unit != stages[first].origin.unit)
             return false;
     return true;
@@ -112,7 +112,6 @@ static void remake_activation(sw_program *program, const usage *usages, sw_stage
 static void fuse_sums(sw_program *program, const usage *usages, sw_device_kind device)
 {
     sw_stage *stages = program->stages.at, fused;
-    sw_range loop = program->loop;
     size_t n_kept = 0;
     for (int64_t s = 0; s < (int64_t)program->stages.n; s++) {
         sw_id result = stages[s].operands[0].tensor;
@@ -120,14 +119,9 @@ static void fuse_sums(sw_program *program, const usage *usages, sw_device_kind d
                      sw_type_of(program, result).role == SW_BATCHED &&
                      sw_fuse_sum(program, &stages[s], &stages[s + 1], &fused) && fused.codelet->run[device];
         stages[n_kept++] = fuses ? fused : stages[s];
-        if (fuses) {
-            s++;
-            loop.begin -= s < program->loop.begin;
-            loop.end -= s < program->loop.end;
-        }
+        s += fuses;
     }
     program->stages.n = n_kept;
-    program->loop = loop;
 }
 
 sw_status sw_fuse(sw_program *program, sw_device_kind device)

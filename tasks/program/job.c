@@ -162,7 +162,7 @@ static sw_status find_collectives(sw_job *job)
 static sw_status check_options(const sw_graph *graph, const sw_trainer_options *options)
 {
     SW_TRY(sw_graph_status(graph));
-    if (!graph->loss && !(options->forward_only && graph->outputs.n))
+    if (!graph->loss.n_terms && !(options->forward_only && graph->outputs.n))
         return sw_fail(SW_ERR_STATE,
                        "the graph has no loss; call sw_graph_set_loss() first, or sw_output() for "
                        "a forward_only trainer");

@@ -15,7 +15,9 @@ typedef struct lowered {
     const sw_value *in[SW_MAX_INPUTS];
     struct sw_origin origin;
     unsigned goals; /* that need it */
-    int n_users;    /* on the way to the loss */
+    int n_users;    /* on the way to the loss, of which each term that it is counts as one */
+    bool is_term;
+    bool is_closing; /* it is a term whose forward and backward stand together, between the two passes */
     bool used_whole, needs_gradient;
     bool inferable; /* from the inputs that the outputs need */
     bool added;
@@ -29,8 +31,8 @@ typedef struct lowering {
     unsigned goals;
     sw_program *program;
     lowered *values;
-    lowered *loss; /* NULL if the graph has none */
-    sw_node fused_loss;
+    const sw_loss *loss;
+    sw_node fused[SW_MAX_LOSS_TERMS];
 } lowering;
 
 static lowered *input_of(const lowering *l, const lowered *value, int i)
@@ -38,21 +40,30 @@ static lowered *input_of(const lowering *l, const lowered *value, int i)
     return value->in[i] ? &l->values[value->in[i]->index] : NULL;
 }
 
+static lowered *term_of(const lowering *l, int term)
+{
+    return &l->values[l->loss->terms[term].value->index];
+}
+
 /* ---- Analysis ---- */
 
-static void fuse_loss(lowering *l)
+/* A term that is fused with its head makes a loop. Its backward pass is in that loop, so nothing else on the
+ * way to the loss may use the term or its logits. */
+static void fuse_term(lowering *l, int term)
 {
-    lowered *logits = input_of(l, l->loss, 0);
-    if (!logits || !logits->node || !sw_fuse_loss(logits->node, l->loss->node, &l->fused_loss))
+    lowered *value = term_of(l, term), *logits = input_of(l, value, 0);
+    if (value->n_users > 1 || !logits || logits->n_users > 1 || !logits->node ||
+        !sw_fuse_loss(logits->node, value->node, &l->fused[term]))
         return;
-    const sw_value *targets = l->loss->in[1];
-    memcpy(l->loss->in, logits->in, sizeof logits->in);
-    l->loss->in[logits->node->op->n_inputs] = targets;
-    l->loss->origin = logits->origin;
-    l->loss->node = &l->fused_loss;
+    const sw_value *targets = value->in[1];
+    memcpy(value->in, logits->in, sizeof logits->in);
+    value->in[logits->node->op->n_inputs] = targets;
+    value->origin = logits->origin;
+    value->origin.loop = term + 1;
+    value->node = &l->fused[term];
     int64_t rows = l->grain->logit_elements / sw_shape_columns(logits->node->out.shape);
-    l->program->loop_rows =
-        sw_min(sw_max(rows, sw_min(FEWEST_LOSS_ROWS, l->grain->logit_elements)), MOST_LOSS_ROWS);
+    rows = sw_min(sw_max(rows, sw_min(FEWEST_LOSS_ROWS, l->grain->logit_elements)), MOST_LOSS_ROWS);
+    l->program->loop_rows = l->program->loop_rows ? sw_min(l->program->loop_rows, rows) : rows;
 }
 
 static void spread_goals(lowering *l)
@@ -81,15 +92,18 @@ static void find_goals(lowering *l)
         lowered *known = &l->values[(*callback)->index];
         known->goals = SW_FOR_LOSS | (known->inferable ? SW_FOR_OUTPUTS : 0U);
     }
-    if (l->loss)
-        l->loss->goals |= SW_FOR_LOSS;
+    for (int term = 0; term < l->loss->n_terms; term++)
+        term_of(l, term)->goals |= SW_FOR_LOSS;
     spread_goals(l);
 }
 
 static void count_users(lowering *l)
 {
-    l->loss->n_users = 1;
-    for (lowered *value = l->loss; value > l->values; value--)
+    for (int term = 0; term < l->loss->n_terms; term++) {
+        term_of(l, term)->is_term = true;
+        term_of(l, term)->n_users++;
+    }
+    for (lowered *value = l->values + l->graph->values.n; value-- > l->values + 1;)
         for (int i = 0; value->n_users && i < SW_MAX_INPUTS; i++)
             if (value->in[i])
                 input_of(l, value, i)->n_users++;
@@ -109,9 +123,10 @@ static void analyse(lowering *l)
             if ((known->in[i] = value->in[i]) && value->node.op->backward && value->signature.dtype != SW_I32)
                 known->needs_gradient |= input_of(l, known, i)->needs_gradient;
     }
-    if (l->loss) {
-        fuse_loss(l);
-        count_users(l);
+    count_users(l);
+    for (int term = 0; term < l->loss->n_terms; term++) {
+        fuse_term(l, term);
+        term_of(l, term)->is_closing = l->loss->n_terms == 1 || term_of(l, term)->origin.loop;
     }
     find_goals(l);
 }
@@ -155,6 +170,26 @@ static sw_id add_tensor_for(lowering *l, const sw_value *value, bool narrow)
                                               .rows = sw_value_rows(value)});
 }
 
+static int64_t positions_of(const lowered *value)
+{
+    return value->node ? value->node->positions : 1;
+}
+
+static sw_id targets_of(const lowering *l, int term)
+{
+    return l->loss->terms[term].targets ? term_of(l, term)->wiring.targets : 0;
+}
+
+static void add_tally(lowering *l, int term)
+{
+    const lowered *value = term_of(l, term);
+    sw_id tally = sw_program_tensor(l->program, (sw_tensor_type){.role = SW_TALLY, .rows = 1, .term = term});
+    sw_program_add(l->program,
+                   (sw_stage){&sw_tally_codelet,
+                              {{tally, SW_ADD}, {value->tensor, SW_READ}, {targets_of(l, term), SW_READ}},
+                              .positions = positions_of(value)});
+}
+
 static void add_forward(lowering *l, const sw_value *value)
 {
     lowered *known = &l->values[value->index];
@@ -170,6 +205,9 @@ static void add_forward(lowering *l, const sw_value *value)
         known->node->op->forward(l->program, known->node, &known->wiring);
         known->tensor = known->wiring.out;
     }
+    for (int term = 0; known->is_term && l->goals & SW_FOR_LOSS && term < l->loss->n_terms; term++)
+        if (term_of(l, term) == known)
+            add_tally(l, term);
 }
 
 static bool is_ready(const lowering *l, const lowered *value)
@@ -180,12 +218,16 @@ static bool is_ready(const lowering *l, const lowered *value)
     return !value->added && value->goals & l->goals;
 }
 
+static int32_t present_unit(const sw_program *program)
+{
+    return program->stages.n ? program->stages.at[program->stages.n - 1].origin.unit : 0;
+}
+
 /* A leaf comes as early as it can, and stays in the unit that the program is in. */
 static void add_if_ready(lowering *l, const sw_value *leaf)
 {
     lowered *known = &l->values[leaf->index];
-    known->origin.unit =
-        l->program->stages.n ? l->program->stages.at[l->program->stages.n - 1].origin.unit : 0;
+    known->origin.unit = present_unit(l->program);
     if (is_ready(l, known))
         add_forward(l, leaf);
 }
@@ -198,29 +240,14 @@ static void add_ready_leaves(lowering *l)
         add_if_ready(l, *callback);
 }
 
-/* All that the goals need, but for the loss and what still waits for it. */
+/* All that the goals need, but for the closing terms and what still waits for them. */
 static void add_ready_values(lowering *l)
 {
     SW_EACH (value, l->graph->values)
-        if (*value != l->graph->loss && is_ready(l, &l->values[(*value)->index])) {
+        if (!l->values[(*value)->index].is_closing && is_ready(l, &l->values[(*value)->index])) {
             add_forward(l, *value);
             add_ready_leaves(l);
         }
-}
-
-static int64_t positions_of(const lowered *value)
-{
-    return value->node ? value->node->positions : 1;
-}
-
-static void add_tally(lowering *l)
-{
-    sw_id tally = sw_program_tensor(l->program, (sw_tensor_type){.role = SW_TALLY, .rows = 1});
-    sw_program_add(
-        l->program,
-        (sw_stage){&sw_tally_codelet,
-                   {{tally, SW_ADD}, {l->loss->tensor, SW_READ}, {l->loss->wiring.targets, SW_READ}},
-                   .positions = positions_of(l->loss)});
 }
 
 /* ---- Backward ---- */
@@ -251,23 +278,36 @@ static void pass_back(lowering *l, const sw_value *value, sw_id share)
                                   .positions = 1});
 }
 
+/* A single term starts from the gradient of its sum, and the update divides by the count. Several terms are
+ * each divided by their own count here. */
+static void add_seed(lowering *l, int term)
+{
+    sw_program *program = l->program;
+    lowered *value = term_of(l, term);
+    program->origin = value->origin;
+    program->origin.backward = true;
+    program->origin.attributes = &l->loss->terms[term].weight;
+    program->origin.unit = present_unit(program);
+    sw_id seed = sw_program_like(program, value->tensor, SW_F32), count = 0;
+    if (l->loss->n_terms > 1)
+        count = sw_program_tensor(program, (sw_tensor_type){.role = SW_TERM_COUNT, .rows = 1, .term = term});
+    sw_id mask = l->loss->terms[term].needs_mask ? targets_of(l, term) : 0;
+    sw_program_add(program, (sw_stage){&sw_seed_codelet,
+                                       {{seed, SW_WRITE}, {count, SW_READ}, {mask, SW_READ}},
+                                       .positions = positions_of(value)});
+    value->gradient = sw_program_sum(program, value->gradient, seed, positions_of(value));
+}
+
 static void add_backward(lowering *l, lowered *value)
 {
     sw_wiring *wiring = &value->wiring;
     l->program->origin = value->origin;
     l->program->origin.backward = true;
-    if (value == l->loss) { /* the gradient of the sum; the update divides by the count, once that is known */
-        value->gradient = sw_program_like(l->program, value->tensor, SW_F32);
-        sw_program_add(
-            l->program,
-            (sw_stage){&sw_ones_codelet, {{value->gradient, SW_WRITE}}, .positions = positions_of(value)});
-    }
     wiring->d_out = value->gradient;
     for (int i = 0; i < SW_MAX_INPUTS; i++)
         wiring->d_in[i] = gradient_target(l, value, i);
     value->node->op->backward(l->program, value->node, wiring);
-    if (value == l->loss)
-        l->program->loop.end = (int64_t)l->program->stages.n;
+    l->program->origin.loop = 0;
     for (int i = 0; i < SW_MAX_INPUTS; i++)
         if (wiring->d_in[i])
             pass_back(l, value->in[i], wiring->d_in[i]);
@@ -275,22 +315,36 @@ static void add_backward(lowering *l, lowered *value)
 
 /* ---- The whole ---- */
 
-/* The loss, its tally and its gradient stand together, for they may make the program's loop. */
-static void add_loss(lowering *l)
+static bool is_derived(const lowering *l, const lowered *value)
 {
-    l->program->loop.begin = (int64_t)l->program->stages.n;
-    add_forward(l, l->graph->loss);
-    if (l->goals & SW_FOR_LOSS)
-        add_tally(l);
-    l->program->loop.end = (int64_t)l->program->stages.n;
-    if (l->program->training && l->loss->node && l->loss->needs_gradient)
-        add_backward(l, l->loss);
+    return l->program->training && value->node && value->needs_gradient;
+}
+
+static void add_closing_term(lowering *l, int term)
+{
+    lowered *value = term_of(l, term);
+    add_forward(l, l->loss->terms[term].value);
+    if (is_derived(l, value)) {
+        add_seed(l, term);
+        add_backward(l, value);
+    }
     add_ready_leaves(l);
+}
+
+/* All seeds come first, so that none stands between the stages of a coalesced collective. */
+static void add_backward_pass(lowering *l)
+{
+    for (int term = 0; term < l->loss->n_terms; term++)
+        if (!term_of(l, term)->is_closing && is_derived(l, term_of(l, term)))
+            add_seed(l, term);
+    for (lowered *value = l->values + l->graph->values.n; value-- > l->values + 1;)
+        if (!value->is_closing && is_derived(l, value) && value->gradient)
+            add_backward(l, value);
 }
 
 unsigned sw_goals_of(const sw_job *job)
 {
-    return (job->graph->outputs.n ? SW_FOR_OUTPUTS : 0U) | (job->graph->loss ? SW_FOR_LOSS : 0U) |
+    return (job->graph->outputs.n ? SW_FOR_OUTPUTS : 0U) | (job->graph->loss.n_terms ? SW_FOR_LOSS : 0U) |
            (job->training ? SW_FOR_GRADIENTS : 0U);
 }
 
@@ -298,27 +352,27 @@ sw_status sw_lower(const sw_job *job, const sw_graph *graph, unsigned goals, sw_
 {
     *program = (sw_program){
         .training = goals & SW_FOR_GRADIENTS, .narrow = job->narrow, .longest = job->packing.longest};
-    lowering l = {graph, &job->grain, goals, program, .values = calloc(graph->values.n, sizeof(lowered))};
+    lowering l = {graph,
+                  &job->grain,
+                  goals,
+                  program,
+                  .values = calloc(graph->values.n, sizeof(lowered)),
+                  .loss = &graph->loss};
     if (!l.values)
         return sw_fail_memory("the backward pass");
-    l.loss = graph->loss ? &l.values[graph->loss->index] : NULL;
     analyse(&l);
 
     add_parameters(&l);
     add_ready_values(&l);
-    if (l.loss && l.loss->goals & goals) {
-        add_loss(&l);
-        add_ready_values(&l);
-        for (lowered *value = l.loss; program->training && value-- > l.values + 1;)
-            if (value->node && value->needs_gradient && value->gradient)
-                add_backward(&l, value);
-    }
+    for (int term = 0; term < l.loss->n_terms; term++)
+        if (term_of(&l, term)->is_closing && term_of(&l, term)->goals & goals)
+            add_closing_term(&l, term);
+    add_ready_values(&l);
+    add_backward_pass(&l);
 
     SW_EACH (stage, program->stages)
         if (stage > program->stages.at)
             stage->origin.visit = stage[-1].origin.visit + (stage->origin.unit != stage[-1].origin.unit);
-    if (!program->loop_rows)
-        program->loop = (sw_range){0};
     free(l.values);
     return program->out_of_memory ? sw_fail_memory("the backward pass") : sw_fuse(program, job->device->kind);
 }

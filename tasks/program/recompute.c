@@ -20,11 +20,6 @@ typedef struct rewriter {
     fate *fates; /* by tensor */
 } rewriter;
 
-static bool in_loop(const sw_program *program, int64_t stage)
-{
-    return stage >= program->loop.begin && stage < program->loop.end;
-}
-
 static void trace_tensors(rewriter *r)
 {
     for (size_t s = 0; s < r->n_stages; s++) {
@@ -35,9 +30,9 @@ static void trace_tensors(rewriter *r)
             if (sw_is_written(operand->use)) {
                 tensor->writer = (int64_t)s;
                 tensor->visit = visit;
-            } else if (stage->origin.backward && !in_loop(r->program, (int64_t)s)) {
+            } else if (stage->origin.backward && !stage->origin.loop) {
                 tensor->saved = true;
-            } else if (tensor->visit != visit || in_loop(r->program, (int64_t)s)) {
+            } else if (tensor->visit != visit || stage->origin.loop) {
                 tensor->escapes = true;
             }
         }
@@ -61,7 +56,7 @@ static void choose_dropped(rewriter *r, sw_recompute recompute)
     for (size_t s = 0; s < r->n_stages; s++) {
         const sw_stage *stage = &r->stages[s];
         int64_t unit = stage->origin.unit;
-        if (stage->origin.backward || in_loop(r->program, (int64_t)s) ||
+        if (stage->origin.backward || stage->origin.loop ||
             stage->codelet->flags & (SW_INDEXED | SW_COLLECTIVE))
             continue;
         if (unit < recompute.whole || (unit < recompute.whole + recompute.light && is_light(r, stage)))
@@ -113,7 +108,7 @@ sw_status sw_add_recomputation(sw_program *program, sw_recompute recompute)
     trace_tensors(&r);
     choose_dropped(&r, recompute);
 
-    /* Nothing is added before the loop's end, so its place stands. */
+    /* What a loop reads is never dropped, so nothing is added inside one. */
     memset(&program->stages, 0, sizeof program->stages);
     for (size_t s = 0; s < r.n_stages && !program->out_of_memory;) {
         sw_stage stage = stages[s];

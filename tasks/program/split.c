@@ -135,6 +135,7 @@ static sw_status split_values(sw_splitter *s, const sw_job *job)
 {
     const sw_graph *original = job->graph;
     sw_graph *graph = s->graph;
+    graph->loss = original->loss;
     graph->packed_length = original->packed_length;
     graph->first_identity = (int32_t)original->values.n;
     SW_EACH (unit, original->units)
@@ -142,8 +143,9 @@ static sw_status split_values(sw_splitter *s, const sw_job *job)
     SW_EACH (value, original->values) {
         graph->unit = (*value)->unit;
         s->forms[(*value)->index] = split_value(s, job, *value);
-        if (*value == original->loss)
-            graph->loss = sw_whole_of(s, *value);
+        for (int t = 0; t < original->loss.n_terms; t++)
+            if (*value == original->loss.terms[t].value)
+                graph->loss.terms[t].value = sw_whole_of(s, *value);
         SW_TRY(sw_graph_status(graph));
     }
     bool listed = true;

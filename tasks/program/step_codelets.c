@@ -65,6 +65,66 @@ static sw_status launch_feed(const sw_call *call)
     return sw_upload(call->worker, call->operands[0].data, rows, bytes);
 }
 
+/* ---- The terms of the loss ---- */
+
+static sw_status give_own_counts(const sw_call *call)
+{
+    const sw_job *job = call->attributes;
+    const sw_step_data *step = call->step;
+    memcpy(call->operands[0].data, step->counts, (size_t)job->graph->loss.n_terms * sizeof *step->counts);
+    return SW_OK;
+}
+
+static sw_status sum_counts(const sw_call *call)
+{
+    const sw_job *job = call->attributes;
+    double *totals = call->operands[0].data;
+    const double *counts = call->operands[1].data;
+    int n_terms = job->graph->loss.n_terms;
+    for (int term = 0; term < n_terms; term++) {
+        double total = 0;
+        for (int rank = 0; rank < sw_grid_n_ranks(&job->grid); rank++)
+            total += counts[rank * n_terms + term];
+        totals[term] = fmax(total, 1);
+    }
+    return SW_OK;
+}
+
+static const sw_report *report_of(const sw_job *job, const void *reports, int rank)
+{
+    return (const void *)((const char *)reports + rank * sw_report_bytes(job));
+}
+
+/* The ranks along "tensor" each count the same targets, unless the graph's own collectives divide the work.
+ */
+static int count_copies(const sw_job *job)
+{
+    return job->has_collectives ? 1 : sw_job_n_parts(job);
+}
+
+/* Sets the result's loss and its terms. Returns what the gradient has yet to be divided by, which is 0 if
+ * nothing counted. */
+static double add_tallies(const sw_job *job, const void *reports, sw_step_result *result)
+{
+    const sw_loss *loss = &job->graph->loss;
+    double sum = loss->constant, n_counted = 0;
+    for (int term = 0; term < loss->n_terms; term++) {
+        sw_tally total = {0};
+        for (int rank = 0; rank < sw_grid_n_ranks(&job->grid); rank++) {
+            total.loss_sum += report_of(job, reports, rank)->tallies[term].loss_sum;
+            total.n_targets += report_of(job, reports, rank)->tallies[term].n_targets;
+        }
+        double mean = total.n_targets > 0 ? total.loss_sum / total.n_targets : NAN;
+        result->terms[term] = (sw_term_result){mean, (int64_t)total.n_targets / count_copies(job)};
+        sum += total.n_targets > 0 ? loss->terms[term].weight * mean : 0;
+        n_counted += total.n_targets;
+    }
+    result->loss = n_counted > 0 ? sum : NAN;
+    result->n_targets = result->terms[0].count;
+    result->n_terms = (size_t)loss->n_terms;
+    return loss->n_terms > 1 ? fmin(n_counted, 1) : n_counted;
+}
+
 /* ---- The verdict ---- */
 
 static sw_status report_squares(const sw_call *call)
@@ -98,13 +158,12 @@ static sw_status finish_report(const sw_call *call)
     return SW_OK;
 }
 
-static sw_report add_reports(const sw_report *reports, int n_ranks, sw_error *first_failure)
+static sw_report add_reports(const sw_job *job, const void *reports, sw_error *first_failure)
 {
+    int n_ranks = sw_grid_n_ranks(&job->grid);
     sw_report total = {0};
     for (int rank = 0; rank < n_ranks; rank++) {
-        const sw_report *report = &reports[rank];
-        total.tally.loss_sum += report->tally.loss_sum;
-        total.tally.n_targets += report->tally.n_targets;
+        const sw_report *report = report_of(job, reports, rank);
         total.sum_squares += report->sum_squares;
         total.peak_rss_mib = fmax(total.peak_rss_mib, report->peak_rss_mib);
         total.requests |= report->requests;
@@ -117,15 +176,16 @@ static sw_report add_reports(const sw_report *reports, int n_ranks, sw_error *fi
     return total;
 }
 
-static void find_slowest(const sw_report *reports, int n_ranks, sw_step_result *result)
+static void find_slowest(const sw_job *job, const void *reports, sw_step_result *result)
 {
-    double most_s = 0;
-    for (int rank = 0; rank < n_ranks; rank++) {
-        most_s = fmax(most_s, reports[rank].earlier_wait_s);
-        if (reports[rank].earlier_wait_s < reports[result->slowest_rank].earlier_wait_s)
-            result->slowest_rank = rank;
+    double least_s = report_of(job, reports, 0)->earlier_wait_s, most_s = 0;
+    for (int rank = 0; rank < sw_grid_n_ranks(&job->grid); rank++) {
+        double wait_s = report_of(job, reports, rank)->earlier_wait_s;
+        result->slowest_rank = wait_s < least_s ? rank : result->slowest_rank;
+        least_s = fmin(least_s, wait_s);
+        most_s = fmax(most_s, wait_s);
     }
-    result->lag_s = most_s - reports[result->slowest_rank].earlier_wait_s;
+    result->lag_s = most_s - least_s;
 }
 
 static void advance(const sw_optimizer *optimizer, double lr, float *counters)
@@ -143,13 +203,6 @@ static void count_step(const sw_job *job, const sw_step_data *step, float *count
         advance(&job->rules[rule].optimizer, step->lr[rule], counters + sw_counters_at(rule, false));
         advance(&job->rules[rule].stand_in, step->lr[rule], counters + sw_counters_at(rule, true));
     }
-}
-
-/* The ranks along "tensor" each count the same targets, unless the graph's own collectives divide the work.
- */
-static int count_copies(const sw_job *job)
-{
-    return job->has_collectives ? 1 : sw_job_n_parts(job);
 }
 
 /* Halts the trainer if this training step is the first to have failed. */
@@ -175,23 +228,22 @@ static sw_status decide(const sw_call *call)
                       sw_fail(step->halt->failure.status,
                               "the step was not taken, as step %lld had failed: %s",
                               (long long)step->halt->failed_step, step->halt->failure.message));
-    sw_report total = add_reports(call->operands[1].data, sw_grid_n_ranks(&job->grid), &step->outcome);
-    double n_targets = total.tally.n_targets;
+    const void *reports = call->operands[1].data;
+    sw_report total = add_reports(job, reports, &step->outcome);
+    step->result = (sw_step_result){.peak_rss_mib = total.peak_rss_mib,
+                                    .should_stop = total.requests & SW_REQUEST_STOP,
+                                    .should_save = total.requests & SW_REQUEST_SAVE};
+    double divisor = add_tallies(job, reports, &step->result);
     if (step->half != SW_UPDATE_ALONE)
-        step->gradient = (struct sw_gradient_status){.exists = verdict && step->outcome.status == SW_OK,
-                                                     .count = n_targets};
+        step->gradient =
+            (struct sw_gradient_status){.exists = verdict && step->outcome.status == SW_OK, .count = divisor};
     step->gradient.awaits_update = step->half == SW_BACKWARD_ALONE;
 
     double count = step->gradient.count, norm = count > 0 ? sqrt(total.sum_squares) / count : 0;
     bool sound = step->outcome.status == SW_OK && count > 0, usable = sound && isfinite(norm);
-    step->result = (sw_step_result){.loss = n_targets > 0 ? total.tally.loss_sum / n_targets : NAN,
-                                    .grad_norm = norm,
-                                    .n_targets = (int64_t)n_targets / count_copies(job),
-                                    .skipped = verdict && !usable,
-                                    .peak_rss_mib = total.peak_rss_mib,
-                                    .should_stop = total.requests & SW_REQUEST_STOP,
-                                    .should_save = total.requests & SW_REQUEST_SAVE};
-    find_slowest(call->operands[1].data, sw_grid_n_ranks(&job->grid), &step->result);
+    step->result.grad_norm = norm;
+    step->result.skipped = verdict && !usable;
+    find_slowest(job, reports, &step->result);
     if (step->outcome.status == SW_OK) /* a step that fails has no result to tell of them */
         sw_withdraw_requests(total.requests);
     if (!verdict)
@@ -308,6 +360,8 @@ static sw_status update(const sw_call *call)
 }
 
 const sw_codelet sw_feed_codelet = {"batch", 0, {[SW_CPU] = feed, SW_ON_ACCELERATORS(launch_feed)}};
+const sw_codelet sw_own_counts_codelet = {"loss", 0, {[SW_CPU] = give_own_counts}};
+const sw_codelet sw_sum_counts_codelet = {"loss", 0, {[SW_CPU] = sum_counts}};
 const sw_codelet sw_report_squares_codelet = {
     "gradient norm", 0, {[SW_CPU] = report_squares, SW_ON_ACCELERATORS(launch_report_squares)}};
 const sw_codelet sw_report_codelet = {"gradient norm", 0, {[SW_CPU] = finish_report}};

@@ -21,8 +21,9 @@ typedef struct sw_step_data {
     void **inputs;                   /* this rank's samples of each */
     double *lr;                      /* by rule */
     sw_ticket ticket;
-    int64_t number; /* among training steps */
-    sw_halt *halt;  /* the trainer's */
+    int64_t number;                   /* among training steps */
+    sw_halt *halt;                    /* the trainer's */
+    double counts[SW_MAX_LOSS_TERMS]; /* this rank's, by term, if the loss has several */
     sw_half half;
     bool takes_requests;
     double earlier_wait_s; /* in the step that had this record before */
@@ -58,13 +59,23 @@ void sw_withdraw_requests(unsigned requests);
 
 /* What each rank tells the others at the end of a step. */
 typedef struct sw_report {
-    sw_tally tally;
     double sum_squares; /* of its gradient shards, before any scaling */
     double peak_rss_mib, earlier_wait_s;
     uint32_t requests;
     int32_t status;
     char message[280];
+    sw_tally tallies[]; /* one for each term of the loss */
 } sw_report;
+
+static inline int64_t sw_tally_offset(int term)
+{
+    return (int64_t)(sizeof(sw_report) + (size_t)term * sizeof(sw_tally));
+}
+
+static inline int64_t sw_report_bytes(const sw_job *job)
+{
+    return sw_tally_offset(job->graph->loss.n_terms);
+}
 
 /* What the updates need to know. It lives from step to step. */
 typedef struct sw_verdict {
@@ -87,6 +98,10 @@ static inline int64_t sw_counters_of(const sw_treatment *treatment)
 extern const sw_codelet sw_feed_codelet;           /* batch; attributes: the input's sw_value */
 extern const sw_codelet sw_report_squares_codelet; /* report, one block's sum of squares */
 extern const sw_codelet sw_report_codelet;         /* report */
+
+/* Counts are doubles, one for each term of the loss. Attributes: the job. */
+extern const sw_codelet sw_own_counts_codelet; /* this rank's counts */
+extern const sw_codelet sw_sum_counts_codelet; /* the job's counts, all ranks' */
 
 /* Verdict, all reports, all counters; in evaluation only the reports. Attributes: the job. */
 extern const sw_codelet sw_verdict_codelet;

@@ -3,6 +3,7 @@
 #include <shardweave/packing.h>
 
 #include "base/random.h"
+#include "tasks/graph/loss.h"
 #include "tasks/trainer/trainer.h"
 
 #include <stdlib.h>
@@ -127,15 +128,24 @@ sw_status sw_batch_check_size(const sw_trainer *trainer, int64_t n_samples)
     return SW_OK;
 }
 
-static sw_status check_sample(const sw_value *input, sw_index_limit limit, const int32_t *indices, int64_t n,
-                              int64_t sample)
+static sw_status check_sample(const sw_step *step, const sw_value *input, sw_index_limit limit,
+                              const int32_t *indices, int64_t n, int64_t sample)
 {
-    for (int64_t i = 0; limit.end && i < n; i++)
-        if ((indices[i] < 0 || indices[i] >= limit.end) && !(limit.may_ignore && indices[i] == SW_IGNORE))
+    const sw_value *ambiguous = step->routine == SW_INFER ? NULL : input->ambiguous_in;
+    for (int64_t i = 0; limit.end && i < n; i++) {
+        bool ignored = limit.may_ignore && indices[i] == SW_IGNORE;
+        if ((indices[i] < 0 || indices[i] >= limit.end) && !ignored)
             return sw_fail(SW_ERR_ARGUMENT,
                            "the input '%s' holds %d at element %lld of sample %lld, but takes 0 to %lld%s",
                            sw_value_name(input), indices[i], (long long)i, (long long)sample,
                            (long long)limit.end - 1, limit.may_ignore ? " or SW_IGNORE" : "");
+        if (ignored && ambiguous)
+            return sw_fail(
+                SW_ERR_ARGUMENT,
+                "the input '%s' holds SW_IGNORE at element %lld of sample %lld, and it is ambiguous "
+                "whether that counts in the mean of '%s'; add that term with sw_graph_add_loss_at()",
+                sw_value_name(input), (long long)i, (long long)sample, sw_value_name(ambiguous));
+    }
     return SW_OK;
 }
 
@@ -149,9 +159,9 @@ static sw_status check_input(const sw_step *step, const sw_value *input, sw_inde
     int64_t each = sw_value_n_elements(input), first, count;
     sw_trainer_samples(step->trainer, step->data.n_samples, &first, &count);
     for (int64_t i = 0; i < count; i++)
-        SW_TRY(check_sample(input, limit, indices + i * each, each, first + i));
+        SW_TRY(check_sample(step, input, limit, indices + i * each, each, first + i));
     EACH_OWN_SAMPLE (sample, step) {
-        SW_TRY(check_sample(input, limit, indices, sample->length * each, sample->index));
+        SW_TRY(check_sample(step, input, limit, indices, sample->length * each, sample->index));
         indices += sample->length * each;
     }
     return SW_OK;
@@ -168,6 +178,7 @@ sw_status sw_batch_take(sw_step *step, const void *const *inputs)
         sw_trainer_samples(trainer, step->data.n_samples, NULL, &count);
     EACH_OWN_SAMPLE (sample, step) /* the caller's number was an estimate */
         sample->n_targets = 0;
+    memset(step->data.counts, 0, sizeof step->data.counts);
     if (count == 0)
         return SW_OK;
 
@@ -183,5 +194,7 @@ sw_status sw_batch_take(sw_step *step, const void *const *inputs)
         SW_TRY(check_input(step, selection->targets, selection->selected_targets->limit, inputs));
         select_targets(step, inputs[selection->targets->ordinal]);
     }
+    for (int t = 0; step->routine == SW_TRAIN && graph->loss.n_terms > 1 && t < graph->loss.n_terms; t++)
+        step->data.counts[t] = (double)sw_term_count(&graph->loss.terms[t], inputs, count);
     return SW_OK;
 }

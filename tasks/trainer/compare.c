@@ -47,8 +47,7 @@ static void describe_value(const sw_job *job, const sw_value *value, FILE *text)
     for (int i = 0; i < SW_MAX_INPUTS; i++)
         if (value->in[i])
             fprintf(text, "%s '%s'", i ? "," : " of", sw_value_name(value->in[i]));
-    fprintf(text, " in unit '%s'%s\n", job->graph->units.at[value->unit],
-            value == job->graph->loss ? " as the loss" : "");
+    fprintf(text, " in unit '%s'\n", job->graph->units.at[value->unit]);
     if (value->kind == SW_PARAMETER)
         fprintf(text,
                 "'%s' sharded over the dimensions %#x, in group %zu, with initialiser %d (%.15g, %.15g, "
@@ -76,6 +75,20 @@ static void describe_collective(const sw_job *job, const sw_value *value, FILE *
     fprintf(text, " in unit '%s'\n", job->graph->units.at[value->unit]);
 }
 
+/* Where the graph has collectives, the ranks may come to a term in different ways. */
+static void describe_loss(const sw_job *job, FILE *text)
+{
+    const sw_loss *loss = &job->graph->loss;
+    for (const sw_term *term = loss->terms; term < loss->terms + loss->n_terms; term++) {
+        fprintf(text, "a term of the loss with the weight %.15g", term->weight);
+        if (!job->has_collectives)
+            fprintf(text, ", the mean of '%s'%s", sw_value_name(term->value),
+                    term->targets ? " at its targets" : "");
+        fputc('\n', text);
+    }
+    fprintf(text, "a loss of %d terms and the constant %.15g\n", loss->n_terms, loss->constant);
+}
+
 static char *describe(const sw_job *job, size_t *bytes)
 {
     char *lines = NULL;
@@ -90,6 +103,7 @@ static char *describe(const sw_job *job, size_t *bytes)
         (job->has_collectives && (*value)->kind == SW_RESULT ? describe_collective
                                                              : describe_value)(job, *value, text);
     fputs("the end of the graph\n", text);
+    describe_loss(job, text);
     if (ferror(text) | fclose(text)) {
         free(lines);
         return NULL;

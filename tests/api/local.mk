@@ -7,6 +7,7 @@ api_test_sources = \
 	tests/api/support.c tests/api/support.h \
 	tests/api/test_check.c \
 	tests/api/test_custom.c \
+	tests/api/test_loss.c \
 	tests/api/test_outputs.c \
 	tests/api/test_packing.c \
 	tests/api/test_weights.c

@@ -157,7 +157,7 @@ static counts count(const char *settings, sw_precision precision, const sw_opera
     counts c = {.n_ranks = context->n_ranks, .stages = context->attachment.stages};
     run_steps(trainer, WARM_UP, &c.loss);
     run_steps(trainer, STEPS, &c.loss);
-    int64_t report_bytes = sw_round_up(sizeof(sw_report), 64);
+    int64_t report_bytes = sw_round_up(sw_report_bytes(&trainer->job), 64);
     int64_t verdict_bytes = trainer->job.offloads ? 0 : 2 * 64; /* with the counters */
     c.up_bytes = up_bytes / STEPS - TILE_BYTES - report_bytes - verdict_bytes;
     c.down_bytes = down_bytes / STEPS - report_bytes;

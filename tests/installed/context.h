@@ -11,7 +11,7 @@ extern sw_graph *graph, *g;
 extern sw_trainer *trainer;
 extern sw_mesh *mesh, *tensor, *slice, *data;
 extern sw_tensor *a, *b;
-extern sw_value *x, *w, *up, *down, *qkv, *logits, *terms;
+extern sw_value *x, *w, *up, *down, *qkv, *logits, *terms, *ce_a, *ce_b, *aux;
 extern sw_step_result result;
 extern sw_shape shape;
 extern int rank;

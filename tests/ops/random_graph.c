@@ -329,6 +329,12 @@ sw_graph *random_graph(uint64_t seed)
         change_unit(&b);
         parameter(&b, SW_SHAPE(2, 2));
     }
+    for (int n = draw(&b, 2) ? 1 + draw(&b, 3) : 0; n > 0; n--) { /* further terms, from anywhere */
+        sw_value *term = any_value(&b);
+        if (shape_of(term).n_dims > 0 && term->signature.batched && draw(&b, 2))
+            term = loss_terms(&b, term, table);
+        REQUIRE_OK(sw_graph_add_loss(b.g, term, 0.25 * n));
+    }
     return b.g;
 }
 

@@ -9,6 +9,15 @@ KERNEL(fill, sw_arguments)
         put(y, i, a.reals[0]);
 }
 
+KERNEL(seed, sw_arguments)
+{
+    GLOBAL double *count = DOUBLES(a.at[1]);
+    GLOBAL int *targets = INTEGERS(a.at[2]);
+    float each = count ? (float)(a.reals[0] / *count) : a.reals[0];
+    EACH_ITEM (i, a.n)
+        FLOATS(a.at[0])[i] = !targets || targets[i] >= 0 ? each : 0;
+}
+
 KERNEL(copy, sw_arguments)
 {
     array y = ARRAY(a.at[0]), x = ARRAY(a.at[1]);

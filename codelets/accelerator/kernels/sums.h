@@ -63,8 +63,10 @@ KERNEL(tally, sw_arguments)
     GLOBAL int *targets = INTEGERS(a.at[2]);
     double sum = 0, count = 0;
     EACH_LANE (i, a.rows * a.widths[1]) {
+        if (targets && targets[i] < 0)
+            continue;
         sum += FLOATS(a.at[1])[i];
-        count += !targets || targets[i] >= 0;
+        count++;
     }
     sum = group_sum(room, sum);
     count = group_sum(room, count);
