@@ -35,6 +35,18 @@ sw_status sw_expect_sequence(const sw_node *node, int input)
                    value->name, sw_shape_show(value->shape).text);
 }
 
+sw_status sw_expect_within_position(const sw_node *node, int input, int axis)
+{
+    const sw_signature *value = &node->in[input];
+    if (!node->packed_length || !value->batched || value->shape.n_dims == 0 || value->shape.dims[axis] != 1)
+        return SW_OK;
+    return sw_fail(SW_ERR_UNSUPPORTED,
+                   "'%s' has shape %s, and in a packed graph this operation sees one position, so it cannot "
+                   "work along axis %d; use a graph that is not packed, or if that axis is not the "
+                   "positions, reshape it away",
+                   value->name, sw_shape_show(value->shape).text, axis);
+}
+
 sw_status sw_expect_countable(sw_shape shape)
 {
     int64_t size = 1;

@@ -60,8 +60,10 @@ typedef struct sw_op {
     unsigned in_blocks; /* whose gradient's codelet can sum any run of rows by itself */
     unsigned in_slabs;  /* that it can use a slab at a time */
 
-    bool narrow;     /* in bf16, its result and its inputs' gradients are bf16 */
-    bool rearranges; /* its result holds elements of its first input, so a limit on indices passes back */
+    bool lacks_backward; /* it has none, though its result may vary with its inputs: no gradient may reach it
+                          */
+    bool narrow;         /* in bf16, its result and its inputs' gradients are bf16 */
+    bool rearranges;     /* its result holds elements of its first input, so a limit on indices passes back */
 
     sw_status (*infer)(sw_node *node);
     void (*forward)(sw_program *program, const sw_node *node, sw_wiring *wiring);
@@ -88,6 +90,11 @@ sw_status sw_expect_batched(const sw_node *node, int input, const char *part);
 /* For an operation that works along a sequence, which is the first axis of this input. In a packed graph it
  * fails unless that is one position of a sample. */
 sw_status sw_expect_sequence(const sw_node *node, int input);
+
+/* For an operation that works along this axis of an input. In a packed graph it fails if the input is batched
+ * and the axis has one element, for that axis would be the positions, of which the operation sees only one.
+ */
+sw_status sw_expect_within_position(const sw_node *node, int input, int axis);
 
 /* Fails if sw_shape_size() would overflow. */
 sw_status sw_expect_countable(sw_shape shape);

@@ -76,6 +76,8 @@ static sw_status infer(sw_node *node)
     const sw_signature *first = &node->in[0];
     SW_TRY(sw_resolve_axis(first, &((sw_axis_attributes *)node->attributes)->axis));
     int axis = axis_of(node);
+    for (int part = 0; axis == 0 && part < SW_CONCAT_INPUTS; part++)
+        SW_TRY(sw_expect_within_position(node, part, 0));
     node->out.shape = first->shape;
     for (const sw_signature *part = first + 1; part < first + SW_CONCAT_INPUTS && part->name; part++) {
         sw_shape across = part->shape;

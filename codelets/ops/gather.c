@@ -78,6 +78,8 @@ static sw_status infer(sw_node *node)
     const sw_signature *x = &node->in[X], *indices = &node->in[INDICES];
     SW_TRY(sw_resolve_axis(x, &((sw_axis_attributes *)node->attributes)->axis));
     int axis = axis_of(node);
+    if (axis == 0)
+        SW_TRY(sw_expect_within_position(node, X, 0));
     if (x->shape.dims[axis] == 0)
         return sw_fail(SW_ERR_SHAPE, "'%s' has shape %s, with nothing to choose from along axis %d", x->name,
                        sw_shape_show(x->shape).text, axis);

@@ -37,6 +37,12 @@ static const sw_codelet forward_codelet = {
 static const sw_codelet backward_codelet = {
     "softmax", SW_ANY_FLOAT, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
 
+static sw_status infer(sw_node *node)
+{
+    SW_TRY(sw_expect_within_position(node, 0, node->in[0].shape.n_dims - 1));
+    return sw_infer_like_input(node);
+}
+
 /* What an exponential for each element of a row costs, in flops of a matrix product. */
 static double exp_flops(const sw_node *node)
 {
@@ -62,7 +68,7 @@ static void add_backward(sw_program *program, const sw_node *node, sw_wiring *w)
 const sw_op sw_softmax_op = {
     .name = "softmax",
     .n_inputs = 1,
-    .infer = sw_infer_like_input,
+    .infer = infer,
     .forward = add_forward,
     .backward = add_backward,
 };
@@ -70,7 +76,7 @@ const sw_op sw_softmax_op = {
 const sw_op sw_log_softmax_op = {
     .name = "log_softmax",
     .n_inputs = 1,
-    .infer = sw_infer_like_input,
+    .infer = infer,
     .forward = add_forward,
     .backward = add_backward,
 };

@@ -138,6 +138,8 @@ static sw_status infer_slice(sw_node *node)
 {
     sw_axis_attributes *axes = (void *)node->attributes;
     SW_TRY(sw_resolve_axis(&node->in[0], &axes->axis));
+    if (axes->axis == 0)
+        SW_TRY(sw_expect_within_position(node, 0, 0));
     sw_shape shape = node->in[0].shape;
     sw_range range = axes->range;
     if (range.begin < 0 || range.begin > range.end || range.end > shape.dims[axes->axis])
@@ -158,6 +160,8 @@ static sw_status infer_sum(sw_node *node)
 {
     sw_axis_attributes *axes = (void *)node->attributes;
     SW_TRY(sw_resolve_axis(&node->in[0], &axes->axis));
+    if (axes->axis == 0)
+        SW_TRY(sw_expect_within_position(node, 0, 0));
     sw_shape shape = {0};
     for (int d = 0; d < node->in[0].shape.n_dims; d++)
         if (d != axes->axis)

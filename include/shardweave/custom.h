@@ -74,7 +74,10 @@ typedef sw_status sw_kernel_fn(const sw_tile *tile);
 
 typedef struct sw_kernels {
     sw_kernel_fn *forward;
-    sw_kernel_fn *backward; /* without one, the result counts as a constant: no gradient passes through */
+
+    /* Without one for the CPU, creating a trainer fails if a gradient would have to pass through. Where the
+     * result is meant as a constant, put it through sw_stop_gradient(). */
+    sw_kernel_fn *backward;
 } sw_kernels;
 
 /* What backward reads. Whatever is not saved is freed once the forward pass is done with it. */

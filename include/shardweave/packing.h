@@ -2,9 +2,10 @@
  *
  * A packed graph describes one position of a sample, so it is declared as for sequences of length 1: ids have
  * the shape [1], and activations [1, C]. Three operations see further. Attention covers the whole of the
- * position's own sample, and sw_positions() and sw_rope() count from that sample's start. Results and dropout
- * masks are those of a graph whose samples are padded to the length that sw_graph_pack() is given, and whose
- * attention does not see the padding.
+ * position's own sample, and sw_positions() and sw_rope() count from that sample's start. A sum, mean, slice,
+ * gather, concatenation, softmax or own operation along the positions is refused. Results and dropout masks
+ * are those of a graph whose samples are padded to the length that sw_graph_pack() is given, and whose
+ * attention and loss do not see the padding.
  *
  * If a term of the loss is the cross-entropy of a linear layer against an input, those two run only at the
  * positions whose target is not SW_IGNORE. Where such terms have different inputs, that holds for the first.

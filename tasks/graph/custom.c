@@ -115,7 +115,9 @@ static sw_status infer_element_wise(const sw_operation *operation, sw_shapes *sh
             return sw_fail(SW_ERR_SHAPE, "without a shape rule the inputs must have one shape, not %s and %s",
                            sw_shape_show(shapes->out).text, sw_shape_show(shapes->in[i]).text);
         shapes->out = shapes->in[i];
-        shapes->tiled_axes = (int)sw_max(0, shapes->out.n_dims - 1);
+        bool is_one_position =
+            sw_shape_equal(shapes->out, SW_SHAPE(1)); /* the same row, whether tiled or not */
+        shapes->tiled_axes = is_one_position ? 1 : (int)sw_max(0, shapes->out.n_dims - 1);
         first = false;
     }
     return SW_OK;
@@ -155,6 +157,8 @@ static sw_status check_input(const custom *c, sw_node *node, int i)
         return sw_expect_weight(node, i, "whole input", input->shape);
     if (node->out.batched)
         SW_TRY(sw_expect_batched(node, i, "input"));
+    if (c->shapes.tiled_axes == 0)
+        SW_TRY(sw_expect_within_position(node, i, 0));
     sw_shape tiled = leading_axes(c->shapes.out, c->shapes.tiled_axes);
     if (!sw_shape_equal(leading_axes(input->shape, tiled.n_dims), tiled))
         return sw_fail(SW_ERR_SHAPE, "the input '%s' has shape %s, but must start with the tiled axes, %s",
@@ -303,6 +307,7 @@ static sw_status define(const sw_graph *graph, custom *c, const sw_operation *op
     snprintf(c->name, sizeof c->name, "%s", c->operation.name);
     c->operation.name = c->op.name = shared_name(graph, c->name);
     c->op.backward = c->operation.cpu.backward ? add_backward : NULL;
+    c->op.lacks_backward = !c->op.backward;
     for (int i = 0; i < c->op.n_inputs; i++)
         c->op.integer |= (unsigned)(c->operation.inputs[i] == SW_TAKE_INTEGERS) << i;
     c->forward.name = c->backward.name = c->op.name;

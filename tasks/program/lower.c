@@ -17,6 +17,7 @@ typedef struct lowered {
     unsigned goals; /* that need it */
     int n_users;    /* on the way to the loss, of which each term that it is counts as one */
     bool is_term;
+    bool is_reached; /* by the loss's gradient */
     bool is_closing; /* it is a term whose forward and backward stand together, between the two passes */
     bool used_whole, needs_gradient;
     bool inferable; /* from the inputs that the outputs need */
@@ -129,6 +130,25 @@ static void analyse(lowering *l)
         term_of(l, term)->is_closing = l->loss->n_terms == 1 || term_of(l, term)->origin.loop;
     }
     find_goals(l);
+}
+
+/* Fails if the gradient of a trained parameter would be lost at an operation without a backward pass. */
+static sw_status check_derivable(const lowering *l)
+{
+    for (lowered *value = l->values + l->graph->values.n; value-- > l->values + 1;)
+        for (int i = 0; (value->is_term || value->is_reached) && i < SW_MAX_INPUTS; i++) {
+            lowered *input = input_of(l, value, i);
+            if (!input)
+                continue;
+            input->is_reached |= value->node->op->backward && value->in[i]->signature.dtype != SW_I32;
+            if (value->node->op->lacks_backward && input->needs_gradient)
+                return sw_fail(
+                    SW_ERR_ARGUMENT,
+                    "the loss depends on trained parameters through '%s', which has no backward "
+                    "kernel for the CPU; give it one, or put its result through sw_stop_gradient()",
+                    sw_value_name(l->graph->values.at[value - l->values]));
+        }
+    return SW_OK;
 }
 
 /* ---- Forward ---- */
@@ -361,6 +381,7 @@ sw_status sw_lower(const sw_job *job, const sw_graph *graph, unsigned goals, sw_
     if (!l.values)
         return sw_fail_memory("the backward pass");
     analyse(&l);
+    sw_status status = program->training ? check_derivable(&l) : SW_OK;
 
     add_parameters(&l);
     add_ready_values(&l);
@@ -374,5 +395,6 @@ sw_status sw_lower(const sw_job *job, const sw_graph *graph, unsigned goals, sw_
         if (stage > program->stages.at)
             stage->origin.visit = stage[-1].origin.visit + (stage->origin.unit != stage[-1].origin.unit);
     free(l.values);
+    SW_TRY(status);
     return program->out_of_memory ? sw_fail_memory("the backward pass") : sw_fuse(program, job->device->kind);
 }

@@ -10,6 +10,7 @@ api_test_sources = \
 	tests/api/test_loss.c \
 	tests/api/test_outputs.c \
 	tests/api/test_packing.c \
+	tests/api/test_pitfalls.c \
 	tests/api/test_weights.c
 
 tests_api_alone_SOURCES = $(api_test_sources) tests/api/test_allocation.c tests/api/test_misuse.c

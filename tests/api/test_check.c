@@ -44,10 +44,13 @@ TEST(checker_passes_a_right_derivative_and_names_a_wrong_element)
     slip.input = MIX_TABLE, slip.element = 6, slip.factor = NAN;
     CHECK_FAILS(sw_check_operation(context, &wrong, shapes, NULL, 0, 0.3, 1, &two, NULL), SW_ERR_NUMERIC,
                 "'input 2' at [1, 2]");
+    slip.input = MIX_X, slip.element = 17, slip.factor = 0;
+    CHECK_FAILS(sw_check_operation(context, &wrong, shapes, NULL, 0, 0.3, 1, &two, NULL), SW_ERR_NUMERIC,
+                "has the gradient 0, but");
     wrong.cpu.backward = NULL;
     CHECK_FAILS(sw_check_operation(context, &wrong, shapes, NULL, 0, 0.3, 1,
                                    &(sw_check_options){sizeof two, .most_elements = 2}, NULL),
-                SW_ERR_NUMERIC, "has the gradient 0, but");
+                SW_ERR_ARGUMENT, "has no backward kernel");
     sw_context_destroy(context);
 }
 

@@ -369,6 +369,30 @@ TEST(loss_terms_have_their_own_counts_under_tensor_parallelism)
     check_recipes(NULL, true, true, (sw_trainer_options){.micro_batch = 4});
 }
 
+static void train_on_trials(const char *settings, bool waits, outcome *result)
+{
+    sw_context *context = context_with(settings, false);
+    heads n = declare_heads(false);
+    term_by_term(&n);
+    sw_trainer *trainer = trainer_for(context, n.g, (sw_trainer_options){.micro_batch = 2, .tiles = 2});
+    for (int step = 0; step < 5; step++) {
+        drawn d;
+        draw(&d, trainer, (trial){BATCH - step, 0.2 * step, 0.6}, (uint64_t)step);
+        REQUIRE_OK(waits ? sw_trainer_step(trainer, d.n_samples, d.inputs, NULL)
+                         : sw_trainer_submit(trainer, d.n_samples, d.inputs, NULL));
+    }
+    result->n_weights = read_all_weights(trainer, result->weights, SW_COUNT(result->weights));
+    destroy_all(trainer, n.g, context);
+}
+
+TEST(loss_counts_stay_with_their_step_while_two_are_in_flight)
+{
+    static outcome one_by_one, in_flight;
+    train_on_trials(NULL, true, &one_by_one);
+    train_on_trials("SHARDWEAVE_DELAY=random", false, &in_flight);
+    CHECK(same_bits(&one_by_one, &in_flight), "they differ by %g", difference(&one_by_one, &in_flight));
+}
+
 TEST(loss_terms_may_be_the_results_of_one_collective)
 {
     sw_context *context = context_with(NULL, false);
