@@ -16,7 +16,7 @@ CLEANFILES += $(TEMPLATED) $(archive_DATA) $(man1_MANS) packaging/whole.o packag
 
 install-data-local:
 	$(MKDIR_P) '$(DESTDIR)$(docdir)/docs' '$(DESTDIR)$(docdir)/examples'
-	$(INSTALL_DATA) $(srcdir)/README.md $(srcdir)/LICENSE '$(DESTDIR)$(docdir)'
+	$(INSTALL_DATA) $(srcdir)/README.md $(srcdir)/CHANGELOG.md $(srcdir)/LICENSE '$(DESTDIR)$(docdir)'
 	$(INSTALL_DATA) $(srcdir)/docs/* '$(DESTDIR)$(docdir)/docs'
 	$(INSTALL_DATA) $(srcdir)/examples/*.c $(srcdir)/examples/*.csv $(srcdir)/examples/*.md '$(DESTDIR)$(docdir)/examples'
 install-exec-local:
@@ -24,10 +24,11 @@ install-exec-local:
 	    cp -P --remove-destination $(OWN_STARPU)/libstarpu-*.so* '$(DESTDIR)$(pkglibdir)'; }
 uninstall-local:
 	rm -f '$(DESTDIR)$(pkglibdir)'/libstarpu-*.so*
-	cd '$(DESTDIR)$(docdir)' 2>/dev/null || exit 0; rm -rf README.md LICENSE docs examples
+	cd '$(DESTDIR)$(docdir)' 2>/dev/null || exit 0; rm -rf README.md CHANGELOG.md LICENSE docs examples
 
 # Made on every run, since `make install prefix=...` may name other folders than configure did. A library outside the
-# loader's own folders is found through the program's run path.
+# loader's own folders is found through the program's run path. shardweave.pc gives its folders from ${prefix}
+# on, so that `pkg-config --define-prefix` finds an installation that has been moved.
 .PHONY: always
 $(TEMPLATED): always
 	@$(MKDIR_P) packaging; \
@@ -38,7 +39,11 @@ $(TEMPLATED): always
 	    -*) private="$$private $$word" ;; \
 	esac; done; \
 	case '$(prefix)' in /usr) ;; *) rpath=' -Wl,-rpath,$${libdir}' ;; esac; \
-	sed -e 's|@libdir[@]|$(libdir)|' -e 's|@includedir[@]|$(includedir)|' -e 's|@VERSION[@]|$(VERSION)|' \
+	from_prefix() { printf '%s\n' "$$1" | sed -E 's,(^|-L)$(prefix)/,\1$${prefix}/,g'; }; \
+	sed -e 's|@prefix[@]|$(prefix)|' -e "s|@pc_libdir[@]|$$(from_prefix '$(libdir)')|" \
+	    -e "s|@pc_includedir[@]|$$(from_prefix '$(includedir)')|" \
+	    -e "s|@pc_private[@]|$$(from_prefix "-pthread$$private")|" \
+	    -e 's|@libdir[@]|$(libdir)|' -e 's|@includedir[@]|$(includedir)|' -e 's|@VERSION[@]|$(VERSION)|' \
 	    -e "s|@rpath[@]|$$rpath|" -e "s|@private[@]|-pthread$$private|" $(srcdir)/$@.in >$@.new && mv -f $@.new $@
 
 # One object in which only the public names stay global, so that the static library hides what the shared one does.

@@ -40,6 +40,14 @@ class Package(InstalledTest):
         self.assertIn("[libshardweave.so.0]", self.shell("readelf -d mlp"))
         self.assert_learns("./mlp")
 
+    def test_pkg_config_follows_an_installation_that_has_moved(self):
+        self.assertEqual(self.shell("pkg-config --variable=prefix shardweave"), f"{self.prefix}\n")
+        shutil.copytree(self.prefix / "lib/pkgconfig", self.folder / "lib/pkgconfig")
+        query = "pkg-config --define-prefix --static --cflags --libs shardweave"
+        flags = self.shell(query, PKG_CONFIG_PATH=f"{self.folder}/lib/pkgconfig")
+        self.assertIn(f"-I{self.folder}/include -L{self.folder}/lib ", flags)
+        self.assertNotIn(str(self.prefix), flags)
+
     def test_cmake_with_the_shared_and_the_static_library(self):
         (self.folder / "CMakeLists.txt").write_text(CMAKE_PROJECT)
         self.shell("cmake -B out . && cmake --build out")
