@@ -19,10 +19,6 @@ typedef struct output {
     json_t *modules;   /* PEFT's modules_to_save */
     bool saves_biases; /* of layers that have an adapter */
     bool saves_tied;   /* an embedding that is the head too has been trained */
-
-    /* On rank 0: */
-    sw_path folder;
-    sw_weights_file weights;
 } output;
 
 /* ---- What is saved ---- */
@@ -96,22 +92,22 @@ static sw_status list_entries(output *out)
 
 /* ---- Writing ---- */
 
-static sw_status begin(output *out, const char *folder)
+static sw_status begin(const output *out, const char *folder, sw_weights_file *weights)
 {
-    SW_TRY(sw_path_join(&out->folder, folder, SW_ADAPTER_FOLDER));
-    SW_TRY(sw_make_folder(out->folder.text));
+    sw_path subfolder;
+    SW_TRY(sw_path_join(&subfolder, folder, SW_ADAPTER_FOLDER));
     sw_tensor_entry *tensors = calloc(out->entries.n + 1, sizeof *tensors);
     if (!tensors)
         return sw_fail_memory("saving the adapters");
     for (size_t i = 0; i < out->entries.n; i++)
         tensors[i] = (sw_tensor_entry){out->entries.at[i].stored_as, out->entries.at[i].shape};
-    sw_status status = sw_weights_begin_with(&out->weights, tensors, out->entries.n, out->folder.text,
-                                             SW_ADAPTER_FILE, SW_F32);
+    sw_status status =
+        sw_weights_begin_with(weights, tensors, out->entries.n, subfolder.text, SW_ADAPTER_FILE, SW_F32);
     free(tensors);
     return status;
 }
 
-static sw_status save_config(const output *out)
+static sw_status stage_config(const output *out, sw_staging *staging)
 {
     json_t *config = json_copy(out->model->lora.config);
     bool is_whole = json_object_set_new(config, "lora_dropout", json_real(0)) == 0;
@@ -121,38 +117,43 @@ static sw_status save_config(const output *out)
         is_whole &= json_object_set_new(config, "bias", json_string("lora_only")) == 0;
     if (out->saves_tied)
         is_whole &= json_object_set_new(config, "ensure_weight_tying", json_true()) == 0;
-    sw_status status = is_whole ? sw_json_save(config, out->folder.text, SW_ADAPTER_CONFIG_FILE)
+    sw_status status = is_whole ? sw_stage_json(staging, SW_ADAPTER_CONFIG_FILE, config)
                                 : sw_fail_memory(SW_ADAPTER_CONFIG_FILE);
     json_decref(config);
     return status;
 }
 
-static sw_status finish(output *out)
+static void free_output(output *out)
 {
-    SW_TRY(sw_safetensors_end(&out->weights.writer));
-    SW_TRY(sw_companions_save(out->model, out->folder.text));
-    SW_TRY(save_config(out));
-    return sw_draft_publish(&out->weights.writer.draft);
+    json_decref(out->modules);
+    free(out->entries.at);
 }
 
-static sw_status save(output *out, const sw_weights_source *source, const char *folder)
-{
-    sw_context *context = source->context;
-    bool writes = sw_context_rank(context) == 0;
-    sw_status status = list_entries(out);
-    SW_TRY(sw_agree(context, status == SW_OK && writes ? begin(out, folder) : status));
-    SW_EACH (tensor, out->entries)
-        SW_TRY(
-            sw_weights_append(&out->weights, source, tensor->parameter, sw_shape_size(tensor->shape), NULL));
-    return sw_agree(context, writes ? finish(out) : SW_OK);
-}
-
-sw_status sw_model_save_adapter(const sw_model *model, const sw_weights_source *source, const char *folder)
+sw_status sw_model_stage_adapter(const sw_model *model, sw_staging *staging)
 {
     output out = {model, .modules = json_array()};
-    sw_status status = save(&out, source, folder);
-    sw_weights_close(&out.weights);
-    json_decref(out.modules);
-    free(out.entries.at);
+    staging->subfolder = SW_ADAPTER_FOLDER;
+    sw_status status = list_entries(&out);
+    if (status == SW_OK)
+        status = sw_companions_stage(model, staging);
+    if (status == SW_OK)
+        status = stage_config(&out, staging);
+    staging->subfolder = NULL;
+    free_output(&out);
+    return status;
+}
+
+sw_status sw_model_write_adapter(const sw_model *model, const sw_weights_source *source, const char *folder,
+                                 sw_weights_file *weights)
+{
+    output out = {model, .modules = json_array()};
+    bool writes = sw_context_rank(source->context) == 0;
+    sw_status status = list_entries(&out);
+    status = sw_agree(source->context, status == SW_OK && writes ? begin(&out, folder, weights) : status);
+    SW_EACH (tensor, out.entries)
+        if (status == SW_OK)
+            status =
+                sw_weights_append(weights, source, tensor->parameter, sw_shape_size(tensor->shape), NULL);
+    free_output(&out);
     return status;
 }

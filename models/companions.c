@@ -4,23 +4,24 @@
 #include "formats/chat/chat.h"
 #include "models/model.h"
 
-#include <dirent.h>
-#include <fnmatch.h>
+#include <ftw.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #define GENERATION_FILE "generation_config.json"
 #define TEMPLATE_FILE "chat_template.jinja"
-#define NAMED_TEMPLATES "additional_chat_templates"
+#define SETTINGS_FILE "tokenizer_config.json"
 
 /* ---- What ends a text ---- */
 
 /* transformers reads the special ids of config.json only where there is no generation_config.json. */
-static sw_status read_generation(const sw_model *model, json_t **generation)
+static sw_status read_generation(const sw_model *model, const char *folder, json_t **generation)
 {
     static const char *const ids[] = {"bos_token_id", "eos_token_id", "pad_token_id"};
     sw_path path;
-    SW_TRY(sw_folder_file(&path, model->folder.text, GENERATION_FILE));
+    SW_TRY(sw_path_join(&path, folder, GENERATION_FILE));
     if (sw_path_exists(path.text))
         return sw_json_load(path.text, generation);
     *generation = json_object();
@@ -75,8 +76,8 @@ static sw_status add_marker(json_t *generation, sw_tokenizer *tokenizer, sw_chat
     return stops ? SW_OK : add_to(generation, "stop_strings", json_stringn(marker.text.at, marker.text.n));
 }
 
-static sw_status add_ends(const sw_model *model, const sw_save_options *options, sw_tokenizer *tokenizer,
-                          json_t *generation)
+static sw_status add_ends(const sw_model *model, const char *folder, const sw_save_options *options,
+                          sw_tokenizer *tokenizer, json_t *generation)
 {
     if (tokenizer->end != SW_NO_TOKEN && tokenizer->end < model->info.vocabulary)
         SW_TRY(add_to(generation, "eos_token_id", json_integer(tokenizer->end)));
@@ -84,7 +85,7 @@ static sw_status add_ends(const sw_model *model, const sw_save_options *options,
         return SW_OK;
     sw_chat *chat = NULL;
     sw_chat_marker marker;
-    const sw_chat_origin origin = {model->folder.text, options->chat_template, time(NULL)};
+    const sw_chat_origin origin = {folder, options->chat_template, time(NULL)};
     sw_status status = sw_chat_open(&origin, tokenizer, &chat);
     if (status == SW_OK)
         status = sw_chat_end_marker(chat, &marker);
@@ -94,16 +95,17 @@ static sw_status add_ends(const sw_model *model, const sw_save_options *options,
     return status;
 }
 
-static sw_status change_generation(const sw_model *model, const sw_save_options *options, json_t **changed)
+static sw_status change_generation(const sw_model *model, const char *folder, const sw_save_options *options,
+                                   json_t **changed)
 {
     sw_tokenizer *tokenizer;
-    sw_status status = sw_tokenizer_open(model->folder.text, &tokenizer);
+    sw_status status = sw_tokenizer_open(folder, &tokenizer);
     if (status != SW_OK) /* a model that trains on token files needs no tokenizer that we can read */
         return options->has_conversations || status == SW_ERR_MEMORY ? status : SW_OK;
     json_t *original = NULL, *generation = NULL;
-    status = read_generation(model, &original);
+    status = read_generation(model, folder, &original);
     if (status == SW_OK)
-        status = (generation = json_copy(original)) ? add_ends(model, options, tokenizer, generation)
+        status = (generation = json_copy(original)) ? add_ends(model, folder, options, tokenizer, generation)
                                                     : sw_fail_memory(GENERATION_FILE);
     if (status == SW_OK && !json_equal(generation, original))
         *changed = json_incref(generation);
@@ -127,19 +129,88 @@ static sw_status read_template(const char *path, sw_bytes *text)
     return status;
 }
 
-sw_status sw_companions_prepare(sw_model *model, const sw_save_options *options)
+/* Some programs look for the template in tokenizer_config.json first, so the old one must not stay there. */
+static sw_status change_settings(const char *folder, json_t **changed)
+{
+    sw_path path;
+    json_t *settings;
+    SW_TRY(sw_path_join(&path, folder, SETTINGS_FILE));
+    if (!sw_path_exists(path.text))
+        return SW_OK;
+    SW_TRY(sw_json_load(path.text, &settings));
+    if (json_object_del(settings, "chat_template") == 0)
+        *changed = json_incref(settings);
+    json_decref(settings);
+    return SW_OK;
+}
+
+/* Tokenizers and templates are read from a folder, and the model's own may no longer be as it was. */
+static sw_status restore_originals(const sw_model *model, const char *folder)
+{
+    sw_staging staging = {.folder = folder};
+    sw_status status = sw_stage_json(&staging, SW_CONFIG_FILE, model->config.fields);
+    SW_EACH (original, model->originals.list)
+        if (status == SW_OK)
+            status = sw_stage_copy(&staging, original->name, &original->file);
+    if (status == SW_OK)
+        status = sw_staging_write(&staging);
+    if (status == SW_OK)
+        status = sw_staging_publish(&staging);
+    sw_staging_close(&staging);
+    return status;
+}
+
+/* Makes a failure's message name the model's folder, in place of the copy. */
+static sw_status blame_model(const sw_model *model, const char *copy, sw_status status)
+{
+    sw_bytes message = {0};
+    if (sw_bytes_append_replacing(&message, sw_span_of(sw_last_error()), sw_span_of(copy),
+                                  sw_span_of(model->folder.text)) == SW_OK)
+        status = sw_fail(status, "%s", message.at);
+    free(message.at);
+    return status;
+}
+
+static int remove_entry(const char *path, const struct stat *facts, int type, struct FTW *walk)
+{
+    (void)facts, (void)type, (void)walk;
+    return remove(path);
+}
+
+static sw_status work_out(sw_model *model, const sw_save_options *options, const char *out)
+{
+    if (model->originals.list.n == 0 && !options->has_conversations)
+        return SW_OK;
+    sw_path copy;
+    char name[48]; /* in the form of a draft's, so that the next run removes it after a kill */
+    snprintf(name, sizeof name, ".originals.%d-0.tmp", getpid());
+    SW_TRY(sw_path_join(&copy, out, name));
+    sw_status status = restore_originals(model, copy.text);
+    if (status == SW_OK) {
+        status = change_generation(model, copy.text, options, &model->changes.generation);
+        if (status == SW_OK && options->chat_template)
+            status = change_settings(copy.text, &model->changes.settings);
+        if (status != SW_OK)
+            status = blame_model(model, copy.text, status);
+    }
+    nftw(copy.text, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    return status;
+}
+
+sw_status sw_companions_prepare(sw_model *model, const sw_save_options *options, const char *out)
 {
     sw_companion_changes *changes = &model->changes;
     const char *template_file = options->chat_template ? options->chat_template : "";
     if (changes->is_known && changes->has_conversations == options->has_conversations &&
         strcmp(changes->template_file.text, template_file) == 0)
         return SW_OK;
+    SW_TRY(sw_error_raise(&model->originals.failure));
     sw_companion_changes_free(changes);
     changes->has_conversations = options->has_conversations;
     SW_TRY(sw_path_join(&changes->template_file, "", template_file));
     if (options->chat_template)
         SW_TRY(read_template(template_file, &changes->chat_template));
-    SW_TRY(change_generation(model, options, &changes->generation));
+    SW_TRY(work_out(model, options, out));
     changes->is_known = true;
     return SW_OK;
 }
@@ -148,80 +219,51 @@ void sw_companion_changes_free(sw_companion_changes *changes)
 {
     free(changes->chat_template.at);
     json_decref(changes->generation);
+    json_decref(changes->settings);
     *changes = (sw_companion_changes){0};
-}
-
-sw_status sw_companions_measure(const sw_model *model, double *bytes)
-{
-    for (size_t i = 0; i < SW_COUNT(sw_companions); i++) {
-        sw_path path;
-        int64_t file_bytes = 0;
-        SW_TRY(sw_folder_file(&path, model->folder.text, sw_companions[i]));
-        if (sw_path_exists(path.text))
-            SW_TRY(sw_file_size(path.text, &file_bytes));
-        *bytes += (double)file_bytes;
-    }
-    return SW_OK;
 }
 
 /* ---- Saving ---- */
 
-/* Beside the default one, a tokenizer may have named templates, such as one for tools. With a new template
- * they are not copied, and any copies from an earlier save are removed. */
-static sw_status save_named_templates(const sw_model *model, const char *folder)
-{
-    sw_path from, to, file;
-    SW_TRY(sw_folder_file(&from, model->folder.text, NAMED_TEMPLATES));
-    SW_TRY(sw_path_join(&to, folder, NAMED_TEMPLATES));
-    if (!sw_path_exists(from.text))
-        return SW_OK;
-    DIR *listing = opendir(from.text);
-    if (!listing)
-        return sw_fail_errno("list the folder", from.text);
-    bool copies = !model->changes.chat_template.at;
-    sw_status status = copies ? sw_make_folder(to.text) : SW_OK;
-    for (const struct dirent *entry; status == SW_OK && (entry = readdir(listing));)
-        if (fnmatch("*.jinja", entry->d_name, FNM_PERIOD) == 0 &&
-            (status = sw_path_join(&file, from.text, entry->d_name)) == SW_OK)
-            status = copies ? sw_file_copy(file.text, to.text, entry->d_name)
-                            : sw_folder_remove(to.text, entry->d_name);
-    closedir(listing);
-    return status;
-}
-
-/* Some programs look for the template in tokenizer_config.json first, so the old one must not stay there. */
-static sw_status copy_without_template(const char *path, const char *folder, const char *name)
-{
-    json_t *settings;
-    SW_TRY(sw_json_load(path, &settings));
-    sw_status status = json_object_del(settings, "chat_template") == 0 ? sw_json_save(settings, folder, name)
-                                                                       : sw_file_copy(path, folder, name);
-    json_decref(settings);
-    return status;
-}
-
-static sw_status save_file(const sw_model *model, const char *folder, const char *name)
+static sw_status stage_file(const sw_model *model, sw_staging *staging, const char *name)
 {
     const sw_companion_changes *changes = &model->changes;
-    bool has_new_template = changes->chat_template.at;
     if (changes->generation && strcmp(name, GENERATION_FILE) == 0)
-        return sw_json_save(changes->generation, folder, name);
-    if (has_new_template && strcmp(name, TEMPLATE_FILE) == 0)
-        return sw_file_put(folder, name, changes->chat_template.at, changes->chat_template.n);
-    if (has_new_template && strcmp(name, "chat_template.json") == 0)
-        return sw_folder_remove(folder, name);
-    sw_path path;
-    SW_TRY(sw_folder_file(&path, model->folder.text, name));
-    if (!sw_path_exists(path.text))
-        return SW_OK;
-    return has_new_template && strcmp(name, "tokenizer_config.json") == 0
-               ? copy_without_template(path.text, folder, name)
-               : sw_file_copy(path.text, folder, name);
+        return sw_stage_json(staging, name, changes->generation);
+    if (changes->settings && strcmp(name, SETTINGS_FILE) == 0)
+        return sw_stage_json(staging, name, changes->settings);
+    if (changes->chat_template.at && strcmp(name, TEMPLATE_FILE) == 0)
+        return sw_stage_text(staging, name, SW_SPAN(changes->chat_template));
+    const sw_file *original = sw_originals_find(&model->originals, name);
+    bool is_old_template = changes->chat_template.at && strstr(name, "chat_template");
+    return original && !is_old_template ? sw_stage_copy(staging, name, original)
+                                        : sw_stage_absence(staging, name, original);
 }
 
-sw_status sw_companions_save(const sw_model *model, const char *folder)
+typedef struct saving {
+    const sw_model *model;
+    sw_staging *staging;
+} saving;
+
+static sw_status rule_out_template(void *user, const char *name, const char *path)
+{
+    (void)path;
+    const saving *save = user;
+    return sw_originals_find(&save->model->originals, name) ? SW_OK
+                                                            : sw_stage_absence(save->staging, name, NULL);
+}
+
+sw_status sw_companions_stage(const sw_model *model, sw_staging *staging)
 {
     for (size_t i = 0; i < SW_COUNT(sw_companions); i++)
-        SW_TRY(save_file(model, folder, sw_companions[i]));
-    return save_named_templates(model, folder);
+        SW_TRY(stage_file(model, staging, sw_companions[i]));
+
+    /* Beside the default one, a tokenizer may have named templates, such as one for tools. */
+    SW_EACH (original, model->originals.list)
+        if (strchr(original->name, '/'))
+            SW_TRY(stage_file(model, staging, original->name));
+    sw_path folder, templates;
+    SW_TRY(sw_path_join(&folder, staging->folder, staging->subfolder ? staging->subfolder : ""));
+    SW_TRY(sw_path_join(&templates, folder.text, SW_NAMED_TEMPLATES));
+    return sw_visit_named_templates(templates.text, rule_out_template, &(saving){model, staging});
 }

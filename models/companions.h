@@ -5,8 +5,7 @@
 
 #include <shardweave/model.h>
 
-#include "formats/file.h"
-#include "formats/json.h"
+#include "models/staging.h"
 
 /* A zeroed one has not been worked out. */
 typedef struct sw_companion_changes {
@@ -16,16 +15,16 @@ typedef struct sw_companion_changes {
 
     sw_bytes chat_template; /* the text of template_file */
     json_t *generation;     /* the new generation_config.json, or NULL if the model's will do */
+    json_t *settings;       /* likewise for tokenizer_config.json */
 } sw_companion_changes;
 
-/* Local. Works out the model's changes, unless it has for these options. */
-sw_status sw_companions_prepare(sw_model *model, const sw_save_options *options);
+/* Local. Works out the model's changes, unless it has for these options. It works in a hidden folder, which
+ * it makes in `out` and removes again. */
+sw_status sw_companions_prepare(sw_model *model, const sw_save_options *options, const char *out);
 void sw_companion_changes_free(sw_companion_changes *changes);
 
-/* Local. Adds the size of the files to `bytes`. */
-sw_status sw_companions_measure(const sw_model *model, double *bytes);
-
-/* Local. Writes the files, with the changes that were last worked out. */
-sw_status sw_companions_save(const sw_model *model, const char *folder);
+/* Local. Adds the files, with the changes that were last worked out, and rules out those that the model
+ * lacks. */
+sw_status sw_companions_stage(const sw_model *model, sw_staging *staging);
 
 #endif

@@ -14,8 +14,10 @@ libcore_la_SOURCES += \
 	models/lora.c models/lora.h models/lora_merge.c \
 	models/model.c models/model.h \
 	models/net.c models/net.h \
+	models/originals.c models/originals.h \
 	models/sample.c models/sample.h \
 	models/save.c \
 	models/source.h \
+	models/staging.c models/staging.h \
 	models/vectors.h \
 	models/weights.c models/weights.h

@@ -114,6 +114,8 @@ static sw_status open_here(sw_context *context, const char *folder, sw_model **o
     SW_TRY(list_config(model));
     SW_TRY(sw_model_open_weights(model, &seen->weights));
     model->info.weights_digest = seen->weights;
+    if (context && sw_context_rank(context) == 0)
+        sw_originals_keep(&model->originals, folder);
     return SW_OK;
 }
 
@@ -150,6 +152,7 @@ void sw_model_destroy(sw_model *model)
     sw_safetensors_close(&model->weights);
     sw_adapter_close(&model->adapter);
     sw_lora_free(&model->lora);
+    sw_originals_close(&model->originals);
     sw_companion_changes_free(&model->changes);
     free(model->linear_layers.at);
     free(model->config_lines);

@@ -7,6 +7,8 @@
 #include "formats/safetensors.h"
 #include "models/adapter.h"
 #include "models/companions.h"
+#include "models/originals.h"
+#include "models/weights.h"
 
 /* Where a saved model's folder has its adapters by themselves. */
 #define SW_ADAPTER_FOLDER "adapter"
@@ -23,6 +25,7 @@ struct sw_model {
     sw_safetensors weights;       /* the folder's, or else those of its adapter's base model */
     sw_adapter adapter;           /* the folder's */
     sw_lora lora;                 /* what trains; if the folder has an adapter, these are its layers */
+    sw_originals originals;       /* on rank 0, if there is a context */
     sw_companion_changes changes; /* on rank 0, once the output has been prepared */
 };
 
@@ -49,8 +52,13 @@ sw_status sw_model_check_base(const sw_model *model);
 sw_status sw_model_write(sw_model *model, const sw_weights_source *source, const char *folder,
                          const sw_save_options *options);
 
-/* Collective. Writes the adapters, in fp32, into SW_ADAPTER_FOLDER in rank 0's `folder`. */
-sw_status sw_model_save_adapter(const sw_model *model, const sw_weights_source *source, const char *folder);
+/* Local. Adds the files of SW_ADAPTER_FOLDER other than its weights. */
+sw_status sw_model_stage_adapter(const sw_model *model, sw_staging *staging);
+
+/* Collective. Writes the adapters, in fp32, as a draft in the SW_ADAPTER_FOLDER of rank 0's `folder`, which
+ * must exist. Close `weights` whatever the result. */
+sw_status sw_model_write_adapter(const sw_model *model, const sw_weights_source *source, const char *folder,
+                                 sw_weights_file *weights);
 
 /* Collective. Checks the arguments that loading and saving share. */
 sw_status sw_model_check_trainer(const sw_model *model, const sw_trainer *trainer);

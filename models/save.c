@@ -6,6 +6,7 @@
 
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 
 static bool is_writer(const sw_model *model)
@@ -20,6 +21,39 @@ static sw_status import_options(const char *folder, const sw_save_options *their
         return sw_fail(SW_ERR_ARGUMENT, "sw_save_options.dtype is %d; it must be SW_F32 or SW_BF16",
                        options->dtype);
     return folder ? SW_OK : sw_fail(SW_ERR_ARGUMENT, "the folder to save to is NULL");
+}
+
+/* ---- The files beside the weights ---- */
+
+/* transformers 5 reads dtype, and earlier releases torch_dtype. */
+static sw_status stage_config(const sw_model *model, sw_dtype dtype, sw_staging *staging)
+{
+    const char *type = dtype == SW_BF16 ? "bfloat16" : "float32";
+    json_t *config = json_copy(model->config.fields);
+    json_t *changes = json_pack("{s:[s], s:s, s:s}", "architectures", model->family->architecture, "dtype",
+                                type, "torch_dtype", type);
+    sw_status status = json_object_update(config, changes) == 0
+                           ? sw_stage_json(staging, SW_CONFIG_FILE, config)
+                           : sw_fail_memory(SW_CONFIG_FILE);
+    json_decref(changes);
+    json_decref(config);
+    return status;
+}
+
+/* An earlier result's adapter would pass for that of the weights that replace it. */
+static sw_status rule_out_adapter(sw_staging *staging)
+{
+    SW_TRY(sw_stage_absence(staging, SW_ADAPTER_FOLDER "/" SW_ADAPTER_FILE, NULL));
+    return sw_stage_absence(staging, SW_ADAPTER_FOLDER "/" SW_ADAPTER_CONFIG_FILE, NULL);
+}
+
+/* A folder with a config and no weights passes for an untrained model, so the config comes last. */
+static sw_status stage_files(sw_model *model, const sw_save_options *options, sw_staging *staging)
+{
+    SW_TRY(sw_companions_prepare(model, options, staging->folder));
+    SW_TRY(sw_companions_stage(model, staging));
+    SW_TRY(model->lora.rank ? sw_model_stage_adapter(model, staging) : rule_out_adapter(staging));
+    return stage_config(model, options->dtype, staging);
 }
 
 /* ---- Before training ---- */
@@ -76,8 +110,9 @@ static double adapter_elements(const sw_model *model)
     return n;
 }
 
-static sw_status check_room(const sw_model *model, const char *folder, sw_dtype dtype)
+static sw_status check_room(const sw_model *model, const sw_staging *staging, sw_dtype dtype)
 {
+    const char *folder = staging->folder;
     double needed = (double)model->info.n_parameters * (double)sw_dtype_bytes(dtype);
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && (double)limit.rlim_cur < needed)
@@ -85,9 +120,7 @@ static sw_status check_room(const sw_model *model, const char *folder, sw_dtype 
                        "the weights for '%s' take %.0f bytes, but 'ulimit -f' allows %.0f; raise it", folder,
                        needed, (double)limit.rlim_cur);
 
-    double companion_bytes = 0;
-    SW_TRY(sw_companions_measure(model, &companion_bytes));
-    needed += adapter_elements(model) * sizeof(float) + (model->lora.rank ? 2 : 1) * companion_bytes;
+    needed += adapter_elements(model) * sizeof(float) + sw_staging_bytes(staging);
     struct statvfs disk;
     if (statvfs(folder, &disk) != 0 || disk.f_blocks == 0) /* some file systems do not say */
         return SW_OK;
@@ -110,8 +143,14 @@ static sw_status prepare_here(sw_model *model, const char *folder, const sw_save
         SW_TRY(check_vacant(folder));
     SW_TRY(check_no_adapter(folder));
     SW_TRY(check_writable(folder));
-    SW_TRY(sw_companions_prepare(model, &options));
-    return check_room(model, folder, options.dtype);
+    sw_staging staging = {.folder = folder};
+    sw_status status = stage_files(model, &options, &staging);
+    if (status == SW_OK && !options.replaces)
+        status = sw_staging_refuse_foreign(&staging);
+    if (status == SW_OK)
+        status = check_room(model, &staging, options.dtype);
+    sw_staging_close(&staging);
+    return status;
 }
 
 sw_status sw_model_prepare_output(sw_model *model, const char *folder, const sw_save_options *options)
@@ -122,15 +161,22 @@ sw_status sw_model_prepare_output(sw_model *model, const char *folder, const sw_
 
 /* ---- Saving ---- */
 
-static sw_status begin(sw_model *model, const char *folder, const sw_save_options *theirs,
-                       sw_weights_file *out)
+/* The drafts of a save. They are zeroed but on rank 0. */
+typedef struct drafts {
+    sw_staging files;
+    sw_weights_file weights, adapter;
+} drafts;
+
+static sw_status begin(sw_model *model, const char *folder, const sw_save_options *theirs, drafts *out)
 {
     sw_save_options options;
     SW_TRY(import_options(folder, theirs, &options));
     SW_TRY(sw_make_folder(folder));
     SW_TRY(check_no_adapter(folder));
-    SW_TRY(sw_companions_prepare(model, &options));
-    return sw_weights_begin(out, model->outline, folder, SW_WEIGHTS_FILE, options.dtype);
+    out->files.folder = folder;
+    SW_TRY(stage_files(model, &options, &out->files));
+    SW_TRY(sw_staging_write(&out->files));
+    return sw_weights_begin(&out->weights, model->outline, folder, SW_WEIGHTS_FILE, options.dtype);
 }
 
 static sw_status stream(const sw_model *model, const sw_weights_source *source, sw_weights_file *out)
@@ -148,52 +194,33 @@ static sw_status stream(const sw_model *model, const sw_weights_source *source, 
     return status;
 }
 
-/* transformers 5 reads dtype, and earlier releases torch_dtype. */
-static sw_status save_config(const sw_model *model, const char *folder, sw_dtype dtype)
+/* All bytes are on disk before any file appears, so only renames lie between the first and the last. The date
+ * of the weights then tells a later save which files are this one's. */
+static sw_status finish(const sw_model *model, drafts *out)
 {
-    const char *type = dtype == SW_BF16 ? "bfloat16" : "float32";
-    json_t *config = json_copy(model->config.fields);
-    json_t *changes = json_pack("{s:[s], s:s, s:s}", "architectures", model->family->architecture, "dtype",
-                                type, "torch_dtype", type);
-    sw_status status = json_object_update(config, changes) == 0 ? sw_json_save(config, folder, "config.json")
-                                                                : sw_fail_memory("config.json");
-    json_decref(changes);
-    json_decref(config);
-    return status;
-}
-
-/* An earlier result's adapter would pass for that of the weights that replace it. */
-static sw_status remove_adapter(const char *folder)
-{
-    SW_TRY(sw_folder_remove(folder, SW_ADAPTER_FOLDER "/" SW_ADAPTER_FILE));
-    return sw_folder_remove(folder, SW_ADAPTER_FOLDER "/" SW_ADAPTER_CONFIG_FILE);
-}
-
-/* A folder with a config and no weights passes for an untrained model, so the weights are on disk before the
- * config appears, and only a rename lies between the two. */
-static sw_status finish(const sw_model *model, const char *folder, sw_weights_file *out)
-{
-    SW_TRY(sw_safetensors_end(&out->writer));
-    SW_TRY(sw_companions_save(model, folder));
-    if (!model->lora.rank)
-        SW_TRY(remove_adapter(folder));
-    SW_TRY(save_config(model, folder, out->writer.dtype));
-    return sw_draft_publish(&out->writer.draft);
+    SW_TRY(sw_safetensors_end(&out->weights.writer));
+    SW_TRY(model->lora.rank ? sw_safetensors_end(&out->adapter.writer) : SW_OK);
+    SW_TRY(sw_staging_publish(&out->files));
+    SW_TRY(model->lora.rank ? sw_draft_publish(&out->adapter.writer.draft) : SW_OK);
+    futimens(out->weights.writer.draft.descriptor, NULL);
+    return sw_draft_publish(&out->weights.writer.draft);
 }
 
 sw_status sw_model_write(sw_model *model, const sw_weights_source *source, const char *folder,
                          const sw_save_options *options)
 {
     bool writes = is_writer(model);
-    sw_weights_file out = {0};
+    drafts out = {0};
     sw_status status = sw_agree(model->context, writes ? begin(model, folder, options, &out) : SW_OK);
     if (status == SW_OK)
-        status = stream(model, source, &out);
+        status = stream(model, source, &out.weights);
     if (status == SW_OK && model->lora.rank)
-        status = sw_model_save_adapter(model, source, folder);
+        status = sw_model_write_adapter(model, source, folder, &out.adapter);
     if (status == SW_OK)
-        status = sw_agree(model->context, writes ? finish(model, folder, &out) : SW_OK);
-    sw_weights_close(&out);
+        status = sw_agree(model->context, writes ? finish(model, &out) : SW_OK);
+    sw_weights_close(&out.weights);
+    sw_weights_close(&out.adapter);
+    sw_staging_close(&out.files);
     return status;
 }
 

@@ -19,6 +19,9 @@ typedef struct sw_model sw_model;
  * A PEFT LoRA adapter in the folder is applied to the weights beside it, or else to its base model's. A base
  * that is named on the Hub must be in the cache, where sw_hub_locate() puts it.
  *
+ * Rank 0 keeps a copy of the tokenizer, template and generation files for saving. So once the weights are
+ * loaded, the folder may be moved, changed or deleted.
+ *
  * The context must outlive the model. It may be NULL, for a model that is only described and declared. */
 SW_API sw_status sw_model_open(sw_context *context, const char *folder, sw_model **model);
 SW_API void sw_model_destroy(sw_model *model);
@@ -90,7 +93,7 @@ SW_API sw_status sw_model_load(sw_model *model, sw_trainer *trainer);
 typedef struct sw_save_options {
     size_t size;
     sw_dtype dtype; /* SW_F32 or SW_BF16 */
-    bool replaces;  /* sw_model_prepare_output() takes a folder that has weights */
+    bool replaces;  /* sw_model_prepare_output() takes a folder that has an earlier save, or part of one */
 
     /* A file that is saved as the chat template, instead of the model's. It may be NULL. */
     const char *chat_template;
@@ -101,14 +104,18 @@ typedef struct sw_save_options {
 } sw_save_options;
 
 /* Collective. Finds out before training what would spoil sw_model_save() after it. Makes `folder`, and fails
- * if that cannot be written, lacks the room, or already holds weights or an adapter. It reads the chat
- * template now, for a later save with the same options. `folder` counts on rank 0 only, and `options` may be
- * NULL, here and below. */
+ * if that cannot be written, lacks the room, or already holds weights, an adapter, or a config, tokenizer,
+ * template or generation file other than the one that would be saved. It reads the chat template now, for a
+ * later save with the same options. `folder` counts on rank 0 only, and `options` may be NULL, here and
+ * below. */
 SW_API sw_status sw_model_prepare_output(sw_model *model, const char *folder, const sw_save_options *options);
 
 /* Collective. Writes a folder that transformers loads: the trainer's weights, the config, and the model's
- * tokenizer and generation files. Each file appears whole or not at all, the weights last, and replaces any
- * of its name. Returns once they are on disk. After a failure training may go on.
+ * tokenizer and generation files. Each file appears whole or not at all, the weights last. Returns once they
+ * are on disk. A failure to write leaves none of them, and then training may go on, or the call be repeated.
+ *
+ * It replaces the weights of an earlier save, and that save's other files. A config, tokenizer, template or
+ * generation file that anybody else has put or changed there is moved into a new subfolder, displaced-N/.
  *
  * The tokenizer's end token joins the saved end tokens if it is not among them.
  *

@@ -6,6 +6,7 @@ formats_tests = \
 	tests/formats/test_file \
 	tests/formats/test_model \
 	tests/formats/test_safetensors \
+	tests/formats/test_saving \
 	tests/formats/test_tokenizer \
 	tests/formats/test_tokens
 check_PROGRAMS += $(formats_tests)
@@ -26,6 +27,8 @@ tests_formats_test_model_SOURCES = tests/formats/test_model.c $(formats_scratch)
 tests_formats_test_model_LDADD = tests/libharness.la
 tests_formats_test_safetensors_SOURCES = tests/formats/test_safetensors.c $(formats_scratch)
 tests_formats_test_safetensors_LDADD = tests/libharness.la
+tests_formats_test_saving_SOURCES = tests/formats/test_saving.c $(formats_scratch)
+tests_formats_test_saving_LDADD = tests/libharness.la
 tests_formats_test_tokenizer_SOURCES = tests/formats/test_tokenizer.c $(formats_scratch)
 tests_formats_test_tokenizer_LDADD = tests/libharness.la
 tests_formats_test_tokens_SOURCES = tests/formats/test_tokens.c $(formats_scratch)
