@@ -8,4 +8,5 @@ libcore_la_SOURCES += \
 	base/progress.c base/progress.h \
 	base/random.h \
 	base/shape.c base/shape.h \
+	base/stream.c base/stream.h \
 	base/text.c base/text.h

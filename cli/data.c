@@ -2,6 +2,7 @@
 #include "base/environment.h"
 #include "cli/job.h"
 #include "cli/print.h"
+#include "cli/terminal.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -83,25 +84,24 @@ static void mark_targets(display *d, bool is_target)
         fputs(is_target ? "[[" : "]]", stdout);
 }
 
-/* The text is valid UTF-8. Control characters, those from U+0080 to U+009F too, are written as escapes, since
- * a terminal would obey them. */
+/* What is not printable is written as an escape, since a terminal would obey it. */
 static void print_text(display *d, const char *text, size_t bytes)
 {
-    const unsigned char *at = (const unsigned char *)text;
-    for (size_t i = 0; i < bytes; i++) {
+    for (size_t at = 0; at < bytes;) {
+        cli_character character = cli_first_character(text + at, bytes - at);
         indent(d);
-        if (at[i] == '\n') {
+        d->is_at_line_start = character.code == '\n';
+        if (character.is_printable)
+            fwrite(text + at, 1, character.bytes, stdout);
+        else if (character.code == '\n')
             fputs("\\n\n", stdout);
-            d->is_at_line_start = true;
-        } else if (at[i] == '\t' || at[i] == '\r') {
-            fputs(at[i] == '\t' ? "\\t" : "\\r", stdout);
-        } else if (at[i] < 0x20 || at[i] == 0x7f) {
-            printf("\\x%02x", at[i]);
-        } else if (at[i] == 0xc2 && at[i + 1] < 0xa0) {
-            printf("\\u%04x", at[++i]);
-        } else {
-            putchar(at[i]);
-        }
+        else if (character.code == '\t' || character.code == '\r')
+            fputs(character.code == '\t' ? "\\t" : "\\r", stdout);
+        else if (character.bytes == 1)
+            printf("\\x%02x", (unsigned char)text[at]);
+        else
+            printf("\\u%04x", (unsigned)character.code);
+        at += character.bytes;
     }
 }
 

@@ -11,7 +11,7 @@ static sw_status print_table(const sw_settings *settings)
     for (size_t i = 0; i < sw_settings_count(); i++) {
         sw_setting_info info = {.size = sizeof info};
         SW_TRY(sw_settings_describe(settings, i, &info));
-        printf("%-28s %-16s %s\n", info.name, *info.value ? info.value : "(unset)", info.source);
+        cli_print_line("%-28s %-16s %s", info.name, *info.value ? info.value : "(unset)", info.source);
         char text[1024];
         snprintf(text, sizeof text, "%s Takes %s.%s", info.meaning, info.syntax,
                  info.job_wide ? " The same on every rank." : "");
@@ -41,7 +41,7 @@ static sw_status print_json(const sw_settings *settings)
 {
     json_t *object = json_object();
     sw_status status = add_settings(settings, object);
-    char *text = status == SW_OK ? json_dumps(object, JSON_INDENT(2)) : NULL;
+    char *text = status == SW_OK ? json_dumps(object, JSON_INDENT(2) | JSON_ENSURE_ASCII) : NULL;
     json_decref(object);
     if (!text)
         return status == SW_OK ? sw_fail_memory("the settings") : status;

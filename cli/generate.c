@@ -3,6 +3,7 @@
 #include "base/list.h"
 #include "cli/job.h"
 #include "cli/print.h"
+#include "cli/terminal.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -33,14 +34,13 @@ typedef struct generation {
 static sw_status print(void *user, const char *text, size_t bytes)
 {
     const generation *g = user;
-    for (size_t i = 0; g->prints && i < bytes; i++) {
-        bool is_c1 = text[i] == '\xc2' && i + 1 < bytes && (unsigned char)text[i + 1] < 0xa0;
-        if (!g->is_on_terminal || text[i] == '\n' || text[i] == '\t') {
-            putchar(text[i]);
-        } else {
-            putchar(is_c1 ? '?' : cli_printable(text[i]));
-            i += is_c1;
-        }
+    for (size_t at = 0; g->prints && at < bytes;) {
+        cli_character character = cli_first_character(text + at, bytes - at);
+        if (character.is_printable || !g->is_on_terminal || text[at] == '\n' || text[at] == '\t')
+            fwrite(text + at, 1, character.bytes, stdout);
+        else
+            putchar('?');
+        at += character.bytes;
     }
     if (fflush(stdout) != 0 || ferror(stdout))
         return sw_fail(SW_ERR_IO, "cannot write to standard output: %s", strerror(errno));
@@ -273,7 +273,7 @@ sw_status cli_generate(cli_job *job)
     SW_TRY(cli_job_open_model(job));
     generation g = {.job = job,
                     .prints = job->rank == 0,
-                    .is_on_terminal = isatty(STDOUT_FILENO),
+                    .is_on_terminal = cli_output_may_reach_terminal(),
                     .text = {.size = sizeof g.text,
                              .max_tokens = flags->max_tokens,
                              .temperature = flags->temperature,

@@ -1,27 +1,20 @@
 #include "cli/html.h"
 
-#include <stdbool.h>
-#include <string.h>
-#include <utf8proc.h>
+#include "cli/terminal.h"
 
-static bool is_visible(utf8proc_int32_t code)
-{
-    bool turns_text = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-    return utf8proc_category(code) != UTF8PROC_CATEGORY_CC && !turns_text;
-}
+#include <string.h>
 
 static void write_text(FILE *out, const char *text, size_t bytes)
 {
     for (const char *end = text + bytes; text < end;) {
-        utf8proc_int32_t code;
-        utf8proc_ssize_t length = utf8proc_iterate((const utf8proc_uint8_t *)text, end - text, &code);
-        if (length < 1 || !is_visible(code))
+        cli_character character = cli_first_character(text, (size_t)(end - text));
+        if (!character.is_printable)
             fputs("\xef\xbf\xbd", out);
         else if (strchr("&<>\"'", *text))
-            fprintf(out, "&#%d;", code);
+            fprintf(out, "&#%d;", character.code);
         else
-            fwrite(text, 1, (size_t)length, out);
-        text += length < 1 ? 1 : length;
+            fwrite(text, 1, character.bytes, out);
+        text += character.bytes;
     }
 }
 

@@ -24,7 +24,7 @@ static sw_status print_json(const sw_checkpoint_info *info, const cli_totals *to
         "tokens", (json_int_t)totals->n_targets, "facts", facts);
     if (!all)
         return sw_fail_memory("the description");
-    json_dumpf(all, stdout, 0);
+    json_dumpf(all, stdout, JSON_ENSURE_ASCII);
     putchar('\n');
     json_decref(all);
     return SW_OK;
@@ -32,13 +32,7 @@ static sw_status print_json(const sw_checkpoint_info *info, const cli_totals *to
 
 static void print_row(const char *name, const char *value)
 {
-    int column = 0;
-    for (const char *at = name; *at; at++, column++)
-        putchar(cli_printable(*at));
-    printf("%*s", column < 16 ? 16 - column : 2, "");
-    for (const char *at = value; *at; at++)
-        putchar(cli_printable(*at));
-    putchar('\n');
+    cli_print_line("%-14s  %s", name, value);
 }
 
 static void print_text(const sw_checkpoint_info *info, const cli_totals *totals, const cli_origin *origin)

@@ -60,6 +60,9 @@ sw_status cli_freeze(sw_graph *graph, const cli_flags *flags);
 /* Local. The options for saving the model, once the data is open. */
 sw_save_options cli_save_options(const cli_job *job);
 
+/* Local. Fails on rank 0 if --fields is given, but no data file has fields. */
+sw_status cli_check_fields(const cli_job *job);
+
 /* Opens --data, and --val-data if that was given. */
 sw_status cli_job_open_data(cli_job *job, bool shuffle);
 

@@ -12,8 +12,10 @@ shardweave_SOURCES = \
 	cli/eval.c \
 	cli/export.c \
 	cli/facts.c cli/facts.h \
+	cli/fields.c \
 	cli/flags.c cli/flags.h \
 	cli/generate.c \
+	cli/guard.c cli/guard.h \
 	cli/history.c cli/history.h \
 	cli/html.c cli/html.h \
 	cli/hub.c \
@@ -33,6 +35,7 @@ shardweave_SOURCES = \
 	cli/resume.c cli/resume.h \
 	cli/signals.c cli/signals.h \
 	cli/summing_up.c cli/summing_up.h \
+	cli/terminal.c cli/terminal.h \
 	cli/timeline.c cli/timeline.h \
 	cli/tokenize.c \
 	cli/topology.c \

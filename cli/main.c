@@ -1,4 +1,5 @@
 /* The shardweave command. Failures are agreed between the ranks, so rank 0 speaks for the job. */
+#include "cli/guard.h"
 #include "cli/job.h"
 #include "cli/print.h"
 
@@ -34,7 +35,9 @@ static sw_status run(cli_job *job)
 {
     const cli_flags *flags = &job->flags;
     if (!flags->help && !flags->version) {
+        SW_TRY(cli_job_agree(job, cli_check_fields(job)));
         SW_TRY(cli_job_locate_model(job));
+        SW_TRY(cli_guard_outputs(job));
         SW_TRY(flags->command->run(job));
     } else if (job->rank == 0 && flags->help)
         cli_print_help(stdout, flags->command);

@@ -1,5 +1,6 @@
 #include "cli/metrics.h"
 
+#include "base/stream.h"
 #include "cli/print.h"
 
 #include <errno.h>
@@ -14,45 +15,15 @@ static sw_status fail_errno(const cli_metrics *metrics)
     return sw_fail(SW_ERR_IO, "cannot write the metrics to '%s': %s", metrics->path, strerror(errno));
 }
 
-bool cli_is_same_file(const char *a, const char *b)
-{
-    struct stat x, y;
-    return stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
-}
-
-static bool is_among(const char *path, cli_texts files)
-{
-    for (size_t i = 0; i < files.n; i++)
-        if (cli_is_same_file(path, files.at[i]))
-            return true;
-    return false;
-}
-
-sw_status cli_check_spares_data(const cli_flags *flags, const char *flag, const char *path)
-{
-    if (is_among(path, flags->data) || is_among(path, flags->val_data))
-        return sw_fail(SW_ERR_SETTING, "%s '%s' would overwrite the data; choose another file", flag, path);
-    return SW_OK;
-}
-
 sw_status cli_metrics_open(cli_metrics *metrics, const cli_flags *flags)
 {
     const char *path = flags->metrics;
     *metrics = (cli_metrics){.path = path};
     if (!path)
         return SW_OK;
-    SW_TRY(cli_check_spares_data(flags, "--metrics", path));
-
-    /* Our own streams may lead to a job's log, which must keep what it holds. */
-    if (cli_is_same_file(path, "/dev/stdout"))
-        metrics->file = fdopen(dup(STDOUT_FILENO), "w");
-    else if (cli_is_same_file(path, "/dev/stderr"))
-        metrics->file = fdopen(dup(STDERR_FILENO), "w");
-    else {
-        struct stat facts;
-        metrics->is_stale = stat(path, &facts) == 0 && S_ISREG(facts.st_mode);
-        metrics->file = fopen(path, "ae");
-    }
+    struct stat facts;
+    metrics->is_stale = stat(path, &facts) == 0 && S_ISREG(facts.st_mode) && sw_standard_stream(path) < 0;
+    metrics->file = sw_open_output(path, "ae");
     return metrics->file ? SW_OK : fail_errno(metrics);
 }
 

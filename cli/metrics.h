@@ -15,10 +15,6 @@ typedef struct cli_step {
     double val_loss; /* after the update */
 } cli_step;
 
-/* Fails if writing to `path`, the value of `flag`, would destroy a data file. */
-sw_status cli_check_spares_data(const cli_flags *flags, const char *flag, const char *path);
-bool cli_is_same_file(const char *a, const char *b);
-
 /* A zeroed one takes every call and writes nothing. */
 typedef struct cli_metrics {
     const char *path;

@@ -1,6 +1,7 @@
 #include "cli/output.h"
 
 #include "cli/facts.h"
+#include "cli/guard.h"
 #include "cli/history.h"
 #include "cli/print.h"
 
@@ -46,6 +47,7 @@ static sw_status write_mark(const cli_job *job, int64_t n_steps)
     if (!file || (fprintf(file, "%" PRId64 "\n", n_steps) < 0) | fclose(file))
         return sw_fail(SW_ERR_IO, "the model is saved, but '%s' cannot be written: %s", mark.text,
                        strerror(errno));
+    cli_mark_saving(job, false);
     return SW_OK;
 }
 
@@ -102,7 +104,7 @@ sw_status cli_output_prepare(cli_job *job, int64_t n_steps, bool *is_finished)
     SW_TRY(check_length(job, n_steps, n_finished));
     *is_finished = n_finished == n_steps;
     sw_save_options save = cli_save_options(job);
-    save.replaces = job->checkpoint != NULL;
+    save.replaces = job->checkpoint || (job->flags.resume && cli_was_saving(job));
     return *is_finished ? SW_OK : sw_model_prepare_output(job->model, job->flags.out, &save);
 }
 
@@ -127,8 +129,10 @@ sw_status cli_output_save(cli_job *job, const cli_totals *totals, const cli_repo
 sw_status cli_output_finish(cli_job *job, int64_t n_steps)
 {
     const sw_save_options save = cli_save_options(job);
-    if (job->rank == 0)
+    if (job->rank == 0) {
+        cli_mark_saving(job, true);
         unlink(path_in(job, MARK).text);
+    }
     SW_TRY(sw_model_save(job->model, job->trainer, job->flags.out, &save));
     return sw_agree(job->context, job->rank == 0 ? write_mark(job, n_steps) : SW_OK);
 }

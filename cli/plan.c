@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 /* A rate as network people write it: 1gbit, 2.5Gbit/s, 400mbit. */
 static sw_status parse_link(const char *text, double *bytes_per_s)
@@ -61,14 +62,14 @@ static void print_for_people(const cli_job *job, const sw_prediction *p, double 
 {
     printf("model     %s, %s parameters\n", job->model_info.family,
            cli_quantity((double)job->model_info.n_parameters).text);
-    printf("machine   %" PRId64 " x %d workers at %.0f GFLOP/s%s, link %s\n", job->flags.ranks, p->workers,
-           p->gflops,
-           !isnan(job->flags.gflops) ? ""
-           : p->device_mib > 0       ? " (assumed)"
-                                     : " (measured here)",
-           job->flags.link ? job->flags.link : "shared memory");
+    cli_print_line("machine   %" PRId64 " x %d workers at %.0f GFLOP/s%s, link %s", job->flags.ranks,
+                   p->workers, p->gflops,
+                   !isnan(job->flags.gflops) ? ""
+                   : p->device_mib > 0       ? " (assumed)"
+                                             : " (measured here)",
+                   job->flags.link ? job->flags.link : "shared memory");
     if (*p->reasons)
-        printf("chosen    %s\n", p->reasons);
+        cli_print_line("chosen    %s", p->reasons);
     printf("layout    %s\nsettings  %s\n", p->layout, p->choice);
     printf("memory    %.0f MiB on the fullest rank", p->peak_mib);
     if (p->device_mib > 0)
@@ -101,26 +102,32 @@ static sw_status predict(cli_job *job, sw_prediction *prediction)
     return sw_predict(job->graph, &options.trainer, job->settings, &cluster, prediction);
 }
 
-/* Only examples change the plan, and a token file holds none. */
-static bool may_have_examples(cli_texts files)
+/* Only examples change the plan. Token files and plain text hold none, so those need not be at hand. */
+static bool may_have_examples(const cli_flags *flags, cli_texts files)
 {
-    for (size_t i = 0; i < files.n; i++)
-        if (fnmatch("*.bin", files.at[i], FNM_CASEFOLD) != 0)
+    bool has_text = !flags->format || strcasecmp(flags->format, "text") == 0;
+    for (size_t i = 0; i < files.n; i++) {
+        struct stat facts;
+        bool is_text =
+            has_text && fnmatch("*.txt?(.gz|.zst|.zstd)", files.at[i], FNM_CASEFOLD | FNM_EXTMATCH) == 0;
+        if ((!is_text && fnmatch("*.bin", files.at[i], FNM_CASEFOLD) != 0) ||
+            (stat(files.at[i], &facts) == 0 && S_ISDIR(facts.st_mode)))
             return true;
+    }
     return false;
 }
 
-/* A job may be planned far from its data and its tokenizer. */
 static sw_status look_at_data(cli_job *job)
 {
-    if (!may_have_examples(job->flags.data))
-        return SW_OK;
-    sw_status status = cli_job_take_data(job, !job->flags.no_shuffle);
-    if (status == SW_OK || job->batch.longest)
-        return status;
-    if (job->rank == 0)
-        cli_say("note: this is the plan for full sequences, as the data cannot be read: %s", sw_last_error());
-    return SW_OK;
+    const cli_flags *flags = &job->flags;
+    bool is_needed = flags->data.n > 0 &&
+                     (may_have_examples(flags, flags->data) || may_have_examples(flags, flags->val_data));
+    if (job->context) /* the ranks may have been given other names */
+        SW_TRY(sw_broadcast(job->context, &is_needed, sizeof is_needed));
+    sw_status status = is_needed ? cli_job_take_data(job, !flags->no_shuffle) : SW_OK;
+    return status == SW_OK
+               ? SW_OK
+               : sw_fail(status, "%s (without --data, the plan is for full sequences)", sw_last_error());
 }
 
 /* In an average step. */

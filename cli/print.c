@@ -1,11 +1,26 @@
 #include "cli/print.h"
 
+#include "cli/terminal.h"
+
 #include <float.h>
+#include <limits.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { RIGHT_MARGIN = 100 };
+
+void cli_print_line(const char *format, ...)
+{
+    char line[2 * PATH_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    cli_make_printable(line);
+    puts(line);
+}
 
 void cli_print_wrapped(FILE *out, const char *text, int column, int indent)
 {

@@ -2,18 +2,14 @@
 #ifndef SW_CLI_PRINT_H
 #define SW_CLI_PRINT_H
 
-#include <ctype.h>
 #include <stdbool.h>
 #include <stdio.h>
 
-/* Text from files may hold control characters, which must not reach a terminal. */
-static inline char cli_printable(char c)
-{
-    return iscntrl((unsigned char)c) ? '?' : c;
-}
-
 /* One line on standard error, of printable characters. */
 void cli_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* The same on standard output. */
+void cli_print_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Progress on standard error, with `done` from 0 to 1. On a terminal it is a bar that replaces the one
  * before, followed by as many of the text's fields as fit, which two spaces part. Elsewhere it is a plain

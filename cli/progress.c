@@ -2,15 +2,14 @@
  * spaces alone, so it suits any terminal. */
 #include "base/clock.h"
 #include "cli/print.h"
+#include "cli/terminal.h"
 
-#include <fcntl.h>
 #include <langinfo.h>
 #include <locale.h>
 #include <math.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum { LINE_BYTES = 2048, USUAL_COLUMNS = 80, TEXT_COLUMNS = 68, LEAST_CELLS = 8, MOST_CELLS = 30 };
@@ -26,36 +25,6 @@ static struct {
 
 /* ---- Finding the terminal ---- */
 
-static bool parent_is_mpirun(void)
-{
-    char path[64], name[32] = "";
-    snprintf(path, sizeof path, "/proc/%d/comm", getppid());
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return false;
-    bool named = fscanf(file, "%31[a-z]", name) == 1;
-    fclose(file);
-    return named && (strcmp(name, "mpirun") == 0 || strcmp(name, "mpiexec") == 0);
-}
-
-/* mpirun copies a pipe from each rank to its own standard error, so there that is the one to ask. */
-static int find_terminal(void)
-{
-    if (isatty(STDERR_FILENO))
-        return STDERR_FILENO;
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", getppid(), STDERR_FILENO);
-    struct stat ours, theirs;
-    if (fstat(STDERR_FILENO, &ours) != 0 || !S_ISFIFO(ours.st_mode) || !parent_is_mpirun() ||
-        stat(path, &theirs) != 0 || !S_ISCHR(theirs.st_mode))
-        return -1;
-    int descriptor = open(path, O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
-    if (descriptor < 0 || isatty(descriptor))
-        return descriptor;
-    close(descriptor);
-    return -1;
-}
-
 static bool locale_has_utf8(void)
 {
     locale_t locale = newlocale(LC_CTYPE_MASK, "", NULL);
@@ -70,7 +39,7 @@ static bool on_terminal(void)
 {
     if (!screen.is_known) {
         screen.is_known = true;
-        screen.terminal = find_terminal();
+        screen.terminal = cli_find_terminal(STDERR_FILENO);
         screen.has_utf8 = screen.terminal >= 0 && locale_has_utf8();
     }
     return screen.terminal >= 0;
@@ -88,11 +57,7 @@ static int terminal_room(void)
 static void format_line(char *line, const char *format, va_list arguments)
 {
     vsnprintf(line, LINE_BYTES, format, arguments);
-    for (char *c = line; *c; c++) {
-        if ((unsigned char)c[0] == 0xc2 && ((unsigned char)c[1] & 0xe0) == 0x80) /* U+0080 to U+009F */
-            c[0] = c[1] = '?';
-        *c = cli_printable(*c);
-    }
+    cli_make_printable(line);
 }
 
 void cli_say(const char *format, ...)

@@ -1,5 +1,6 @@
 #include "cli/report.h"
 
+#include "base/stream.h"
 #include "cli/html.h"
 #include "cli/print.h"
 
@@ -71,6 +72,12 @@ static sw_status check_writable(const char *path)
     return names_a_file && access(dirname(copy), W_OK) == 0 ? SW_OK : fail_errno(path);
 }
 
+bool cli_report_path(const cli_flags *flags, char path[PATH_MAX])
+{
+    const char *given = flags->report ? flags->report : flags->out ? flags->out : "";
+    return snprintf(path, PATH_MAX, "%s%s", given, flags->report || !*given ? "" : "/report.html") < PATH_MAX;
+}
+
 sw_status cli_report_create(const cli_job *job, cli_report **report)
 {
     const cli_flags *flags = &job->flags;
@@ -80,16 +87,8 @@ sw_status cli_report_create(const cli_job *job, cli_report **report)
     if (!made)
         return sw_fail_memory("the report");
     made->job = job;
-    const char *given = flags->report ? flags->report : flags->out;
     errno = ENAMETOOLONG;
-    if (snprintf(made->path, sizeof made->path, "%s%s", given, flags->report ? "" : "/report.html") >=
-        PATH_MAX)
-        return fail_errno(given);
-    SW_TRY(cli_check_spares_data(flags, "--report", made->path));
-    if (flags->metrics && cli_is_same_file(made->path, flags->metrics))
-        return sw_fail(SW_ERR_SETTING,
-                       "the report, '%s', would overwrite the metrics; choose another --report", made->path);
-    return check_writable(made->path);
+    return cli_report_path(flags, made->path) ? check_writable(made->path) : fail_errno(made->path);
 }
 
 void cli_report_add(cli_report *report, const cli_step *step)
@@ -281,10 +280,7 @@ sw_status cli_report_write(const cli_report *report, const cli_totals *totals, c
                            const sw_error *failure)
 {
     const cli_job *job = report->job;
-    /* Our own streams may lead to a job's log, which must keep what it holds. */
-    bool is_log =
-        cli_is_same_file(report->path, "/dev/stdout") || cli_is_same_file(report->path, "/dev/stderr");
-    FILE *out = fopen(report->path, is_log ? "ae" : "we");
+    FILE *out = sw_open_output(report->path, "we");
     if (!out)
         return fail_errno(report->path);
     write_head(out, job);

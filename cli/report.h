@@ -21,8 +21,11 @@ typedef struct cli_totals {
     double train_s; /* without validation */
 } cli_totals;
 
+/* Gives the report's path, which is empty if the flags ask for none. False if it had to be cut. */
+bool cli_report_path(const cli_flags *flags, char path[PATH_MAX]);
+
 /* Local. Makes one if the flags ask for it, to be given to free(), and finds out whether it can be written.
- * Open the metrics first. */
+ */
 sw_status cli_report_create(const cli_job *job, cli_report **report);
 
 void cli_report_add(cli_report *report, const cli_step *step);

@@ -63,8 +63,8 @@ static void draw_hosts(const sw_context *context, const sw_mesh *mesh)
         int rank = sw_mesh_rank(mesh, index);
         sw_rank_info info = rank_info(context, rank);
         if (info.host_index != host)
-            printf("%s: %s, %d core%s\n", info.host, info.processor, info.n_host_cores,
-                   plural(info.n_host_cores));
+            cli_print_line("%s: %s, %d core%s", info.host, info.processor, info.n_host_cores,
+                           plural(info.n_host_cores));
         host = info.host_index;
         bool is_last =
             index + 1 == n_ranks || rank_info(context, sw_mesh_rank(mesh, index + 1)).host_index != host;
@@ -75,9 +75,9 @@ static void draw_hosts(const sw_context *context, const sw_mesh *mesh)
             printf("%s%s %d", dim ? ", " : "", sw_mesh_dim_name(mesh, dim), coordinate(mesh, index, dim));
         puts("]");
         if (info.accelerator_index >= 0)
-            printf("%s            %s %d: %s, %.0f MiB%s%s\n", is_last ? "  " : " |", info.device,
-                   info.accelerator_index, info.accelerator, info.device_budget_mib,
-                   *info.fabric ? ", on " : "", info.fabric);
+            cli_print_line("%s            %s %d: %s, %.0f MiB%s%s", is_last ? "  " : " |", info.device,
+                           info.accelerator_index, info.accelerator, info.device_budget_mib,
+                           *info.fabric ? ", on " : "", info.fabric);
     }
 }
 
@@ -139,7 +139,7 @@ static sw_status print_json(const cli_job *job, const sw_mesh *mesh, const sw_li
     json_t *all =
         json_pack("{s:i, s:f, s:f, s:o, s:o}", "hosts", sw_context_n_hosts(job->context), "link_bytes_per_s",
                   link->bytes_per_s, "link_latency_s", link->latency_s, "mesh", sizes, "ranks", ranks);
-    char *text = failed ? NULL : json_dumps(all, JSON_INDENT(2));
+    char *text = failed ? NULL : json_dumps(all, JSON_INDENT(2) | JSON_ENSURE_ASCII);
     json_decref(all);
     if (!text)
         return sw_fail(SW_ERR_IO, "the topology cannot be written as JSON; is a name not UTF-8?");

@@ -19,5 +19,6 @@ libcore_la_SOURCES += \
 include formats/chat/local.mk
 include formats/files/local.mk
 include formats/hub/local.mk
+include formats/outputs/local.mk
 include formats/text/local.mk
 include formats/tokenizer/local.mk

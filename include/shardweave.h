@@ -28,6 +28,7 @@
 #include <shardweave/mesh.h>
 #include <shardweave/model.h>
 #include <shardweave/ops.h>
+#include <shardweave/outputs.h>
 #include <shardweave/packing.h>
 #include <shardweave/settings.h>
 #include <shardweave/status.h>

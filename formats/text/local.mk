@@ -10,4 +10,5 @@ libcore_la_SOURCES += \
 	formats/text/record.c formats/text/record.h \
 	formats/text/sink.c formats/text/sink.h \
 	formats/text/steady.c formats/text/steady.h \
+	formats/text/survey.c \
 	formats/text/tokenize.c

@@ -1,21 +1,21 @@
 /* sw_tokenize_files() */
 #include <shardweave/data.h>
+#include <shardweave/outputs.h>
 
 #include "base/error.h"
 #include "formats/ranks.h"
 #include "formats/text/steady.h"
 #include "formats/tokens.h"
 
-/* "--out *.txt" must not cost anybody a file. */
-static sw_status check_replaceable(const char *path)
+static sw_status check_output(const sw_tokenize_options *options)
 {
-    sw_data_kind kind = SW_DATA_TOKENS;
-    if (sw_path_exists(path))
-        SW_TRY(sw_data_kind_of(path, NULL, &kind));
-    if (kind != SW_DATA_TOKENS)
-        return sw_fail(SW_ERR_IO,
-                       "'%s' exists and is not a token file, so it stays; choose a name that ends in .bin",
-                       path);
+    sw_path_use uses[] = {{SW_PATH_TOKENS, "the output", options->out},
+                          {SW_PATH_MODEL, "the model", options->model}};
+    SW_TRY(sw_check_outputs(NULL, uses, 2));
+    for (size_t i = 0; i < options->n_files; i++) {
+        uses[1] = (sw_path_use){SW_PATH_INPUT, "the text", options->files[i]};
+        SW_TRY(sw_check_outputs(NULL, uses, 2));
+    }
     return SW_OK;
 }
 
@@ -33,7 +33,6 @@ static sw_status open_output(void *state, sw_entry_keys keys)
     sw_path folder;
     const char *name;
     SW_TRY(sw_corpus_start(out->corpus));
-    SW_TRY(check_replaceable(out->path));
     SW_TRY(sw_path_split(out->path, &folder, &name));
     SW_TRY(sw_make_folder(folder.text));
     sw_remove_abandoned_drafts(folder.text);
@@ -64,6 +63,7 @@ static sw_status tokenize(const sw_tokenize_options *options, sw_tokenize_result
         complete = options->files[i];
     if (!complete)
         return sw_fail(SW_ERR_ARGUMENT, "sw_tokenize_options needs model, out and files, none of them NULL");
+    SW_TRY(check_output(options));
 
     sw_corpus corpus = {{.folder = options->model},
                         (int64_t)INT32_MAX + 1,

@@ -92,6 +92,10 @@ SW_API sw_status sw_dataset_read(sw_dataset *dataset, int64_t step, int64_t firs
 
 /* ---- Looking at the data ---- */
 
+/* Finds out whether any of the files holds records, as opposed to plain text or tokens. It reads only their
+ * first bytes, and of the options only `files`, `format` and `fields`. */
+SW_API sw_status sw_data_has_records(const sw_dataset_options *options, bool *has_records);
+
 typedef enum sw_item_kind {
     SW_ITEM_EXAMPLE,  /* as it is after cutting */
     SW_ITEM_DOCUMENT, /* with the start and end tokens that it brings to the stream */

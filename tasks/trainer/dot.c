@@ -1,6 +1,7 @@
 /* A step's task graph in Graphviz's language. */
 #include "tasks/trainer/trainer.h"
 
+#include "base/stream.h"
 #include "tasks/plan/dependencies.h"
 
 #include <errno.h>
@@ -50,7 +51,7 @@ sw_status sw_write_dot(const sw_plan *plan, const char *path)
     sw_dependencies graph;
     sw_status status = sw_dependencies_find(plan, sw_plan_step(plan), 1, &graph);
     if (status == SW_OK) {
-        FILE *file = fopen(path, "we");
+        FILE *file = sw_open_output(path, "we");
         if (file)
             write_graph(plan, &graph, file);
         if (!file || (ferror(file) | fclose(file)))

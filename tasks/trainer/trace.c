@@ -4,7 +4,10 @@
 #include "tasks/trainer/trainer.h"
 
 #include "base/clock.h"
+#include "base/stream.h"
 #include "tasks/choice/trial.h"
+
+#include <shardweave/outputs.h>
 
 #include <errno.h>
 #include <jansson.h>
@@ -26,6 +29,15 @@ struct sw_trace {
     SW_LIST(slice) slices;
 };
 
+sw_status sw_check_trace_and_graph(const sw_trainer *trainer)
+{
+    const sw_config *config = trainer->context->config;
+    const sw_path_use uses[] = {
+        {SW_PATH_TRACE, "SHARDWEAVE_TRACE", trainer->job.training ? config->trace_path : NULL},
+        {SW_PATH_GRAPH, "SHARDWEAVE_GRAPH", config->graph_path}};
+    return sw_check_outputs(NULL, uses, SW_COUNT(uses));
+}
+
 sw_status sw_trace_create(sw_trainer *trainer)
 {
     const sw_config *config = trainer->job.config;
@@ -39,7 +51,7 @@ sw_status sw_trace_create(sw_trainer *trainer)
     trace->steps = (sw_range){config->trace_steps.begin, config->trace_steps.begin + capacity / n_tasks};
     if (!(trace->slices.at = calloc((size_t)capacity, sizeof(slice))))
         return sw_fail_memory("the trace");
-    if (trainer->context->rank == 0 && !(trace->file = fopen(config->trace_path, "we")))
+    if (trainer->context->rank == 0 && !(trace->file = sw_open_output(config->trace_path, "we")))
         return sw_fail(SW_ERR_IO, "cannot write the trace to '%s' (SHARDWEAVE_TRACE): %s", config->trace_path,
                        strerror(errno));
     return SW_OK;

@@ -58,10 +58,12 @@ static sw_status make_plan(sw_trainer *trainer)
     SW_TRY(sw_plan_choose(&trainer->job, &budget, &trainer->plan));
     sw_job_describe_layout(&trainer->job, &trainer->plan.choice, trainer->layout, sizeof trainer->layout);
     sw_job_describe_choice(&trainer->job, &trainer->plan.choice, trainer->choice, sizeof trainer->choice);
-    if (context->rank == 0)
-        SW_TRY(sw_pins_check(&trainer->pins, trainer->layout));
+    if (context->rank != 0)
+        return SW_OK;
+    SW_TRY(sw_pins_check(&trainer->pins, trainer->layout));
+    SW_TRY(sw_check_trace_and_graph(trainer));
     const char *path = context->config->graph_path;
-    return context->rank == 0 && *path ? sw_write_dot(&trainer->plan, path) : SW_OK;
+    return *path ? sw_write_dot(&trainer->plan, path) : SW_OK;
 }
 
 static sw_status allocate(void *argument)

@@ -211,6 +211,9 @@ sw_status sw_compare_plans(sw_context *context, const sw_plan *plan);
 
 /* ---- trace.c and dot.c ---- */
 
+/* On rank 0, before either file is opened. Fails if one would destroy the other, or another file. */
+sw_status sw_check_trace_and_graph(const sw_trainer *trainer);
+
 /* Opens the file, if the settings name one. */
 sw_status sw_trace_create(sw_trainer *trainer);
 void sw_trace_destroy(sw_trace *trace);

@@ -21,6 +21,8 @@ COMMAND_TESTS = \
 	tests/command/test_scheduler.py \
 	tests/command/test_validation.py \
 	tests/command/test_hub.py \
+	tests/command/test_outputs.py \
+	tests/command/test_terminal.py \
 	tests/command/test_report.py \
 	tests/command/test_bad_input.py
 TESTS += $(COMMAND_TESTS)
@@ -31,6 +33,12 @@ check_PROGRAMS += tests/command/starved
 tests_command_starved_SOURCES = $(shardweave_SOURCES) tests/command/starve.c
 tests_command_starved_LDFLAGS = -Wl,--wrap=calloc
 tests_command_starved_LDADD = libcore.la
+
+# The command, which dies on request in the middle of a save.
+check_PROGRAMS += tests/command/killed
+tests_command_killed_SOURCES = $(shardweave_SOURCES) tests/command/kill.c
+tests_command_killed_LDFLAGS = -Wl,--wrap=rename
+tests_command_killed_LDADD = libcore.la
 
 # A longer run, against transformers: make check-real-model TORCH_PYTHON=/path/to/venv/bin/python
 .PHONY: check-real-model
