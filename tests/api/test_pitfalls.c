@@ -13,7 +13,8 @@ static sw_status take_whole_samples(sw_shapes *shapes)
     return SW_OK;
 }
 
-static const sw_operation forward_alone = {sizeof forward_alone, "copy", {SW_TAKE_ROWS}, .cpu = {copy_rows}};
+static const sw_operation forward_alone = {
+    sizeof forward_alone, "copy", {SW_TAKE_ROWS}, .cpu.forward = copy_rows};
 
 static sw_status try_without_backward(sw_context *context, int form, bool forward_only)
 {
