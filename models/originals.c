@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
@@ -41,21 +42,32 @@ sw_status sw_visit_named_templates(const char *templates, sw_template_visitor *v
     return status;
 }
 
-static void replace_with_copy(sw_file *file)
+static bool replace_with_copy(sw_file *file, const char *folder)
 {
+    struct rlimit limit; /* writing past it would raise SIGXFSZ */
     sw_path path;
-    if (sw_path_join(&path, sw_environment_temporary_folder(), "shardweave-XXXXXX") != SW_OK)
-        return;
+    if ((getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < (rlim_t)file->bytes) ||
+        sw_path_join(&path, folder, ".shardweave-XXXXXX") != SW_OK)
+        return false;
     int copy = mkostemp(path.text, O_CLOEXEC);
     if (copy < 0)
-        return;
+        return false;
     unlink(path.text);
     off_t done = 0;
     while (done < file->bytes && sendfile(copy, file->descriptor, &done, (size_t)(file->bytes - done)) > 0)
         continue;
-    close(done == file->bytes ? file->descriptor : copy);
-    if (done == file->bytes)
+    bool is_whole = done == file->bytes;
+    close(is_whole ? file->descriptor : copy);
+    if (is_whole)
         file->descriptor = copy;
+    return is_whole;
+}
+
+void sw_originals_copy_to(sw_originals *originals, const char *folder)
+{
+    SW_EACH (original, originals->list)
+        if (original->file.path && !original->is_copy)
+            original->is_copy = replace_with_copy(&original->file, folder);
 }
 
 static sw_status keep_file(void *user, const char *name, const char *path)
@@ -65,9 +77,7 @@ static sw_status keep_file(void *user, const char *name, const char *path)
         return sw_fail_memory("a list of files");
     sw_original *kept = &originals->list.at[originals->list.n - 1];
     snprintf(kept->name, sizeof kept->name, "%s", name);
-    SW_TRY(sw_file_open(&kept->file, path));
-    replace_with_copy(&kept->file);
-    return SW_OK;
+    return sw_file_open(&kept->file, path);
 }
 
 static sw_status keep_all(sw_originals *originals, const char *folder)
@@ -85,6 +95,7 @@ static sw_status keep_all(sw_originals *originals, const char *folder)
 void sw_originals_keep(sw_originals *originals, const char *folder)
 {
     sw_error_keep(&originals->failure, keep_all(originals, folder));
+    sw_originals_copy_to(originals, sw_environment_temporary_folder());
 }
 
 void sw_originals_close(sw_originals *originals)

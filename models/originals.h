@@ -12,6 +12,7 @@
 typedef struct sw_original {
     char name[sizeof SW_NAMED_TEMPLATES + NAME_MAX + 1]; /* its path within the model's folder */
     sw_file file;
+    bool is_copy;
 } sw_original;
 
 typedef struct sw_originals {
@@ -22,6 +23,9 @@ typedef struct sw_originals {
 /* Copies the files to nameless temporary ones, which take none of the budget and end with the process. Where
  * there is no room for that, the file itself stays open, and so outlasts all but a rewrite in place. */
 void sw_originals_keep(sw_originals *originals, const char *folder);
+
+/* Tries again in `folder` for the files that could not be copied so far. */
+void sw_originals_copy_to(sw_originals *originals, const char *folder);
 void sw_originals_close(sw_originals *originals);
 
 /* NULL if the model had no such file. */

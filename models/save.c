@@ -143,6 +143,7 @@ static sw_status prepare_here(sw_model *model, const char *folder, const sw_save
         SW_TRY(check_vacant(folder));
     SW_TRY(check_no_adapter(folder));
     SW_TRY(check_writable(folder));
+    sw_originals_copy_to(&model->originals, folder);
     sw_staging staging = {.folder = folder};
     sw_status status = stage_files(model, &options, &staging);
     if (status == SW_OK && !options.replaces)

@@ -58,7 +58,7 @@ static sw_status refuse(const output *out, const char *relation, const sw_path_u
 /* The names that a model's folder gives a meaning, whether or not it has them. NULL past the last. */
 static const char *model_name(size_t index)
 {
-    static const char *const names[] = {SW_CONFIG_FILE,         SW_WEIGHTS_FILE, SW_INDEX_FILE,
+    static const char *const names[] = {SW_CONFIG_FILE,         SW_WEIGHTS_FILE, (SW_INDEX_FILE),
                                         SW_ADAPTER_CONFIG_FILE, SW_ADAPTER_FILE, "additional_chat_templates"};
     if (index < SW_COUNT(names))
         return names[index];

@@ -66,7 +66,9 @@ class Files(OutputTest):
 
     def test_an_adapters_base_is_an_input(self):
         base = self.copy_model(DATA / "llama3/model", weights=False)
-        self.refused(WRONG_USE, "--model", "export --model", self.copy_adapter("patterns", base), "--out", base)
+        self.refused(
+            WRONG_USE, "--model", "export --model", self.copy_adapter("patterns", base), "--out", base
+        )
 
     def test_nothing_is_written_among_data_checkpoints_or_the_hubs_cache(self):
         self.put("corpus/a.txt")
@@ -100,7 +102,9 @@ class Files(OutputTest):
         self.refused_as(FAILED, "--report", self.put("page.html", "<!DOCTYPE html>\n<p>mine"))
         self.refused_as(FAILED, "SHARDWEAVE_TRACE", self.put("notes.json", "{}"))
         evaluation = ("eval --model", self.model, "--data", self.data)
-        self.refused(FAILED, "GRAPH", *evaluation, env={"SHARDWEAVE_GRAPH": str(self.put("g.dot", "digraph {}"))})
+        self.refused(
+            FAILED, "GRAPH", *evaluation, env={"SHARDWEAVE_GRAPH": str(self.put("g.dot", "digraph {}"))}
+        )
         self.put("out/report.html")
         self.refused(FAILED, "report.html", *self.training, "--out", self.out)
 
@@ -152,7 +156,12 @@ class Folders(OutputTest):
 
     def test_a_longer_run_replaces_its_own_files_and_no_others(self):
         notes, template = self.put("out/notes.txt"), self.put("template.jinja", "first")
-        flags = (*self.training, "--schedule constant --save-every 2 --resume --out", self.out, "--chat-template")
+        flags = (
+            *self.training,
+            "--schedule constant --save-every 2 --resume --out",
+            self.out,
+            "--chat-template",
+        )
         self.succeed(*flags, template)
         self.put("out/vocab.json")
         self.succeed(*flags, self.put("template.jinja", "second"), "--steps 3 --save-dtype bf16")

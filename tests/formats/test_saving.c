@@ -101,6 +101,26 @@ TEST(a_save_that_finds_no_room_leaves_nothing_and_can_be_repeated)
     save_in_tight_space("vocabulary-is-largest", 20000);
 }
 
+TEST(files_that_cannot_be_copied_at_first_are_kept_in_the_output_folder)
+{
+    session s;
+    REQUIRE_OK(open_session(&s, "", ""));
+    struct rlimit before;
+    getrlimit(RLIMIT_FSIZE, &before);
+    signal(SIGXFSZ, SIG_DFL);
+    sw_model *model;
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, before.rlim_max});
+    sw_status status = sw_model_open(s.context, "model", &model);
+    setrlimit(RLIMIT_FSIZE, &before);
+    REQUIRE_OK(status);
+    REQUIRE_OK(sw_model_prepare_output(model, "late", NULL));
+    put_text("model/chat_template.jinja", "edited");
+    REQUIRE_OK(sw_model_save(model, s.trainer, "late", NULL));
+    check_text("late/chat_template.jinja", "ours");
+    sw_model_destroy(model);
+    close_session(&s);
+}
+
 TEST(a_save_has_the_files_that_the_model_had_and_loses_nobody_elses)
 {
     session s;
