@@ -1,7 +1,9 @@
 #include "base/environment.h"
 
+#include "base/numbers.h"
 #include "base/text.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,6 +43,39 @@ int64_t sw_environment_slurm_tasks(void)
     const char *text = getenv("OMPI_COMM_WORLD_SIZE") ? NULL : getenv("SLURM_STEP_NUM_TASKS");
     int64_t n_tasks;
     return text && !getenv("SLURM_PTY_PORT") && sw_parse_count(text, &n_tasks) ? n_tasks : 0;
+}
+
+static int count_in(const char *name)
+{
+    const char *text = getenv(name);
+    int64_t count;
+    return text && sw_parse_count(text, &count) && count <= INT_MAX ? (int)count : 0;
+}
+
+/* Slurm lists the tasks of each node, as in "4(x2),3" for 4, 4 and 3. */
+static int slurm_tasks_on_node(const char *list, int node)
+{
+    for (char *end; list; list = strchr(list, ',') ? strchr(list, ',') + 1 : NULL) {
+        long n_tasks = strtol(list, &end, 10);
+        long n_nodes = strncmp(end, "(x", 2) == 0 ? strtol(end + 2, NULL, 10) : 1;
+        if (node < n_nodes || n_nodes < 1)
+            return n_tasks > 0 && n_tasks <= INT_MAX ? (int)n_tasks : 0;
+        node -= (int)n_nodes;
+    }
+    return 0;
+}
+
+sw_local_rank sw_environment_local_rank(void)
+{
+    const sw_local_rank told[] = {
+        {count_in("OMPI_COMM_WORLD_LOCAL_RANK"), count_in("OMPI_COMM_WORLD_LOCAL_SIZE")},
+        {count_in("MPI_LOCALRANKID"), count_in("MPI_LOCALNRANKS")},
+        {count_in("SLURM_LOCALID"),
+         slurm_tasks_on_node(getenv("SLURM_STEP_TASKS_PER_NODE"), count_in("SLURM_NODEID"))}};
+    for (size_t i = 0; i < SW_COUNT(told); i++)
+        if (told[i].count > 0)
+            return told[i];
+    return (sw_local_rank){0, 1};
 }
 
 const char *sw_environment_temporary_folder(void)

@@ -20,6 +20,14 @@ bool sw_environment_bound_by_default(void);
 /* How many tasks srun started with this one, unless that is an interactive shell; otherwise 0. */
 int64_t sw_environment_slurm_tasks(void);
 
+/* How many processes of the job the launcher started on this host, and which of them this one is. Without a
+ * launcher that tells, it is the only one. */
+typedef struct sw_local_rank {
+    int index, count;
+} sw_local_rank;
+
+sw_local_rank sw_environment_local_rank(void);
+
 const char *sw_environment_temporary_folder(void);
 
 /* A value for a library that takes it from the environment alone, lent while that library starts. */

@@ -3,6 +3,7 @@ libcore_la_SOURCES += \
 	base/clock.c base/clock.h \
 	base/environment.c base/environment.h \
 	base/error.c base/error.h \
+	base/guest.c base/guest.h \
 	base/list.c base/list.h \
 	base/numbers.h \
 	base/progress.c base/progress.h \

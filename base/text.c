@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include "base/guest.h"
 #include "base/numbers.h"
 
 #include <ctype.h>
@@ -18,6 +19,7 @@ typedef struct unit {
 
 static bool parse_quantity(const char *text, const unit *units, size_t n_units, double *value)
 {
+    SW_AS_GUEST;
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain)
         return false;

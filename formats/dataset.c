@@ -2,6 +2,7 @@
 #include "formats/dataset.h"
 
 #include "base/error.h"
+#include "base/guest.h"
 #include "base/random.h"
 #include "formats/ranks.h"
 #include "formats/text/cache.h"
@@ -248,6 +249,7 @@ static sw_status open_files(sw_dataset *dataset, sw_context *context, const sw_d
 
 sw_status sw_dataset_open(sw_context *context, const sw_dataset_options *options, sw_dataset **dataset)
 {
+    SW_AS_GUEST;
     if (!dataset)
         return sw_ranks_agree(context, sw_fail(SW_ERR_ARGUMENT, "sw_dataset_open: dataset is NULL"));
     *dataset = NULL;

@@ -135,6 +135,16 @@ int sw_cores_choose(hwloc_topology_t topology, const sw_seat *seats, int n_ranks
     return (int)sw_length(mine);
 }
 
+int sw_cores_of_launcher(hwloc_topology_t topology, hwloc_const_bitmap_t own)
+{
+    hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
+    bool is_known = cpus && hwloc_get_proc_cpubind(topology, getppid(), cpus, 0) == 0 &&
+                    hwloc_bitmap_or(cpus, cpus, own) == 0;
+    int n_cores = sw_cores_in(topology, is_known ? cpus : own);
+    hwloc_bitmap_free(cpus);
+    return n_cores;
+}
+
 sw_status sw_cores_count(int *n_cores)
 {
     hwloc_topology_t topology;

@@ -40,6 +40,9 @@ int sw_cores_first(hwloc_topology_t topology, hwloc_const_bitmap_t cpus);
 /* How many cores of this rank's host none of its ranks is allowed. */
 int sw_cores_out_of_reach(hwloc_topology_t topology, const sw_seat *seats, int n_ranks, int rank);
 
+/* The cores that the launcher had to give out on this host: those of this process's parent, and `own`. */
+int sw_cores_of_launcher(hwloc_topology_t topology, hwloc_const_bitmap_t own);
+
 /* The cores that the calling thread may use. */
 sw_status sw_cores_count(int *n_cores);
 

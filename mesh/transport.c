@@ -41,7 +41,11 @@ static sw_status check(int code, const char *call)
     if (code == MPI_SUCCESS)
         return SW_OK;
     char text[MPI_MAX_ERROR_STRING];
-    int length;
+    int length, class;
+    MPI_Error_class(code, &class);
+    if (class == MPI_ERR_TRUNCATE) /* it may come before the roll call's answer */
+        return sw_fail(SW_ERR_MISMATCH, "a message of another call has arrived; every rank must make the "
+                                        "same collective calls");
     MPI_Error_string(code, text, &length);
     return sw_fail(SW_ERR_PEER_LOST, "%s failed: %s", call, text);
 }
@@ -56,12 +60,16 @@ static bool mpi_is_running(void)
     return started && !ended;
 }
 
-/* MPI_Finalize waits for every rank, so a process that has lost one must leave without it. */
-static _Atomic bool abandoned_something;
+static _Atomic bool abandoned_something, all_will_finalise;
+
+void sw_transport_expect_all_to_finalise(bool expects)
+{
+    all_will_finalise = expects;
+}
 
 static void finalise_mpi(void)
 {
-    if (mpi_is_running() && !abandoned_something)
+    if (mpi_is_running() && (!abandoned_something || all_will_finalise))
         MPI_Finalize();
 }
 
@@ -89,6 +97,18 @@ void sw_transport_abort(int exit_status)
     if (mpi_is_running())
         MPI_Abort(MPI_COMM_WORLD, exit_status);
     _exit(exit_status);
+}
+
+/* Open MPI gives each rank a segment, through which it sends, and the host's other ranks map it. How much of
+ * them a rank touches depends on timing, and grows where the kernel does not copy between processes. */
+int64_t sw_transport_shared_bytes(int ranks_on_host)
+{
+#if OMPI_MAJOR_VERSION >= 5
+    const int64_t segment_bytes = 16 * SW_MIB;
+#else
+    const int64_t segment_bytes = 4 * SW_MIB;
+#endif
+    return ranks_on_host > 1 ? ranks_on_host * segment_bytes : 0;
 }
 
 static sw_status duplicate_communicator(MPI_Comm parent, MPI_Comm *copy)
@@ -202,6 +222,14 @@ int sw_transport_rank(const sw_transport *transport)
 int sw_transport_n_ranks(const sw_transport *transport)
 {
     return transport->n_ranks;
+}
+
+bool sw_transport_is_partial(const sw_transport *transport)
+{
+    int n_ranks = 1;
+    if (mpi_is_running())
+        MPI_Comm_size(MPI_COMM_WORLD, &n_ranks);
+    return transport->n_ranks < n_ranks;
 }
 
 void sw_transport_set_patience(sw_transport *transport, sw_status (*check_again)(void *user), void *user)

@@ -14,6 +14,13 @@ typedef struct sw_transport sw_transport;
 sw_status sw_transport_join(bool launched, int *rank, int *n_ranks);
 void sw_transport_abort(int exit_status) __attribute__((noreturn));
 
+/* Says whether the job's latest failure leaves every rank able to reach MPI_Finalize, which waits for them
+ * all. Unless it does, a process that has abandoned a request exits without that call. */
+void sw_transport_expect_all_to_finalise(bool expects);
+
+/* The most that MPI's shared memory adds to a rank's resident memory, where this many share a host. */
+int64_t sw_transport_shared_bytes(int ranks_on_host);
+
 /* Collective. `communicator` points to an MPI_Comm, which is duplicated, or is NULL for the whole job. */
 sw_status sw_transport_create(const void *communicator, sw_transport **transport);
 sw_status sw_transport_duplicate(const sw_transport *transport, sw_transport **duplicate);
@@ -21,6 +28,9 @@ void sw_transport_destroy(sw_transport *transport);
 
 int sw_transport_rank(const sw_transport *transport);
 int sw_transport_n_ranks(const sw_transport *transport);
+
+/* Whether MPI has ranks that the communicator leaves out. */
+bool sw_transport_is_partial(const sw_transport *transport);
 
 /* A blocking call calls `check_again` as it polls, and gives up when that fails. */
 void sw_transport_set_patience(sw_transport *transport, sw_status (*check_again)(void *user), void *user);

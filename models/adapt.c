@@ -2,6 +2,8 @@
  * train whole beside them. */
 #include "models/model.h"
 
+#include "base/guest.h"
+
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -151,6 +153,7 @@ static sw_status add_lora(sw_model *model, const sw_lora_options *options)
 
 sw_status sw_model_add_lora(sw_model *model, const sw_lora_options *options)
 {
+    SW_AS_GUEST;
     if (!model)
         return sw_fail(SW_ERR_ARGUMENT, "sw_model_add_lora: model is NULL");
     if (model->lora.rank)

@@ -1,6 +1,8 @@
 /* From a checkpoint, or from an adapter and its base, to a Hugging Face folder, without a trainer. */
 #include "models/model.h"
 
+#include "base/guest.h"
+
 #include <inttypes.h>
 
 typedef struct origin {
@@ -69,6 +71,7 @@ static sw_status match_all(const origin *from)
 sw_status sw_model_export(sw_model *model, sw_checkpoint *checkpoint, const char *folder,
                           const sw_save_options *options)
 {
+    SW_AS_GUEST;
     SW_TRY(sw_model_check_context(model));
     origin from = {model, checkpoint};
     SW_TRY(sw_agree(model->context, match_all(&from)));

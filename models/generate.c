@@ -2,6 +2,7 @@
  * prompt, and a batch of one for each new token. */
 #include <shardweave/generate.h>
 
+#include "base/guest.h"
 #include "base/numbers.h"
 #include "base/random.h"
 #include "formats/ranks.h"
@@ -85,6 +86,7 @@ static sw_status load(sw_generator *g, sw_model *model, const sw_generator_optio
 
 sw_status sw_generator_create(sw_model *model, const sw_generator_options *options, sw_generator **generator)
 {
+    SW_AS_GUEST;
     if (generator)
         *generator = NULL;
     SW_TRY(sw_model_check_context(model));
@@ -244,6 +246,7 @@ static sw_status continue_prompt(sw_generator *g, const sw_text_options *text, s
 
 sw_status sw_generate(sw_generator *generator, const sw_text_options *options, sw_text_result *result)
 {
+    SW_AS_GUEST;
     if (!generator)
         return sw_fail(SW_ERR_ARGUMENT, "sw_generate: the generator is NULL");
     sw_text_options text;

@@ -1,4 +1,5 @@
 /* sw_hub_locate(): a model's folder, and for an adapter that of its base model too. */
+#include "base/guest.h"
 #include "formats/hub/hub.h"
 #include "formats/ranks.h"
 #include "models/adapter.h"
@@ -62,6 +63,7 @@ static sw_status give_folder(const sw_path *found, char *folder, size_t capacity
 sw_status sw_hub_locate(sw_context *context, const char *model, const sw_hub_options *options, char *folder,
                         size_t capacity)
 {
+    SW_AS_GUEST;
     sw_hub_wish wish = {.check = check_file};
     sw_path found, base_name, base;
     SW_TRY(sw_ranks_agree(context, check_arguments(model, options, folder, &wish.options)));

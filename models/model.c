@@ -1,6 +1,7 @@
 /* Opening a folder and declaring its model. */
 #include "models/model.h"
 
+#include "base/guest.h"
 #include "base/numbers.h"
 #include "formats/ranks.h"
 
@@ -130,6 +131,7 @@ static sw_status compare_ranks(sw_context *context, const char *folder, digests 
 
 sw_status sw_model_open(sw_context *context, const char *folder, sw_model **model)
 {
+    SW_AS_GUEST;
     if (model)
         *model = NULL;
     if (!folder || !model)
@@ -170,6 +172,7 @@ sw_status sw_model_describe(const sw_model *model, sw_model_info *info)
 
 sw_status sw_model_declare(sw_model *model, const sw_declare_options *options, sw_graph *graph)
 {
+    SW_AS_GUEST;
     if (!model || !graph)
         return sw_fail(SW_ERR_ARGUMENT, "sw_model_declare: model or graph is NULL");
     sw_declare_options chosen;

@@ -1,6 +1,7 @@
 /* Writing a Hugging Face folder. Rank 0 writes. */
 #include "models/model.h"
 
+#include "base/guest.h"
 #include "base/numbers.h"
 #include "models/weights.h"
 
@@ -228,6 +229,7 @@ sw_status sw_model_write(sw_model *model, const sw_weights_source *source, const
 sw_status sw_model_save(sw_model *model, sw_trainer *trainer, const char *folder,
                         const sw_save_options *options)
 {
+    SW_AS_GUEST;
     SW_TRY(sw_model_check_trainer(model, trainer));
     SW_TRY(sw_agree(model->context, sw_lora_check_graph(&model->lora, sw_trainer_graph(trainer))));
     const sw_weights_source source = sw_weights_of(trainer);

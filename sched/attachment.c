@@ -37,7 +37,9 @@ static sw_status list(void *argument)
     for (int number = 1; number <= SIGSYS; number++)
         sigaction(number, NULL, &actions[number]);
     sw_environment_lend(&loan, 1);
+    sigset_t mask = sw_signals_block();
     sw_status status = s->context->attachment.driver->list(s->found, &s->n_found);
+    sw_signals_restore(&mask);
     sw_environment_take_back(&loan, 1);
     for (int number = 1; number <= SIGSYS; number++)
         if (number != SIGFPE)

@@ -9,13 +9,35 @@
 
 static atomic_bool a_context_exists;
 
+/* A process has one context, which may go during a turn. */
+static pthread_mutex_t turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+
+bool sw_turn_await(void)
+{
+    return pthread_mutex_lock(&turn) == 0;
+}
+
+bool sw_turn_try(void)
+{
+    return pthread_mutex_trylock(&turn) == 0;
+}
+
+void sw_turn_end(const bool *unused)
+{
+    (void)unused;
+    pthread_mutex_unlock(&turn);
+}
+
 sw_status sw_job_join(int *rank, int *n_ranks)
 {
+    SW_WITH_TURN;
     /* Where PoCL is installed, this plug-in would load all of LLVM, which also takes over signals. */
     sw_loan loan = {.name = "HWLOC_COMPONENTS", .value = "-opencl"};
     int own_rank = 0, own_n_ranks = 1;
     sw_environment_lend(&loan, 1);
+    sigset_t mask = sw_signals_block(); /* MPI starts threads */
     sw_status status = sw_transport_join(sw_environment_has_launcher(), &own_rank, &own_n_ranks);
+    sw_signals_restore(&mask);
     sw_environment_take_back(&loan, 1);
     if (rank)
         *rank = own_rank;
@@ -36,9 +58,11 @@ void sw_job_abort(int exit_status)
     sw_transport_abort(exit_status);
 }
 
+/* A tenth is left to the system. MPI's shared memory counts in each rank's budget, but is there only once. */
 int64_t sw_default_budget_bytes(int ranks_on_host)
 {
-    return sw_host_memory_bytes() / 10 * 9 / ranks_on_host; /* a tenth is left to the system */
+    int64_t shared_bytes = sw_transport_shared_bytes(ranks_on_host);
+    return sw_max(0, sw_host_memory_bytes() / 10 * 9 - shared_bytes) / ranks_on_host + shared_bytes;
 }
 
 static sw_status choose_cores(sw_context *context)
@@ -48,6 +72,12 @@ static sw_status choose_cores(sw_context *context)
         return sw_fail_memory("a set of cores");
     context->n_cores =
         sw_cores_choose(context->topology, context->seats, context->n_ranks, context->rank, context->cpus);
+    if (context->n_outsiders > 0) { /* where they run is not known, so the kernel places the workers */
+        int n_sharing =
+            sw_ranks_on_host(context->seats, context->n_ranks, context->rank) + context->n_outsiders;
+        int share = sw_cores_of_launcher(context->topology, context->cpus) / n_sharing;
+        context->n_cores = (int)sw_max(1, sw_min(context->n_cores, share));
+    }
     return SW_OK;
 }
 
@@ -74,11 +104,14 @@ static sw_status settle_in(sw_context *context)
     SW_TRY(sw_agree(context, sw_settings_status(context->settings)));
     SW_TRY(sw_agree(context, sw_settings_share(context->settings, context->transport)));
     SW_TRY(sw_context_start_watchdog(context));
+    int ranks_on_host = sw_ranks_on_host(context->seats, context->n_ranks, context->rank);
+    if (sw_transport_is_partial(context->transport))
+        context->n_outsiders = (int)sw_max(0, sw_environment_local_rank().count - ranks_on_host);
     context->budget_bytes = context->config->memory_bytes;
     if (context->budget_bytes == SW_AUTO)
-        context->budget_bytes =
-            sw_default_budget_bytes(sw_ranks_on_host(context->seats, context->n_ranks, context->rank));
+        context->budget_bytes = sw_default_budget_bytes(ranks_on_host + context->n_outsiders);
     SW_TRY(start_runtime(context));
+    sw_transport_before_finalising(context->transport, sw_context_part_from_mpi, context);
     return sw_context_call_roster(context);
 }
 
@@ -98,6 +131,7 @@ static sw_status open_context(sw_context *context, const void *communicator, con
 
 static sw_status create(const void *communicator, const sw_settings *settings, sw_context **context)
 {
+    SW_WITH_TURN;
     if (!context)
         return sw_fail(SW_ERR_ARGUMENT, "sw_context_create: the place for the result is NULL");
     *context = NULL;
@@ -130,6 +164,7 @@ sw_status sw_context_create_on(MPI_Comm communicator, const sw_settings *setting
 
 void sw_context_destroy(sw_context *context)
 {
+    SW_WITH_TURN;
     if (!context || context->n_holders-- > 0)
         return;
     if (context->roll_calls)

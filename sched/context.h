@@ -4,6 +4,7 @@
 
 #include <shardweave/topology.h>
 
+#include "base/guest.h"
 #include "mesh/mesh.h"
 #include "sched/runtime.h"
 #include "sched/settings.h"
@@ -45,7 +46,8 @@ struct sw_context {
     int64_t budget_bytes; /* of resident memory */
     hwloc_topology_t topology;
     hwloc_bitmap_t cpus; /* of its own cores */
-    int n_cores;
+    int n_cores;         /* its share of those, which is fewer if it has outsiders */
+    int n_outsiders;     /* processes of the launcher's on this host that are no ranks of the context */
     sw_watchdog *watchdog;
     sw_attachment attachment;
     sw_runtime runtime;
@@ -82,6 +84,9 @@ sw_status sw_context_break(sw_context *context, sw_status status);
 sw_status sw_context_start_watchdog(sw_context *context);
 void sw_context_drop_roll_calls(sw_context *context);
 
+/* For MPI_Finalize to call. Afterwards the context makes no MPI call, and its collective calls fail. */
+void sw_context_part_from_mpi(void *context);
+
 /* ---- site.c ---- */
 
 /* Collective. Sets `sites` and `roster`, once the runtime has started. */
@@ -105,6 +110,17 @@ sw_status sw_context_claim_device(sw_context *context);
 sw_status sw_context_join_fabric(sw_context *context);
 
 /* ---- context.c ---- */
+
+/* Comes first in each public function that uses the context's roll calls, transport or runtime. It includes
+ * SW_AS_GUEST, and keeps the program's other threads out of such functions for the rest of the block. */
+#define SW_WITH_TURN                                                                                           \
+    SW_AS_GUEST;                                                                                             \
+    __attribute__((cleanup(sw_turn_end), unused)) const bool has_turn = sw_turn_await()
+
+/* A thread may take a turn within its own. */
+bool sw_turn_await(void);
+bool sw_turn_try(void);
+void sw_turn_end(const bool *unused);
 
 /* A rank's budget where it shares a host with others and the settings give none. */
 int64_t sw_default_budget_bytes(int ranks_on_host);

@@ -1,5 +1,6 @@
 #include "sched/lane.h"
 
+#include "base/guest.h"
 #include "base/progress.h"
 #include "sched/carriage.h"
 #include "sched/delay.h"
@@ -28,6 +29,7 @@ struct sw_lane {
 
     sw_run *in_flight; /* the thread's; oldest first */
     atomic_bool busy;
+    _Atomic uint64_t n_ended;
     atomic_int n_idle_workers;
     _Atomic double progress_s; /* when a task or a collective last began or ended */
     _Atomic double last_end_s; /* of a collective */
@@ -97,6 +99,7 @@ static void end(sw_lane *lane, sw_run *run)
     run->end_s = sw_now_s();
     sw_lane_note_progress(lane, run->end_s);
     lane->last_end_s = run->end_s;
+    lane->n_ended++;
     for (size_t i = 0; i < run->task->n_accesses; i++)
         starpu_data_release_on_node(sw_run_slot(run, i)->handle, sw_carriage_node(run));
     starpu_task_end_dep_release(run->submitted);
@@ -198,7 +201,7 @@ sw_status sw_lane_create(sw_transport *transport, sw_watchdog *watchdog, const s
     made->config = config;
     pthread_mutex_init(&made->mutex, NULL);
     sw_cond_init(&made->changed);
-    int code = pthread_create(&made->thread, NULL, run_lane, made);
+    int code = sw_thread_start(&made->thread, run_lane, made);
     if (code != 0) {
         free(made);
         return sw_fail(SW_ERR_RUNTIME, "cannot start the communication lane: %s", strerror(code));
@@ -219,6 +222,11 @@ void sw_lane_destroy(sw_lane *lane)
     pthread_cond_destroy(&lane->changed);
     pthread_mutex_destroy(&lane->mutex);
     free(lane);
+}
+
+bool sw_lane_is_empty(const sw_lane *lane)
+{
+    return lane->n_ended == lane->n_booked;
 }
 
 void sw_lane_count_idle(sw_lane *lane, int change)

@@ -16,6 +16,9 @@ sw_status sw_lane_create(sw_transport *transport, sw_watchdog *watchdog, const s
                          sw_lane **lane);
 void sw_lane_destroy(sw_lane *lane);
 
+/* Whether every collective that was booked has ended. For the submitting thread. */
+bool sw_lane_is_empty(const sw_lane *lane);
+
 /* Gives a collective its turn, as it is submitted. */
 void sw_lane_book(sw_lane *lane, sw_run *run);
 

@@ -52,6 +52,7 @@ static char *volatile abandoned; /* MPI may yet write there, so it stays until t
 
 sw_status sw_context_measure_links(sw_context *context, sw_link_info *info)
 {
+    SW_WITH_TURN;
     if (!context)
         return sw_fail(SW_ERR_ARGUMENT, "sw_context_measure_links: the context is NULL");
     const sw_roster *roster = context->roster;

@@ -1,6 +1,7 @@
 pkginclude_HEADERS += include/shardweave/context.h include/shardweave/mpi.h include/shardweave/settings.h
 libcore_la_SOURCES += \
 	sched/attachment.c sched/attachment.h \
+	sched/calibration.c sched/calibration.h \
 	sched/carriage.c sched/carriage.h \
 	sched/config.h \
 	sched/context.c sched/context.h \

@@ -3,6 +3,8 @@
  * head of the queue and takes the task that is most urgent once the data warm in its own cache is counted. */
 #include "sched/policy.h"
 
+#include "base/clock.h"
+#include "base/random.h"
 #include "sched/run.h"
 
 #include <limits.h>
@@ -16,6 +18,8 @@ static const double REFETCH_BYTES_PER_S = 4e9;
 static struct {
     pthread_mutex_t mutex;
     struct starpu_task_list ready; /* by falling priority */
+    bool is_random;
+    uint64_t draw; /* the latest random number */
 } queue = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 static void start(unsigned context)
@@ -110,13 +114,25 @@ static struct starpu_task *choose(int worker)
     return best;
 }
 
+static struct starpu_task *choose_at_random(int worker)
+{
+    struct starpu_task *chosen = NULL;
+    uint64_t n_seen = 0;
+    for (struct starpu_task *task = starpu_task_list_front(&queue.ready); task; task = task->next)
+        if (starpu_worker_can_execute_task((unsigned)worker, task, 0)) {
+            queue.draw = sw_random(queue.draw, ++n_seen);
+            chosen = queue.draw % n_seen == 0 ? task : chosen;
+        }
+    return chosen;
+}
+
 static struct starpu_task *pop(unsigned context)
 {
     (void)context;
     starpu_worker_relax_on();
     pthread_mutex_lock(&queue.mutex);
     starpu_worker_relax_off();
-    struct starpu_task *task = choose(starpu_worker_get_id());
+    struct starpu_task *task = (queue.is_random ? choose_at_random : choose)(starpu_worker_get_id());
     if (task)
         starpu_task_list_erase(&queue.ready, task);
     pthread_mutex_unlock(&queue.mutex);
@@ -168,7 +184,10 @@ struct starpu_sched_policy *sw_policy_select(const char *name, void (*on_push)(v
     size_t index = 0;
     while (strcmp(sw_policy_name(index), name) != 0)
         index++;
-    selected.policy = *policy_at(index);
+    /* StarPU's random policies seed drand48() and draw from it, but that generator is the program's. */
+    queue.is_random = strstr(name, "random") != NULL;
+    queue.draw = (uint64_t)(sw_now_s() * 1e6);
+    selected.policy = queue.is_random ? ours : *policy_at(index);
     selected.push = selected.policy.push_task;
     selected.on_push = on_push;
     selected.policy.push_task = push_and_tell;

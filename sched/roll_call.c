@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* Each rank brings these, and learns the maximum of each. The low bits of the first two carry the rank. */
@@ -55,13 +56,13 @@ static sw_status compare_calls(const int64_t *words)
         return SW_OK;
     const char *one = doing[low >> (RANK_BITS + DETAIL_BITS)],
                *other = doing[high >> (RANK_BITS + DETAIL_BITS)];
-    return sw_fail(SW_ERR_MISMATCH,
-                   "rank %d %s while rank %d %s%s; every rank must make the same collective calls",
-                   (int)(low & rank_mask), one, (int)(high & rank_mask), other,
-                   one != other               ? ""
-                   : one == doing[SW_IN_STEP] ? " with other arguments (the size of the whole job's batch, "
-                                                "the lengths of its packed samples, or a learning rate)"
-                                              : " with other arguments");
+    return sw_fail(
+        SW_ERR_MISMATCH, "rank %d %s while rank %d %s%s; every rank must make the same collective calls",
+        (int)(low & rank_mask), one, (int)(high & rank_mask), other,
+        one != other               ? ""
+        : one == doing[SW_IN_STEP] ? " with other arguments (the size of the whole job's batch, "
+                                     "the lengths of its packed samples, a learning rate, or the trainer)"
+                                   : " with other arguments");
 }
 
 /* Ranks in different calls send each other messages of the wrong size, and the transport may notice that
@@ -85,13 +86,20 @@ sw_status sw_context_break(sw_context *context, sw_status status)
         return SW_OK;
     sw_error failure = {0};
     sw_error_keep(&failure, status);
-    if (status == SW_ERR_PEER_LOST)
+    if (status == SW_ERR_PEER_LOST || status == SW_ERR_MISMATCH)
         look_for_mismatch(context);
     if (status == SW_ERR_MISMATCH) /* even if the watchdog has already heard of its effects */
         sw_error_keep(&context->broken, status);
     sw_watchdog_alarm(context->watchdog, sw_error_raise(&failure));
     sw_error_keep(&context->broken, context->watchdog ? sw_watchdog_status(context->watchdog) : status);
     return sw_error_raise(&context->broken);
+}
+
+/* `status` is a roll call's verdict, so no later one needs to be looked at. */
+static sw_status break_for_mismatch(sw_context *context, sw_status status)
+{
+    sw_error_keep(&context->broken, status);
+    return sw_context_break(context, status);
 }
 
 static sw_status await_ranks(void *argument)
@@ -133,7 +141,7 @@ sw_status sw_context_check(sw_context *context)
         context->was_unanimous = !oldest->words[DISSENT];
         context->roll_calls = oldest->next;
         free(oldest);
-        SW_TRY(sw_context_break(context, status));
+        SW_TRY(break_for_mismatch(context, status));
     }
     return sw_context_break(context, sw_watchdog_status(context->watchdog));
 }
@@ -190,7 +198,7 @@ sw_status sw_context_meet(sw_context *context, sw_call_kind call, uint64_t detai
     int64_t words[N_WORDS];
     answer(context, call, detail, status, words);
     SW_TRY(sw_context_break(context, sw_transport_max(context->transport, words, N_WORDS)));
-    SW_TRY(sw_context_break(context, compare_calls(words)));
+    SW_TRY(break_for_mismatch(context, compare_calls(words)));
     int first_failed = (int)-words[FIRST_FAILED];
     if (first_failed == context->n_ranks)
         return SW_OK;
@@ -220,8 +228,32 @@ void sw_context_drop_roll_calls(sw_context *context)
     }
 }
 
+/* Steps in flight end first, as other ranks may be waiting for their results. That cannot be when the program
+ * exits from one of their tasks, or while another of its threads is in a call. */
+void sw_context_part_from_mpi(void *argument)
+{
+    sw_context *context = argument;
+    const sw_lane *lane = context->runtime.lane;
+    if (!lane) /* the context is being destroyed */
+        return;
+    SW_AS_GUEST;
+    static const char too_late[] = "the program has already finalised MPI";
+    if (starpu_worker_get_id() >= 0 || !sw_turn_try()) {
+        sw_watchdog_alarm(context->watchdog, sw_fail(SW_ERR_PEER_LOST, "%s", too_late));
+    } else {
+        while (!sw_lane_is_empty(lane) && sw_context_check_waiting(context) == SW_OK)
+            sw_sleep_s(100e-6);
+        sw_context_drop_roll_calls(context);
+        sw_error_keep(&context->broken, sw_fail(SW_ERR_STATE, "%s", too_late));
+        sw_turn_end(NULL);
+    }
+    while (sw_lane_was_busy_since(lane, INFINITY))
+        sw_sleep_s(100e-6);
+}
+
 sw_status sw_agree(sw_context *context, sw_status status)
 {
+    SW_WITH_TURN;
     if (!context)
         return sw_fail(SW_ERR_ARGUMENT, "sw_agree: the context is NULL");
     return sw_context_meet(context, SW_IN_AGREE, 0, status);
@@ -240,6 +272,7 @@ sw_status sw_agree_max(sw_context *context, int64_t *values, size_t n)
 
 sw_status sw_broadcast(sw_context *context, void *data, size_t bytes)
 {
+    SW_WITH_TURN;
     if (!context)
         return sw_fail(SW_ERR_ARGUMENT, "sw_broadcast: the context is NULL");
     sw_status status =

@@ -2,14 +2,10 @@
 #include "sched/runtime.h"
 
 #include "base/environment.h"
+#include "base/guest.h"
+#include "sched/calibration.h"
 #include "sched/idle.h"
 #include "sched/policy.h"
-
-#include <errno.h>
-#include <ftw.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 /* Under a policy that we selected every push is announced. Under a program's own, workers must keep looking.
  */
@@ -29,22 +25,14 @@ sw_status sw_runtime_count_workers(const sw_config *config, int n_cores, int *n_
     return SW_OK;
 }
 
-static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk)
-{
-    (void)info, (void)type, (void)walk;
-    return remove(path);
-}
-
 static sw_status start_starpu(const sw_config *config, const sw_attachment *attachment, int n_workers)
 {
-    /* StarPU insists on writing calibration files, over which ranks would race. Our models need none. */
-    char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%s/shardweave-XXXXXX", sw_environment_temporary_folder());
-    if (!mkdtemp(folder))
-        return sw_fail(SW_ERR_IO, "cannot make the temporary folder %s: %s; set TMPDIR", folder,
-                       strerror(errno));
+    sw_calibration_folder folder;
+    SW_TRY(sw_calibration_folder_make(&folder));
     sw_loan loans[] = {
-        {.name = "STARPU_PERF_MODEL_DIR", .value = folder, .overrides = true},
+        {.name = "STARPU_PERF_MODEL_DIR", .value = folder.path, .overrides = true},
+        /* StarPU 1.4 would rewrite any files of this host's name that it finds in the home folder. */
+        {.name = "STARPU_HOSTNAME", .value = strrchr(folder.path, '/') + 1, .overrides = true},
         /* The number of workers is ours to set, and tasks must really run. */
         {.name = "STARPU_NCPU", .value = "1", .overrides = true},
         {.name = "STARPU_RESERVE_NCPU", .value = "0", .overrides = true},
@@ -61,7 +49,7 @@ static sw_status start_starpu(const sw_config *config, const sw_attachment *atta
         {.name = "STARPU_NWORKER_PER_CUDA", .value = "1", .overrides = true},
         /* Both would load every OpenCL driver to count its devices. PoCL's brings 60 MiB of LLVM with it. */
         {.name = "HWLOC_COMPONENTS", .value = "-opencl"},
-        {.name = "OCL_ICD_VENDORS", .value = folder},
+        {.name = "OCL_ICD_VENDORS", .value = folder.path},
     };
     sw_environment_lend(loans, SW_COUNT(loans));
     struct starpu_conf conf;
@@ -76,7 +64,7 @@ static sw_status start_starpu(const sw_config *config, const sw_attachment *atta
     conf.catch_signals = 0;
     int code = starpu_init(&conf);
     sw_environment_take_back(loans, SW_COUNT(loans));
-    nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    sw_calibration_folder_remove(&folder);
     return code == 0 ? SW_OK : sw_fail(SW_ERR_RUNTIME, "StarPU did not start: %s", strerror(-code));
 }
 
@@ -115,12 +103,16 @@ static sw_status open_accelerator(sw_attachment *own)
 static sw_status start_threads(sw_runtime *runtime, sw_transport *transport, binding *rank, int n_cores)
 {
     SW_TRY(sw_lane_create(transport, runtime->watchdog, runtime->config, &runtime->lane));
-    if (!starpu_is_initialized()) {
+    if (starpu_is_initialized()) {
+        /* This only counts one more user, so that the program's starpu_shutdown() leaves it running. */
+        runtime->holds_starpu = starpu_init(NULL) == 0;
+    } else {
         int n_workers = 0;
         SW_TRY(sw_runtime_count_workers(runtime->config, n_cores, &n_workers));
         SW_TRY(start_starpu(runtime->config, runtime->attachment, n_workers));
-        runtime->owns_starpu = true;
-        if (n_workers > 1 && n_workers == n_cores && !runtime->attachment->driver)
+        runtime->holds_starpu = runtime->owns_starpu = true;
+        if (n_workers > 1 && n_workers == sw_cores_in(rank->topology, rank->cpus) &&
+            !runtime->attachment->driver)
             starpu_execute_on_each_worker(bind_worker, rank, STARPU_CPU);
     }
     if (starpu_cpu_worker_get_count() == 0)
@@ -143,7 +135,9 @@ sw_status sw_runtime_start(sw_runtime *runtime, sw_transport *transport, hwloc_t
     /* New threads inherit this one's binding, which the program then gets back. */
     bool bound = hwloc_get_cpubind(topology, before, HWLOC_CPUBIND_THREAD) == 0 &&
                  hwloc_set_cpubind(topology, cpus, HWLOC_CPUBIND_THREAD) == 0;
+    sigset_t mask = sw_signals_block();
     sw_status status = start_threads(runtime, transport, &(binding){topology, cpus}, n_cores);
+    sw_signals_restore(&mask);
     if (bound)
         hwloc_set_cpubind(topology, before, HWLOC_CPUBIND_THREAD);
     hwloc_bitmap_free(before);
@@ -160,7 +154,7 @@ void sw_runtime_stop(sw_runtime *runtime)
         attachment->fabric->leave(sw_watchdog_has_failed(runtime->watchdog) ? 0 : FABRIC_PATIENCE_S);
     if (attachment && attachment->driver)
         sw_accelerator_close(attachment->device);
-    if (runtime->owns_starpu)
+    if (runtime->holds_starpu)
         starpu_shutdown();
     *runtime = (sw_runtime){0};
 }

@@ -13,12 +13,13 @@ typedef struct sw_runtime {
     int n_workers;         /* on the CPU */
     double queue_passed_s; /* when the accelerator last ended a task */
     bool owns_starpu;      /* false if the program had started it, whose workers and policy then serve */
+    bool holds_starpu;     /* it owes StarPU a shutdown */
 } sw_runtime;
 
 /* The CPU workers that a rank with this many cores gets. An accelerator's worker takes one of the cores. */
 sw_status sw_runtime_count_workers(const sw_config *config, int n_cores, int *n_workers);
 
-/* Starts the workers and the lane on `cpus`, which are `n_cores` cores of this rank's own, and opens the
+/* Starts the workers and the lane on `cpus`, of which `n_cores` cores are this rank's share, and opens the
  * accelerator. The runtime's first three fields must be set. */
 sw_status sw_runtime_start(sw_runtime *runtime, sw_transport *transport, hwloc_topology_t topology,
                            hwloc_const_bitmap_t cpus, int n_cores);

@@ -133,6 +133,10 @@ static sw_status choose_among(const sw_context *context, const char *const *pci_
 sw_status sw_context_choose_accelerator(const sw_context *context, const char *const *pci_ids, int n,
                                         const bool *rivals, int *chosen)
 {
+    if (context->n_outsiders > 0) { /* they cannot be asked, but follow the same rule */
+        *chosen = sw_environment_local_rank().index % n;
+        return SW_OK;
+    }
     size_t n_sets = (size_t)n + (size_t)context->n_ranks;
     hwloc_bitmap_t *sets = calloc(n_sets, sizeof(hwloc_bitmap_t));
     int *choices = calloc((size_t)context->n_ranks, sizeof *choices);

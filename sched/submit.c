@@ -1,6 +1,7 @@
 /* Runs as StarPU tasks. */
 #include "sched/runtime.h"
 
+#include "base/guest.h"
 #include "sched/delay.h"
 #include "sched/idle.h"
 
@@ -9,6 +10,7 @@
 
 static void compute(void *buffers[], void *argument)
 {
+    SW_AS_GUEST; /* the worker may be the program's */
     sw_run *run = argument;
     sw_lane *lane = run->runtime->lane;
     (void)buffers;

@@ -1,6 +1,7 @@
 #include "sched/watchdog.h"
 
 #include "base/clock.h"
+#include "base/guest.h"
 #include "base/progress.h"
 #include "base/text.h"
 
@@ -73,6 +74,7 @@ static void adopt(sw_watchdog *w, int rank, sw_status status)
     sw_error_keep(&w->job.failure, status);
     w->job.failed = rank;
     w->has_failed = true;
+    sw_transport_expect_all_to_finalise(status == SW_ERR_MISMATCH);
     pthread_cond_signal(&w->changed);
 }
 
@@ -291,7 +293,7 @@ static void stop(void *argument)
 
 sw_status sw_watchdog_start(sw_watchdog *watchdog)
 {
-    int code = pthread_create(&watchdog->thread, NULL, watch, watchdog);
+    int code = sw_thread_start(&watchdog->thread, watch, watchdog);
     if (code != 0)
         return sw_fail(SW_ERR_RUNTIME, "cannot start the watchdog: %s", strerror(code));
     watchdog->running = true;

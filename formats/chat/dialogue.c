@@ -2,6 +2,7 @@
 #include <shardweave/chat.h>
 
 #include "base/error.h"
+#include "base/guest.h"
 #include "formats/chat/chat.h"
 #include "formats/chat/render.h"
 #include "formats/utf8.h"
@@ -148,6 +149,7 @@ static sw_status take_token(void *user, int32_t id)
 
 sw_status sw_dialogue_start_answer(sw_dialogue *dialogue, sw_text_options *text)
 {
+    SW_AS_GUEST;
     sw_text_options ours;
     if (!dialogue || !text || text->size < offsetof(sw_text_options, stop) + sizeof ours.stop)
         return sw_fail(SW_ERR_ARGUMENT,
@@ -175,6 +177,7 @@ sw_status sw_dialogue_start_answer(sw_dialogue *dialogue, sw_text_options *text)
 
 sw_status sw_dialogue_end_answer(sw_dialogue *dialogue, const char **text, size_t *bytes)
 {
+    SW_AS_GUEST;
     if (!dialogue || !dialogue->is_open)
         return sw_fail(SW_ERR_ARGUMENT,
                        "sw_dialogue_end_answer: the dialogue is NULL, or no answer has started");

@@ -3,6 +3,7 @@
 #include <shardweave/outputs.h>
 
 #include "base/error.h"
+#include "base/guest.h"
 #include "formats/ranks.h"
 #include "formats/text/steady.h"
 #include "formats/tokens.h"
@@ -82,6 +83,7 @@ static sw_status tokenize(const sw_tokenize_options *options, sw_tokenize_result
 sw_status sw_tokenize_files(sw_context *context, const sw_tokenize_options *options,
                             sw_tokenize_result *result)
 {
+    SW_AS_GUEST;
     sw_tokenize_options chosen;
     sw_tokenize_result ours = {0};
     SW_TRY(sw_ranks_agree(context, sw_struct_import(&chosen, sizeof chosen, options, "sw_tokenize_options")));

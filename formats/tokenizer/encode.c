@@ -2,6 +2,7 @@
 #include "formats/tokenizer/tokenizer.h"
 
 #include "base/error.h"
+#include "base/guest.h"
 
 #include <ctype.h>
 
@@ -230,6 +231,7 @@ static sw_status append_ids(sw_ids *ids, const sw_ids *more)
 sw_status sw_tokenizer_encode(sw_tokenizer *tokenizer, const char *text, size_t bytes, bool framed,
                               const int32_t **ids, size_t *n_ids)
 {
+    SW_AS_GUEST;
     if (!tokenizer || (!text && bytes > 0) || !ids || !n_ids)
         return sw_fail(SW_ERR_ARGUMENT, "sw_tokenizer_encode: tokenizer, text, ids or n_ids is NULL");
     size_t valid = sw_utf8_valid_bytes((sw_span){text, bytes});

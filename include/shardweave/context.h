@@ -16,10 +16,13 @@ SW_API sw_status sw_job_join(int *rank, int *n_ranks);
 
 /* Collective over the whole job, which it joins. `settings` may be NULL, for those of the environment.
  * A process has one context at a time. A program that uses OpenCL itself starts that first: the context keeps
- * StarPU from loading its drivers, and OpenCL looks for them only once. */
+ * StarPU from loading its drivers, and OpenCL looks for them only once.
+ *
+ * Calls on a context and its trainers may come from several threads, and then run one at a time. */
 SW_API sw_status sw_context_create(const sw_settings *settings, sw_context **context);
 
-/* Collective. A context that still has trainers goes with the last of them. */
+/* Collective. A context that still has trainers goes with the last of them. After MPI_Finalize, this and the
+ * other destroying calls only free memory, and the other collective calls fail with SW_ERR_STATE. */
 SW_API void sw_context_destroy(sw_context *context);
 
 SW_API int sw_context_rank(const sw_context *context);

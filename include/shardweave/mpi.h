@@ -8,7 +8,9 @@
 SW_BEGIN_DECLS
 
 /* As sw_context_create(), but collective over `communicator`, whose ranks are then the job. It is duplicated,
- * so the library's messages never meet the program's. MPI must have been started with MPI_THREAD_MULTIPLE. */
+ * so the library's messages never meet the program's. MPI must have been started with MPI_THREAD_MULTIPLE.
+ * By default a rank leaves their share of its host's cores and memory to processes outside the communicator.
+ */
 SW_API sw_status sw_context_create_on(MPI_Comm communicator, const sw_settings *settings,
                                       sw_context **context);
 

@@ -1,6 +1,7 @@
 /* Finding a whole checkpoint, and reading it without a trainer. */
 #include "tasks/checkpoint/checkpoint.h"
 
+#include "base/guest.h"
 #include "base/text.h"
 #include "codelets/op.h"
 #include "formats/ranks.h"
@@ -202,6 +203,7 @@ static sw_status resolve(const char *given, sw_path *path, bool *is_shelf)
 
 sw_status sw_checkpoint_open(sw_context *context, const char *path, sw_checkpoint **checkpoint)
 {
+    SW_AS_GUEST;
     if (checkpoint)
         *checkpoint = NULL;
     if (!path || !checkpoint)
@@ -303,6 +305,7 @@ static sw_status open_parts(sw_checkpoint *checkpoint)
 sw_status sw_checkpoint_read(sw_checkpoint *checkpoint, const char *parameter, const char *content,
                              int64_t first, int64_t count, float *out)
 {
+    SW_AS_GUEST;
     sw_shape shape;
     if (!checkpoint || !parameter || !content || (!out && count > 0))
         return sw_fail(SW_ERR_ARGUMENT, "sw_checkpoint_read: an argument is NULL");

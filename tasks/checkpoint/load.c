@@ -77,6 +77,7 @@ static sw_status take_shards(const sw_checkpoint *checkpoint, sw_trainer *traine
 sw_status sw_checkpoint_load_with(const sw_checkpoint *checkpoint, sw_trainer *trainer,
                                   const sw_resume_options *options)
 {
+    SW_WITH_TURN;
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_checkpoint_load: the trainer is NULL");
     sw_context *context = trainer->context;

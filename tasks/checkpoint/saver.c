@@ -152,6 +152,7 @@ static void release(sw_saver *saver)
 sw_status sw_saver_open(sw_context *context, const char *folder, const sw_saver_options *options,
                         sw_saver **saver, sw_checkpoint **latest)
 {
+    SW_WITH_TURN;
     if (saver)
         *saver = NULL;
     if (latest)
@@ -184,6 +185,7 @@ sw_status sw_saver_open(sw_context *context, const char *folder, const sw_saver_
 
 sw_status sw_saver_set_options(sw_saver *saver, const sw_saver_options *options)
 {
+    SW_WITH_TURN;
     enum { SETS_OPTIONS = 2 }; /* in the roll call, where sw_saver_open() answers 0 or 1 */
     if (!saver)
         return sw_fail(SW_ERR_ARGUMENT, "sw_saver_set_options: the saver is NULL");
@@ -196,6 +198,7 @@ sw_status sw_saver_set_options(sw_saver *saver, const sw_saver_options *options)
 
 void sw_saver_destroy(sw_saver *saver)
 {
+    SW_WITH_TURN;
     if (!saver)
         return;
     sw_error earlier = {0}; /* a program that cleans up after a failure still wants its message */
@@ -221,6 +224,7 @@ static sw_status check_trainer(const sw_saver *saver, const sw_trainer *trainer)
 
 sw_status sw_saver_check(sw_saver *saver, const sw_trainer *trainer)
 {
+    SW_WITH_TURN;
     if (!saver)
         return sw_fail(SW_ERR_ARGUMENT, "sw_saver_check: the saver is NULL");
     sw_context *context = saver->rules.context;
@@ -258,6 +262,7 @@ static int64_t guess_sound_step(const sw_save *save)
 
 sw_status sw_saver_save(sw_saver *saver, sw_trainer *trainer, const void *caller_data, size_t caller_bytes)
 {
+    SW_WITH_TURN;
     if (!saver)
         return sw_fail(SW_ERR_ARGUMENT, "sw_saver_save: the saver is NULL");
     SW_TRY(sw_context_meet(saver->rules.context, SW_IN_SAVE,
@@ -283,6 +288,7 @@ sw_status sw_saver_save(sw_saver *saver, sw_trainer *trainer, const void *caller
 
 sw_status sw_saver_wait(sw_saver *saver)
 {
+    SW_WITH_TURN;
     if (!saver)
         return sw_fail(SW_ERR_ARGUMENT, "sw_saver_wait: the saver is NULL");
     SW_TRY(sw_context_meet(saver->rules.context, SW_IN_AWAIT_SAVE, 0, SW_OK));
@@ -291,6 +297,7 @@ sw_status sw_saver_wait(sw_saver *saver)
 
 sw_status sw_saver_describe(sw_saver *saver, sw_saver_info *info)
 {
+    SW_WITH_TURN;
     if (!saver)
         return sw_fail(SW_ERR_ARGUMENT, "sw_saver_describe: the saver is NULL");
     pthread_mutex_lock(&saver->mutex);
@@ -316,6 +323,7 @@ void sw_saver_set_sound_step(sw_saver *saver, int64_t step)
 
 sw_status sw_saver_find(sw_saver *saver, int64_t step, sw_checkpoint **checkpoint)
 {
+    SW_WITH_TURN;
     if (!saver)
         return sw_fail(SW_ERR_ARGUMENT, "sw_saver_find: the saver is NULL");
     sw_save_rules *rules = &saver->rules;
@@ -336,6 +344,7 @@ static sw_status remove_here(const sw_save_rules *rules, int64_t step, int64_t *
 
 sw_status sw_saver_remove_after(sw_saver *saver, int64_t step)
 {
+    SW_WITH_TURN;
     if (!saver)
         return sw_fail(SW_ERR_ARGUMENT, "sw_saver_remove_after: the saver is NULL");
     sw_context *context = saver->rules.context;

@@ -2,6 +2,7 @@
 #include "tasks/checkpoint/saver.h"
 
 #include "base/clock.h"
+#include "base/guest.h"
 #include "tasks/checkpoint/interval.h"
 
 #include <inttypes.h>
@@ -106,7 +107,7 @@ sw_status sw_saver_start_thread(sw_saver *saver)
     SW_TRY(sw_transport_duplicate(rules->context->transport, &rules->transport));
     sw_transport_set_patience(rules->transport, await_parts, rules->context);
     look_for_stop_file(saver);
-    int code = pthread_create(&saver->thread, NULL, serve, saver);
+    int code = sw_thread_start(&saver->thread, serve, saver);
     if (code != 0)
         return sw_fail(SW_ERR_RUNTIME, "cannot start the saver's thread: %s", strerror(code));
     saver->running = true;

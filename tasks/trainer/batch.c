@@ -69,6 +69,7 @@ static int64_t count_own_positions(const sw_step *step)
 sw_status sw_trainer_pack(sw_trainer *trainer, int64_t n_samples, const int64_t *lengths,
                           const int64_t *n_targets, int64_t *own, int64_t *n_own)
 {
+    SW_WITH_TURN;
     if (!trainer || !own || !n_own)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_pack: the trainer, own or n_own is NULL");
     const sw_job *job = &trainer->job;

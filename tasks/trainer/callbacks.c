@@ -1,5 +1,6 @@
 /* The thread that runs a program's callbacks, from copies, so that a step never waits for them. Each of the
  * latest SW_CALLBACK_LAG steps has a tray with room for all that its callbacks will see. */
+#include "base/guest.h"
 #include "tasks/choice/trial.h"
 #include "tasks/graph/leaves.h"
 #include "tasks/trainer/trainer.h"
@@ -77,6 +78,7 @@ void sw_callbacks_make_room(sw_callbacks *c, sw_ticket ticket)
 
 sw_status sw_trainer_wait_for_callbacks(sw_trainer *trainer)
 {
+    SW_WITH_TURN;
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_wait_for_callbacks: the trainer is NULL");
     sw_status status = sw_steps_drain(trainer);
@@ -109,7 +111,7 @@ sw_status sw_callbacks_create(sw_trainer *trainer)
     c->ring = calloc(c->capacity, sizeof *c->ring);
     if (!c->trays || !c->ring)
         return sw_fail_memory("the values that callbacks see");
-    int code = pthread_create(&c->thread, NULL, deliver, c);
+    int code = sw_thread_start(&c->thread, deliver, c);
     c->started = code == 0;
     return c->started ? SW_OK
                       : sw_fail(SW_ERR_RUNTIME, "cannot start the callbacks' thread: %s", strerror(code));

@@ -198,6 +198,7 @@ static sw_status run_checks(checker *c, sw_context *context, sw_graph *graph, co
 sw_status sw_check_gradients(sw_context *context, sw_graph *graph, const void *const *inputs,
                              const sw_check_options *options, sw_check_report *report)
 {
+    SW_AS_GUEST;
     if (!context)
         return sw_fail(SW_ERR_ARGUMENT, "sw_check_gradients: the context is NULL");
     checker c = {0};
@@ -273,6 +274,7 @@ sw_status sw_check_operation(sw_context *context, const sw_operation *operation,
                              const void *attributes, size_t attribute_bytes, double low, double high,
                              const sw_check_options *options, sw_check_report *report)
 {
+    SW_AS_GUEST;
     if (!context)
         return sw_fail(SW_ERR_ARGUMENT, "sw_check_operation: the context is NULL");
     sw_check_options chosen;

@@ -119,6 +119,7 @@ static sw_status end_half(sw_trainer *trainer, sw_status status, sw_step_result 
 sw_status sw_trainer_backward(sw_trainer *trainer, int64_t n_samples, const void *const *inputs,
                               sw_step_result *result)
 {
+    SW_WITH_TURN;
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_backward: the trainer is NULL");
     SW_TRY(start_half(trainer, SW_BACKWARD_ALONE));
@@ -127,6 +128,7 @@ sw_status sw_trainer_backward(sw_trainer *trainer, int64_t n_samples, const void
 
 sw_status sw_trainer_update(sw_trainer *trainer, sw_step_result *result)
 {
+    SW_WITH_TURN;
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_update: the trainer is NULL");
     SW_TRY(start_half(trainer, SW_UPDATE_ALONE));

@@ -114,6 +114,7 @@ static sw_status fill(sw_trainer *trainer, const sw_value *parameter, const char
 sw_status sw_trainer_fill_content(sw_trainer *trainer, const sw_value *parameter, const char *content,
                                   sw_source_fn *source, void *user)
 {
+    SW_WITH_TURN;
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "filling a parameter: the trainer is NULL");
     return fill(trainer, parameter, content, source, user,
@@ -158,6 +159,7 @@ static sw_status check_covers(const sw_trainer *trainer, const sw_value *paramet
 sw_status sw_trainer_write_content(sw_trainer *trainer, const sw_value *parameter, const char *content,
                                    int64_t first, int64_t count, const float *values)
 {
+    SW_WITH_TURN;
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_write_content: the trainer is NULL");
     return fill(trainer, parameter, content, copy_in, &(origin){values, first},
@@ -199,6 +201,7 @@ static sw_status read_own(sw_trainer *trainer, const sw_content *content, sw_ran
 sw_status sw_trainer_read_shard(sw_trainer *trainer, const sw_value *parameter, const char *content,
                                 float *out)
 {
+    SW_WITH_TURN;
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_read_shard: the trainer is NULL");
     sw_content found;
@@ -304,6 +307,7 @@ static sw_status read_together(sw_trainer *trainer, const sw_content *content, s
 sw_status sw_trainer_read_content(sw_trainer *trainer, const sw_value *parameter, const char *content,
                                   int64_t first, int64_t count, float *out)
 {
+    SW_WITH_TURN;
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "reading a parameter: the trainer is NULL");
     sw_content found = {0};

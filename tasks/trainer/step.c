@@ -110,6 +110,7 @@ sw_status sw_steps_await_verdict(sw_trainer *trainer, sw_ticket ticket)
 
 sw_status sw_trainer_wait(sw_trainer *trainer, sw_ticket ticket, sw_step_result *result)
 {
+    SW_WITH_TURN;
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_wait: the trainer is NULL");
     if (ticket == 0 || ticket > trainer->n_submitted || trainer->n_submitted - ticket >= SW_RESULTS_KEPT)
@@ -271,6 +272,7 @@ static sw_status submit(sw_trainer *trainer, sw_routine routine, int64_t n_sampl
 sw_status sw_trainer_submit(sw_trainer *trainer, int64_t n_samples, const void *const *inputs,
                             sw_ticket *ticket)
 {
+    SW_WITH_TURN;
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_submit: the trainer is NULL");
     if (trainer->trace && trainer->n_trained == trainer->job.config->trace_steps.end) {
@@ -294,6 +296,7 @@ sw_status sw_trainer_step(sw_trainer *trainer, int64_t n_samples, const void *co
 sw_status sw_trainer_evaluate(sw_trainer *trainer, int64_t n_samples, const void *const *inputs,
                               sw_step_result *result)
 {
+    SW_WITH_TURN;
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_evaluate: the trainer is NULL");
     SW_TRY(submit(trainer, SW_EVALUATE, n_samples, inputs, NULL));
@@ -303,6 +306,7 @@ sw_status sw_trainer_evaluate(sw_trainer *trainer, int64_t n_samples, const void
 sw_status sw_trainer_forward(sw_trainer *trainer, int64_t n_samples, const void *const *inputs,
                              void *const *outputs)
 {
+    SW_WITH_TURN;
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_forward: the trainer is NULL");
     sw_error failure = {0};

@@ -180,6 +180,7 @@ static void advise(const sw_trainer *trainer, sw_summary *summary, double least_
 
 sw_status sw_trainer_summarise(sw_trainer *trainer, sw_summary *summary)
 {
+    SW_WITH_TURN;
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_summarise: the trainer is NULL");
     sw_context *context = trainer->context;

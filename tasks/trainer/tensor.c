@@ -52,6 +52,7 @@ static sw_status expect_place(sw_tensor *const *tensor)
 sw_status sw_tensor_create(sw_context *context, const sw_mesh *mesh, sw_shape shape,
                            const sw_tensor_placement *placements, size_t n_placements, sw_tensor **tensor)
 {
+    SW_WITH_TURN;
     if (!context)
         return finish(sw_fail(SW_ERR_ARGUMENT, "sw_tensor_create: the context is NULL"), NULL, tensor);
     sw_tensor *made = NULL;
@@ -141,6 +142,7 @@ static sw_status check_alike(const sw_tensor *to, const sw_tensor *from)
 
 sw_status sw_tensor_copy_with(sw_tensor *to, const sw_tensor *from, int64_t staging_bytes)
 {
+    SW_WITH_TURN;
     if (!to || !from) {
         sw_status status = sw_fail(SW_ERR_ARGUMENT, "sw_tensor_copy: a tensor is NULL");
         return to || from ? move(NULL, NULL, to ? to : from, 0, status) : status;
@@ -156,6 +158,7 @@ sw_status sw_tensor_copy(sw_tensor *to, const sw_tensor *from)
 sw_status sw_tensor_redistribute(const sw_tensor *tensor, const sw_tensor_placement *placements,
                                  size_t n_placements, sw_tensor **result)
 {
+    SW_WITH_TURN;
     if (!tensor)
         return finish(sw_fail(SW_ERR_ARGUMENT, "sw_tensor_redistribute: the tensor is NULL"), NULL, result);
     sw_tensor *made = NULL;
@@ -166,6 +169,7 @@ sw_status sw_tensor_redistribute(const sw_tensor *tensor, const sw_tensor_placem
 
 sw_status sw_tensor_read(const sw_tensor *tensor, float *whole)
 {
+    SW_WITH_TURN;
     if (!tensor)
         return sw_fail(SW_ERR_ARGUMENT, "sw_tensor_read: the tensor is NULL");
     return move(&(sw_spread){tensor->spread.mesh, .shape = tensor->spread.shape}, whole, tensor,
@@ -174,6 +178,7 @@ sw_status sw_tensor_read(const sw_tensor *tensor, float *whole)
 
 sw_status sw_tensor_write(sw_tensor *tensor, const float *whole)
 {
+    SW_AS_GUEST;
     if (!tensor || !whole)
         return sw_fail(SW_ERR_ARGUMENT, "sw_tensor_write: an argument is NULL");
     sw_take_from_whole(&tensor->spread, tensor->data, whole);
@@ -222,6 +227,7 @@ static sw_status create_like(const sw_trainer *trainer, const sw_value *paramete
 sw_status sw_trainer_read_tensor(sw_trainer *trainer, const sw_value *parameter, const char *content,
                                  sw_tensor **tensor)
 {
+    SW_WITH_TURN;
     if (!trainer)
         return finish(sw_fail(SW_ERR_ARGUMENT, "sw_trainer_read_tensor: the trainer is NULL"), NULL, tensor);
     sw_content found;
@@ -239,6 +245,7 @@ sw_status sw_trainer_read_tensor(sw_trainer *trainer, const sw_value *parameter,
 sw_status sw_trainer_write_tensor(sw_trainer *trainer, const sw_value *parameter, const char *content,
                                   const sw_tensor *tensor)
 {
+    SW_WITH_TURN;
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_write_tensor: the trainer is NULL");
     sw_content found;

@@ -236,6 +236,7 @@ sw_status sw_trace_write(sw_trainer *trainer)
 
 sw_status sw_trainer_timeline(sw_trainer *trainer, sw_ticket ticket, sw_task_time_fn *visit, void *user)
 {
+    SW_WITH_TURN;
     if (!trainer || !visit)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_timeline: the trainer or visit is NULL");
     const sw_step *step = &trainer->steps[ticket % SW_STEPS_IN_FLIGHT];
