@@ -19,6 +19,7 @@ include tests/ops/local.mk
 include tests/optimizers/local.mk
 include tests/tensors/local.mk
 include tests/checkpoints/local.mk
+include tests/guest/local.mk
 endif
 include tests/command/local.mk
 if HAVE_CUNIT

@@ -4,12 +4,13 @@
 #include "tasks/choice/budget.h"
 
 #include "base/text.h"
+#include "mesh/transport.h"
 
 #include <malloc.h>
 #include <math.h>
 #include <stdlib.h>
 
-enum { DEEPEST_AUTO_PREFETCH = 2, MOST_RANKS_SUGGESTED = 4096 };
+enum { DEEPEST_AUTO_PREFETCH = 2, MOST_RANKS_SUGGESTED = 4096, RANKS_ON_A_LARGE_HOST = 64 };
 
 /* A smaller micro-batch wins if it is no more than this much slower: it leaves memory to others. */
 static const double AS_GOOD = 1.002;
@@ -238,9 +239,15 @@ static bool fits_on(const search *s, int n_ranks)
         free(larger.first_samples);
         return false;
     }
-    sw_budget alone = {s->budget->bytes, sw_max(s->budget->process_bytes, sw_typical_process_bytes(n_ranks)),
-                       .ranks = (int[]){0, n_ranks - 1}, .n_ranks = 2,
-                       .accelerator_bytes = s->budget->accelerator_bytes};
+    /* A job on one host is taken to stay there, up to a host's size. Another is taken to get more hosts. */
+    int on_host = s->budget->ranks_on_host;
+    int64_t own_bytes = s->budget->process_bytes - sw_transport_shared_bytes(on_host);
+    if (on_host == sw_grid_n_ranks(&s->job->grid))
+        on_host = (int)sw_max(on_host, sw_min(n_ranks, RANKS_ON_A_LARGE_HOST));
+    sw_budget alone = {
+        s->budget->bytes,
+        sw_max(own_bytes, sw_typical_process_bytes(n_ranks)) + sw_transport_shared_bytes(on_host),
+        .ranks = (int[]){0, n_ranks - 1}, .n_ranks = 2, .accelerator_bytes = s->budget->accelerator_bytes};
     search there = start_search(&larger, &alone);
     bool enough = fits(&there, leanest_setting(&there), NULL);
     free(larger.first_samples);

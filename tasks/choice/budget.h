@@ -7,7 +7,7 @@
 
 typedef struct sw_budget {
     int64_t bytes;         /* of resident memory, for each of `ranks` */
-    int64_t process_bytes; /* that the process holds before it has a plan */
+    int64_t process_bytes; /* that the process holds before it has a plan, and MPI's shared memory */
     const int *ranks;      /* whose plans are tried here */
     size_t n_ranks;
 
@@ -16,6 +16,7 @@ typedef struct sw_budget {
     void *voters;
 
     int64_t accelerator_bytes; /* 0 for no limit */
+    int ranks_on_host;         /* for which `process_bytes` has shared memory */
 } sw_budget;
 
 /* Builds the plan for the first of the budget's ranks, with its priorities. Whatever the settings pin stays

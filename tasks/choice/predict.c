@@ -1,5 +1,6 @@
 #include <shardweave/insight.h>
 
+#include "base/guest.h"
 #include "mesh/host_memory.h"
 #include "sched/context.h"
 #include "tasks/choice/tuning.h"
@@ -33,11 +34,23 @@ static double mib(int64_t bytes)
     return (double)bytes / SW_MIB;
 }
 
-static sw_status add_rank(const sw_job *job, const sw_plan *plan, const sw_machine *machine,
-                          sw_prediction *prediction)
+/* On one host, a link stands for a network between all ranks. */
+static int count_ranks_on_host(const sw_cluster *cluster)
 {
-    double peak_mib =
-        mib(sw_typical_process_bytes(sw_grid_n_ranks(&job->grid)) + sw_plan_peak_bytes(job, plan));
+    if (cluster->n_hosts == 1 && cluster->link_bytes_per_s > 0)
+        return 1;
+    return (int)sw_ceil_div(cluster->n_ranks, cluster->n_hosts);
+}
+
+static int64_t process_bytes(const sw_job *job, int ranks_on_host)
+{
+    return sw_typical_process_bytes(sw_grid_n_ranks(&job->grid)) + sw_transport_shared_bytes(ranks_on_host);
+}
+
+static sw_status add_rank(const sw_job *job, const sw_plan *plan, int ranks_on_host,
+                          const sw_machine *machine, sw_prediction *prediction)
+{
+    double peak_mib = mib(process_bytes(job, ranks_on_host) + sw_plan_peak_bytes(job, plan));
     if (peak_mib > prediction->peak_mib) {
         prediction->peak_mib = peak_mib;
         prediction->state_mib = mib(plan->pool_bytes[SW_POOL_STATE]);
@@ -101,7 +114,7 @@ static sw_status predict_ranks(const sw_job *job, sw_budget *budget, const int *
         if (i > 0)
             status = plan_for(job, ranks[i], choice, &plan);
         if (status == SW_OK)
-            status = add_rank(job, &plan, machine, prediction);
+            status = add_rank(job, &plan, budget->ranks_on_host, machine, prediction);
         sw_plan_free(&plan);
     }
     sw_plan_free(&plan);
@@ -116,12 +129,15 @@ static int64_t stated_accelerator_bytes(const sw_job *job)
 }
 
 /* With no budget stated, memory is no object. */
-static sw_status choose_mesh(sw_job *job, const sw_machine *machine, char *reasons)
+static sw_status choose_mesh(sw_job *job, int ranks_on_host, const sw_machine *machine, char *reasons)
 {
     int64_t bytes = job->config->memory_bytes;
     sw_budget budget = {bytes == SW_AUTO ? INT64_MAX / 2 : bytes,
-                        sw_typical_process_bytes(sw_grid_n_ranks(&job->grid)), .ranks = (int[]){0},
-                        .n_ranks = 1, .accelerator_bytes = stated_accelerator_bytes(job)};
+                        process_bytes(job, ranks_on_host),
+                        .ranks = (int[]){0},
+                        .n_ranks = 1,
+                        .accelerator_bytes = stated_accelerator_bytes(job),
+                        .ranks_on_host = ranks_on_host};
     SW_TRY(sw_budget_choose_offload(job, &budget));
     return sw_tune(job, &(sw_survey){.machine = *machine}, &budget, reasons);
 }
@@ -130,7 +146,8 @@ static sw_status predict(sw_job *job, const sw_cluster *cluster, sw_prediction *
 {
     sw_machine machine;
     SW_TRY(describe_machine(job, cluster, &machine));
-    SW_TRY(choose_mesh(job, &machine, prediction->reasons));
+    int ranks_on_host = count_ranks_on_host(cluster);
+    SW_TRY(choose_mesh(job, ranks_on_host, &machine, prediction->reasons));
     prediction->gflops = machine.worker.flops_per_s * 1e-9;
     prediction->workers = job->n_workers;
 
@@ -142,7 +159,8 @@ static sw_status predict(sw_job *job, const sw_cluster *cluster, sw_prediction *
 
     /* On a large cluster one rank chooses for all, and again with room for what another turns out to need
      * more. */
-    sw_budget budget = {.process_bytes = sw_typical_process_bytes(cluster->n_ranks),
+    sw_budget budget = {.process_bytes = process_bytes(job, ranks_on_host),
+                        .ranks_on_host = ranks_on_host,
                         .ranks = ranks,
                         .n_ranks = cluster->n_ranks > 4 * MOST_RANKS_PLANNED ? 1 : (size_t)n,
                         .accelerator_bytes = stated_accelerator_bytes(job)};
@@ -201,6 +219,7 @@ static sw_status predict_with(sw_graph *graph, const sw_trainer_options *options
 sw_status sw_predict(sw_graph *graph, const sw_trainer_options *options, const sw_settings *settings,
                      const sw_cluster *cluster, sw_prediction *prediction)
 {
+    SW_AS_GUEST;
     sw_settings *own = NULL;
     if (!settings)
         SW_TRY(sw_settings_create(&own));

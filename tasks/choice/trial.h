@@ -14,7 +14,7 @@ typedef struct sw_trial {
 sw_status sw_try_choice(const sw_job *job, int rank, sw_choice choice, const sw_machine *machine,
                         sw_trial *trial);
 
-/* A process with the libraries loaded and started, for a job of this size. */
+/* A process with the libraries loaded and started, for a job of this size, without MPI's shared memory. */
 int64_t sw_typical_process_bytes(int n_ranks);
 
 /* The most that running a plan adds to that. */

@@ -47,10 +47,18 @@ static sw_status make_plan(sw_trainer *trainer)
     const int64_t step_bytes = 8 * SW_MIB;
     sw_context *context = trainer->context;
     int64_t typical = sw_typical_process_bytes(context->n_ranks);
-    trainer->process_bytes = typical + sw_round_up(sw_max(0, sw_resident_bytes() - typical), step_bytes);
-    sw_budget budget = {
-        context->budget_bytes,           trainer->process_bytes, &context->rank, 1, vote, context,
-        context->attachment.budget_bytes};
+    int ranks_on_host = sw_ranks_on_host(context->seats, context->n_ranks, context->rank);
+    int64_t shared = sw_transport_shared_bytes(ranks_on_host);
+    int64_t resident = sw_resident_bytes() - shared / 32; /* MPI has touched that much of it as it started */
+    trainer->process_bytes = typical + sw_round_up(sw_max(0, resident - typical), step_bytes) + shared;
+    sw_budget budget = {context->budget_bytes,
+                        trainer->process_bytes,
+                        &context->rank,
+                        1,
+                        vote,
+                        context,
+                        context->attachment.budget_bytes,
+                        ranks_on_host};
     trainer->job.stages = context->attachment.stages;
     SW_TRY(sw_agree(context, sw_budget_choose_offload(&trainer->job, &budget))); /* for the tuner's trials */
     SW_TRY(tune_job(trainer, &budget));
@@ -130,6 +138,7 @@ static sw_status create(sw_context *context, sw_graph *graph, const sw_trainer_o
 sw_status sw_trainer_create_with(sw_context *context, sw_graph *graph, const sw_trainer_options *options,
                                  const sw_grain *grain, sw_trainer **trainer)
 {
+    SW_WITH_TURN;
     if (!context)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_create: the context is NULL");
     if (!trainer)
@@ -152,6 +161,7 @@ sw_status sw_trainer_create(sw_context *context, sw_graph *graph, const sw_train
 
 void sw_trainer_destroy(sw_trainer *trainer)
 {
+    SW_WITH_TURN;
     if (!trainer)
         return;
     sw_error earlier = {0}; /* a program that cleans up after a failure still wants its message */
@@ -220,6 +230,7 @@ void sw_trainer_samples(const sw_trainer *trainer, int64_t n_samples, int64_t *f
 sw_status sw_trainer_unit_order(const sw_trainer *trainer, sw_pass pass, size_t *units, size_t capacity,
                                 size_t *n_visits)
 {
+    SW_AS_GUEST;
     if (!trainer || !n_visits || (capacity && !units))
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_unit_order: an argument is NULL");
     if ((unsigned)pass > SW_PASS_BACKWARD)
@@ -256,6 +267,7 @@ static sw_range rules_of(const sw_trainer *trainer, int group)
 
 sw_status sw_trainer_set_lr(sw_trainer *trainer, int group, double lr)
 {
+    SW_AS_GUEST;
     sw_range rules = rules_of(trainer, group);
     if (!trainer || sw_length(rules) == 0)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_set_lr: the trainer is NULL or has no group %d", group);

@@ -19,6 +19,7 @@ COMMAND_TESTS = \
 	tests/command/test_defaults.py \
 	tests/command/test_packing.py \
 	tests/command/test_scheduler.py \
+	tests/command/test_resources.py \
 	tests/command/test_validation.py \
 	tests/command/test_hub.py \
 	tests/command/test_outputs.py \
