@@ -99,7 +99,7 @@ int64_t cli_batch_read(cli_job *job, sw_dataset *dataset, int64_t step)
 {
     sw_status status = (job->batch.longest ? read_packed : read_padded)(job, dataset, step);
     sw_error_keep(&job->batch.read_failure, status);
-    if (job->batch.read_failure.status != SW_OK)
+    if (status != SW_OK)
         free_tokens(&job->batch);
     return sw_dataset_n_samples(dataset, step);
 }
@@ -117,8 +117,9 @@ sw_status cli_job_explain(cli_job *job, sw_status step_status)
 {
     if (step_status == SW_OK || step_status == SW_ERR_PEER_LOST)
         return step_status;
-    sw_error step = {0};
+    sw_error step = {0}, read = job->batch.read_failure;
+    job->batch.read_failure.status = SW_OK;
     sw_error_keep(&step, step_status);
-    SW_TRY(sw_agree(job->context, sw_error_raise(&job->batch.read_failure)));
+    SW_TRY(sw_agree(job->context, sw_error_raise(&read)));
     return sw_error_raise(&step);
 }

@@ -31,8 +31,7 @@ void cli_batch_describe(const cli_batch *batch, sw_trainer_options *options);
 /* Local. Reads this rank's part of a step's batch into ids and targets, and returns the whole batch's size.
  *
  * Agreeing on every read would make the ranks wait for each other between steps. So a rank that cannot read
- * gives the step no ids, which fails it everywhere, and cli_job_explain() then gives the real cause.
- * It gives no later step any ids either, since the next may be submitted before the failure is known. */
+ * gives the step no ids, which fails it everywhere, and cli_job_explain() then gives the real cause. */
 int64_t cli_batch_read(struct cli_job *job, sw_dataset *dataset, int64_t step);
 
 /* Local. The positions of a step's whole batch, without padding. */

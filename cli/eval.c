@@ -6,6 +6,13 @@
 #include <inttypes.h>
 #include <math.h>
 
+sw_status cli_evaluate_batch(cli_job *job, sw_dataset *dataset, int64_t step, sw_step_result *result)
+{
+    int64_t n_samples = cli_batch_read(job, dataset, step);
+    return sw_trainer_evaluate(job->trainer, n_samples, (const void *[]){job->batch.ids, job->batch.targets},
+                               result);
+}
+
 sw_status cli_evaluate(cli_job *job, sw_dataset *dataset, cli_evaluation *sum)
 {
     sw_dataset_info info = {.size = sizeof info};
@@ -16,15 +23,15 @@ sw_status cli_evaluate(cli_job *job, sw_dataset *dataset, cli_evaluation *sum)
     *sum = (cli_evaluation){0};
     for (int64_t step = 1; step <= n_steps; step++) {
         sw_step_result result = {.size = sizeof result};
-        int64_t n_samples = cli_batch_read(job, dataset, step);
-        SW_TRY(sw_trainer_evaluate(job->trainer, n_samples,
-                                   (const void *[]){job->batch.ids, job->batch.targets}, &result));
+        SW_TRY(cli_evaluate_batch(job, dataset, step, &result));
         if (result.n_targets > 0) /* or else its loss is NaN */
             nats += result.loss * (double)result.n_targets;
         sum->n_targets += result.n_targets;
         sum->n_positions += cli_batch_count_positions(job, dataset, step);
         sum->loss = nats / (double)sum->n_targets;
         sum->seconds = sw_now_s() - start_s;
+        if (!isfinite(nats)) /* no later batch could mend that */
+            break;
 
         /* A validation's bar never ends, but gives way to the training's. */
         if (job->rank == 0 && !(validating && step == n_steps))
@@ -44,6 +51,11 @@ sw_status cli_eval(cli_job *job)
     SW_TRY(cli_job_take_data(job, false));
     SW_TRY(cli_job_create_trainer(job));
     SW_TRY(cli_job_explain(job, cli_evaluate(job, job->dataset, &sum)));
+    if (!isfinite(sum.loss))
+        return sw_fail(
+            SW_ERR_NUMERIC,
+            "the loss of '%s' is not finite; its weights are damaged, or come from a run that diverged",
+            job->model_name);
 
     if (job->rank == 0 && job->flags.json)
         printf("{\"loss\": %s, \"perplexity\": %s, \"tokens\": %" PRId64 "}\n", cli_json_real(sum.loss).text,

@@ -1,5 +1,6 @@
 #include "cli/facts.h"
 
+#include "base/text.h"
 #include "cli/optimizer.h"
 #include "cli/print.h"
 
@@ -18,6 +19,7 @@
 #define TEMPLATE "--chat-template"
 #define TODAY "the date for chat templates"
 #define CONVERSATIONS "trained on conversations"
+#define KEPT_UNTIL "checkpoints are temporary after step"
 #define UNSET "the default"
 
 /* Causes come before their effects: another --seq-len also changes how the data is cut. */
@@ -35,16 +37,19 @@ static const struct recorded_flag {
     {"--seq-len", CLI_CHANGEABLE, UNSET},
     {"--batch", CLI_CHANGEABLE, UNSET},
     {"--no-shuffle", CLI_CHANGEABLE, "false"},
+    {"--seed", CLI_IN_TRAINER, UNSET},
+    {"--clip-norm", CLI_IN_TRAINER, UNSET},
+    {"--freeze", CLI_IN_TRAINER, UNSET},
+    {"--unfreeze", CLI_IN_TRAINER, UNSET},
     {"--steps", CLI_FREE, UNSET},
     {"--epochs", CLI_FREE, UNSET},
     {"--precision", CLI_FREE, UNSET},
     {"--format", CLI_FREE, UNSET},
     {"--fields", CLI_FREE, UNSET},
-    {"--freeze", CLI_FREE, UNSET},
-    {"--unfreeze", CLI_FREE, UNSET},
     {"--save-every", CLI_FREE, UNSET},
     {"--save-minutes", CLI_FREE, UNSET},
     {"--keep-checkpoints", CLI_FREE, UNSET},
+    {"--no-autosave", CLI_FREE, "false"},
     {"--save-dtype", CLI_FREE, UNSET},
 };
 
@@ -147,7 +152,7 @@ static sw_status add_template(cli_facts *facts, const char *path)
     return status;
 }
 
-static void add_free_facts(cli_facts *facts, const cli_job *job)
+static void add_optimizer(cli_facts *facts, const cli_job *job)
 {
     cli_optimizer optimizer;
     cli_optimizer_choose(job, &optimizer);
@@ -157,6 +162,19 @@ static void add_free_facts(cli_facts *facts, const cli_job *job)
         add_real(facts, CLI_WHOLE_LR_FACT, optimizer.rates.whole_lr);
     if (!isnan(optimizer.rates.adamw_lr))
         add_real(facts, CLI_ADAMW_LR_FACT, optimizer.rates.adamw_lr);
+}
+
+static void add_optimizer_keys(cli_facts *facts, const cli_job *job)
+{
+    cli_optimizer optimizer;
+    cli_optimizer_choose(job, &optimizer);
+    add(facts, CLI_OPTIMIZER_KEYS_FACT, "%s", optimizer.text);
+}
+
+static void add_free_facts(cli_facts *facts, const cli_job *job)
+{
+    if (!cli_keeps_checkpoints(&job->flags))
+        add(facts, KEPT_UNTIL, "%" PRId64, cli_facts_kept_until(job));
     add(facts, CLI_SEQUENCES_FACT, "%" PRId64, job->data_info.n_sequences);
     if (job->data_offset)
         add(facts, CLI_DATA_OFFSET_FACT, "%" PRId64, job->data_offset);
@@ -179,6 +197,10 @@ sw_status cli_facts_gather(const cli_job *job, unsigned kinds, cli_facts *facts)
     if (kinds & CLI_CHANGEABLE)
         add(facts, "the data", "%" PRId64 " targets with the digest %016" PRIx64, job->data_info.n_targets,
             job->data_info.digest);
+    if (kinds & CLI_IN_TRAINER)
+        add_optimizer(facts, job);
+    if (kinds & CLI_IN_MARK)
+        add_optimizer_keys(facts, job);
     if (kinds & CLI_FREE)
         add_free_facts(facts, job);
     if (kinds & CLI_FREE && job->flags.chat_template)
@@ -198,10 +220,21 @@ void cli_facts_free(cli_facts *facts)
 
 /* ---- Recalling ---- */
 
+static const char *recorded_value(const cli_job *job, const char *name)
+{
+    return job->checkpoint ? sw_checkpoint_fact(job->checkpoint, name)
+                           : json_string_value(json_object_get(job->marked_facts, name));
+}
+
 const char *cli_facts_find(const cli_job *job, const char *name)
 {
-    const char *value = sw_checkpoint_fact(job->checkpoint, name);
+    const char *value = recorded_value(job, name);
     return value && strcmp(value, UNSET) != 0 ? value : NULL;
+}
+
+static const char *source_of(const cli_job *job)
+{
+    return job->checkpoint ? job->checkpoint_info.path : job->flags.out;
 }
 
 static sw_status recall_flag(cli_job *job, const struct recorded_flag *recorded)
@@ -210,8 +243,7 @@ static sw_status recall_flag(cli_job *job, const struct recorded_flag *recorded)
     const char *value;
     for (size_t i = 0; (value = cli_facts_find(job, name_of_value(flag->name, i).text)); i++)
         if (strcmp(value, recorded->unset) != 0 && cli_flags_set(&job->flags, flag, value) != SW_OK)
-            return sw_fail(SW_ERR_FORMAT, "'%s' is malformed: %s", job->checkpoint_info.path,
-                           sw_last_error());
+            return sw_fail(SW_ERR_FORMAT, "'%s' is malformed: %s", source_of(job), sw_last_error());
     return SW_OK;
 }
 
@@ -222,7 +254,7 @@ static sw_status recall_template(cli_job *job, const char *text)
     int file = memfd_create("chat_template.jinja", MFD_CLOEXEC);
     if (file < 0 || dprintf(file, "%s", text) < 0)
         return sw_fail(SW_ERR_IO, "cannot copy the chat template out of '%s': %s; give it as " TEMPLATE,
-                       job->checkpoint_info.path, strerror(errno));
+                       source_of(job), strerror(errno));
     snprintf(path, sizeof path, "/proc/self/fd/%d", file);
     job->flags.chat_template = path;
     return SW_OK;
@@ -241,9 +273,9 @@ sw_status cli_facts_recall(cli_job *job)
          each++)
         if (!cli_flag_is_given(flags, each->name) && !(has_length && is_length(each->name)))
             SW_TRY(recall_flag(job, each));
-    if (!cli_flag_is_given(flags, "--seed"))
+    if (job->checkpoint && !cli_flag_is_given(flags, "--seed"))
         flags->seed = (int64_t)job->checkpoint_info.seed;
-    if (!cli_flag_is_given(flags, "--clip-norm"))
+    if (job->checkpoint && !cli_flag_is_given(flags, "--clip-norm"))
         flags->clip_norm = job->checkpoint_info.clip_norm;
     const char *today = cli_facts_find(job, TODAY), *template = cli_facts_find(job, TEMPLATE);
     if (today)
@@ -255,6 +287,43 @@ bool cli_facts_has_conversations(const cli_job *job)
 {
     const char *recorded = cli_facts_find(job, CONVERSATIONS);
     return job->data_info.n_conversations > 0 || (recorded && strcmp(recorded, "true") == 0);
+}
+
+int64_t cli_facts_kept_until(const cli_job *job)
+{
+    const char *recorded = job->checkpoint ? cli_facts_find(job, KEPT_UNTIL) : NULL;
+    return recorded ? sw_max(strtoll(recorded, NULL, 10), 0) : job->checkpoint_info.step;
+}
+
+/* ---- Comparing ---- */
+
+static void list_difference(char *list, size_t capacity, const char *name)
+{
+    sw_append(list, capacity, "%s%s", *list ? ", " : "", name);
+}
+
+static bool had_more_values(const cli_job *job, const char *flag, cli_texts values)
+{
+    return cli_facts_find(job, name_of_value(flag, values.n).text) != NULL;
+}
+
+sw_status cli_facts_list_differences(const cli_job *job, char *list, size_t capacity)
+{
+    cli_facts facts = {0};
+    sw_status status = cli_facts_gather(job, CLI_FIXED | CLI_CHANGEABLE | CLI_IN_TRAINER, &facts);
+    SW_EACH (fact, facts.list) {
+        const char *then = recorded_value(job, fact->name);
+        if (!then || strcmp(then, fact->value) != 0)
+            list_difference(list, capacity, fact->name);
+    }
+    cli_facts_free(&facts);
+    if (had_more_values(job, "--freeze", job->flags.freeze))
+        list_difference(list, capacity, "--freeze");
+    if (had_more_values(job, "--unfreeze", job->flags.unfreeze))
+        list_difference(list, capacity, "--unfreeze");
+    if (cli_optimizer_has_other_keys(job))
+        list_difference(list, capacity, CLI_OPTIMIZER_KEYS_FACT);
+    return status;
 }
 
 sw_status cli_facts_check_model(const cli_job *job)

@@ -55,7 +55,7 @@ typedef struct cli_flags {
     const char *checkpoint;
     int64_t save_every, keep_checkpoints;
     double save_minutes;
-    bool resume, accept_changes;
+    bool no_autosave, resume, accept_changes;
 
     int64_t steps, epochs, batch, micro_batch, seq_len;
     bool no_shuffle;
@@ -89,6 +89,12 @@ typedef struct cli_flags {
 static inline bool cli_saves_regularly(const cli_flags *flags)
 {
     return flags->save_every > 0 || flags->save_minutes > 0;
+}
+
+/* Whether the user has asked for checkpoints, which then outlast the run. */
+static inline bool cli_keeps_checkpoints(const cli_flags *flags)
+{
+    return cli_saves_regularly(flags) || flags->keep_checkpoints > 0;
 }
 
 typedef struct cli_choice {

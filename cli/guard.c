@@ -3,10 +3,7 @@
 #include "base/list.h"
 #include "cli/report.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 typedef struct path_uses {
     SW_LIST(sw_path_use) list;
@@ -26,12 +23,7 @@ static void add_inputs(path_uses *uses, const char *name, cli_texts paths)
 
 static void add_setting(path_uses *uses, sw_path_role role, const char *name, const cli_job *job)
 {
-    for (size_t i = 0; i < sw_settings_count(); i++) {
-        sw_setting_info info = {.size = sizeof info};
-        if (sw_settings_describe(sw_context_settings(job->context), i, &info) == SW_OK &&
-            strcmp(info.name, name) == 0)
-            add(uses, role, name, info.value);
-    }
+    add(uses, role, name, cli_job_setting(job, name));
 }
 
 sw_status cli_guard_outputs(const cli_job *job)
@@ -65,34 +57,4 @@ sw_status cli_guard_outputs(const cli_job *job)
         status = sw_check_outputs(job->context, uses.list.at, uses.list.n);
     free(uses.list.at);
     return status;
-}
-
-/* ---- The mark of a final save ---- */
-
-typedef struct mark {
-    char path[PATH_MAX + 16];
-} mark;
-
-static mark mark_of(const cli_job *job)
-{
-    mark made;
-    snprintf(made.path, sizeof made.path, "%s/.saving", job->flags.out);
-    return made;
-}
-
-/* The save goes ahead without the mark if that cannot be made, and reports what is wrong with the folder. */
-void cli_mark_saving(const cli_job *job, bool is_saving)
-{
-    if (!is_saving) {
-        unlink(mark_of(job).path);
-        return;
-    }
-    int descriptor = open(mark_of(job).path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (descriptor >= 0)
-        close(descriptor);
-}
-
-bool cli_was_saving(const cli_job *job)
-{
-    return access(mark_of(job).path, F_OK) == 0;
 }

@@ -29,6 +29,13 @@ static json_t *write_series(const cli_series *series)
     return bins;
 }
 
+static json_t *write_health(const cli_health *health)
+{
+    return json_pack("{so*,sI,so*,sI}", "first_loss", json_real(health->first_loss), "sound_step",
+                     (json_int_t)health->sound_step, "best_val_loss", json_real(health->best_val_loss),
+                     "best_val_step", (json_int_t)health->best_val_step);
+}
+
 /* Jansson gives NULL for a number that is not finite and for a path that is not UTF-8; `o*` leaves those out.
  */
 char *cli_history_write(const cli_job *job, const cli_totals *totals, const cli_report *report)
@@ -37,15 +44,15 @@ char *cli_history_write(const cli_job *job, const cli_totals *totals, const cli_
     for (size_t i = 0; i < N_CURVES; i++)
         json_object_set_new(series, curves[i].name,
                             write_series((const void *)((const char *)report + curves[i].offset)));
-    char folder[PATH_MAX];
     const cli_step *latest = &totals->latest;
     json_t *history = json_pack(
         "{so*,so*,sI,sI,sI,so*,so*,so*,so*,so}", "model", json_string(job->model_name), "model_folder",
-        json_string(realpath(job->flags.model, folder)), "tokens", (json_int_t)totals->n_targets, "positions",
+        json_string(job->model_origin), "tokens", (json_int_t)totals->n_targets, "positions",
         (json_int_t)totals->n_positions, "skipped_steps", (json_int_t)totals->n_skipped, "train_s",
         json_real(totals->train_s), "loss", json_real(latest->result.loss), "val_loss",
         json_real(latest->is_validated ? latest->val_loss : NAN), "peak_rss_mib",
         json_real(latest->result.peak_rss_mib), "curves", series);
+    json_object_set_new(history, "health", write_health(&totals->health));
     char *text = json_dumps(history, JSON_COMPACT);
     json_decref(history);
     return text;
@@ -72,6 +79,18 @@ static void read_series(json_t *bins, int64_t last_step, cli_series *series)
             cli_series_add_bin(series, bin);
 }
 
+static cli_health read_health(const json_t *health, const sw_checkpoint_info *checkpoint)
+{
+    const json_t *sound_step = json_object_get(health, "sound_step");
+    int64_t latest_possible = sw_max(checkpoint->step - checkpoint->n_not_finite - 1, 0);
+    return (cli_health){.first_loss = real_or(NAN, health, "first_loss"),
+                        .sound_step =
+                            sound_step ? sw_min(sw_max(json_integer_value(sound_step), 0), checkpoint->step)
+                                       : latest_possible,
+                        .best_val_loss = real_or(NAN, health, "best_val_loss"),
+                        .best_val_step = json_integer_value(json_object_get(health, "best_val_step"))};
+}
+
 void cli_history_read(const sw_checkpoint_info *checkpoint, cli_totals *totals, cli_report *report)
 {
     json_t *history = parse(checkpoint);
@@ -81,7 +100,8 @@ void cli_history_read(const sw_checkpoint_info *checkpoint, cli_totals *totals, 
                                       .val_loss = real_or(NAN, history, "val_loss")},
                            .n_targets = json_integer_value(json_object_get(history, "tokens")),
                            .n_skipped = json_integer_value(json_object_get(history, "skipped_steps")),
-                           .train_s = real_or(0, history, "train_s")};
+                           .train_s = real_or(0, history, "train_s"),
+                           .health = read_health(json_object_get(history, "health"), checkpoint)};
     /* Release 0.1.0 counted only the targets. */
     totals->n_positions = (int64_t)real_or((double)totals->n_targets, history, "positions");
     for (size_t i = 0; report && i < N_CURVES; i++)

@@ -1,5 +1,6 @@
 /* The history of a run, which the command keeps as the caller's data in its checkpoints: where the model came
- * from, the totals and the report's curves. It is JSON, and whatever it lacks counts as nothing. */
+ * from, the totals with the run's health, and the report's curves. It is JSON, and whatever it lacks counts
+ * as nothing. */
 #ifndef SW_CLI_HISTORY_H
 #define SW_CLI_HISTORY_H
 

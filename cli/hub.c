@@ -4,6 +4,7 @@
 #include "cli/print.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 typedef struct download {
     const char *name;
@@ -49,6 +50,8 @@ sw_status cli_job_locate_model(cli_job *job)
     const sw_hub_options options = {sizeof options, need_of(flags), job->rank == 0 ? show_download : NULL,
                                     &progress, job->rank == 0 ? show_wait : NULL};
     SW_TRY(sw_hub_locate(job->context, flags->model, &options, job->model_folder, sizeof job->model_folder));
+    if (!realpath(job->model_folder, job->model_origin))
+        *job->model_origin = '\0';
     job->model_name = flags->model;
     flags->model = job->model_folder;
     return SW_OK;

@@ -4,6 +4,7 @@
 #include "cli/signals.h"
 
 #include <inttypes.h>
+#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -64,11 +65,22 @@ sw_status cli_job_start(cli_job *job, int argc, char **argv)
     return !idle && flags->command->needs_context ? check_mesh(job) : SW_OK;
 }
 
+const char *cli_job_setting(const cli_job *job, const char *name)
+{
+    sw_setting_info info = {.size = sizeof info};
+    for (size_t i = 0; i < sw_settings_count(); i++)
+        if (sw_settings_describe(sw_context_settings(job->context), i, &info) == SW_OK &&
+            strcmp(info.name, name) == 0)
+            return info.value;
+    return NULL;
+}
+
 void cli_job_end(cli_job *job)
 {
     cli_batch_free(&job->batch);
     sw_saver_destroy(job->saver);
     sw_checkpoint_destroy(job->checkpoint);
+    json_decref(job->marked_facts);
     sw_trainer_destroy(job->trainer);
     sw_dataset_destroy(job->val_dataset);
     sw_dataset_destroy(job->dataset);

@@ -20,6 +20,7 @@ typedef struct cli_job {
 
     const char *model_name; /* --model as it was given */
     char model_folder[PATH_MAX];
+    char model_origin[PATH_MAX]; /* the folder's absolute path when the job started, or empty */
     sw_model *model;
     sw_model_info model_info;
     sw_graph *graph;
@@ -35,7 +36,8 @@ typedef struct cli_job {
     sw_saver *saver;
     sw_checkpoint *checkpoint; /* that it resumes, or works on */
     sw_checkpoint_info checkpoint_info;
-    bool has_stopped; /* early, on request, and saved */
+    struct json_t *marked_facts; /* of an earlier job in --out, if it left no checkpoint to take them from */
+    bool has_stopped;            /* early, on request, and saved */
 
     sw_trainer *trainer;
     cli_batch batch;
@@ -79,6 +81,9 @@ bool cli_job_checkpoint_has_all_weights(const cli_job *job);
 /* Makes the trainer and loads the model's weights, unless the checkpoint will replace them all. */
 sw_status cli_job_create_trainer(cli_job *job);
 
+/* Local. The value of a setting in the job's context, or NULL without one. */
+const char *cli_job_setting(const cli_job *job, const char *name);
+
 /* As sw_agree(), with or without a context. */
 sw_status cli_job_agree(const cli_job *job, sw_status status);
 
@@ -87,6 +92,9 @@ typedef struct cli_evaluation {
     int64_t n_targets, n_positions;
     double seconds;
 } cli_evaluation;
+
+/* Collective. The loss of one batch, without dropout. Give its status to cli_job_explain(). */
+sw_status cli_evaluate_batch(cli_job *job, sw_dataset *dataset, int64_t step, sw_step_result *result);
 
 /* Collective. One pass over a dataset of the job, without dropout. Give its status to cli_job_explain(). */
 sw_status cli_evaluate(cli_job *job, sw_dataset *dataset, cli_evaluation *sum);

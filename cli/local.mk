@@ -8,6 +8,7 @@ shardweave_SOURCES = \
 	cli/data.c \
 	cli/dataset.c \
 	cli/drift.c cli/drift.h \
+	cli/ending.c \
 	cli/env.c \
 	cli/eval.c \
 	cli/export.c \
@@ -16,12 +17,14 @@ shardweave_SOURCES = \
 	cli/flags.c cli/flags.h \
 	cli/generate.c \
 	cli/guard.c cli/guard.h \
+	cli/health.c cli/health.h \
 	cli/history.c cli/history.h \
 	cli/html.c cli/html.h \
 	cli/hub.c \
 	cli/inspect.c \
 	cli/job.c cli/job.h \
 	cli/main.c \
+	cli/marks.c cli/marks.h \
 	cli/metrics.c cli/metrics.h \
 	cli/model.c \
 	cli/optimizer.c cli/optimizer.h \
@@ -33,10 +36,12 @@ shardweave_SOURCES = \
 	cli/progress.c \
 	cli/report.c cli/report.h \
 	cli/resume.c cli/resume.h \
+	cli/room.c cli/room.h \
 	cli/signals.c cli/signals.h \
+	cli/steps.c \
 	cli/summing_up.c cli/summing_up.h \
 	cli/terminal.c cli/terminal.h \
 	cli/timeline.c cli/timeline.h \
 	cli/tokenize.c \
 	cli/topology.c \
-	cli/train.c
+	cli/train.c cli/training.h

@@ -1,6 +1,7 @@
 #include "cli/metrics.h"
 
 #include "base/stream.h"
+#include "base/text.h"
 #include "cli/print.h"
 
 #include <errno.h>
@@ -9,6 +10,8 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+enum { LINE_BYTES = 1024, MOST_BACKLOG_BYTES = 4 << 20 };
 
 static sw_status fail_errno(const cli_metrics *metrics)
 {
@@ -43,7 +46,7 @@ sw_status cli_metrics_resume(cli_metrics *metrics, int64_t step)
     FILE *file = fopen(metrics->path, "re");
     if (!file)
         return fail_errno(metrics);
-    char line[1024];
+    char line[LINE_BYTES];
     off_t kept_bytes = 0;
     for (int64_t last = 0;
          fgets(line, sizeof line, file) && step_of_line(line) > last && step_of_line(line) <= step;) {
@@ -56,28 +59,50 @@ sw_status cli_metrics_resume(cli_metrics *metrics, int64_t step)
     return SW_OK;
 }
 
-void cli_metrics_sync(const cli_metrics *metrics)
-{
-    if (metrics->file)
-        fdatasync(fileno(metrics->file)); /* which a pipe or a terminal refuses */
-}
-
-static bool write_line(FILE *file, const cli_step *step)
+static void format_line(char *line, size_t capacity, const cli_step *step)
 {
     const sw_step_result *result = &step->result;
-    fprintf(file,
-            "{\"step\": %" PRId64 ", \"loss\": %s, \"grad_norm\": %s, \"lr\": %s, \"tokens\": %" PRId64
-            ", \"positions\": %" PRId64
-            ", \"step_s\": %s, \"wait_s\": %s, \"tokens_per_s\": %s, \"peak_rss_mib\": %s",
-            step->number, cli_json_real(result->loss).text, cli_json_real(result->grad_norm).text,
-            cli_json_real(step->lr).text, result->n_targets, step->n_positions,
-            cli_json_real(result->step_s).text, cli_json_real(result->wait_s).text,
-            cli_json_real((double)step->n_positions / result->step_s).text,
-            cli_json_real(result->peak_rss_mib).text);
+    snprintf(line, capacity,
+             "{\"step\": %" PRId64 ", \"loss\": %s, \"grad_norm\": %s, \"lr\": %s, \"tokens\": %" PRId64
+             ", \"positions\": %" PRId64
+             ", \"step_s\": %s, \"wait_s\": %s, \"tokens_per_s\": %s, \"peak_rss_mib\": %s",
+             step->number, cli_json_real(result->loss).text, cli_json_real(result->grad_norm).text,
+             cli_json_real(step->lr).text, result->n_targets, step->n_positions,
+             cli_json_real(result->step_s).text, cli_json_real(result->wait_s).text,
+             cli_json_real((double)step->n_positions / result->step_s).text,
+             cli_json_real(result->peak_rss_mib).text);
     if (step->is_validated)
-        fprintf(file, ", \"val_loss\": %s", cli_json_real(step->val_loss).text);
-    fputs(result->skipped ? ", \"skipped\": true}\n" : "}\n", file);
-    return fflush(file) == 0 && !ferror(file);
+        sw_append(line, capacity, ", \"val_loss\": %s", cli_json_real(step->val_loss).text);
+    sw_append(line, capacity, "%s}\n", result->skipped ? ", \"skipped\": true" : "");
+}
+
+static bool add_to_backlog(cli_metrics *metrics, const char *line)
+{
+    size_t length = strlen(line);
+    char *longer = metrics->backlog_bytes < MOST_BACKLOG_BYTES
+                       ? realloc(metrics->backlog, metrics->backlog_bytes + length)
+                       : NULL;
+    if (!longer) {
+        errno = metrics->backlog_bytes ? ENOSPC : ENOMEM;
+        return false;
+    }
+    memcpy(longer + metrics->backlog_bytes, line, length);
+    metrics->backlog = longer;
+    metrics->backlog_bytes += length;
+    return true;
+}
+
+/* Sets errno if some of it is left. */
+static bool write_backlog(cli_metrics *metrics)
+{
+    while (metrics->backlog_bytes > 0) {
+        ssize_t n = write(fileno(metrics->file), metrics->backlog, metrics->backlog_bytes);
+        if (n < 0)
+            return false;
+        metrics->backlog_bytes -= (size_t)n;
+        memmove(metrics->backlog, metrics->backlog + n, metrics->backlog_bytes);
+    }
+    return true;
 }
 
 void cli_metrics_write(cli_metrics *metrics, const cli_step *step)
@@ -86,17 +111,30 @@ void cli_metrics_write(cli_metrics *metrics, const cli_step *step)
         return;
     if (metrics->is_stale && ftruncate(fileno(metrics->file), 0) == 0)
         metrics->is_stale = false;
-    if (!metrics->is_stale && write_line(metrics->file, step))
+    char line[LINE_BYTES];
+    format_line(line, sizeof line, step);
+    if (!metrics->is_stale && add_to_backlog(metrics, line) &&
+        (write_backlog(metrics) || errno == ENOSPC || errno == EDQUOT))
         return;
     sw_error_keep(&metrics->failure, fail_errno(metrics));
     cli_say("warning: the metrics stop at step %" PRId64 " for a failed write; training goes on",
             step->number);
 }
 
+void cli_metrics_sync(cli_metrics *metrics)
+{
+    if (metrics->file && write_backlog(metrics))
+        fdatasync(fileno(metrics->file)); /* which a pipe or a terminal refuses */
+}
+
 sw_status cli_metrics_close(cli_metrics *metrics)
 {
+    if (metrics->file && !write_backlog(metrics))
+        sw_error_keep(&metrics->failure, fail_errno(metrics));
     if (metrics->file && fclose(metrics->file) != 0)
         sw_error_keep(&metrics->failure, fail_errno(metrics));
+    free(metrics->backlog);
     metrics->file = NULL;
+    metrics->backlog = NULL;
     return sw_error_raise(&metrics->failure);
 }

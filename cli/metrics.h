@@ -20,6 +20,8 @@ typedef struct cli_metrics {
     const char *path;
     FILE *file;
     bool is_stale; /* it still holds what an earlier run wrote */
+    char *backlog; /* the lines that wait for room on a full disk */
+    size_t backlog_bytes;
     sw_error failure;
 } cli_metrics;
 
@@ -31,7 +33,7 @@ sw_status cli_metrics_open(cli_metrics *metrics, const cli_flags *flags);
 sw_status cli_metrics_resume(cli_metrics *metrics, int64_t step);
 
 /* Before a checkpoint, which after a power cut must not be ahead of the lines. */
-void cli_metrics_sync(const cli_metrics *metrics);
+void cli_metrics_sync(cli_metrics *metrics);
 
 /* A failure does not stop the training: it is said once, and cli_metrics_close() returns it. */
 void cli_metrics_write(cli_metrics *metrics, const cli_step *step);

@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 /* The rates for random weights are torch.optim's, most of which ruin trained weights within a few steps. For
  * those, AdamW has transformers' default, and the others a rate that moves a weight no further in a step. */
@@ -58,11 +59,37 @@ static double number_or(const char *text, double fallback)
     return text ? strtod(text, NULL) : fallback;
 }
 
-/* Of two values of a key, the later one counts. */
+/* The first may be followed by further keys. Numbers are the same however they are spelt. */
+static bool is_same_value(const char *listed, const char *value)
+{
+    char *end;
+    double number = strtod(value, &end);
+    return end != value ? strtod(listed, NULL) == number
+                        : strncasecmp(listed, value, strcspn(listed, ",")) == 0;
+}
+
+/* Removes a key from a description that has no spaces. */
+static void remove_key(char *description, const char *key, size_t length)
+{
+    for (char *at = strchr(description, ':') + 1; *at;) {
+        size_t pair_length = strcspn(at, ",");
+        char *next = at + pair_length + (at[pair_length] == ',');
+        if (strncmp(at, key, length) == 0 && at[length] == '=')
+            memmove(at, next, strlen(next) + 1);
+        else
+            at = next;
+    }
+}
+
+/* The new value of a key replaces the old one. */
 static void append_keys(cli_optimizer *optimizer, const char *keys)
 {
-    bool needs_comma = *keys && !strchr(":,", optimizer->text[strlen(optimizer->text) - 1]);
-    sw_append(optimizer->text, sizeof optimizer->text, "%s%s", needs_comma ? "," : "", keys);
+    for (const char *at = keys; *(at += strspn(at, ", ")); at += strcspn(at, ",")) {
+        remove_key(optimizer->text, at, strcspn(at, "=,"));
+        bool needs_comma = !strchr(":,", optimizer->text[strlen(optimizer->text) - 1]);
+        sw_append(optimizer->text, sizeof optimizer->text, "%s%.*s", needs_comma ? "," : "",
+                  (int)strcspn(at, ","), at);
+    }
 }
 
 static void append_number(cli_optimizer *optimizer, const char *key, double value)
@@ -72,7 +99,7 @@ static void append_number(cli_optimizer *optimizer, const char *key, double valu
     append_keys(optimizer, isnan(value) ? "" : pair);
 }
 
-/* ---- What a checkpoint was trained with ---- */
+/* ---- What an earlier job trained with ---- */
 
 typedef struct earlier_run {
     const char *description; /* of its optimizer; NULL if there is no such run */
@@ -82,7 +109,8 @@ typedef struct earlier_run {
 
 static earlier_run find_earlier_run(const cli_job *job)
 {
-    earlier_run run = {.weight_decay = NAN};
+    earlier_run run = {.description = cli_facts_find(job, CLI_OPTIMIZER_KEYS_FACT)};
+    run.weight_decay = number_or(find_value(keys_of(run.description), "weight_decay"), NAN);
     for (size_t i = 0; i < sw_graph_n_parameters(job->graph); i++) {
         const sw_value *parameter = sw_graph_parameter(job->graph, i);
         const char *description = sw_checkpoint_optimizer(job->checkpoint, sw_value_name(parameter));
@@ -155,7 +183,8 @@ static void choose_rates(const cli_job *job, const char *keys, cli_optimizer *op
     bool is_muon = strcmp(optimizer->name, "muon") == 0;
     rates->adamw_lr = is_muon ? number_or(find_value(keys, "adamw_lr"), rates->adamw_lr) : NAN;
     optimizer->source = !isnan(given)                  ? "as given"
-                        : resumes                      ? "as in the checkpoint"
+                        : resumes && job->checkpoint   ? "as in the checkpoint"
+                        : resumes                      ? "as when the run first started"
                         : !job->model_info.has_weights ? "the default for training from scratch"
                         : has_adapters(job)            ? "the default for LoRA"
                                                        : "the default for trained weights";
@@ -185,14 +214,31 @@ void cli_optimizer_choose(const cli_job *job, cli_optimizer *optimizer)
     earlier_run run = find_earlier_run(job);
     *optimizer = (cli_optimizer){.recorded = recorded_rates(job, &run), .decays_all = run.decays_all};
     choose_name(job, &run, optimizer);
+    const char *earlier_name = cli_facts_find(job, CLI_OPTIMIZER_FACT);
     if (run.description && is_named(run.description, optimizer->name))
         append_keys(optimizer, keys_of(run.description));
+    else if (!job->checkpoint && earlier_name && strcmp(earlier_name, optimizer->name) != 0)
+        optimizer->recorded =
+            (cli_rates){NAN, NAN, NAN}; /* the run starts again, with rates that suit this one */
     append_number(optimizer, "weight_decay", run.weight_decay);
     choose_rates(job, keys, optimizer);
     append_number(optimizer, "adamw_lr", optimizer->rates.adamw_lr);
     append_keys(optimizer, keys);
     append_number(optimizer, "weight_decay", job->flags.weight_decay);
     append_number(optimizer, "lr", optimizer->rates.lr);
+}
+
+bool cli_optimizer_has_other_keys(const cli_job *job)
+{
+    cli_optimizer optimizer;
+    cli_optimizer_choose(job, &optimizer);
+    const char *earlier_keys = keys_of(cli_facts_find(job, CLI_OPTIMIZER_KEYS_FACT));
+    for (char *rest = strchr(optimizer.text, ':') + 1, *value; (value = strsep(&rest, ","));) {
+        const char *key = strsep(&value, "="), *then = find_value(earlier_keys, key);
+        if (value && strcmp(key, "lr") != 0 && !(then && is_same_value(then, value)))
+            return true;
+    }
+    return false;
 }
 
 void cli_optimizer_announce(const cli_job *job)

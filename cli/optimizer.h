@@ -9,6 +9,7 @@
 #define CLI_WHOLE_LR_FACT "the rate of parameters that train whole"
 #define CLI_ADAMW_LR_FACT "Muon's adamw_lr"
 #define CLI_OPTIMIZER_FACT "the optimizer's name"
+#define CLI_OPTIMIZER_KEYS_FACT "the optimizer's options"
 
 /* Peak rates. */
 typedef struct cli_rates {
@@ -28,6 +29,9 @@ typedef struct cli_optimizer {
 
 /* Local, for a job that has its graph. What is wrong in --optimizer is left for the trainer to report. */
 void cli_optimizer_choose(const cli_job *job, cli_optimizer *optimizer);
+
+/* Local. Whether --optimizer or --weight-decay sets a key to a value that the job's marked facts lack. */
+bool cli_optimizer_has_other_keys(const cli_job *job);
 
 /* Local. Prints the line that names the optimizer and its rates. */
 void cli_optimizer_announce(const cli_job *job);

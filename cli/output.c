@@ -1,138 +1,324 @@
 #include "cli/output.h"
 
 #include "cli/facts.h"
-#include "cli/guard.h"
 #include "cli/history.h"
+#include "cli/marks.h"
 #include "cli/print.h"
 
-#include <errno.h>
 #include <inttypes.h>
+#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-/* It holds the run's number of steps. It is written after the weights and removed before new ones, so while
- * it is there they are that step's. */
-#define MARK "FINISHED"
+enum { DEFAULT_KEEP = 3 };
 
-typedef struct path {
-    char text[PATH_MAX + 32];
-} path;
+/* One bad batch may put a step in trouble. So many in a row mean that the weights are at fault. */
+enum { TROUBLED_STEPS_OF_DIVERGENCE = 3 };
 
-static path path_in(const cli_job *job, const char *name)
+static sw_saver_info describe_saver(const cli_job *job)
 {
-    path joined;
-    snprintf(joined.text, sizeof joined.text, "%s/%s", job->flags.out, name);
-    return joined;
+    sw_saver_info info = {.size = sizeof info};
+    sw_saver_describe(job->saver, &info);
+    return info;
 }
 
-/* 0 unless the folder has a finished run. */
-static int64_t read_mark(const cli_job *job)
+/* ---- Finding the run to go on with ---- */
+
+static void drop_checkpoint(cli_job *job)
 {
-    char line[32] = "";
-    FILE *file = fopen(path_in(job, MARK).text, "re");
-    if (!file)
-        return 0;
-    bool is_whole = fgets(line, sizeof line, file) && strchr(line, '\n');
-    fclose(file);
-    return is_whole && access(path_in(job, "model.safetensors").text, F_OK) == 0 ? strtoll(line, NULL, 10)
-                                                                                 : 0;
+    sw_checkpoint_destroy(job->checkpoint);
+    job->checkpoint = NULL;
+    job->checkpoint_info = (sw_checkpoint_info){0};
 }
 
-static sw_status write_mark(const cli_job *job, int64_t n_steps)
+static sw_status take_started_facts(cli_job *job)
 {
-    path mark = path_in(job, MARK);
-    FILE *file = fopen(mark.text, "we");
-    if (!file || (fprintf(file, "%" PRId64 "\n", n_steps) < 0) | fclose(file))
-        return sw_fail(SW_ERR_IO, "the model is saved, but '%s' cannot be written: %s", mark.text,
-                       strerror(errno));
-    cli_mark_saving(job, false);
-    return SW_OK;
+    cli_mark started;
+    sw_status status = cli_mark_read(job, CLI_STARTED, &started);
+    job->marked_facts = started.facts;
+    return status;
 }
 
-sw_status cli_output_open(cli_job *job)
+/* A loss that is finite may yet come down again, so such a run goes back only to make a change. */
+static sw_status pass_over_divergence(cli_output *out)
 {
+    cli_job *job = out->job;
+    const sw_checkpoint_info *info = &job->checkpoint_info;
+    cli_totals totals;
+    cli_history_read(info, &totals, NULL);
+    int64_t n_troubled =
+        job->flags.accept_changes ? cli_health_n_troubled(&totals.health, info->step) : info->n_not_finite;
+    if (n_troubled < TROUBLED_STEPS_OF_DIVERGENCE || info->step <= out->n_finished)
+        return SW_OK;
+    out->diverged_step = info->step;
+    drop_checkpoint(job);
+    SW_TRY(sw_saver_find(job->saver, sw_max(totals.health.sound_step, out->n_finished), &job->checkpoint));
+    return job->checkpoint ? cli_job_describe_checkpoint(job) : SW_OK;
+}
+
+static sw_status find_earlier_run(cli_output *out)
+{
+    cli_job *job = out->job;
+    cli_mark finished;
+    sw_status status = cli_mark_read(job, CLI_FINISHED, &finished);
+    job->marked_facts = finished.facts;
+    out->n_finished = finished.n_steps;
+    SW_TRY(status);
+    if (job->checkpoint) {
+        SW_TRY(cli_job_describe_checkpoint(job));
+        SW_TRY(pass_over_divergence(out));
+    }
+    if (job->checkpoint && job->checkpoint_info.step < out->n_finished)
+        out->stale_step = job->checkpoint_info.step;
+    if (out->stale_step && finished.facts && !job->flags.accept_changes)
+        drop_checkpoint(job);
+    return job->checkpoint || out->n_finished ? SW_OK : take_started_facts(job);
+}
+
+sw_status cli_output_open(cli_output *out)
+{
+    cli_job *job = out->job;
     const cli_flags *flags = &job->flags;
     sw_status status =
         sw_saver_open(job->context, flags->out, NULL, &job->saver, flags->resume ? &job->checkpoint : NULL);
     if (status == SW_ERR_STATE)
         return sw_fail(status, "%s (--resume goes on from it)", sw_last_error());
-    return status == SW_OK && job->checkpoint ? cli_job_describe_checkpoint(job) : status;
+    return status == SW_OK && flags->resume ? find_earlier_run(out) : status;
 }
 
-static sw_status set_saver_options(cli_job *job)
+/* ---- Before training ---- */
+
+static sw_status check_length(const cli_output *out)
+{
+    const cli_job *job = out->job;
+    int64_t n_done = sw_max(job->checkpoint_info.step, out->n_finished);
+    if (out->n_steps < n_done)
+        return sw_fail(SW_ERR_STATE,
+                       "the run in '%s' has reached step %" PRId64 ", so it cannot end at step %" PRId64
+                       "; make it longer, or choose another --out",
+                       job->flags.out, n_done, out->n_steps);
+    if (out->n_finished == 0 || out->n_steps == out->n_finished)
+        return SW_OK;
+    if (out->stale_step && !job->flags.accept_changes)
+        return sw_fail(SW_ERR_STATE,
+                       "the run in '%s' ended at step %" PRId64
+                       ", but its newest checkpoint is of step %" PRId64
+                       "; to train its weights further, give it as --model, or go back to that step with "
+                       "--accept-changes",
+                       job->flags.out, out->n_finished, out->stale_step);
+    if (!job->checkpoint)
+        return sw_fail(
+            SW_ERR_STATE,
+            "the run in '%s' ended at step %" PRId64
+            " and kept no checkpoint to go on from; to train its weights further, give it as --model",
+            job->flags.out, out->n_finished);
+    return SW_OK;
+}
+
+sw_status cli_output_prepare(cli_output *out, int64_t n_steps)
+{
+    cli_job *job = out->job;
+    out->n_steps = n_steps;
+    SW_TRY(check_length(out));
+    if (n_steps == out->n_finished)
+        return SW_OK;
+    sw_save_options save = cli_save_options(job);
+    save.replaces = job->checkpoint || (job->flags.resume && job->rank == 0 && cli_was_saving(job));
+    SW_TRY(sw_model_prepare_output(job->model, job->flags.out, &save));
+    out->model_bytes = sw_model_output_bytes(job->model);
+    return SW_OK;
+}
+
+static bool autosaves(const cli_flags *flags)
+{
+    return !cli_saves_regularly(flags) && !flags->no_autosave;
+}
+
+static int64_t n_to_keep(const cli_flags *flags)
+{
+    return flags->keep_checkpoints ? flags->keep_checkpoints : cli_saves_regularly(flags) ? DEFAULT_KEEP : 1;
+}
+
+static sw_status set_saver_options(cli_job *job, bool auto_interval)
 {
     const cli_flags *flags = &job->flags;
     cli_facts facts = {0};
-    sw_status status =
-        cli_job_agree(job, cli_facts_gather(job, CLI_FIXED | CLI_CHANGEABLE | CLI_FREE, &facts));
+    sw_status status = cli_job_agree(job, cli_facts_gather(job, CLI_IN_CHECKPOINT, &facts));
     const sw_saver_options options = {.size = sizeof options,
-                                      .keep = flags->keep_checkpoints,
+                                      .keep = n_to_keep(flags),
                                       .interval_s = isnan(flags->save_minutes) ? 0 : 60 * flags->save_minutes,
                                       .omit_frozen = job->model_info.has_weights,
                                       .facts = facts.list.at,
-                                      .n_facts = facts.list.n};
+                                      .n_facts = facts.list.n,
+                                      .auto_interval = auto_interval,
+                                      .spares_until =
+                                          cli_keeps_checkpoints(flags) ? 0 : cli_facts_kept_until(job)};
     if (status == SW_OK)
         status = sw_saver_set_options(job->saver, &options);
     cli_facts_free(&facts);
     return status;
 }
 
-static sw_status check_length(const cli_job *job, int64_t n_steps, int64_t n_finished)
+/* The clock may call for a checkpoint after any step. */
+static int64_t count_saves(const cli_output *out)
 {
-    int64_t n_done = job->checkpoint_info.step > n_finished ? job->checkpoint_info.step : n_finished;
-    if (n_steps < n_done)
-        return sw_fail(SW_ERR_STATE,
-                       "the run in '%s' has reached step %" PRId64 ", so it cannot end at step %" PRId64
-                       "; make it longer, or choose another --out",
-                       job->flags.out, n_done, n_steps);
-    if (n_finished > 0 && n_steps > n_finished && !job->checkpoint)
-        return sw_fail(
-            SW_ERR_STATE,
-            "the run in '%s' ended at step %" PRId64
-            " and kept no checkpoint to go on from; to train its weights further, give it as --model",
-            job->flags.out, n_finished);
-    return SW_OK;
+    const cli_flags *flags = &out->job->flags;
+    int64_t n_done = out->job->checkpoint_info.step, every = flags->save_every;
+    bool saves_last = cli_keeps_checkpoints(flags);
+    if (n_done == out->n_steps)
+        return 0;
+    if (flags->save_minutes > 0 || autosaves(flags))
+        return out->n_steps - n_done - !saves_last;
+    return (every ? (out->n_steps - 1) / every - n_done / every : 0) + saves_last;
 }
 
-sw_status cli_output_prepare(cli_job *job, int64_t n_steps, bool *is_finished)
+/* The library's check for room gives way to ours, which knows how many checkpoints there will be. */
+static sw_status check_folder(cli_output *out)
 {
-    SW_TRY(set_saver_options(job));
-    int64_t n_finished = job->rank == 0 && job->flags.resume ? read_mark(job) : 0;
-    SW_TRY(sw_broadcast(job->context, &n_finished, sizeof n_finished));
-    SW_TRY(check_length(job, n_steps, n_finished));
-    *is_finished = n_finished == n_steps;
-    sw_save_options save = cli_save_options(job);
-    save.replaces = job->checkpoint || (job->flags.resume && cli_was_saving(job));
-    return *is_finished ? SW_OK : sw_model_prepare_output(job->model, job->flags.out, &save);
-}
-
-sw_status cli_output_check(cli_job *job)
-{
+    cli_job *job = out->job;
+    const cli_flags *flags = &job->flags;
     sw_status status = sw_saver_check(job->saver, job->trainer);
-    if (status != SW_ERR_IO || cli_saves_regularly(&job->flags) || job->flags.resume)
+    sw_saver_info info = describe_saver(job);
+    out->checkpoint_bytes = info.checkpoint_bytes;
+    if (status == SW_OK || (status == SW_ERR_IO && info.checkpoint_bytes > 0))
+        return cli_room_check(job, &(cli_room_need){out->model_bytes, info.checkpoint_bytes, count_saves(out),
+                                                    n_to_keep(flags), info.n_found});
+    if (status != SW_ERR_IO || cli_keeps_checkpoints(flags) || flags->resume)
         return status;
     if (job->rank == 0)
         cli_say("warning: this run cannot be stopped and resumed: %s", sw_last_error());
+    return set_saver_options(job, false);
+}
+
+sw_status cli_output_begin(cli_output *out)
+{
+    cli_job *job = out->job;
+    SW_TRY(set_saver_options(job, autosaves(&job->flags)));
+    SW_TRY(check_folder(out));
+    SW_TRY(sw_agree(job->context, job->rank == 0 ? cli_mark_start(job, out->n_steps) : SW_OK));
+    if (job->rank == 0 && out->diverged_step)
+        cli_say("the run had diverged by its checkpoint of step %" PRId64 ", so it goes back to before that",
+                out->diverged_step);
+    if (job->rank == 0 && out->stale_step)
+        cli_say("accepted: the run ended at step %" PRId64 ", and goes back to step %" PRId64,
+                out->n_finished, out->stale_step);
+    if (out->diverged_step)
+        SW_TRY(sw_saver_remove_after(job->saver, job->checkpoint_info.step));
+    out->announced_step = describe_saver(job).newest_step;
+    cli_output_watch(out);
     return SW_OK;
 }
 
-sw_status cli_output_save(cli_job *job, const cli_totals *totals, const cli_report *report)
+/* ---- Checkpoints ---- */
+
+void cli_output_watch(cli_output *out)
 {
-    char *history = job->rank == 0 ? cli_history_write(job, totals, report) : NULL;
+    const cli_job *job = out->job;
+    sw_saver_set_sound_step(job->saver, out->totals->health.sound_step);
+    if (job->rank != 0 || !autosaves(&job->flags))
+        return;
+    sw_saver_info info = describe_saver(job);
+    if (info.newest_step > out->announced_step)
+        cli_say("step %" PRId64 " has a checkpoint; the next follows in %s", info.newest_step,
+                cli_duration(info.interval_s).text);
+    out->announced_step = info.newest_step;
+}
+
+static sw_status start_checkpoint(const cli_output *out)
+{
+    cli_job *job = out->job;
+    char *history = job->rank == 0 ? cli_history_write(job, out->totals, out->report) : NULL;
     sw_status status = sw_saver_save(job->saver, job->trainer, history, history ? strlen(history) : 0);
     free(history);
     return status;
 }
 
-sw_status cli_output_finish(cli_job *job, int64_t n_steps)
+static sw_status take_checkpoint(const cli_output *out)
 {
+    if (describe_saver(out->job).newest_step == sw_trainer_n_steps(out->job->trainer))
+        return SW_OK;
+    SW_TRY(start_checkpoint(out));
+    return sw_saver_wait(out->job->saver);
+}
+
+static sw_status retry_checkpoint(cli_output *out, sw_status status)
+{
+    while (cli_room_await(out->job, &out->shortage, out->checkpoint_bytes, &status))
+        status = take_checkpoint(out);
+    return status;
+}
+
+/* A save that fails in the background shows at the next, which then takes its place. */
+sw_status cli_output_save(cli_output *out)
+{
+    return retry_checkpoint(out, start_checkpoint(out));
+}
+
+/* Lets a save in flight end. If its disk failed it, nothing depends on it any more. */
+static sw_status settle(const cli_output *out)
+{
+    sw_status status = sw_saver_wait(out->job->saver);
+    return status == SW_ERR_IO ? SW_OK : status;
+}
+
+sw_status cli_output_save_now(cli_output *out)
+{
+    SW_TRY(settle(out));
+    SW_TRY(retry_checkpoint(out, take_checkpoint(out)));
+    if (out->job->rank == 0 && cli_health_n_troubled(&out->totals->health, out->totals->latest.number) == 0)
+        cli_unmark_start(out->job);
+    return SW_OK;
+}
+
+sw_status cli_output_go_back(cli_output *out, int64_t step, int64_t *newest_step)
+{
+    SW_TRY(settle(out));
+    SW_TRY(sw_saver_remove_after(out->job->saver, step));
+    *newest_step = describe_saver(out->job).newest_step;
+    return SW_OK;
+}
+
+/* ---- The model ---- */
+
+static sw_status save_model(cli_output *out)
+{
+    cli_job *job = out->job;
     const sw_save_options save = cli_save_options(job);
-    if (job->rank == 0) {
-        cli_mark_saving(job, true);
-        unlink(path_in(job, MARK).text);
-    }
-    SW_TRY(sw_model_save(job->model, job->trainer, job->flags.out, &save));
-    return sw_agree(job->context, job->rank == 0 ? write_mark(job, n_steps) : SW_OK);
+    if (job->rank == 0)
+        cli_mark_saving(job);
+    sw_status status;
+    do
+        status = sw_model_save(job->model, job->trainer, job->flags.out, &save);
+    while (cli_room_await(job, &out->shortage, out->model_bytes, &status));
+    SW_TRY(status);
+    SW_TRY(sw_agree(job->context, job->rank == 0 ? cli_mark_finish(job, out->n_steps) : SW_OK));
+    out->n_finished = out->n_steps;
+    if (job->rank == 0)
+        cli_say("saved the model in '%s'", job->flags.out);
+    return SW_OK;
+}
+
+static sw_status remove_temporary_checkpoints(cli_output *out)
+{
+    int64_t sound_step = out->totals->health.sound_step, newest_step;
+    int64_t last_to_stay = sw_max(cli_facts_kept_until(out->job), sound_step < out->n_steps ? sound_step : 0);
+    SW_TRY(cli_output_go_back(out, last_to_stay, &newest_step));
+    if (out->job->rank == 0 && sound_step < out->n_steps && newest_step > 0)
+        cli_say("the checkpoint of step %" PRId64
+                " stays, as it is from before the trouble; 'shardweave export' "
+                "makes a model of it",
+                newest_step);
+    return SW_OK;
+}
+
+/* The model is what the run was for, so the last checkpoint waits for room only once that is saved. */
+sw_status cli_output_finish(cli_output *out)
+{
+    bool keeps = cli_keeps_checkpoints(&out->job->flags);
+    SW_TRY(settle(out));
+    sw_error unsaved = {0};
+    sw_error_keep(&unsaved, keeps ? take_checkpoint(out) : SW_OK);
+    SW_TRY(save_model(out));
+    return keeps ? retry_checkpoint(out, sw_error_raise(&unsaved)) : remove_temporary_checkpoints(out);
 }

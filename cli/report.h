@@ -3,7 +3,7 @@
 #define SW_CLI_REPORT_H
 
 #include "cli/chart.h"
-#include "cli/metrics.h"
+#include "cli/health.h"
 #include "cli/timeline.h"
 
 /* Its size is the same for any length of run. */
@@ -19,6 +19,7 @@ typedef struct cli_totals {
     cli_step latest;
     int64_t n_targets, n_positions, n_skipped;
     double train_s; /* without validation */
+    cli_health health;
 } cli_totals;
 
 /* Gives the report's path, which is empty if the flags ask for none. False if it had to be cut. */

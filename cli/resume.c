@@ -10,9 +10,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+static const int64_t MOST_DATA_OFFSET = INT64_MAX / 4;
+
+/* A longer run stretches its schedule, and so raises the rate. A rise by the first factor is named. One by
+ * the second can undo what the decay has gained, so it needs consent. */
+static const double NOTABLE_RISE = 1.5, HARMFUL_RISE = 20;
+
 sw_status cli_resume_settings(cli_job *job)
 {
-    if (!job->checkpoint)
+    if (!job->checkpoint && !job->marked_facts)
         return SW_OK;
     SW_TRY(cli_job_agree(job, cli_facts_recall(job)));
     /* One rank may have left out a flag that another gave at its default, which looked the same before. */
@@ -71,13 +77,19 @@ static sw_status find_changes(const cli_job *job, cli_changes *changes)
     return compare_facts(job, CLI_CHANGEABLE, changes);
 }
 
+static void join_changes(const cli_changes *changes, char *all, size_t capacity)
+{
+    for (size_t i = 0; i < changes->n; i++)
+        sw_append(all, capacity, "%s%s", i ? "; " : "", changes->at[i]);
+}
+
 static sw_status refuse_changes(const cli_job *job, const cli_changes *changes)
 {
     char all[SW_MESSAGE_BYTES] = "";
-    for (size_t i = 0; i < changes->n; i++)
-        sw_append(all, sizeof all, "; %s", changes->at[i]);
-    return sw_fail(SW_ERR_MISMATCH, "this run differs from '%s', so it goes on only with --accept-changes:%s",
-                   job->checkpoint_info.path, all + 1);
+    join_changes(changes, all, sizeof all);
+    return sw_fail(SW_ERR_MISMATCH,
+                   "this run differs from '%s', so it goes on only with --accept-changes: %s",
+                   job->checkpoint_info.path, all);
 }
 
 /* ---- The place in the data ---- */
@@ -107,7 +119,8 @@ static sw_status find_place(cli_job *job)
 
     int64_t old_steps_per_epoch = (old_sequences - 1) / old_batch + 1;
     int64_t n_seen = has_same_order ? n_done % old_steps_per_epoch * old_batch : 0;
-    if (!sw_checked_mul(n_done / old_steps_per_epoch, data->steps_per_epoch, &place) || place > INT64_MAX / 4)
+    if (!sw_checked_mul(n_done / old_steps_per_epoch, data->steps_per_epoch, &place) ||
+        place > MOST_DATA_OFFSET)
         return sw_fail(SW_ERR_MISMATCH, "the epochs of '%s' make more steps in this data than can be counted",
                        job->checkpoint_info.path);
     job->data_offset = place + n_seen / job->flags.batch - step;
@@ -121,9 +134,33 @@ static sw_status compare_here(cli_job *job, cli_changes *changes)
     return changes->n > 0 && !job->flags.accept_changes ? refuse_changes(job, changes) : find_place(job);
 }
 
-sw_status cli_resume_compare(cli_job *job, cli_changes *changes)
+sw_status cli_resume_compare(cli_job *job, bool has_finished, cli_changes *changes)
 {
+    if (!job->checkpoint && has_finished)
+        job->data_offset =
+            sw_max(-MOST_DATA_OFFSET, sw_min(recorded_or(job, CLI_DATA_OFFSET_FACT, 0), MOST_DATA_OFFSET));
     return job->checkpoint ? cli_job_agree(job, compare_here(job, changes)) : SW_OK;
+}
+
+/* ---- A run that has finished ---- */
+
+static sw_status check_same_here(const cli_job *job, const cli_changes *changes)
+{
+    char differences[SW_MESSAGE_BYTES] = "";
+    join_changes(changes, differences, sizeof differences);
+    if (!job->checkpoint && job->marked_facts)
+        SW_TRY(cli_facts_list_differences(job, differences, sizeof differences));
+    if (!*differences)
+        return SW_OK;
+    return sw_fail(
+        SW_ERR_MISMATCH,
+        "'%s' holds a finished run that is not this one, so choose another --out. They differ in this: %s",
+        job->flags.out, differences);
+}
+
+sw_status cli_resume_check_same(const cli_job *job, const cli_changes *changes)
+{
+    return cli_job_agree(job, check_same_here(job, changes));
 }
 
 /* ---- Loading ---- */
@@ -135,6 +172,24 @@ sw_status cli_resume_load(cli_job *job)
     const sw_resume_options options = {sizeof options, .accept_changes = job->flags.accept_changes ||
                                                                          cli_facts_find(job, CLI_LR_FACT)};
     return job->checkpoint ? sw_checkpoint_load_with(job->checkpoint, job->trainer, &options) : SW_OK;
+}
+
+sw_status cli_resume_check_rate(const cli_job *job, double last_lr, double next_lr)
+{
+    double rise = next_lr / last_lr;
+    if (job->checkpoint_info.step <= job->flags.warmup || !(rise > NOTABLE_RISE))
+        return SW_OK;
+    char change[160];
+    snprintf(change, sizeof change, "the new schedule multiplies the rate by %.3g, from %.2e to %.2e", rise,
+             last_lr, next_lr);
+    if (rise > HARMFUL_RISE && !job->flags.accept_changes)
+        return sw_fail(
+            SW_ERR_MISMATCH,
+            "the run is longer now, so %s; add --accept-changes to go on at that rate, or with a lower --lr",
+            change);
+    if (job->rank == 0)
+        cli_say("%s", change);
+    return SW_OK;
 }
 
 void cli_resume_tell(const cli_job *job, const cli_changes *changes)

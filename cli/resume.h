@@ -10,17 +10,23 @@ typedef struct cli_changes {
     size_t n;
 } cli_changes;
 
-/* These are collective, and do nothing for a job without a checkpoint. They are called in this order. */
+/* These are collective, and do nothing for a job that resumes no run. They are called in this order. */
 
-/* Before the model is opened. Gives the flags that were left out the checkpoint's values. */
+/* Before the model is opened. Gives the flags that were left out the earlier job's values. */
 sw_status cli_resume_settings(cli_job *job);
 
 /* Once there are a graph and data. Refuses what may not change, lists the rest, and sets the job's place in
  * the data. */
-sw_status cli_resume_compare(cli_job *job, cli_changes *changes);
+sw_status cli_resume_compare(cli_job *job, bool has_finished, cli_changes *changes);
+
+/* For a run that has made all of its steps. Fails if this job would have given another result. */
+sw_status cli_resume_check_same(const cli_job *job, const cli_changes *changes);
 
 /* Loads the checkpoint into the trainer. */
 sw_status cli_resume_load(cli_job *job);
+
+/* Names a rise from the checkpoint's last rate to that of the next step, and refuses a steep one. */
+sw_status cli_resume_check_rate(const cli_job *job, double last_lr, double next_lr);
 
 /* Local. Prints the changes and, if they moved it, the place in the data. */
 void cli_resume_tell(const cli_job *job, const cli_changes *changes);

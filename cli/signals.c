@@ -34,6 +34,11 @@ void cli_catch_all_stops(void)
 {
     cli_catch_notice();
     take(SIGTERM, 0);
+    take(SIGUSR2, 0);
+    take(SIGXCPU, 0);
+    struct sigaction hang_up;
+    if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN) /* as it is under nohup */
+        take(SIGHUP, 0);
     take(SIGINT, SA_RESETHAND);
 }
 

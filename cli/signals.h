@@ -5,8 +5,9 @@
 /* SIGUSR1, which can wait for the first step. */
 void cli_catch_notice(void);
 
-/* That again, as a device's driver may have taken it, and SIGTERM and the first SIGINT. Until there is
- * something to save, these two are better left to end the process. */
+/* That again, as a device's driver may have taken it, SIGTERM, SIGHUP, the first SIGINT, and the notices that
+ * other schedulers send, SIGUSR2 and SIGXCPU. Until there is something to save, these are better left to end
+ * the process. */
 void cli_catch_all_stops(void);
 
 /* Says so if the launcher has loaded PoCL, whose compiler takes SIGUSR1 from it. */

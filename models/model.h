@@ -27,6 +27,7 @@ struct sw_model {
     sw_lora lora;                 /* what trains; if the folder has an adapter, these are its layers */
     sw_originals originals;       /* on rank 0, if there is a context */
     sw_companion_changes changes; /* on rank 0, once the output has been prepared */
+    int64_t output_bytes;         /* likewise */
 };
 
 static inline bool sw_model_is_tied(const sw_model *model)

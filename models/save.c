@@ -111,7 +111,7 @@ static double adapter_elements(const sw_model *model)
     return n;
 }
 
-static sw_status check_room(const sw_model *model, const sw_staging *staging, sw_dtype dtype)
+static sw_status check_room(sw_model *model, const sw_staging *staging, sw_dtype dtype)
 {
     const char *folder = staging->folder;
     double needed = (double)model->info.n_parameters * (double)sw_dtype_bytes(dtype);
@@ -122,6 +122,7 @@ static sw_status check_room(const sw_model *model, const sw_staging *staging, sw
                        needed, (double)limit.rlim_cur);
 
     needed += adapter_elements(model) * sizeof(float) + sw_staging_bytes(staging);
+    model->output_bytes = (int64_t)needed;
     struct statvfs disk;
     if (statvfs(folder, &disk) != 0 || disk.f_blocks == 0) /* some file systems do not say */
         return SW_OK;
@@ -159,6 +160,11 @@ sw_status sw_model_prepare_output(sw_model *model, const char *folder, const sw_
 {
     SW_TRY(sw_model_check_context(model));
     return sw_agree(model->context, is_writer(model) ? prepare_here(model, folder, options) : SW_OK);
+}
+
+int64_t sw_model_output_bytes(const sw_model *model)
+{
+    return model ? model->output_bytes : 0;
 }
 
 /* ---- Saving ---- */

@@ -83,7 +83,7 @@ static bool is_model_file(const sw_path *location, const char *folder)
 /* Whether a run writes or removes it, outside its checkpoints. */
 static bool is_run_file(const sw_path *location, const char *folder)
 {
-    static const char *const names[] = {"adapter", "FINISHED", "STOP", ".lock", ".saving"};
+    static const char *const names[] = {"adapter", "STARTED", "FINISHED", "STOP", ".lock", ".saving"};
     for (size_t i = 0; i < SW_COUNT(names); i++)
         if (is_at(location, folder, names[i]))
             return true;

@@ -91,6 +91,10 @@ typedef void sw_task_time_fn(void *user, const sw_task_time *task);
 SW_API sw_status sw_trainer_timeline(sw_trainer *trainer, sw_ticket ticket, sw_task_time_fn *visit,
                                      void *user);
 
+/* Collective. Writes the trace that SHARDWEAVE_TRACE asks for with the steps so far, unless it has been
+ * written. Destroying the trainer does the same, but cannot tell of a failure. */
+SW_API sw_status sw_trainer_write_trace(sw_trainer *trainer);
+
 SW_END_DECLS
 
 #endif

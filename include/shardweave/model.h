@@ -110,6 +110,9 @@ typedef struct sw_save_options {
  * below. */
 SW_API sw_status sw_model_prepare_output(sw_model *model, const char *folder, const sw_save_options *options);
 
+/* On rank 0, how much room the save takes that sw_model_prepare_output() last checked for. Otherwise 0. */
+SW_API int64_t sw_model_output_bytes(const sw_model *model);
+
 /* Collective. Writes a folder that transformers loads: the trainer's weights, the config, and the model's
  * tokenizer and generation files. Each file appears whole or not at all, the weights last. Returns once they
  * are on disk. A failure to write leaves none of them, and then training may go on, or the call be repeated.

@@ -232,6 +232,15 @@ sw_status sw_trace_write(sw_trainer *trainer)
     return status;
 }
 
+sw_status sw_trainer_write_trace(sw_trainer *trainer)
+{
+    SW_WITH_TURN;
+    if (!trainer)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_write_trace: the trainer is NULL");
+    SW_TRY(sw_steps_drain(trainer));
+    return sw_trace_write(trainer);
+}
+
 /* ---- One step's timeline ---- */
 
 sw_status sw_trainer_timeline(sw_trainer *trainer, sw_ticket ticket, sw_task_time_fn *visit, void *user)

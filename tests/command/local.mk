@@ -7,6 +7,8 @@ COMMAND_TESTS = \
 	tests/command/test_resume.py \
 	tests/command/test_checkpoint_files.py \
 	tests/command/test_interruptions.py \
+	tests/command/test_autosave.py \
+	tests/command/test_endings.py \
 	tests/command/test_eval.py \
 	tests/command/test_generate.py \
 	tests/command/test_lora.py \

@@ -1,7 +1,6 @@
-"""Jobs that are asked to stop, killed, or let down by a rank, a disk or a link."""
+"""Jobs that are asked to stop, killed, or let down by a rank or a link."""
 
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -130,7 +129,7 @@ class Requests(InterruptionTest):
         self.assertEqual("will not pass SIGUSR1 on" in finish(self.job).stderr, has_pocl)
 
     def test_a_second_interrupt_stops_at_once(self):
-        self.begin(ranks=1, env={"SHARDWEAVE_DELAY": "norm=400ms"})
+        self.begin("--no-autosave", ranks=1, env={"SHARDWEAVE_DELAY": "norm=400ms"})
         os.kill(self.pids[0], signal.SIGINT)
         while "Ctrl-C again" not in self.job.stderr.readline():
             self.assertIsNone(self.job.poll())
@@ -192,35 +191,6 @@ class Failures(InterruptionTest):
         flags = (*ENDLESS, "--steps 1 --batch 17 --shares 1,16 --micro-batch 1")
         steps = self.train(*flags, ranks=2, env={"SHARDWEAVE_TIMEOUT": "1"}, wrapper=slow)
         self.assertGreater(steps[0]["step_s"], 2)
-
-    def test_a_full_disk(self):
-        mount = [
-            "unshare",
-            "--mount",
-            "sh",
-            "-c",
-            'mount -t tmpfs -o size=1m small "$0" && exec "$@"',
-            str(self.out),
-        ]
-        self.out.mkdir()
-        if subprocess.run([*mount, "true"], capture_output=True, check=False).returncode != 0:
-            self.skipTest("a small file system cannot be mounted here")
-        then_inspect = [
-            "sh",
-            "-c",
-            f'"$@"; status=$?; {COMMAND} inspect --checkpoint "$0" && ls -A "$0/checkpoints"; exit $status',
-        ]
-        flags = (*ENDLESS, "--save-every 2 --keep-checkpoints 99 --out", self.out)
-        self.job, self.pids = (
-            start("train", *flags, ranks=3, around=[*mount, *then_inspect, str(self.out)]),
-            [],
-        )
-        job = self.assert_fails_in_time(
-            r"the checkpoint of step \d+ was not saved .*: No space left on device", 30
-        )
-        whole = re.search(r"the earlier ones are whole, up to step (\d+)", job.stderr)[1]
-        self.assertRegex(job.stdout, rf"step +{whole},")
-        self.assertNotIn(".tmp", job.stdout)
 
     def set_link(self, name, state):
         network = f"/proc/{self.parents[1]}/ns/net"

@@ -9,9 +9,11 @@ from support import (
     Reference,
     distance,
     main,
+    parse_json,
     read_safetensors,
     read_tokens,
     read_weights,
+    run,
     token_file,
 )
 
@@ -126,9 +128,16 @@ class Output(CommandTest):
         content[at : at + 4] = b"\xff\xff\x7f\x7f"  # the largest float: logits overflow
         file.write_bytes(content)
         out = self.scratch / "out"
-        steps = self.train("--model", model, "--data", GPT2.tokens, SHAPE, "--steps 2 --out", out, ranks=2)
+        out.mkdir()
+        (out / "STOP").touch()  # such a run cannot finish, but it can be stopped after two steps
+        flags = ("--steps 9 --out", out, "--metrics", self.scratch / "metrics")
+        self.assertEqual(
+            run("train --model", model, "--data", GPT2.tokens, SHAPE, *flags, ranks=2).returncode, 75
+        )
+        steps = map(parse_json, (self.scratch / "metrics").read_text().splitlines())
+        self.succeed("export --checkpoint", out, "--out", self.scratch / "exported")
         self.assertEqual([(step["skipped"], step["grad_norm"]) for step in steps], [(True, None)] * 2)
-        self.assertEqual(read_weights(out), read_weights(model))
+        self.assertEqual(read_weights(self.scratch / "exported"), read_weights(model))
 
     def test_the_same_command_gives_the_same_bits(self):
         results = []

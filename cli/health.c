@@ -1,0 +1,52 @@
+#include "cli/health.h"
+
+#include "cli/print.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* Batches differ, so a loss must exceed its mark by this many nats to count as worse. */
+static const double BATCH_MARGIN = 1;
+
+/* A validation is far worse than the best once it exceeds that by a tenth, and by 0.1 nats besides. */
+static const double VALIDATION_MARGIN = 0.1;
+
+cli_health cli_health_of_new_run(void)
+{
+    return (cli_health){.first_loss = NAN, .best_val_loss = NAN};
+}
+
+bool cli_health_note_loss(cli_health *health, const cli_job *job, int64_t step, double loss)
+{
+    double guessing = log((double)job->model_info.vocabulary);
+    bool is_sound = loss <= fmax(guessing, health->first_loss) + BATCH_MARGIN;
+    if (is_sound)
+        health->sound_step = step;
+    return is_sound;
+}
+
+void cli_health_note_step(cli_health *health, const cli_job *job, const cli_step *step)
+{
+    if (isnan(health->first_loss) && isfinite(step->result.loss))
+        health->first_loss = step->result.loss;
+    if (!step->result.skipped)
+        cli_health_note_loss(health, job, step->number - 1, step->result.loss);
+    if (step->is_validated && isfinite(step->val_loss) && !(step->val_loss >= health->best_val_loss)) {
+        health->best_val_loss = step->val_loss;
+        health->best_val_step = step->number;
+    }
+}
+
+int64_t cli_health_n_troubled(const cli_health *health, int64_t step)
+{
+    return sw_max(step - health->sound_step - 1, 0);
+}
+
+void cli_health_judge_validation(const cli_health *health, const cli_step *last)
+{
+    if (last->is_validated &&
+        last->val_loss > health->best_val_loss * (1 + VALIDATION_MARGIN) + VALIDATION_MARGIN)
+        cli_say("warning: the validation loss ended at %.4f, far worse than its %.4f after step %" PRId64
+                "; the model has overfitted or diverged, so train for fewer steps or at a lower --lr",
+                last->val_loss, health->best_val_loss, health->best_val_step);
+}

@@ -1,0 +1,34 @@
+/* The files that say how far the run in --out has come.
+ *
+ * STARTED and FINISHED have the run's number of steps on their first line, and then its facts as JSON, so
+ * that
+ * --resume knows the run even without a checkpoint. FINISHED appears after the weights and is removed before
+ * new ones, so while it is there they are that step's. It is made by renaming STARTED, which takes no room.
+ * In between, an empty hidden file tells a resumed run that any weights in the folder are its own. */
+#ifndef SW_CLI_MARKS_H
+#define SW_CLI_MARKS_H
+
+#include "cli/job.h"
+
+#define CLI_STARTED "STARTED"
+#define CLI_FINISHED "FINISHED"
+
+typedef struct cli_mark {
+    int64_t n_steps;      /* 0 if there is no such mark */
+    struct json_t *facts; /* the caller's to release; NULL in a mark of release 0.1.0 */
+} cli_mark;
+
+/* Collective. Rank 0 reads it for all. */
+sw_status cli_mark_read(const cli_job *job, const char *name, cli_mark *mark);
+
+/* The rest are for rank 0. */
+sw_status cli_mark_start(const cli_job *job, int64_t n_steps);
+void cli_mark_saving(const cli_job *job);
+sw_status cli_mark_finish(const cli_job *job, int64_t n_steps);
+
+/* For a run that has a sound checkpoint to take its facts from. */
+void cli_unmark_start(const cli_job *job);
+
+bool cli_was_saving(const cli_job *job);
+
+#endif

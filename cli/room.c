@@ -1,0 +1,117 @@
+#include "cli/room.h"
+
+#include "base/clock.h"
+#include "base/progress.h"
+#include "base/text.h"
+#include "cli/print.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+#include <sys/statvfs.h>
+
+static const double LOOK_EVERY_S = 0.1, LONGEST_PAUSE_S = 60;
+
+/* It is infinite where the file system does not say. */
+static double free_bytes(const cli_job *job)
+{
+    struct statvfs disk;
+    if (statvfs(job->flags.out, &disk) != 0 || disk.f_blocks == 0)
+        return INFINITY;
+    return (double)disk.f_bavail * (double)disk.f_frsize;
+}
+
+/* ---- Before training ---- */
+
+/* An old checkpoint goes only once its successor is whole, and the model is written beside those that stay.
+ */
+static sw_status check_here(const cli_job *job, const cli_room_need *need)
+{
+    int64_t n_at_end = need->n_saves ? sw_min(need->keep, need->n_found + need->n_saves) : need->n_found;
+    int64_t n_at_most = sw_min(sw_max(need->keep, need->n_found) + 1, need->n_found + need->n_saves);
+    double each = (double)need->checkpoint_bytes, available = free_bytes(job);
+    double needed = fmax((double)(n_at_most - need->n_found) * each,
+                         (double)(n_at_end - need->n_found) * each + (double)need->model_bytes);
+    if (available >= needed)
+        return SW_OK;
+    const char *remedy = cli_saves_regularly(&job->flags) || need->keep > 1
+                             ? "keep fewer with --keep-checkpoints"
+                             : "do without checkpoints by --no-autosave";
+    return sw_fail(
+        SW_ERR_IO,
+        "the folder '%s' has %.1f MiB of space, and this run needs %.1f: the model takes %.1f MiB, and it "
+        "holds up to %" PRId64 " checkpoints of %.1f MiB at once; make room, choose another --out, or %s",
+        job->flags.out, available / SW_MIB, needed / SW_MIB, (double)need->model_bytes / SW_MIB, n_at_most,
+        each / SW_MIB, remedy);
+}
+
+sw_status cli_room_check(const cli_job *job, const cli_room_need *need)
+{
+    return sw_agree(job->context, job->rank == 0 && need->n_saves > 0 ? check_here(job, need) : SW_OK);
+}
+
+/* ---- When it runs out ---- */
+
+static double timeout_s(const cli_job *job)
+{
+    double seconds = 0;
+    sw_parse_duration(cli_job_setting(job, "SHARDWEAVE_TIMEOUT"), &seconds);
+    return seconds;
+}
+
+/* The failure may be another rank's, so its message is all that tells of its errno. */
+static bool lacks_room(const cli_job *job, const sw_error *failure, int64_t bytes)
+{
+    return strstr(failure->message, strerror(ENOSPC)) || strstr(failure->message, strerror(EDQUOT)) ||
+           free_bytes(job) < (double)bytes;
+}
+
+typedef enum decision { GIVE_UP, WAIT, TRY_AGAIN } decision;
+
+/* A quota does not show in the free space, so only trying tells. The attempts therefore grow further apart.
+ */
+static decision decide(const cli_job *job, const cli_shortage *shortage, int64_t bytes, double failed_s)
+{
+    double now_s = sw_now_s();
+    if (now_s - shortage->began_s >= timeout_s(job))
+        return GIVE_UP;
+    return now_s - failed_s >= shortage->pause_s && free_bytes(job) >= (double)bytes ? TRY_AGAIN : WAIT;
+}
+
+static decision begin_to_wait(const cli_job *job, cli_shortage *shortage, const sw_error *failure,
+                              int64_t bytes)
+{
+    if (!lacks_room(job, failure, bytes))
+        return GIVE_UP;
+    if (shortage->began_s == 0) {
+        shortage->began_s = sw_now_s();
+        cli_say("%s", failure->message);
+        cli_say("waiting up to %s (SHARDWEAVE_TIMEOUT) for %.1f MiB of room in '%s'; nothing is lost if you "
+                "make some",
+                cli_duration(timeout_s(job)).text, (double)bytes / SW_MIB, job->flags.out);
+    }
+    shortage->pause_s = fmin(fmax(2 * shortage->pause_s, LOOK_EVERY_S), LONGEST_PAUSE_S);
+    return WAIT;
+}
+
+bool cli_room_await(const cli_job *job, cli_shortage *shortage, int64_t bytes, sw_status *status)
+{
+    if (*status == SW_OK)
+        *shortage = (cli_shortage){0};
+    if (*status != SW_ERR_IO)
+        return false;
+    sw_error failure = {0};
+    sw_error_keep(&failure, *status);
+    double failed_s = sw_now_s();
+    decision next = job->rank == 0 ? begin_to_wait(job, shortage, &failure, bytes) : WAIT;
+    while ((*status = sw_broadcast(job->context, &next, sizeof next)) == SW_OK && next == WAIT) {
+        sw_sleep_s(LOOK_EVERY_S);
+        sw_note_progress();
+        next = job->rank == 0 ? decide(job, shortage, bytes, failed_s) : WAIT;
+    }
+    if (*status != SW_OK)
+        return false;
+    *status = sw_error_raise(&failure);
+    return next == TRY_AGAIN;
+}
