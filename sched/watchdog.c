@@ -51,7 +51,7 @@ struct sw_watchdog {
 
     line *lines; /* the thread's, as is the rest of this paragraph */
     int n_lines;
-    double since_beat_s, since_failure_s;
+    double since_beat_s, since_failure_s, since_awaited_s;
 
     atomic_int awaited; /* by anyone, since the last tick */
     atomic_bool has_failed, is_overdue;
@@ -176,6 +176,17 @@ static void beat(sw_watchdog *w, news own, double elapsed_s)
     speak(w, l, &own, !w->leaving);
 }
 
+/* On a busy host a thread that waits looks less often than this one ticks, so a stall lasts through gaps of
+ * up to two beats. */
+static void time_stall(sw_watchdog *w, bool is_awaited, bool has_progressed, double elapsed_s)
+{
+    if (has_progressed || w->since_awaited_s > 2 * w->beat_s)
+        w->stalled_s = 0;
+    if (is_awaited && !has_progressed)
+        w->stalled_s += elapsed_s + (w->stalled_s > 0 ? w->since_awaited_s : 0);
+    w->since_awaited_s = is_awaited ? 0 : w->since_awaited_s + elapsed_s;
+}
+
 static void tick(sw_watchdog *w, double elapsed_s)
 {
     int awaited = atomic_exchange(&w->awaited, 0);
@@ -188,7 +199,7 @@ static void tick(sw_watchdog *w, double elapsed_s)
         beat(w, sum, elapsed_s);
     for (const line *l = w->lines; l < w->lines + w->n_lines; l++)
         add_news(&sum, l);
-    w->stalled_s = awaited && sum.progress == w->job.progress ? w->stalled_s + elapsed_s : 0;
+    time_stall(w, awaited != 0, sum.progress != w->job.progress, elapsed_s);
     sum.failed = w->job.failed;
     sum.failure = w->job.failure;
     w->job = sum;

@@ -1,6 +1,7 @@
 /* Several ranks, with MPI started by the library. The launcher's status shows whether all finalised it. */
 #include "tests/checkpoints/session.h"
 
+#include "base/clock.h"
 #include "mesh/host_memory.h"
 
 #include <shardweave/mpi.h>
@@ -94,6 +95,18 @@ TEST(two_threads_take_turns_or_get_a_mismatch)
 }
 
 /* ---- Ending ---- */
+
+TEST(a_wait_times_out_though_its_thread_seldom_gets_to_look)
+{
+    sw_context *context = context_with("SHARDWEAVE_WORKERS=1 SHARDWEAVE_TIMEOUT=1.2", true);
+    sw_status status = SW_OK;
+    for (int look = 0; status == SW_OK && look < 60; look++) {
+        sw_sleep_s(0.08); /* longer than the watchdog's tick */
+        status = sw_watchdog_check(context->watchdog, SW_OWN_WORK, "waits");
+    }
+    CHECK_FAILS(status, SW_ERR_PEER_LOST, "no progress");
+    sw_context_destroy(context);
+}
 
 TEST(the_job_ends_well_after_a_mismatch)
 {
