@@ -67,7 +67,8 @@ static sw_status make_later_call(session *s, later_call which)
 
 TEST(a_failed_step_that_nobody_waits_for_fails_a_later_call)
 {
-    sw_context *context = context_with(ONE_WORKER, false);
+    /* The trace has room for each step once, though their numbers repeat. */
+    sw_context *context = context_with("SHARDWEAVE_WORKERS=1 SHARDWEAVE_TRACE=/dev/null", false);
     sw_path folder = make_folder(context);
     session s = {context, .folder = &folder};
     REQUIRE_OK(session_begin(&s));

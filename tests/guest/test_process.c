@@ -1,6 +1,7 @@
 /* What a process has once, or its threads inherit: the library neither depends on it nor changes it. */
 #include "tests/checkpoints/session.h"
 
+#include "base/environment.h"
 #include "sched/policy.h"
 #include "tasks/checkpoint/shelf.h"
 
@@ -181,7 +182,23 @@ TEST(a_trainer_outlives_the_programs_starpu)
     sw_remove_tree(home.text);
 }
 
-/* ---- The locale ---- */
+TEST(srun_tells_how_many_processes_share_the_host)
+{
+    static const struct {
+        const char *node;
+        int count;
+    } cases[] = {{"0", 4}, {"1", 4}, {"2", 3}, {"12", 16}, {"13", 1}};
+    setenv("SLURM_STEP_TASKS_PER_NODE", "4(x2),3,16(x10)", 1);
+    for (size_t i = 0; i < SW_COUNT(cases); i++) {
+        setenv("SLURM_NODEID", cases[i].node, 1);
+        int count = sw_environment_local_rank().count;
+        CHECK(count == cases[i].count, "node %s has %d", cases[i].node, count);
+    }
+    unsetenv("SLURM_STEP_TASKS_PER_NODE");
+    unsetenv("SLURM_NODEID");
+}
+
+/* ---- Files, and the locale ---- */
 
 static sw_path write_text(const sw_path *folder, const char *name, const char *text)
 {
@@ -190,6 +207,23 @@ static sw_path write_text(const sw_path *folder, const char *name, const char *t
     FILE *file = fopen(path.text, "we");
     CU_ASSERT_FATAL(file && fputs(text, file) >= 0 && fclose(file) == 0);
     return path;
+}
+
+TEST(starpus_files_in_the_home_folder_are_left_alone)
+{
+    sw_path home = scratch_folder(), bus;
+    REQUIRE_OK(sw_path_join(&bus, home.text, ".starpu/sampling/bus"));
+    REQUIRE_OK(sw_make_folder(bus.text));
+    char host[64] = "", name[80];
+    gethostname(host, sizeof host - 1);
+    snprintf(name, sizeof name, "%.*s.config", (int)strcspn(host, "."), host);
+    sw_path cut_short = write_text(&bus, name, "");
+    setenv("XDG_CACHE_HOME", home.text, 1); /* which StarPU prefers to STARPU_HOME and HOME */
+    take_a_step(NULL);
+    unsetenv("XDG_CACHE_HOME");
+    struct stat info;
+    CHECK(stat(cut_short.text, &info) == 0 && info.st_size == 0, "the file was rewritten");
+    sw_remove_tree(home.text);
 }
 
 /* A system need not have such a locale, but its C library has the program that makes one. */
