@@ -11,6 +11,9 @@
 #define SW_MIB (1024 * SW_KIB)
 #define SW_GIB (1024 * SW_MIB)
 
+/* Of samples in a step, for the command and for predictions. A trainer is bounded by its budget. */
+enum { SW_MAX_BATCH = 1 << 20 };
+
 static inline int64_t sw_min(int64_t a, int64_t b)
 {
     return a < b ? a : b;

@@ -24,6 +24,9 @@ sw_status cli_batch_prepare(cli_job *job)
     int64_t n_batches = sw_min(job->data_info.n_sequences / size, sw_ceil_div(DESCRIBED_SEQUENCES, size));
     batch->longest = find_longest(job);
     batch->n_lengths = (size_t)(n_batches * size);
+    int64_t bytes = 3 * (int64_t)(batch->n_lengths * sizeof *batch->lengths);
+    if (bytes > SW_MIB)
+        SW_TRY(sw_memory_check(bytes, "the batch"));
     batch->lengths = calloc(batch->n_lengths, sizeof *batch->lengths);
     batch->n_targets = calloc(batch->n_lengths, sizeof *batch->n_targets);
     batch->own = calloc((size_t)size, sizeof *batch->own);

@@ -147,7 +147,10 @@ static int compare_lengths(const void *a, const void *b)
 static sw_status print_lengths(const cli_job *job)
 {
     const sw_dataset_info *info = &job->data_info;
-    int64_t n = info->n_examples, *lengths = calloc((size_t)n, sizeof *lengths);
+    int64_t n = info->n_examples, *lengths, sorting_bytes = 2 * n * (int64_t)sizeof *lengths;
+    if (sorting_bytes > SW_MIB)
+        SW_TRY(sw_memory_check(sorting_bytes, "the list of the examples' lengths"));
+    lengths = calloc((size_t)n, sizeof *lengths);
     if (!lengths)
         return sw_fail_memory("the examples' lengths");
     sw_status status = SW_OK;

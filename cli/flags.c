@@ -90,9 +90,9 @@ const cli_flag cli_flag_table[] = {
     {"--steps", "N", AT(steps), CLI_COUNT, TRAINS, .help = "Length of the run in optimizer steps"},
     {"--epochs", "N", AT(epochs), CLI_COUNT, TRAINS,
      .help = "Length of the run in passes over the data (default: 1)"},
-    {"--batch", "B", AT(batch), CLI_COUNT, RUNS, .fallback = "8",
+    {"--batch", "B", AT(batch), CLI_COUNT, RUNS, .fallback = "8", .most = SW_MAX_BATCH,
      .help = "Sequences in one step, over the whole job"},
-    {"--micro-batch", "M", AT(micro_batch), CLI_COUNT, RUNS,
+    {"--micro-batch", "M", AT(micro_batch), CLI_COUNT, RUNS, .most = SW_MAX_BATCH,
      .help = "Most sequences that a rank works on at once (default: the planner's choice)"},
     {"--seq-len", "T", AT(seq_len), CLI_COUNT, BATCHES,
      .help = "Tokens in a sequence of plain text, and most in an example (default: 256 for text, and the "

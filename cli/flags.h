@@ -124,6 +124,7 @@ typedef struct cli_flag {
     const cli_choice *choices; /* ends with a NULL name */
     const char *setting;       /* that a text sets; ranks then compare it as they do settings */
     unsigned required;         /* the subcommands that cannot do without it */
+    int64_t most;              /* of a count, if that is less than INT32_MAX */
     bool per_rank;             /* its value may differ between ranks */
 } cli_flag;
 

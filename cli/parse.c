@@ -148,7 +148,7 @@ static sw_status set_value(cli_flags *flags, const cli_flag *flag, const char *t
     case CLI_SEVERAL:
         return append_text(flag, text, field);
     case CLI_COUNT:
-        return parse_integer(flag, text, 1, INT32_MAX, field);
+        return parse_integer(flag, text, 1, flag->most ? flag->most : INT32_MAX, field);
     case CLI_WHOLE:
         return parse_integer(flag, text, 0, INT64_MAX, field);
     case CLI_REAL:

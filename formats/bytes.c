@@ -10,8 +10,7 @@ size_t sw_span_find(sw_span text, size_t from, sw_span wanted)
 
 sw_status sw_bytes_append(sw_bytes *bytes, sw_span more)
 {
-    if (!sw_list_reserve(&bytes->at, &bytes->capacity, bytes->n + more.n + 1, 1))
-        return sw_fail_memory("text");
+    SW_TRY(SW_RESERVE(*bytes, bytes->n + more.n + 1, "the text"));
     if (more.n > 0)
         memcpy(bytes->at + bytes->n, more.at, more.n);
     bytes->n += more.n;

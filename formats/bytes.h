@@ -4,7 +4,7 @@
 
 #include <shardweave/status.h>
 
-#include "base/list.h"
+#include "formats/budget.h"
 
 #include <string.h>
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/progress.h"
+#include "formats/budget.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -209,8 +210,14 @@ sw_status sw_file_guard(sw_file *file)
     while (file->block_bytes < LARGEST_BLOCK_BYTES && file->bytes / file->block_bytes > FEW_BLOCKS)
         file->block_bytes *= 2;
     file->n_blocks = sw_ceil_div(file->bytes, file->block_bytes);
+    SW_TRY(
+        sw_budget_take((size_t)file->n_blocks * sizeof *file->checksums, "the list of the data's checksums"));
     file->checksums = calloc((size_t)file->n_blocks + 1, sizeof *file->checksums);
-    return file->checksums ? SW_OK : sw_fail_memory("a file's checksums");
+    if (!file->checksums)
+        return sw_fail_memory("a file's checksums");
+    explicit_bzero(file->checksums,
+                   (size_t)file->n_blocks * sizeof *file->checksums); /* makes them resident */
+    return SW_OK;
 }
 
 sw_status sw_file_checksum(const sw_file *file, int64_t bytes, uint32_t *checksum)

@@ -51,15 +51,6 @@ static size_t run_of(sw_span text, size_t at, const char *bytes)
     return end - at;
 }
 
-/* The length of the string whose opening quote is at `at`, with both quotes. */
-static size_t string_length(sw_span text, size_t at)
-{
-    size_t end = at + 1;
-    while (end < text.n && text.at[end] != '"')
-        end += text.at[end] == '\\' ? 2 : 1;
-    return (end < text.n ? end + 1 : text.n) - at;
-}
-
 /* Appends a word that stands outside of strings, respelt if it is a number that Jansson cannot hold. */
 static sw_status append_word(sw_bytes *out, sw_span word, bool finite_only)
 {
@@ -98,7 +89,7 @@ static sw_status respell_numbers(sw_span text, bool finite_only, sw_bytes *out)
             continue;
         }
         char byte = text.at[at];
-        n = byte == '"' ? string_length(text, at) : 1;
+        n = byte == '"' ? sw_json_string_bytes(text, at) : 1;
         if (byte == '"' || byte == ',')
             key = sw_span_part(text, at, at + n);
         else if (byte == '[' || byte == '{')
@@ -112,30 +103,37 @@ static sw_status respell_numbers(sw_span text, bool finite_only, sw_bytes *out)
 
 /* Python writes NaN, and transformers writes 1e30 as an integer. Jansson has no flag for either. In a file of
  * settings NaN stays an error, since null would stand for the default. */
-static json_t *load_text(sw_span text, bool is_data, json_error_t *error)
+static sw_status load_text(sw_span text, bool is_data, json_t **value, json_error_t *error)
 {
     size_t flags = JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | (is_data ? JSON_ALLOW_NUL : 0);
-    json_t *value = json_loadb(text.at, text.n, flags, error);
+    SW_TRY(sw_json_load_bytes(text, flags, value, error));
+    if (*value)
+        return SW_OK;
     sw_bytes respelt = {0};
-    if (!value && respell_numbers(text, !is_data, &respelt) == SW_OK && respelt.at) {
+    sw_status status = respell_numbers(text, !is_data, &respelt);
+    if (status == SW_OK && respelt.at) {
         text = SW_SPAN(respelt);
-        value = json_loadb(text.at, text.n, flags, error);
+        status = sw_json_load_bytes(text, flags, value, error);
     }
-    if (!value) /* the last byte of Jansson's message holds its code */
+    if (status == SW_OK && !*value) /* the last byte of Jansson's message holds its code */
         sw_append(error->text, sizeof error->text - 1, "%s", likely_cause(text.at, error));
     free(respelt.at);
-    return value;
+    return status;
 }
 
-json_t *sw_json_parse(sw_span text, json_error_t *error)
+sw_status sw_json_parse(sw_span text, json_t **value, json_error_t *error)
 {
-    return load_text(text, true, error);
+    return load_text(text, true, value, error);
 }
 
 static sw_status parse(const char *path, sw_span text, json_t **object)
 {
     json_error_t error;
-    json_t *value = load_text(text, false, &error);
+    json_t *value;
+    sw_budget_start();
+    sw_status status = load_text(text, false, &value, &error);
+    if (status != SW_OK)
+        return sw_fail(status, "'%s': %s", path, sw_last_error());
     if (!value)
         return sw_fail(SW_ERR_FORMAT, "'%s' is not valid JSON: line %d, column %d: %s", path, error.line,
                        error.column, error.text);
@@ -212,12 +210,27 @@ sw_status sw_json_save(const json_t *object, const char *folder, const char *nam
     return status;
 }
 
+/* Stops the dump once the excerpt is full. */
+static int append_to_excerpt(const char *text, size_t bytes, void *state)
+{
+    sw_json_excerpt *excerpt = state;
+    size_t room = sizeof excerpt->text - 1 - strlen(excerpt->text);
+    strncat(excerpt->text, text, bytes < room ? bytes : room);
+    return bytes <= room ? 0 : -1;
+}
+
 sw_json_excerpt sw_json_quote(const json_t *value)
 {
-    sw_json_excerpt excerpt = {"missing"};
-    char *text = value ? sw_json_dump(value, JSON_ENSURE_ASCII) : NULL;
-    if (text && snprintf(excerpt.text, sizeof excerpt.text, "%s", text) >= (int)sizeof excerpt.text)
+    if (!value)
+        return (sw_json_excerpt){"missing"};
+    sw_json_excerpt excerpt = {""};
+    size_t flags = JSON_ENSURE_ASCII | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15);
+    bool is_whole = json_dump_callback(value, append_to_excerpt, &excerpt, flags) == 0;
+    char *exact = is_whole ? sw_json_dump(value, JSON_ENSURE_ASCII) : NULL;
+    if (exact)
+        is_whole = snprintf(excerpt.text, sizeof excerpt.text, "%s", exact) < (int)sizeof excerpt.text;
+    if (!is_whole)
         memcpy(excerpt.text + sizeof excerpt.text - sizeof "...", "...", sizeof "...");
-    free(text);
+    free(exact);
     return excerpt;
 }

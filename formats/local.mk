@@ -1,13 +1,14 @@
 pkginclude_HEADERS += include/shardweave/data.h include/shardweave/hub.h include/shardweave/tokenizer.h
 libcore_la_SOURCES += \
 	formats/batches.c \
+	formats/budget.c formats/budget.h \
 	formats/bytes.c formats/bytes.h \
 	formats/config.c formats/config.h \
 	formats/dataset.c formats/dataset.h \
 	formats/draft.c \
 	formats/file.c formats/file.h \
 	formats/items.c \
-	formats/json.c formats/json.h \
+	formats/json.c formats/json.h formats/json_memory.c \
 	formats/meter.h \
 	formats/model_folder.c formats/model_folder.h \
 	formats/ranks.c formats/ranks.h \

@@ -90,22 +90,25 @@ static sw_status read_header_length(const sw_file *file, int64_t *length)
     return SW_OK;
 }
 
+static sw_status parse_header(const sw_file *file, sw_bytes *text, json_t **header)
+{
+    json_error_t error;
+    sw_budget_start();
+    SW_TRY(SW_RESERVE(*text, text->n + 1, "its header"));
+    SW_TRY(sw_file_read(file, LENGTH_BYTES, (int64_t)text->n, text->at));
+    SW_TRY(sw_json_load_bytes(SW_SPAN(*text), JSON_REJECT_DUPLICATES, header, &error));
+    if (!json_is_object(*header))
+        return sw_fail(SW_ERR_FORMAT, "'%s' is not a safetensors file: its header is no JSON object: %s",
+                       file->path, *header ? "it is an array" : error.text);
+    return SW_OK;
+}
+
 static sw_status read_header(const sw_file *file, int64_t length, json_t **header)
 {
-    char *text = malloc((size_t)length + 1);
-    if (!text)
-        return sw_fail_memory("a safetensors header");
-    json_error_t error;
-    sw_status status = sw_file_read(file, LENGTH_BYTES, length, text);
-    if (status == SW_OK) {
-        *header = json_loadb(text, (size_t)length, JSON_REJECT_DUPLICATES, &error);
-        if (!json_is_object(*header))
-            status =
-                sw_fail(SW_ERR_FORMAT, "'%s' is not a safetensors file: its header is no JSON object: %s",
-                        file->path, *header ? "it is an array" : error.text);
-    }
-    free(text);
-    return status;
+    sw_bytes text = {.n = (size_t)length};
+    sw_status status = parse_header(file, &text, header);
+    free(text.at);
+    return status == SW_ERR_MEMORY ? sw_fail(status, "'%s': %s", file->path, sw_last_error()) : status;
 }
 
 static bool parse_size(const json_t *value, int64_t *size)
@@ -165,6 +168,7 @@ static sw_status add_entries(sw_safetensors *set, json_t *header, int64_t data_s
         if (parse_entry(entry, data_start, &tensor) != SW_OK)
             return sw_fail(SW_ERR_FORMAT, "'%s' is damaged: tensor '%.200s': %s",
                            sw_safetensors_path(set, &tensor), name, sw_last_error());
+        SW_TRY(sw_budget_take(strlen(name) + 2 * sizeof tensor, "the list of the model's tensors"));
         tensor.name = strdup(name);
         if (!tensor.name || !SW_PUSH(set->tensors, tensor)) {
             free(tensor.name);

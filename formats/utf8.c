@@ -96,6 +96,7 @@ static int combining_class(int32_t code)
 static sw_status sort_marks(int32_t *marks, size_t n)
 {
     size_t place[257] = {0};
+    SW_TRY(sw_budget_take(n * sizeof *marks, "the text"));
     int32_t *sorted = malloc(n * sizeof *sorted);
     if (!sorted)
         return sw_fail_memory("text");
@@ -115,8 +116,7 @@ static sw_status decompose(sw_span text, code_list *codes)
     enum { LONGEST = 8 };
     codes->n = 0;
     for (size_t at = 0; at < text.n; at += sw_utf8_length(text.at[at])) {
-        if (!sw_list_reserve(&codes->at, &codes->capacity, codes->n + LONGEST + 1, sizeof *codes->at))
-            return sw_fail_memory("text");
+        SW_TRY(SW_RESERVE(*codes, codes->n + LONGEST + 1, "the text"));
         codes->n += (size_t)utf8proc_decompose_char(code_at(text, at), codes->at + codes->n, LONGEST,
                                                     UTF8PROC_DECOMPOSE, NULL);
     }

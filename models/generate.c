@@ -58,7 +58,8 @@ static sw_status prepare_here(sw_generator *g, sw_model *model, const sw_generat
         return SW_OK;
     g->logits = calloc((size_t)(g->batch * g->vocabulary), sizeof *g->logits);
     g->candidates = calloc((size_t)g->vocabulary, sizeof *g->candidates);
-    return g->logits && g->candidates ? sw_kv_cache_allocate(&g->cache) : sw_fail_memory("the logits");
+    return g->logits && g->candidates ? sw_kv_cache_allocate(&g->cache, options->positions > 0)
+                                      : sw_fail_memory("the logits");
 }
 
 /* The cache needs a run's tokens in one tile of one rank, whatever layout the settings ask for. `shares` is

@@ -1,5 +1,6 @@
 #include "models/kv_cache.h"
 
+#include <shardweave/context.h>
 #include <shardweave/custom.h>
 
 #include "base/error.h"
@@ -8,6 +9,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { QUERIES, KEYS, VALUES, POSITIONS };
@@ -105,13 +107,30 @@ sw_value *sw_cached_attention(sw_graph *graph, sw_kv_cache *cache, sw_value *q, 
     return sw_apply(graph, &cached_attention, (sw_value *[]){q, k, v, positions}, &node, sizeof node);
 }
 
-sw_status sw_kv_cache_allocate(sw_kv_cache *cache)
+static sw_status check_budget(const sw_kv_cache *cache)
 {
+    double bytes = 0;
+    SW_EACH (layer, cache->layers)
+        bytes += 2.0 * (double)layer->slots * (double)(layer->kv_heads * layer->head_dim) * sizeof(float);
+    char what[96];
+    snprintf(what, sizeof what, "a text of %" PRId64 " positions (the prompt and --max-tokens)",
+             cache->length);
+    return bytes > SW_MIB ? sw_memory_check((int64_t)fmin(bytes, 0x1p62), what) : SW_OK;
+}
+
+sw_status sw_kv_cache_allocate(sw_kv_cache *cache, bool is_resident)
+{
+    if (is_resident)
+        SW_TRY(check_budget(cache));
     SW_EACH (layer, cache->layers) {
         size_t slot_bytes = (size_t)(layer->kv_heads * layer->head_dim) * sizeof(float);
         layer->keys = calloc((size_t)layer->slots, slot_bytes);
         layer->values = calloc((size_t)layer->slots, slot_bytes);
         cache->out_of_memory |= !layer->keys || !layer->values;
+        if (is_resident && !cache->out_of_memory) {
+            explicit_bzero(layer->keys, (size_t)layer->slots * slot_bytes);
+            explicit_bzero(layer->values, (size_t)layer->slots * slot_bytes);
+        }
     }
     if (cache->out_of_memory)
         return sw_fail(SW_ERR_MEMORY,

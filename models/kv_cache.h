@@ -20,8 +20,9 @@ typedef struct sw_kv_cache {
 sw_value *sw_cached_attention(sw_graph *graph, sw_kv_cache *cache, sw_value *q, sw_value *k, sw_value *v,
                               sw_value *positions, const sw_attention_options *options);
 
-/* Once the graph is declared, on the rank that has the samples. */
-sw_status sw_kv_cache_allocate(sw_kv_cache *cache);
+/* Once the graph is declared, on the rank that has the samples. A resident cache is held against the budget,
+ * and the planner then counts it. Another takes memory as it fills. */
+sw_status sw_kv_cache_allocate(sw_kv_cache *cache, bool is_resident);
 void sw_kv_cache_free(sw_kv_cache *cache);
 
 #endif

@@ -1,4 +1,5 @@
 /* Writing a Hugging Face folder. Rank 0 writes. */
+#include "formats/budget.h"
 #include "models/model.h"
 
 #include "base/guest.h"
@@ -239,5 +240,8 @@ sw_status sw_model_save(sw_model *model, sw_trainer *trainer, const char *folder
     SW_TRY(sw_model_check_trainer(model, trainer));
     SW_TRY(sw_agree(model->context, sw_lora_check_graph(&model->lora, sw_trainer_graph(trainer))));
     const sw_weights_source source = sw_weights_of(trainer);
-    return sw_model_write(model, &source, folder, options);
+    sw_budget_suspend(true);
+    sw_status status = sw_model_write(model, &source, folder, options);
+    sw_budget_suspend(false);
+    return status;
 }

@@ -110,6 +110,7 @@ static sw_status settle_in(sw_context *context)
     context->budget_bytes = context->config->memory_bytes;
     if (context->budget_bytes == SW_AUTO)
         context->budget_bytes = sw_default_budget_bytes(ranks_on_host + context->n_outsiders);
+    sw_memory_set_budget(context->budget_bytes);
     SW_TRY(start_runtime(context));
     sw_transport_before_finalising(context->transport, sw_context_part_from_mpi, context);
     return sw_context_call_roster(context);
@@ -181,6 +182,7 @@ void sw_context_destroy(sw_context *context)
     free(context->sites);
     free(context->seats);
     free(context);
+    sw_memory_set_budget(0);
     a_context_exists = false;
 }
 

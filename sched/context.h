@@ -113,7 +113,7 @@ sw_status sw_context_join_fabric(sw_context *context);
 
 /* Comes first in each public function that uses the context's roll calls, transport or runtime. It includes
  * SW_AS_GUEST, and keeps the program's other threads out of such functions for the rest of the block. */
-#define SW_WITH_TURN                                                                                           \
+#define SW_WITH_TURN                                                                                         \
     SW_AS_GUEST;                                                                                             \
     __attribute__((cleanup(sw_turn_end), unused)) const bool has_turn = sw_turn_await()
 
@@ -121,6 +121,9 @@ sw_status sw_context_join_fabric(sw_context *context);
 bool sw_turn_await(void);
 bool sw_turn_try(void);
 void sw_turn_end(const bool *unused);
+
+/* Gives sw_memory_check() the context's budget, or 0 once there is no context. */
+void sw_memory_set_budget(int64_t bytes);
 
 /* A rank's budget where it shares a host with others and the settings give none. */
 int64_t sw_default_budget_bytes(int ranks_on_host);

@@ -10,6 +10,7 @@ libcore_la_SOURCES += \
 	sched/idle.c sched/idle.h \
 	sched/lane.c sched/lane.h \
 	sched/links.c \
+	sched/memory_check.c \
 	sched/policy.c sched/policy.h \
 	sched/reading.c sched/reading.h \
 	sched/roll_call.c \

@@ -261,6 +261,7 @@ sw_status sw_agree(sw_context *context, sw_status status)
 
 sw_status sw_agree_max(sw_context *context, int64_t *values, size_t n)
 {
+    SW_WITH_TURN;
     if (!context)
         return sw_fail(SW_ERR_ARGUMENT, "sw_agree_max: the context is NULL");
     sw_status status = SW_OK;

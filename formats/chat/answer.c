@@ -57,6 +57,7 @@ static json_t *change_message(const search *s, json_t *list, size_t index, chang
  * the template leaves the message out, and 0 if it rejects the change. */
 static sw_status locate(search *s, sw_span text, size_t n, size_t index, change how, size_t *at)
 {
+    SW_TRY(sw_budget_take(3 * sw_json_weight(json_array_get(s->whole.messages, index)), "the conversation"));
     json_t *list = change_message(s, first_messages(s, n), index, how);
     SW_TRY(sw_render_trial(s->whole.renderer, list, false, &s->changed));
     *at = sw_common_start(text, SW_SPAN(s->changed.text));

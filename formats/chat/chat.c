@@ -121,6 +121,7 @@ static sw_status adopt(sw_chat *chat, const sw_conversation *conversation)
     bool uses_tools = json_is_array(conversation->tools) && chat->sources.text[SW_CHAT_TOOL_USE].n > 0;
     chat->use = uses_tools ? SW_CHAT_TOOL_USE : SW_CHAT_DEFAULT;
     SW_TRY(check_arguments(conversation));
+    sw_budget_start();
     if (chat->sources.text[chat->use].n == 0)
         return sw_fail(SW_ERR_UNSUPPORTED,
                        "none of the model's chat templates is named \"default\"; give the "
@@ -168,6 +169,23 @@ sw_status sw_chat_end_marker(sw_chat *chat, sw_chat_marker *marker)
     return SW_OK;
 }
 
+typedef struct marking {
+    sw_ids *ids;
+    const sw_byte_ranges *targets;
+    size_t next; /* the first target that ends after the latest token's start */
+} marking;
+
+/* An sw_token_visitor. As in transformers, a token is a target if any of it is. */
+static sw_status mark_token(void *state, size_t index, sw_byte_range token)
+{
+    marking *m = state;
+    while (m->next < m->targets->n && m->targets->at[m->next].end <= token.begin)
+        m->next++;
+    if (m->next == m->targets->n || token.end <= m->targets->at[m->next].begin)
+        sw_mark_unlearnt(m->ids, index, index + 1);
+    return SW_OK;
+}
+
 sw_status sw_chat_encode(sw_chat *chat, const sw_conversation *conversation, sw_ids *ids)
 {
     sw_renderer *renderer = &chat->renderer;
@@ -177,19 +195,9 @@ sw_status sw_chat_encode(sw_chat *chat, const sw_conversation *conversation, sw_
     SW_TRY(sw_transcript_find_omissions(&transcript, &chat->omitted_role));
     SW_TRY(sw_transcript_find_targets(&transcript, &chat->rendering.generated, conversation->first_learnt,
                                       &chat->targets));
-    SW_TRY(sw_renderer_tokenize(renderer, transcript.text));
-
-    /* As in transformers, a token is a target if any of it is. */
-    for (size_t i = 0, k = 0; i < renderer->ids.n; i++) {
-        sw_byte_range token = renderer->offsets.at[i];
-        while (k < chat->targets.n && chat->targets.at[k].end <= token.begin)
-            k++;
-        if (!SW_PUSH(*ids, renderer->ids.at[i]))
-            return sw_fail_memory("token ids");
-        if (k == chat->targets.n || token.end <= chat->targets.at[k].begin)
-            sw_mark_unlearnt(ids, ids->n - 1, ids->n);
-    }
-    return SW_OK;
+    marking state = {ids, .targets = &chat->targets};
+    return sw_tokenizer_append_visiting(renderer->tokenizer, transcript.text, SW_TEXT_START, ids, mark_token,
+                                        &state);
 }
 
 bool sw_chat_reads(const sw_chat *chat, const char *variable)

@@ -30,7 +30,7 @@ struct sw_dialogue {
 static sw_status read_variables(sw_dialogue *dialogue, const char *text)
 {
     json_error_t error;
-    dialogue->variables = text ? sw_json_parse(sw_span_of(text), &error) : json_object();
+    SW_TRY(sw_json_parse(sw_span_of(text ? text : "{}"), &dialogue->variables, &error));
     if (text && !json_is_object(dialogue->variables))
         return sw_fail(SW_ERR_ARGUMENT, "sw_dialogue_options.variables is '%.80s'; it must be a JSON object",
                        text);

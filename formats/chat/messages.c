@@ -85,8 +85,10 @@ static sw_status reads_parts(sw_renderer *renderer, const json_t *joined, size_t
 /* Gives their parts back to the messages of each role for which the template reads them. */
 static sw_status restore_parts(sw_renderer *renderer, const json_t *given, json_t *messages)
 {
-    json_t *joined = json_deep_copy(messages), *verdicts = json_object();
-    sw_status status = joined && verdicts ? SW_OK : sw_fail_memory("a conversation");
+    json_t *joined;
+    SW_TRY(sw_json_copy(messages, &joined));
+    json_t *verdicts = json_object();
+    sw_status status = verdicts ? SW_OK : sw_fail_memory("a conversation");
     for (size_t i = 0; i < json_array_size(given) && status == SW_OK; i++) {
         json_t *message = json_array_get(messages, i), *parts = (json_t *)content_of(given, i);
         const char *role = sw_json_text(json_object_get(message, "role")).at;
@@ -114,6 +116,7 @@ static sw_status prepare(sw_renderer *renderer, const sw_layout *layout, const j
     *prepared = json_array();
     for (size_t i = 0; i < json_array_size(given); i++) {
         const json_t *content = content_of(given, i);
+        SW_TRY(sw_budget_take(2 * sw_json_weight(json_array_get(given, i)), "the conversation"));
         json_t *message = normalise(json_array_get(given, i));
         int failed = json_array_append_new(*prepared, message);
         if (!failed && (content ? json_is_array(content) != layout->needs_parts : fills)) {

@@ -73,7 +73,8 @@ sw_status sw_transcript_find_omissions(const sw_transcript *transcript, const ch
 {
     placeholders all = {0};
     sw_rendering trial = {0};
-    json_t *numbered = json_deep_copy(transcript->messages);
+    json_t *numbered;
+    SW_TRY(sw_json_copy(transcript->messages, &numbered));
     for (size_t i = 0; i < json_array_size(numbered); i++)
         if (!number_message(transcript->layout, json_array_get(numbered, i), i, &all)) {
             json_decref(numbered);

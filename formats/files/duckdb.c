@@ -1,5 +1,7 @@
 #include "formats/files/duckdb.h"
 
+#include <shardweave/context.h>
+
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/numbers.h"
@@ -7,6 +9,11 @@
 #include "formats/file.h"
 
 #include <dlfcn.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+/* What becomes resident of the library, and the least that it works in. */
+enum { LIBRARY_BYTES = 32 << 20, WORK_BYTES = 8 << 20 };
 
 /* ---- Loading ---- */
 
@@ -73,6 +80,10 @@ static sw_status load(sw_duckdb *api)
 static sw_status fail_duckdb(const char *message)
 {
     message = message ? message : "no reason";
+    if (strstr(message, "Out of Memory"))
+        return sw_fail(SW_ERR_MEMORY,
+                       "its rows do not fit the memory budget, as DuckDB reads up to 2,048 of a row group at "
+                       "once; write it with smaller row groups or as JSON Lines, or raise SHARDWEAVE_MEMORY");
     return sw_fail(SW_ERR_FORMAT, "DuckDB says: %.*s", (int)sw_min((int64_t)strcspn(message, "\n"), 200),
                    message);
 }
@@ -88,6 +99,11 @@ sw_status sw_database_open(sw_database *database)
     };
     *database = (sw_database){0};
     const sw_duckdb *api = &database->api;
+    void *loaded = dlopen("libduckdb.so", RTLD_NOW | RTLD_NOLOAD);
+    if (loaded)
+        dlclose(loaded);
+    SW_TRY(sw_memory_check(loaded ? WORK_BYTES : LIBRARY_BYTES + WORK_BYTES, "DuckDB, which reads Parquet,"));
+    int64_t room_bytes = sw_memory_room() - (loaded ? 0 : LIBRARY_BYTES);
     SW_TRY(load(&database->api));
 
     void *config = NULL;
@@ -103,7 +119,12 @@ sw_status sw_database_open(sw_database *database)
     SW_TRY(status);
 
     /* DuckDB reads ahead until this is full, but does not count the text of strings. */
-    return sw_database_query(database, "SET streaming_buffer_size = '1KB'", NULL, NULL);
+    SW_TRY(sw_database_query(database, "SET streaming_buffer_size = '1KB'", NULL, NULL));
+
+    /* Nor does its limit count the copies of a result, which it has counted once while making it. */
+    char query[64];
+    snprintf(query, sizeof query, "SET memory_limit = '%" PRId64 "B'", room_bytes / 2);
+    return sw_database_query(database, query, NULL, NULL);
 }
 
 void sw_database_close(sw_database *database)

@@ -105,10 +105,13 @@ static sw_status visit_record(reader *r, int byte, bool by_line, sw_record_visit
     SW_TRY(measure_record(r, by_line, &n));
     sw_span text = {r->source->text.at + r->at, n};
     json_error_t error;
-    json_t *record = sw_json_parse(text, &error);
-    if (!record)
+    json_t *record;
+    sw_budget_start();
+    sw_status status = sw_json_parse(text, &record, &error);
+    if (status == SW_OK && !record)
         return fail_parse(r, &error);
-    sw_status status = visit(state, record, false);
+    if (status == SW_OK)
+        status = visit(state, record, false);
     json_decref(record);
     if (status != SW_OK)
         return fail_at(r, status, sw_last_error());

@@ -25,10 +25,11 @@ typedef struct parquet {
 
 /* ---- The schema ---- */
 
-static sw_status take_count(void *state, sw_span text)
+static sw_status take_count(void *number, sw_span text)
 {
-    json_t *count = sw_json_parse(text, &(json_error_t){0});
-    ((parquet *)state)->n_rows = json_integer_value(count);
+    json_t *count;
+    SW_TRY(sw_json_parse(text, &count, &(json_error_t){0}));
+    *(int64_t *)number = json_integer_value(count);
     json_decref(count);
     return SW_OK;
 }
@@ -80,7 +81,9 @@ static sw_status visit_record(const parquet *p, sw_span text)
         return sw_fail(SW_ERR_FORMAT, "the record is longer than the limit of %d MiB; split it",
                        SW_MAX_LINE_MIB);
     json_error_t error;
-    json_t *record = sw_json_parse(text, &error), *field;
+    json_t *record, *field;
+    sw_budget_start();
+    SW_TRY(sw_json_parse(text, &record, &error));
     if (!record)
         return sw_fail(SW_ERR_FORMAT, "the record cannot be read: %s", error.text);
     const char *key;
@@ -111,11 +114,30 @@ static sw_status visit_row(void *state, sw_span text)
     return status;
 }
 
+/* DuckDB's limit does not cover the elements of lists, of which a few bytes of the file can stand for
+ * millions. It holds those of 2,048 rows at once, which are taken to have up to four times their share of a
+ * group's. */
+static sw_status check_lists(const parquet *p)
+{
+    enum { ELEMENT_BYTES = 48 };
+    char query[384];
+    snprintf(
+        query, sizeof query,
+        "SELECT coalesce(least(max(n), 1e15), 0)::BIGINT::VARCHAR FROM (SELECT sum(greatest(num_values - "
+        "row_group_num_rows, 0) * least(1, 4 * 2048 / greatest(row_group_num_rows, 1))) AS n "
+        "FROM parquet_metadata('%s') GROUP BY row_group_id)",
+        p->name);
+    int64_t n_elements = 0;
+    SW_TRY(sw_database_query(&p->database, query, take_count, &n_elements));
+    return sw_budget_take((size_t)n_elements * ELEMENT_BYTES, "a row group with such long lists");
+}
+
 static sw_status read_rows(parquet *p)
 {
     char query[256];
+    SW_TRY(check_lists(p));
     snprintf(query, sizeof query, "SELECT count(*)::VARCHAR FROM read_parquet('%s')", p->name);
-    SW_TRY(sw_database_query(&p->database, query, take_count, p));
+    SW_TRY(sw_database_query(&p->database, query, take_count, &p->n_rows));
     snprintf(query, sizeof query,
              "SELECT if(contains(column_type, 'BLOB'), 't', 'f') || column_name "
              "FROM (DESCRIBE FROM read_parquet('%s'))",

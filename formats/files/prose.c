@@ -28,9 +28,13 @@ static bool starts_like_json(sw_span text)
     return at < text.n && text.at[at] == (in_object ? ':' : ',');
 }
 
+/* One that the budget has no room for starts like JSON and has a great many values, so it counts. */
 static bool is_record(sw_span line, const sw_read_options *options)
 {
-    json_t *record = starts_like_json(line) ? sw_json_parse(line, &(json_error_t){0}) : NULL, *value;
+    json_t *record = NULL, *value;
+    sw_budget_start();
+    if (starts_like_json(line) && sw_json_parse(line, &record, &(json_error_t){0}) != SW_OK)
+        return true;
     const char *key;
     bool known = false;
     json_object_foreach (record, key, value)

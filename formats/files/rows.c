@@ -22,6 +22,7 @@ void sw_rows_open(sw_rows *rows, sw_dialect dialect)
     enum { NOT_IN_UTF8 = 0xff };
     *rows = (sw_rows){.dialect = dialect, .first_line = 1, .line = 1};
     csv_init(&rows->parser, CSV_STRICT | CSV_STRICT_FINI);
+    csv_set_realloc_func(&rows->parser, sw_resize_in_place);
     csv_set_delim(&rows->parser, (unsigned char)dialect.delimiter);
     csv_set_quote(&rows->parser, dialect.no_quoting ? NOT_IN_UTF8 : '"');
     csv_set_space_func(&rows->parser, dialect.padding == SW_PADDING_ALL ? is_space : is_never_space);
@@ -54,9 +55,12 @@ size_t sw_rows_count_filled(const sw_rows *rows, size_t first)
 static void end_cell(void *cell, size_t n, void *state)
 {
     sw_rows *rows = state;
-    if (sw_bytes_append(&rows->text, (sw_span){n ? cell : "", n}) != SW_OK ||
-        !SW_PUSH(rows->ends, rows->text.n))
-        rows->out_of_memory = true;
+    if (rows->out_of_memory || rows->ends.n > SW_MAX_COLUMNS)
+        return;
+    sw_status status = sw_bytes_append(&rows->text, (sw_span){n ? cell : "", n});
+    if (status == SW_OK && !SW_PUSH(rows->ends, rows->text.n))
+        status = sw_fail_memory("a table's row");
+    rows->out_of_memory = status != SW_OK;
 }
 
 static void end_row(int last_byte, void *state)
@@ -69,6 +73,7 @@ static void start_row(sw_rows *rows)
 {
     rows->text.n = rows->ends.n = rows->row_bytes = 0;
     rows->whole = false;
+    sw_budget_start();
 }
 
 /* Only the strict mode notices a quote that is not closed where it should be. It also refuses a quote within
@@ -129,13 +134,14 @@ static sw_status parse_line(sw_rows *rows, sw_span *text)
         return sw_fail(SW_ERR_FORMAT,
                        "the row is longer than the limit of %d MiB, or has a quote that is never closed",
                        SW_MAX_LINE_MIB);
+    SW_TRY(sw_budget_take(n, "the row")); /* for libcsv's buffer */
     return rows->dialect.padding == SW_PADDING_ONE ? parse_less_one_space(rows, line) : parse(rows, line);
 }
 
 static sw_status check_row(sw_rows *rows)
 {
-    if (rows->out_of_memory)
-        return sw_fail_memory("a table's row");
+    if (rows->out_of_memory) /* end_cell() has left the message */
+        return SW_ERR_MEMORY;
     if (rows->ends.n > SW_MAX_COLUMNS)
         return sw_fail(SW_ERR_FORMAT, "the row has more cells than the limit of %d", SW_MAX_COLUMNS);
     if (rows->whole && sw_rows_count_filled(rows, 0) == 0)

@@ -9,8 +9,7 @@
 static sw_status read_stored(sw_source *source)
 {
     sw_bytes *stored = &source->stored;
-    if (!sw_list_reserve(&stored->at, &stored->capacity, stored->n + SW_RUN_BYTES + 1, 1))
-        return sw_fail_memory(source->file.path);
+    SW_TRY(SW_RESERVE(*stored, stored->n + SW_RUN_BYTES + 1, "the text"));
     size_t n = 0;
     SW_TRY(sw_unpacker_read(source->unpacker, stored->at + stored->n, &n));
     stored->n += n;
@@ -79,8 +78,7 @@ static sw_status decode(sw_source *source)
     size_t used;
     if (source->encoding) {
         size_t in_left = stored->n, out_left = 2 * stored->n;
-        if (!sw_list_reserve(&text->at, &text->capacity, text->n + out_left + 1, 1))
-            return sw_fail_memory(source->file.path);
+        SW_TRY(SW_RESERVE(*text, text->n + out_left + 1, "the text"));
         char *in = stored->at, *out = text->at + text->n;
         iconv(source->converter, &in, &in_left, &out, &out_left);
         text->n = (size_t)(out - text->at);
@@ -94,7 +92,7 @@ static sw_status decode(sw_source *source)
     return SW_OK;
 }
 
-sw_status sw_source_read(sw_source *source)
+static sw_status read_run(sw_source *source)
 {
     bool first = !source->stored.at;
     size_t start = source->text.n;
@@ -115,6 +113,15 @@ sw_status sw_source_read(sw_source *source)
                        (unsigned char)source->stored.at[0],
                        source->encoding ? "damaged" : "damaged or in another encoding, such as Windows-1252");
     return SW_OK;
+}
+
+sw_status sw_source_read(sw_source *source)
+{
+    sw_status status = read_run(source);
+    if (status == SW_ERR_MEMORY)
+        return sw_fail(status, "'%s', line %" PRId64 ": %s", source->file.path, source->line,
+                       sw_last_error());
+    return status;
 }
 
 sw_status sw_source_open(sw_source *source, const char *path, sw_meter *meter)

@@ -32,7 +32,9 @@ static sw_status next_row(table *t)
 {
     for (;;) {
         SW_TRY(with_line(t, sw_rows_read(&t->rows, &t->unread, t->source->ended)));
-        if (t->rows.whole || t->source->ended)
+        if (t->rows.whole) /* its cells are copied, at most twice at a time */
+            return with_line(t, sw_budget_take(2 * t->rows.text.n, "the row"));
+        if (t->source->ended)
             return SW_OK;
         sw_bytes_drop_front(&t->source->text, t->source->text.n);
         SW_TRY(sw_source_read(t->source));

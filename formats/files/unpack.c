@@ -8,6 +8,8 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
+enum { USUAL_WINDOW_BYTES = 3 << 20 };
+
 typedef sw_status run_reader(sw_unpacker *u, void *out, size_t *n);
 
 struct sw_unpacker {
@@ -64,7 +66,7 @@ static sw_status read_gzip(sw_unpacker *u, void *out, size_t *n)
         if (code == Z_STREAM_END)
             code = inflateReset(z);
         if (code == Z_MEM_ERROR)
-            return sw_fail_memory(u->file->path);
+            return sw_fail_memory("unpacking it");
         if (code != Z_OK)
             return fail_broken(u, "gzip", code == Z_BUF_ERROR);
     }
@@ -76,6 +78,8 @@ static sw_status read_zstd(sw_unpacker *u, void *out, size_t *n)
 {
     ZSTD_inBuffer *input = &u->zstd_input;
     ZSTD_outBuffer output = {out, SW_RUN_BYTES, 0};
+    if (ZSTD_sizeof_DStream(u->zstd) > USUAL_WINDOW_BYTES) /* it becomes resident as it fills */
+        SW_TRY(sw_memory_check(SW_RUN_BYTES, "the window that it was compressed with"));
     while (output.pos < output.size) {
         if (input->pos == input->size) {
             SW_TRY(read_plain(u, u->packed, n));
@@ -85,9 +89,12 @@ static sw_status read_zstd(sw_unpacker *u, void *out, size_t *n)
             break;
         size_t before = output.pos, code = ZSTD_decompressStream(u->zstd, &output, input);
         if (ZSTD_getErrorCode(code) == ZSTD_error_memory_allocation)
-            return sw_fail_memory(u->file->path);
+            return sw_fail_memory("unpacking it");
         if (ZSTD_getErrorCode(code) == ZSTD_error_dictionary_wrong)
             return sw_fail(SW_ERR_UNSUPPORTED, "'%s' needs a Zstandard dictionary; unpack it first",
+                           u->file->path);
+        if (ZSTD_getErrorCode(code) == ZSTD_error_frameParameter_windowTooLarge)
+            return sw_fail(SW_ERR_UNSUPPORTED, "'%s' has a Zstandard window beyond the limit of 2 GiB",
                            u->file->path);
         u->in_frame = code != 0;
         if (ZSTD_isError(code) || (u->in_frame && input->size == 0 && output.pos == before))

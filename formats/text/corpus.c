@@ -15,8 +15,7 @@ static sw_status insert_ids(sw_ids *ids, size_t place, const int32_t *more, size
 {
     if (n == 0)
         return SW_OK;
-    if (!sw_list_reserve(&ids->at, &ids->capacity, ids->n + n, sizeof *ids->at))
-        return sw_fail_memory("token ids");
+    SW_TRY(SW_RESERVE(*ids, ids->n + n, "the text"));
     memmove(ids->at + place + n, ids->at + place, (ids->n - place) * sizeof *ids->at);
     memcpy(ids->at + place, more, n * sizeof *more);
     ids->n += n;
@@ -135,16 +134,27 @@ static sw_status write_example(sw_corpus *corpus)
     return sw_sink_write(&corpus->sinks[SW_SECTION_TARGETS], &n_targets, sizeof n_targets);
 }
 
+typedef struct prompt {
+    size_t bytes, n_ids;
+} prompt;
+
+/* An sw_token_visitor. */
+static sw_status measure_prompt(void *state, size_t index, sw_byte_range token)
+{
+    prompt *p = state;
+    if (token.end <= p->bytes)
+        p->n_ids = index + 1;
+    return SW_OK;
+}
+
 static sw_status add_completion(sw_corpus *corpus, const sw_record *record)
 {
     sw_ids *ids = &corpus->ids;
-    corpus->offsets.n = 0;
+    prompt start = {.bytes = record->prompt_bytes};
     SW_TRY(check_end_token(corpus, ""));
-    SW_TRY(sw_tokenizer_append_with_offsets(corpus->tokenizer, SW_SPAN(record->text), SW_TEXT_START, ids,
-                                            &corpus->offsets));
-    size_t n_learnt = 0;
-    while (n_learnt < ids->n && corpus->offsets.at[ids->n - 1 - n_learnt].end > record->prompt_bytes)
-        n_learnt++;
+    SW_TRY(sw_tokenizer_append_visiting(corpus->tokenizer, SW_SPAN(record->text), SW_TEXT_START, ids,
+                                        measure_prompt, &start));
+    size_t n_learnt = ids->n - start.n_ids;
     int32_t last = n_learnt > 0 ? ids->at[ids->n - 1] : SW_NO_TOKEN;
     SW_TRY(add_start(corpus, record->prompt_bytes == 0));
     sw_mark_unlearnt(ids, 0, ids->n - n_learnt);
@@ -345,5 +355,4 @@ void sw_corpus_close(sw_corpus *corpus)
     sw_chat_sources_free(&corpus->templates);
     sw_tokenizer_destroy(corpus->tokenizer);
     free(corpus->ids.at);
-    free(corpus->offsets.at);
 }

@@ -39,9 +39,8 @@ typedef struct sw_corpus {
 
     sw_tokenizer *tokenizer;
     sw_chat_sources templates;
-    sw_chat *chat; /* opened by the first conversation */
-    sw_ids ids;    /* not yet written */
-    sw_byte_ranges offsets;
+    sw_chat *chat;   /* opened by the first conversation */
+    sw_ids ids;      /* not yet written */
     int32_t last_id; /* of the current document's own text; SW_NO_TOKEN before its first */
 } sw_corpus;
 

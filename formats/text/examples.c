@@ -40,8 +40,10 @@ static sw_status add_example(sw_examples *examples, const sw_entry *entry, sw_ra
     examples->n_positions += length;
     examples->n_targets += n_targets;
     examples->longest = sw_max(examples->longest, length);
-    const sw_example example = {examples->n_ids + ids.begin, (int32_t)length, (int32_t)n_targets};
-    return SW_PUSH(examples->kept, example) ? SW_OK : sw_fail_memory("the index of the examples");
+    SW_TRY(SW_RESERVE(examples->kept, examples->kept.n + 1, "the index of the examples"));
+    examples->kept.at[examples->kept.n++] =
+        (sw_example){examples->n_ids + ids.begin, (int32_t)length, (int32_t)n_targets};
+    return SW_OK;
 }
 
 sw_status sw_examples_add(sw_examples *examples, sw_entry *entry)

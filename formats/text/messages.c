@@ -12,11 +12,15 @@ static sw_status put(json_t *object, const char *key, json_t *value)
 
 static sw_status append(json_t *list, json_t *value)
 {
-    return json_array_append_new(list, value) == 0 ? SW_OK : sw_fail_memory("a conversation");
+    enum { MESSAGE_BYTES = 768 }; /* besides its texts */
+    if (json_array_append_new(list, value) != 0)
+        return sw_fail_memory("a conversation");
+    return sw_budget_take(MESSAGE_BYTES, "the conversation");
 }
 
 sw_status sw_messages_add(json_t *messages, const char *role, sw_span content)
 {
+    SW_TRY(sw_budget_take(content.n, "the conversation"));
     return append(messages,
                   json_pack("{ssss%}", "role", role, "content", content.n ? content.at : "", content.n));
 }
@@ -99,7 +103,8 @@ static sw_status rename_key(json_t *message, const char *from, const char *to)
 static sw_status read_function_call(json_t *message)
 {
     json_error_t error;
-    json_t *given = sw_json_parse(sw_json_text(json_object_get(message, "content")), &error);
+    json_t *given;
+    SW_TRY(sw_json_parse(sw_json_text(json_object_get(message, "content")), &given, &error));
     json_t *calls = json_array();
     sw_status status = put(message, "tool_calls", calls);
     for (size_t i = 0; status == SW_OK && (i == 0 || i < json_array_size(given)); i++) {
@@ -218,7 +223,8 @@ static sw_status read_tool_calls(json_t *message)
     json_error_t error;
     json_t *calls = json_object_get(message, "tool_calls");
     if (json_is_string(calls)) {
-        json_t *parsed = sw_json_parse(sw_json_text(calls), &error);
+        json_t *parsed;
+        SW_TRY(sw_json_parse(sw_json_text(calls), &parsed, &error));
         if (parsed)
             SW_TRY(put(message, "tool_calls", calls = parsed));
     }
@@ -238,30 +244,37 @@ static sw_status read_tool_calls(json_t *message)
 }
 
 /* Counts the arguments that are strings holding a JSON object, and replaces them if `replaces`. */
-static size_t parse_arguments(const json_t *messages, bool replaces)
+static sw_status parse_arguments(const json_t *messages, bool replaces, size_t *n)
 {
-    size_t n = 0;
+    *n = 0;
     for (size_t i = 0; i < json_array_size(messages); i++) {
         const json_t *calls = json_object_get(json_array_get(messages, i), "tool_calls");
         for (size_t k = 0; k < json_array_size(calls); k++) {
             json_t *call = json_array_get(calls, k), *function = json_object_get(call, "function");
             function = function ? function : call;
             const json_t *arguments = json_object_get(function, "arguments");
-            json_error_t error;
-            json_t *parsed =
-                json_is_string(arguments) ? sw_json_parse(sw_json_text(arguments), &error) : NULL;
-            n += json_is_object(parsed) && (!replaces || json_object_set(function, "arguments", parsed) == 0);
-            json_decref(parsed);
+            json_t *parsed = NULL;
+            if (json_is_string(arguments))
+                SW_TRY(sw_json_parse(sw_json_text(arguments), &parsed, &(json_error_t){0}));
+            *n += json_is_object(parsed);
+            if (replaces && json_is_object(parsed))
+                SW_TRY(put(function, "arguments", parsed));
+            else
+                json_decref(parsed);
         }
     }
-    return n;
+    return SW_OK;
 }
 
 sw_status sw_messages_parse_arguments(const json_t *messages, json_t **parsed)
 {
-    size_t n = parse_arguments(messages, false);
-    *parsed = n > 0 ? json_deep_copy(messages) : NULL;
-    return parse_arguments(*parsed, true) == n ? SW_OK : sw_fail_memory("a conversation");
+    size_t n;
+    *parsed = NULL;
+    SW_TRY(parse_arguments(messages, false, &n));
+    if (n == 0)
+        return SW_OK;
+    SW_TRY(sw_json_copy(messages, parsed));
+    return parse_arguments(*parsed, true, &n);
 }
 
 /* ---- Lists ---- */

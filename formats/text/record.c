@@ -61,7 +61,8 @@ static sw_status take_json(reading *r, sw_field field, json_type type, const cha
     *value = value_of(r, field);
     if (json_string_length(*value) > 0) {
         json_error_t error;
-        json_t *parsed = sw_json_parse(sw_json_text(*value), &error);
+        json_t *parsed;
+        SW_TRY(sw_json_parse(sw_json_text(*value), &parsed, &error));
         if (!parsed)
             return sw_fail(SW_ERR_FORMAT, "the field \"%s\" must be %s, but its text %s is not JSON: %s",
                            r->keys[field], wanted, sw_json_quote(*value).text, error.text);
@@ -153,8 +154,10 @@ static sw_status take_tools(reading *r)
     for (size_t i = 0; i < json_array_size(*tools); i++) {
         json_t *tool = json_array_get(*tools, i);
         json_error_t error;
-        if (json_is_string(tool))
-            json_array_set_new(*tools, i, sw_json_parse(sw_json_text(tool), &error));
+        if (json_is_string(tool)) {
+            SW_TRY(sw_json_parse(sw_json_text(tool), &tool, &error));
+            json_array_set_new(*tools, i, tool);
+        }
         if (!json_is_object(json_array_get(*tools, i)))
             return fail_type(r, SW_FIELD_TOOLS, "a list of objects");
     }
@@ -222,22 +225,26 @@ static sw_status refuse_without_template(const reading *r, sw_field first, const
     return SW_OK;
 }
 
-static bool holds_messages(const reading *r, sw_field field)
+static sw_status holds_messages(const reading *r, sw_field field, bool *holds)
 {
     const json_t *value = value_of(r, field);
+    *holds = json_is_array(value);
     if (!r->reader->from_table || !sw_span_starts(sw_json_text(value), sw_span_of("[")))
-        return json_is_array(value);
-    json_error_t error;
-    json_t *parsed = sw_json_parse(sw_json_text(value), &error), *first = json_array_get(parsed, 0);
-    bool has_role = json_object_get(first, "role") || json_object_get(first, "from");
+        return SW_OK;
+    json_t *parsed;
+    SW_TRY(sw_json_parse(sw_json_text(value), &parsed, &(json_error_t){0}));
+    const json_t *first = json_array_get(parsed, 0);
+    *holds = json_object_get(first, "role") || json_object_get(first, "from");
     json_decref(parsed);
-    return has_role;
+    return SW_OK;
 }
 
 static sw_status read_pair(reading *r, sw_field answer)
 {
-    bool converses = holds_messages(r, SW_FIELD_PROMPT);
-    if (converses != holds_messages(r, answer) && (converses || !r->reader->from_table))
+    bool converses, answer_converses;
+    SW_TRY(holds_messages(r, SW_FIELD_PROMPT, &converses));
+    SW_TRY(holds_messages(r, answer, &answer_converses));
+    if (converses != answer_converses && (converses || !r->reader->from_table))
         return sw_fail(SW_ERR_FORMAT, "\"%s\" and \"%s\" must both be strings, or both be lists of messages",
                        r->keys[SW_FIELD_PROMPT], r->keys[answer]);
     if (converses) {

@@ -1,9 +1,10 @@
 #include "formats/text/sink.h"
 
 #include "base/error.h"
-#include "base/numbers.h"
 
 #include <stdlib.h>
+
+enum { MOST_PENDING_BYTES = 128 * 1024 };
 
 sw_status sw_sink_flush(sw_sink *sink)
 {
@@ -15,8 +16,10 @@ sw_status sw_sink_flush(sw_sink *sink)
 sw_status sw_sink_write(sw_sink *sink, const void *data, size_t bytes)
 {
     sink->bytes += (int64_t)bytes;
-    SW_TRY(sw_bytes_append(&sink->pending, (sw_span){data, bytes}));
-    return sink->pending.n < SW_MIB ? SW_OK : sw_sink_flush(sink);
+    if (sink->pending.n + bytes < MOST_PENDING_BYTES)
+        return sw_bytes_append(&sink->pending, (sw_span){data, bytes});
+    SW_TRY(sw_sink_flush(sink));
+    return sw_draft_write(&sink->draft, data, bytes);
 }
 
 void sw_sink_close(sw_sink *sink)

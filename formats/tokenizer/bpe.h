@@ -14,6 +14,8 @@ typedef struct sw_bpe {
     int32_t byte_tokens[256], unknown; /* each may be SW_NO_TOKEN */
     bool fuse_unknown;
 
+    size_t
+        window_bytes; /* how much of a long word is merged at once, or 0 for the usual; no id depends on it */
     struct sw_bpe_workspace *workspace; /* made on first use */
 } sw_bpe;
 

@@ -95,14 +95,13 @@ static sw_status cut_at_added(sw_tokenizer *tokenizer, size_t index, sw_span pie
         size_t stripped =
             token->strips_left ? sw_utf8_trailing(sw_span_part(piece, done, at), sw_is_white_space) : 0;
         SW_TRY(hand_on(tokenizer, index, piece, place, done, at - stripped, ids));
-        if (!SW_PUSH(*ids, token->id))
-            return sw_fail_memory("token ids");
+        SW_TRY(sw_ids_add(ids, token->id));
         size_t begin = at - stripped;
         done = at += token->text.n;
         if (token->strips_right)
             done += sw_utf8_leading(sw_span_part(piece, at, piece.n), sw_is_white_space);
-        if (tokenizer->alignment.offsets)
-            SW_TRY(sw_align_token(&tokenizer->alignment, sw_span_part(piece, begin, done)));
+        if (tokenizer->alignment.visit)
+            SW_TRY(sw_align_token(&tokenizer->alignment, ids->n - 1, sw_span_part(piece, begin, done)));
     }
     return hand_on(tokenizer, index, piece, place, done, piece.n, ids);
 }
@@ -124,13 +123,10 @@ static sw_status cut_at_matches(sw_tokenizer *tokenizer, size_t index, sw_span p
 
 static sw_status merge_word(sw_tokenizer *tokenizer, sw_span word, sw_ids *ids)
 {
-    if (!tokenizer->alignment.offsets)
-        return sw_bpe_encode(&tokenizer->bpe, word, ids);
     size_t first = ids->n;
     SW_TRY(sw_bpe_encode(&tokenizer->bpe, word, ids));
-    if (ids->n == first)
-        return SW_OK;
-    return sw_align_word(&tokenizer->alignment, &tokenizer->bpe, word, ids->at + first, ids->n - first);
+    const sw_alignment *alignment = &tokenizer->alignment;
+    return alignment->visit ? sw_align_word(alignment, &tokenizer->bpe, word, ids, first) : SW_OK;
 }
 
 static sw_status hand_on_rewritten(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_text_place place,
@@ -140,8 +136,10 @@ static sw_status hand_on_rewritten(sw_tokenizer *tokenizer, size_t index, sw_spa
     const sw_alignment outer = tokenizer->alignment;
     sw_span rewritten = piece;
     SW_TRY(rewrite(step, &rewritten, place));
-    if (outer.offsets && rewritten.at != piece.at)
-        SW_TRY(sw_align_rewritten(&tokenizer->alignment, step, piece));
+    if (outer.visit && rewritten.at != piece.at) {
+        SW_TRY(sw_align_rewritten(step, piece));
+        tokenizer->alignment = (sw_alignment){outer.visit, outer.state, rewritten, &outer, step, piece.at};
+    }
     sw_status status = hand_on(tokenizer, index, rewritten, place, 0, rewritten.n, ids);
     tokenizer->alignment = outer;
     return status;
@@ -165,13 +163,28 @@ sw_status sw_tokenizer_append(sw_tokenizer *tokenizer, sw_span text, sw_text_pla
     return text.n > 0 ? run_step(tokenizer, 0, text, place, ids) : SW_OK;
 }
 
-sw_status sw_tokenizer_append_with_offsets(sw_tokenizer *tokenizer, sw_span text, sw_text_place place,
-                                           sw_ids *ids, sw_byte_ranges *offsets)
+sw_status sw_tokenizer_append_visiting(sw_tokenizer *tokenizer, sw_span text, sw_text_place place,
+                                       sw_ids *ids, sw_token_visitor *visit, void *state)
 {
-    tokenizer->alignment = (sw_alignment){.offsets = offsets, .text = text};
+    tokenizer->alignment = (sw_alignment){visit, state, .text = text};
     sw_status status = sw_tokenizer_append(tokenizer, text, place, ids);
     tokenizer->alignment = (sw_alignment){0};
     return status;
+}
+
+static sw_status keep_offsets(void *state, size_t index, sw_byte_range token)
+{
+    (void)index;
+    sw_byte_ranges *offsets = state;
+    SW_TRY(SW_RESERVE(*offsets, offsets->n + 1, "the text"));
+    offsets->at[offsets->n++] = token;
+    return SW_OK;
+}
+
+sw_status sw_tokenizer_append_with_offsets(sw_tokenizer *tokenizer, sw_span text, sw_text_place place,
+                                           sw_ids *ids, sw_byte_ranges *offsets)
+{
+    return sw_tokenizer_append_visiting(tokenizer, text, place, ids, keep_offsets, offsets);
 }
 
 /* ---- A text that goes on ----
@@ -223,8 +236,7 @@ sw_status sw_tokenizer_append_start(sw_tokenizer *tokenizer, sw_span text, sw_te
 static sw_status append_ids(sw_ids *ids, const sw_ids *more)
 {
     SW_EACH (id, *more)
-        if (!SW_PUSH(*ids, *id))
-            return sw_fail_memory("token ids");
+        SW_TRY(sw_ids_add(ids, *id));
     return SW_OK;
 }
 
@@ -240,8 +252,7 @@ sw_status sw_tokenizer_encode(sw_tokenizer *tokenizer, const char *text, size_t 
                        (unsigned char)text[valid]);
     sw_ids *result = &tokenizer->ids;
     result->n = 0;
-    if (!sw_list_reserve(&result->at, &result->capacity, 1, sizeof *result->at))
-        return sw_fail_memory("token ids");
+    SW_TRY(SW_RESERVE(*result, 1, "the text"));
     if (framed)
         SW_TRY(append_ids(result, &tokenizer->before));
     SW_TRY(sw_tokenizer_append(tokenizer, (sw_span){text, bytes}, SW_TEXT_START, result));

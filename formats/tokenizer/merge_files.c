@@ -162,6 +162,8 @@ static sw_status add_token(folder_files *files, json_t *token, bool special)
     if (!*content)
         return SW_OK;
     special = special || json_is_true(json_object_get(token, "special"));
+    enum { ENTRY_BYTES = 1024 }; /* here and in the lists and tables that it enters later */
+    SW_TRY(sw_budget_take(ENTRY_BYTES + 3 * sw_json_weight(token), "the list of added tokens"));
     json_t *entry = json_pack("{s:s, s:b}", "content", content, "normalized", !special);
     SW_TRY(check_memory(json_object_set_new(files->tokens, content, entry)));
     return json_is_object(token) ? check_memory(json_object_update(entry, token)) : SW_OK;

@@ -6,12 +6,33 @@
 
 #include <stdlib.h>
 
+/* The bytes of a piece that one byte of its rewritten form came from. */
+static sw_byte_range source_of(const sw_text_step *step, size_t at)
+{
+    size_t low = 0, high = step->edits.n; /* ends as the number of edits that begin at or before `at` */
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (step->edits.at[middle].begin <= at)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    const sw_edit last = low > 0 ? step->edits.at[low - 1] : (sw_edit){0};
+    if (at < last.end)
+        return (sw_byte_range){last.source_begin, last.source_end};
+    size_t kept = last.source_end + (at - last.end);
+    return (sw_byte_range){kept, kept + 1};
+}
+
 /* The bytes of the caller's text that a piece came from, widened to whole characters. It is not empty. */
 static sw_byte_range origin_of(const sw_alignment *alignment, sw_span piece)
 {
     size_t begin = (size_t)(piece.at - alignment->text.at), end = begin + piece.n;
-    if (alignment->origins)
-        return (sw_byte_range){alignment->origins[begin].begin, alignment->origins[end - 1].end};
+    if (alignment->outer) {
+        begin = source_of(alignment->step, begin).begin;
+        end = source_of(alignment->step, end - 1).end;
+        return origin_of(alignment->outer, (sw_span){alignment->source + begin, end - begin});
+    }
     while (begin > 0 && sw_utf8_continues(alignment->text.at[begin]))
         begin--;
     while (end < alignment->text.n && sw_utf8_continues(alignment->text.at[end]))
@@ -24,10 +45,9 @@ static sw_span character_at(sw_span text, size_t at)
     return (sw_span){text.at + at, sw_utf8_length(text.at[at])};
 }
 
-sw_status sw_align_token(sw_alignment *alignment, sw_span piece)
+sw_status sw_align_token(const sw_alignment *alignment, size_t index, sw_span piece)
 {
-    return SW_PUSH(*alignment->offsets, origin_of(alignment, piece)) ? SW_OK
-                                                                     : sw_fail_memory("token offsets");
+    return alignment->visit(alignment->state, index, origin_of(alignment, piece));
 }
 
 /* ---- The tokens of a word ----
@@ -94,44 +114,40 @@ static sw_byte_range find_token(const sw_bpe *bpe, sw_span word, size_t from, in
     return find_spelling(bpe, word, from, spelling);
 }
 
-sw_status sw_align_word(sw_alignment *alignment, const sw_bpe *bpe, sw_span word, const int32_t *ids,
-                        size_t n_ids)
+sw_status sw_align_word(const sw_alignment *alignment, const sw_bpe *bpe, sw_span word, const sw_ids *ids,
+                        size_t first)
 {
     sw_byte_range found = {0, 0};
-    for (size_t i = 0, searched = 0; i < n_ids; i++) {
+    for (size_t i = first, searched = 0; i < ids->n; i++) {
         if (found.end < word.n)
-            found = find_token(bpe, word, found.end, ids[i], &searched);
+            found = find_token(bpe, word, found.end, ids->at[i], &searched);
         size_t begin = found.begin < found.end ? found.begin : word.n - 1;
-        SW_TRY(sw_align_token(alignment, sw_span_part(word, begin, found.end > begin ? found.end : word.n)));
+        SW_TRY(
+            sw_align_token(alignment, i, sw_span_part(word, begin, found.end > begin ? found.end : word.n)));
     }
     return SW_OK;
 }
 
-/* ---- Rewritten pieces ----
- * Each function fills step->origins, which has room for the whole of step->rewritten. */
+/* ---- Rewritten pieces ---- */
 
-/* Says that the next `bytes` of the result came from `source`. */
-static void derive(const sw_alignment *alignment, sw_text_step *step, size_t bytes, sw_span source)
+static sw_status add_edit(sw_text_step *step, size_t at, size_t bytes, sw_byte_range source)
 {
-    sw_byte_range origin = origin_of(alignment, source);
-    for (size_t i = 0; i < bytes && step->origins.n < step->rewritten.n; i++)
-        step->origins.at[step->origins.n++] = origin;
+    SW_TRY(SW_RESERVE(step->edits, step->edits.n + 1, "the text"));
+    step->edits.at[step->edits.n++] =
+        (sw_edit){(uint32_t)at, (uint32_t)(at + bytes), (uint32_t)source.begin, (uint32_t)source.end};
+    return SW_OK;
 }
 
-static void keep(const sw_alignment *alignment, sw_text_step *step, sw_span source)
+static sw_status align_replaced(sw_text_step *step, sw_span piece)
 {
-    for (size_t at = 0; at < source.n; at++)
-        derive(alignment, step, 1, (sw_span){source.at + at, 1});
-}
-
-static void align_replaced(const sw_alignment *alignment, sw_text_step *step, sw_span piece)
-{
-    for (size_t done = 0, found; done < piece.n; done = found + step->from.n) {
-        found = sw_span_find(piece, done, SW_SPAN(step->from));
-        keep(alignment, step, sw_span_part(piece, done, found));
-        if (found < piece.n)
-            derive(alignment, step, step->to.n, (sw_span){piece.at + found, step->from.n});
+    for (size_t done = 0, at = 0, found;
+         (found = sw_span_find(piece, done, SW_SPAN(step->from))) < piece.n;) {
+        at += found - done;
+        done = found + step->from.n;
+        SW_TRY(add_edit(step, at, step->to.n, (sw_byte_range){found, done}));
+        at += step->to.n;
     }
+    return SW_OK;
 }
 
 /* Finds the shortest start of `source` whose normal form begins `result`, and leaves that form in `normal`.
@@ -151,40 +167,34 @@ static sw_status find_composed(sw_span source, sw_span result, sw_bytes *normal,
     return SW_OK;
 }
 
-static sw_status align_composed(const sw_alignment *alignment, sw_text_step *step, sw_span piece,
-                                sw_bytes *normal)
+static sw_status align_composed(sw_text_step *step, sw_span piece, sw_bytes *normal)
 {
+    size_t at = 0;
     for (size_t done = 0, bytes; done < piece.n; done += bytes) {
-        sw_span result = sw_span_part(SW_SPAN(step->rewritten), step->origins.n, step->rewritten.n);
+        sw_span result = sw_span_part(SW_SPAN(step->rewritten), at, step->rewritten.n);
         size_t result_bytes = bytes = sw_utf8_length(piece.at[done]);
         if (!sw_span_starts(result, character_at(piece, done))) {
             SW_TRY(find_composed(sw_span_part(piece, done, piece.n), result, normal, &bytes));
             result_bytes = normal->n;
+            SW_TRY(add_edit(step, at, result_bytes, (sw_byte_range){done, done + bytes}));
         }
-        derive(alignment, step, result_bytes, (sw_span){piece.at + done, bytes});
+        at += result_bytes;
     }
-    derive(alignment, step, step->rewritten.n, sw_span_part(piece, piece.n - 1, piece.n));
-    return SW_OK;
+    return add_edit(step, at, step->rewritten.n, (sw_byte_range){piece.n - 1, piece.n});
 }
 
-sw_status sw_align_rewritten(sw_alignment *alignment, sw_text_step *step, sw_span piece)
+sw_status sw_align_rewritten(sw_text_step *step, sw_span piece)
 {
-    sw_byte_ranges *origins = &step->origins;
-    origins->n = 0;
-    if (!sw_list_reserve(&origins->at, &origins->capacity, step->rewritten.n + 1, sizeof *origins->at))
-        return sw_fail_memory("token offsets");
-    sw_status status = SW_OK;
-    if (step->kind == SW_STEP_REPLACE) {
-        align_replaced(alignment, step, piece);
-    } else if (step->kind == SW_STEP_PREFIX) {
-        derive(alignment, step, step->to.n, character_at(piece, 0));
-        keep(alignment, step, piece);
-    } else {
-        sw_bytes normal = {0};
-        status = align_composed(alignment, step, piece, &normal);
-        free(normal.at);
-    }
-    alignment->text = SW_SPAN(step->rewritten);
-    alignment->origins = origins->at;
+    if (piece.n > INT32_MAX || step->rewritten.n > INT32_MAX)
+        return sw_fail(SW_ERR_FORMAT, "the text of an example is longer than the limit of 2 GiB; split it");
+    step->edits.n = 0;
+    if (step->kind == SW_STEP_REPLACE)
+        return align_replaced(step, piece);
+    size_t first_bytes = character_at(piece, 0).n;
+    if (step->kind == SW_STEP_PREFIX)
+        return add_edit(step, 0, step->to.n + first_bytes, (sw_byte_range){0, first_bytes});
+    sw_bytes normal = {0};
+    sw_status status = align_composed(step, piece, &normal);
+    free(normal.at);
     return status;
 }

@@ -206,8 +206,9 @@ static sw_status read_added_token(sw_tokenizer *tokenizer, const json_t *entry, 
     if (tokenizer->bpe.vocabulary.tokens.at[token.id].added) /* it is decoded as it is matched */
         SW_TRY(sw_vocabulary_add(&tokenizer->bpe.vocabulary, text, token.id, true));
     sw_text_step *step = last_step(tokenizer);
-    if (!SW_PUSH(step->added, token))
-        return sw_fail_memory("a tokenizer");
+    SW_TRY(sw_budget_take(text.n + sizeof token, "the list of added tokens"));
+    SW_TRY(SW_RESERVE(step->added, step->added.n + 1, "the list of added tokens"));
+    step->added.at[step->added.n++] = token;
     step->starts_added[(unsigned char)text.at[0]] = true;
     return sw_bytes_append(&step->added.at[step->added.n - 1].text, text);
 }

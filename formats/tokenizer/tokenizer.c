@@ -159,7 +159,7 @@ void sw_tokenizer_destroy(sw_tokenizer *tokenizer)
         free(step->from.at);
         free(step->to.at);
         free(step->rewritten.at);
-        free(step->origins.at);
+        free(step->edits.at);
         sw_pattern_destroy(step->pattern);
     }
     free(tokenizer->steps.at);

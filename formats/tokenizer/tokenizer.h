@@ -26,6 +26,12 @@ typedef struct sw_added_token {
     bool strips_left, strips_right; /* it swallows the white space on that side */
 } sw_added_token;
 
+/* Says that some bytes of a rewritten piece stand for other bytes of the piece as it was. */
+typedef struct sw_edit {
+    uint32_t begin, end;               /* in the result */
+    uint32_t source_begin, source_end; /* in the piece as it was */
+} sw_edit;
+
 typedef struct sw_text_step {
     enum { SW_STEP_ADDED, SW_STEP_NFC, SW_STEP_REPLACE, SW_STEP_PREFIX, SW_STEP_SPLIT } kind;
 
@@ -39,7 +45,7 @@ typedef struct sw_text_step {
     bool drops_gaps; /* what lies between matches */
 
     sw_bytes rewritten;     /* the piece that it is handing on */
-    sw_byte_ranges origins; /* while offsets are wanted: where each of those bytes came from */
+    SW_LIST(sw_edit) edits; /* while offsets are wanted: in order, with the bytes between them unchanged */
 } sw_text_step;
 
 typedef struct sw_decoder {
@@ -55,11 +61,19 @@ typedef struct sw_special_ids {
     sw_ids ends;
 } sw_special_ids;
 
+/* Gets each token's index among the ids, and its offsets. It may change that id. */
+typedef sw_status sw_token_visitor(void *state, size_t index, sw_byte_range offsets);
+
 /* Maps the pieces that are being encoded back to the caller's text. */
 typedef struct sw_alignment {
-    sw_byte_ranges *offsets;      /* the result, or NULL when the caller wants none */
-    sw_span text;                 /* the current piece lies in this: the caller's text, or a rewritten one */
-    const sw_byte_range *origins; /* one for each byte of a rewritten text; NULL for the caller's */
+    sw_token_visitor *visit; /* NULL when the caller wants no offsets */
+    void *state;
+    sw_span text; /* the current piece lies in this: the caller's text, or a rewritten one */
+
+    /* A rewritten text was made by `step` from the piece at `source`, which lies in the text of `outer`. */
+    const struct sw_alignment *outer;
+    const sw_text_step *step;
+    const char *source;
 } sw_alignment;
 
 struct sw_tokenizer {
@@ -130,6 +144,10 @@ sw_status sw_tokenizer_append(sw_tokenizer *tokenizer, sw_span text, sw_text_pla
 sw_status sw_tokenizer_append_with_offsets(sw_tokenizer *tokenizer, sw_span text, sw_text_place place,
                                            sw_ids *ids, sw_byte_ranges *offsets);
 
+/* Gives the same offsets to `visit`, in order, so that they need not be held. */
+sw_status sw_tokenizer_append_visiting(sw_tokenizer *tokenizer, sw_span text, sw_text_place place,
+                                       sw_ids *ids, sw_token_visitor *visit, void *state);
+
 /* Applies the normalisers among the steps so far. The result lives in the last of them. */
 sw_status sw_tokenizer_normalise(sw_tokenizer *tokenizer, sw_span *text);
 
@@ -141,14 +159,14 @@ sw_status sw_tokenizer_append_start(sw_tokenizer *tokenizer, sw_span text, sw_te
 /* ---- Offsets ----
  * The encoder calls these when offsets are wanted. `piece` and `word` lie in alignment->text. */
 
-/* Appends the offsets of one token. */
-sw_status sw_align_token(sw_alignment *alignment, sw_span piece);
+/* Visits one token. */
+sw_status sw_align_token(const sw_alignment *alignment, size_t index, sw_span piece);
 
-/* Appends the offsets of the `n_ids` tokens that a word was merged into. */
-sw_status sw_align_word(sw_alignment *alignment, const sw_bpe *bpe, sw_span word, const int32_t *ids,
-                        size_t n_ids);
+/* Visits the tokens that a word was merged into, which are the ids from `first` on. */
+sw_status sw_align_word(const sw_alignment *alignment, const sw_bpe *bpe, sw_span word, const sw_ids *ids,
+                        size_t first);
 
-/* Fills the origins of a step that has just rewritten `piece`, and makes its result the current text. */
-sw_status sw_align_rewritten(sw_alignment *alignment, sw_text_step *step, sw_span piece);
+/* Lists the edits of a step that has just rewritten `piece`. */
+sw_status sw_align_rewritten(sw_text_step *step, sw_span piece);
 
 #endif

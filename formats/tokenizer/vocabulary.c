@@ -17,9 +17,16 @@ static size_t mask_for(size_t n_entries)
 sw_status sw_vocabulary_open(sw_vocabulary *vocabulary, size_t n_tokens, size_t n_merges)
 {
     *vocabulary = (sw_vocabulary){.token_mask = mask_for(n_tokens), .merge_mask = mask_for(n_merges)};
-    vocabulary->token_table = calloc(vocabulary->token_mask + 1, sizeof *vocabulary->token_table);
-    vocabulary->merge_table = calloc(vocabulary->merge_mask + 1, sizeof *vocabulary->merge_table);
-    return vocabulary->token_table && vocabulary->merge_table ? SW_OK : sw_fail_memory("a vocabulary");
+    size_t token_bytes = (vocabulary->token_mask + 1) * sizeof *vocabulary->token_table;
+    size_t merge_bytes = (vocabulary->merge_mask + 1) * sizeof *vocabulary->merge_table;
+    SW_TRY(sw_budget_take(token_bytes + merge_bytes, "the vocabulary"));
+    vocabulary->token_table = malloc(token_bytes);
+    vocabulary->merge_table = malloc(merge_bytes);
+    if (!vocabulary->token_table || !vocabulary->merge_table)
+        return sw_fail_memory("a vocabulary");
+    explicit_bzero(vocabulary->token_table, token_bytes); /* unlike calloc(), it makes them resident */
+    explicit_bzero(vocabulary->merge_table, merge_bytes);
+    return SW_OK;
 }
 
 void sw_vocabulary_close(sw_vocabulary *vocabulary)
@@ -65,9 +72,11 @@ int32_t sw_vocabulary_find(const sw_vocabulary *vocabulary, sw_span spelling)
 
 sw_status sw_vocabulary_add(sw_vocabulary *vocabulary, sw_span spelling, int32_t id, bool added)
 {
+    SW_TRY(SW_RESERVE(vocabulary->tokens, (size_t)id + 1, "the vocabulary"));
     while (vocabulary->tokens.n <= (size_t)id)
-        if (!SW_PUSH(vocabulary->tokens, (sw_token){0}))
-            return sw_fail_memory("a vocabulary");
+        vocabulary->tokens.at[vocabulary->tokens.n++] = (sw_token){0};
+    if (spelling.n > vocabulary->longest_bytes)
+        vocabulary->longest_bytes = spelling.n;
     vocabulary->tokens.at[id] = (sw_token){(uint32_t)vocabulary->spellings.n, (uint32_t)spelling.n, added};
     SW_TRY(sw_bytes_append(&vocabulary->spellings, spelling));
     if (!added)
@@ -118,8 +127,7 @@ static unsigned byte_of(unsigned character)
 
 sw_status sw_spell_bytes(sw_bytes *spelling, sw_span bytes)
 {
-    if (!sw_list_reserve(&spelling->at, &spelling->capacity, spelling->n + 2 * bytes.n + 1, 1))
-        return sw_fail_memory("text");
+    SW_TRY(SW_RESERVE(*spelling, spelling->n + 2 * bytes.n + 1, "the text"));
     for (size_t i = 0; i < bytes.n; i++) {
         unsigned character = character_of((unsigned char)bytes.at[i]);
         if (character >= 0x80)

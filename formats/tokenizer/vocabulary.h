@@ -8,6 +8,14 @@ enum { SW_NO_TOKEN = -1, SW_MAX_TOKENS = 1 << 22 };
 
 typedef SW_LIST(int32_t) sw_ids;
 
+static inline sw_status sw_ids_add(sw_ids *ids, int32_t id)
+{
+    sw_status status = SW_RESERVE(*ids, ids->n + 1, "the text");
+    if (status == SW_OK)
+        ids->at[ids->n++] = id;
+    return status;
+}
+
 typedef struct sw_token {
     uint32_t offset, bytes; /* in `spellings`; no bytes where an id has no token */
     bool added;             /* it is in added_tokens alone, so merging never makes it */
@@ -25,6 +33,7 @@ typedef struct sw_vocabulary {
     int32_t *token_table;     /* ids plus one */
     sw_merge *merge_table;
     size_t token_mask, merge_mask;
+    size_t longest_bytes; /* of any spelling */
     uint32_t n_merges;
 } sw_vocabulary;
 

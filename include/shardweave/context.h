@@ -42,6 +42,14 @@ SW_API sw_status sw_agree_max(sw_context *context, int64_t *values, size_t n);
 /* Collective. Copies rank 0's bytes to the other ranks. */
 SW_API sw_status sw_broadcast(sw_context *context, void *data, size_t bytes);
 
+/* Fails with SW_ERR_MEMORY unless this process can take `bytes` more of resident memory and stay within its
+ * budget. That is its context's, or without one that of SHARDWEAVE_MEMORY in the environment. The message
+ * starts with `what`, such as "the record". The library's readers ask before they hold anything large. */
+SW_API sw_status sw_memory_check(int64_t bytes, const char *what);
+
+/* The most bytes that sw_memory_check() would grant now. */
+SW_API int64_t sw_memory_room(void);
+
 /* Tells how far a download or a tokenization has come, on the caller's thread and perhaps many times a
  * second. The total is above zero, and the counts are equal only at the end. */
 typedef void sw_progress_fn(void *user, int64_t done_bytes, int64_t total_bytes);

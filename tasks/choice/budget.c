@@ -12,6 +12,9 @@
 
 enum { DEEPEST_AUTO_PREFETCH = 2, MOST_RANKS_SUGGESTED = 4096, RANKS_ON_A_LARGE_HOST = 64 };
 
+/* The peak of a trial that was given up. */
+static const int64_t UNKNOWN_BYTES = INT64_MAX / 4 * 3;
+
 /* A smaller micro-batch wins if it is no more than this much slower: it leaves memory to others. */
 static const double AS_GOOD = 1.002;
 
@@ -84,6 +87,22 @@ static void hold_vote(search *s, sw_status status, int64_t *figures)
         sw_error_keep(&s->error, sw_fail_memory("another rank's plan"));
 }
 
+/* A trial takes memory too, for its programs and its lists. A plan's peak has at least three times those
+ * lists, so one whose lists pass a third of the room cannot fit, and is given up. Whatever the budget, a
+ * trial may take enough to tell an ordinary job what it needs. */
+static sw_status try_setting(const search *s, int rank, setting tried, bool is_timed, sw_trial *trial)
+{
+    enum { PROGRAM_BYTES_A_VALUE = 1536, LEAST_BYTES = 8 << 20 };
+    int64_t room = s->budget->bytes - s->budget->process_bytes;
+    int64_t program_bytes = (int64_t)s->job->graph->values.n * PROGRAM_BYTES_A_VALUE;
+    *trial = (sw_trial){.is_too_large = program_bytes > sw_max(LEAST_BYTES, room / 2)};
+    if (trial->is_too_large)
+        return SW_OK;
+    sw_job bounded = *s->job;
+    bounded.most_list_bytes = sw_max(LEAST_BYTES, (room - program_bytes - sw_input_bytes(s->job)) / 3);
+    return sw_try_choice(&bounded, rank, choice_of(s->job, tried), is_timed ? &s->machine : NULL, trial);
+}
+
 /* Whether the setting fits, and if `step_s` is given, how fast it is. Nothing fits after a failure. */
 static bool fits(search *s, setting tried, double *step_s)
 {
@@ -93,8 +112,11 @@ static bool fits(search *s, setting tried, double *step_s)
     sw_status status = SW_OK;
     for (size_t i = 0; status == SW_OK && i < s->budget->n_ranks; i++) {
         sw_trial trial;
-        status = sw_try_choice(s->job, s->budget->ranks[i], choice_of(s->job, tried),
-                               step_s ? &s->machine : NULL, &trial);
+        status = try_setting(s, s->budget->ranks[i], tried, step_s, &trial);
+        if (trial.is_too_large) {
+            figures[PEAK_BYTES] = UNKNOWN_BYTES;
+            figures[EXCESS_BYTES] = sw_max(figures[EXCESS_BYTES], s->budget->bytes);
+        }
         weigh(s, trial.peak_bytes + s->margin_bytes, trial.accelerator_bytes + s->margin_bytes, figures);
         figures[STEP_NS] = sw_max(figures[STEP_NS], (int64_t)fmin(trial.timing.step_s * 1e9, 0x1p62));
     }
@@ -292,6 +314,13 @@ static sw_status refuse(search *s)
     tightest.bytes = -figures[EXCESS_BYTES];
     s->budget = &tightest;
 
+    if (s->least_peak_bytes >= UNKNOWN_BYTES) {
+        s->budget = NULL;
+        return sw_fail(SW_ERR_MEMORY,
+                       "the job needs more than the budget of %lld MiB for its lists of tasks alone; raise "
+                       "SHARDWEAVE_MEMORY, or choose a smaller model, micro-batch or sequence length",
+                       (long long)(tightest.bytes / SW_MIB));
+    }
     long long needed_mib = sw_ceil_div(s->least_peak_bytes, SW_MIB);
     char remedy[192] = "";
     int n_ranks = fewest_ranks(s);

@@ -8,7 +8,7 @@
 #include <math.h>
 
 /* Ranks differ by a row or a sample, so of many, a few stand for all. */
-enum { MOST_RANKS_PLANNED = 4, MOST_RANKS = 1 << 20 };
+enum { MOST_RANKS_PLANNED = 4, MOST_MICRO_BATCHES_PLANNED = 128, MOST_RANKS = 1 << 20 };
 
 /* A step waits for the slowest of the workers. */
 static sw_status describe_machine(const sw_job *job, const sw_cluster *cluster, sw_machine *machine)
@@ -70,6 +70,11 @@ static sw_status add_rank(const sw_job *job, const sw_plan *plan, int ranks_on_h
         prediction->n_collectives = 0;
         for (int64_t task = step.begin; task < step.end; task++)
             prediction->n_collectives += plan->tasks.at[task].task.collective;
+        if (plan->n_micro_batches == job->most_planned) {
+            int64_t n_micro_batches = sw_job_n_micro_batches(job, &plan->choice);
+            prediction->n_tasks = prediction->n_tasks * n_micro_batches / job->most_planned;
+            prediction->n_collectives = prediction->n_collectives * n_micro_batches / job->most_planned;
+        }
     }
     return SW_OK;
 }
@@ -145,6 +150,10 @@ static sw_status choose_mesh(sw_job *job, int ranks_on_host, const sw_machine *m
 static sw_status predict(sw_job *job, const sw_cluster *cluster, sw_prediction *prediction)
 {
     sw_machine machine;
+    if (job->batch > SW_MAX_BATCH)
+        return sw_fail(SW_ERR_ARGUMENT, "the batch is %lld; a prediction takes one of at most %d",
+                       (long long)job->batch, SW_MAX_BATCH);
+    job->most_planned = MOST_MICRO_BATCHES_PLANNED;
     SW_TRY(describe_machine(job, cluster, &machine));
     int ranks_on_host = count_ranks_on_host(cluster);
     SW_TRY(choose_mesh(job, ranks_on_host, &machine, prediction->reasons));
@@ -176,8 +185,11 @@ static sw_status predict(sw_job *job, const sw_cluster *cluster, sw_prediction *
 
 static sw_status complete_cluster(sw_cluster *cluster, const sw_config *config)
 {
-    if (cluster->n_ranks < 0 || cluster->n_ranks > MOST_RANKS || cluster->workers < 0 ||
-        cluster->workers > SW_MAX_CPUS || !(cluster->gflops >= 0) || !(cluster->link_bytes_per_s >= 0))
+    if (cluster->n_ranks > MOST_RANKS)
+        return sw_fail(SW_ERR_ARGUMENT, "the cluster has %d ranks; the limit is %d", cluster->n_ranks,
+                       MOST_RANKS);
+    if (cluster->n_ranks < 0 || cluster->workers < 0 || cluster->workers > SW_MAX_CPUS ||
+        !(cluster->gflops >= 0) || !(cluster->link_bytes_per_s >= 0))
         return sw_fail(SW_ERR_ARGUMENT,
                        "a cluster cannot have %d ranks of %d workers at %g GFLOP/s and %g bytes a second",
                        cluster->n_ranks, cluster->workers, cluster->gflops, cluster->link_bytes_per_s);

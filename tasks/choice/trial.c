@@ -28,6 +28,14 @@ static int64_t list_bytes(const sw_plan *plan)
                      plan->accesses.n * (sizeof(sw_access) + 2 * sizeof(void *)));
 }
 
+int64_t sw_input_bytes(const sw_job *job)
+{
+    int64_t bytes = 0;
+    SW_EACH (input, job->graph->inputs)
+        bytes += 3 * sw_job_most_samples(job) * sw_value_n_elements(*input) * (int64_t)sizeof(float);
+    return bytes;
+}
+
 int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan)
 {
     enum {
@@ -40,8 +48,7 @@ int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan)
     bytes += plan->host_bytes;
     bytes +=
         job->n_cpu_workers * (job->device->worker_bytes(job->config->isa, job->narrow) + plan->scratch_bytes);
-    SW_EACH (input, job->graph->inputs) /* the caller's copy, and one for each step */
-        bytes += 3 * sw_job_most_samples(job) * sw_value_n_elements(*input) * (int64_t)sizeof(float);
+    bytes += sw_input_bytes(job);
     if (sw_job_packs(job)) /* the expected samples, and the batch of each step */
         bytes += (job->packing.n_expected + 2 * job->batch) * (int64_t)sizeof(sw_packed_sample);
 
@@ -79,6 +86,7 @@ sw_status sw_try_choice(const sw_job *job, int rank, sw_choice choice, const sw_
     sw_plan plan;
     *trial = (sw_trial){0};
     sw_status status = sw_plan_build(job, rank, choice, TRIAL_MICRO_BATCHES, &plan);
+    trial->is_too_large = plan.is_too_large;
     if (status == SW_OK) {
         trial->peak_bytes = sw_plan_peak_bytes(job, &plan);
         trial->accelerator_bytes = sw_plan_accelerator_bytes(job, &plan);
@@ -88,5 +96,5 @@ sw_status sw_try_choice(const sw_job *job, int rank, sw_choice choice, const sw_
     if (status == SW_OK && machine)
         status = sw_time_step(job, &plan, machine, &trial->timing);
     sw_plan_free(&plan);
-    return status;
+    return trial->is_too_large ? SW_OK : status;
 }

@@ -8,7 +8,11 @@ typedef struct sw_trial {
     int64_t peak_bytes; /* without the process's own */
     int64_t accelerator_bytes;
     sw_timing timing;
+    bool is_too_large; /* for the job's most_list_bytes; then the rest is zero */
 } sw_trial;
+
+/* Of a batch on the fullest rank: the caller's copy, and one for each step in flight. */
+int64_t sw_input_bytes(const sw_job *job);
 
 /* Without a machine, only the memory is judged. */
 sw_status sw_try_choice(const sw_job *job, int rank, sw_choice choice, const sw_machine *machine,

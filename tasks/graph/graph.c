@@ -2,6 +2,8 @@
 
 #include <shardweave/packing.h>
 
+#include <shardweave/context.h>
+
 #include "codelets/ops/ops.h"
 #include "tasks/graph/init.h"
 
@@ -148,6 +150,15 @@ sw_status sw_expect_sound_shape(const char *name, sw_shape shape, bool may_be_em
     return SW_OK;
 }
 
+/* A very large graph asks for its memory as it grows. */
+static sw_status check_budget(const sw_graph *graph)
+{
+    enum { VALUES_AT_ONCE = 8192, NAME_BYTES = 128 };
+    if (graph->values.n == 0 || graph->values.n % VALUES_AT_ONCE != 0)
+        return SW_OK;
+    return sw_memory_check(VALUES_AT_ONCE * (sizeof(sw_value) + NAME_BYTES), "the model's graph");
+}
+
 /* Appends a copy of `model`, which the graph then owns. NULL on failure. */
 static sw_value *add_value(sw_graph *graph, const sw_value *model)
 {
@@ -157,6 +168,8 @@ static sw_value *add_value(sw_graph *graph, const sw_value *model)
         return NULL;
     }
     if (!sw_graph_keep(graph, sw_expect_sound_shape(name, model->signature.shape, model->kind == SW_RESULT)))
+        return NULL;
+    if (!sw_graph_keep(graph, check_budget(graph)))
         return NULL;
     sw_value *value = malloc(sizeof *value);
     char *own_name = strdup(name);

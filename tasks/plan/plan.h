@@ -116,6 +116,7 @@ typedef enum sw_routine {
 typedef struct sw_plan {
     sw_choice choice;
     bool is_trial;           /* for judging a choice by; it cannot run */
+    bool is_too_large;       /* for the job's most_list_bytes, so it is incomplete */
     int64_t n_messages;      /* of which a trial lists only a few */
     int64_t n_micro_batches; /* that were planned */
     sw_graph *part;          /* of the job's graph, that this rank runs; NULL if it runs the whole */

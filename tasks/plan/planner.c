@@ -6,6 +6,16 @@
 
 #include <stdlib.h>
 
+static void check_size(sw_planner *p)
+{
+    const sw_plan *plan = p->plan;
+    size_t bytes = plan->tasks.n * sizeof(sw_planned_task) + plan->calls.n * 2 * sizeof(sw_planned_call) +
+                   plan->views.n * sizeof(sw_view) + plan->messages.n * sizeof(sw_message) +
+                   plan->buffers.n * sizeof(sw_buffer);
+    if (p->job->most_list_bytes && (int64_t)bytes > p->job->most_list_bytes)
+        p->out_of_memory = p->plan->is_too_large = true;
+}
+
 static void enter_stage(sw_planner *p, const sw_stage *stage)
 {
     p->kind = stage->origin.backward ? SW_BACKWARD : SW_FORWARD;
@@ -20,7 +30,7 @@ static void add_stages(sw_planner *p, sw_range stages, int64_t n_tiles)
     /* Opening a gradient may start a collective, whose place must not depend on the rank's tiles. */
     for (int64_t s = stages.begin; s < stages.end; s++)
         sw_open_gradients(p, &p->program->stages.at[s], !sw_is_remote_lookup(p, &p->program->stages.at[s]));
-    for (int64_t tile = 0; tile < n_tiles; tile++)
+    for (int64_t tile = 0; tile < n_tiles && !p->out_of_memory; tile++)
         for (int64_t s = stages.begin; s < stages.end; s++) {
             const sw_stage *stage = &p->program->stages.at[s];
             bool remote = sw_is_remote_lookup(p, stage), leaf = stage->codelet->flags & SW_LEAF;
@@ -33,6 +43,7 @@ static void add_stages(sw_planner *p, sw_range stages, int64_t n_tiles)
                 (leaf ? sw_add_leaf : sw_add_remote_lookup)(p, stage);
             if (tile == n_tiles - 1)
                 sw_close_gradients(p, s);
+            check_size(p);
         }
 }
 
@@ -161,6 +172,8 @@ sw_status sw_plan_build(const sw_job *job, int rank, sw_choice choice, int64_t m
 {
     *plan = (sw_plan){.choice = choice, .is_trial = micro_batch_limit < INT64_MAX};
     int64_t n_micro_batches = sw_job_n_micro_batches(job, &choice);
+    if (job->most_planned)
+        micro_batch_limit = sw_min(micro_batch_limit, job->most_planned);
     sw_planner planner = {.job = job,
                           .rank = rank,
                           .plan = plan,

@@ -173,12 +173,24 @@ int64_t sw_job_most_samples(const sw_job *job)
     return most;
 }
 
+/* The planner tries no micro-batch that makes a value larger than this. Only the logits could be, as they are
+ * made in tiles, and a trial takes time for each of those. */
+static int64_t most_samples_at_once(const sw_job *job)
+{
+    const int64_t most_elements = INT64_C(1) << 33;
+    int64_t largest = 1;
+    SW_EACH (value, job->graph->values)
+        if ((*value)->signature.batched)
+            largest = sw_max(largest, sw_value_n_elements(*value));
+    return sw_max(1, most_elements / largest);
+}
+
 int64_t sw_job_largest_micro_batch(const sw_job *job)
 {
     const sw_packing *packing = &job->packing;
-    int64_t most = sw_job_most_samples(job);
+    int64_t most = sw_min(sw_job_most_samples(job), most_samples_at_once(job));
     if (!sw_job_packs(job))
-        return job->micro_batch == SW_AUTO ? most : sw_min(most, job->micro_batch);
+        return job->micro_batch == SW_AUTO ? most : sw_min(sw_job_most_samples(job), job->micro_batch);
     most = sw_min(job->micro_batch == SW_AUTO ? most : job->micro_batch,
                   packing->most_samples * packing->longest);
     return sw_max(most, packing->longest);

@@ -86,6 +86,10 @@ typedef struct sw_job {
     int n_cpu_workers;
     bool offloads; /* the optimizer's work and state, from the accelerator to the host */
     bool stages;   /* some messages pass from the accelerator through the host */
+
+    /* Bounds on a plan that will not run. 0 is none. */
+    int64_t most_planned;    /* micro-batches; the others are taken to be like these */
+    int64_t most_list_bytes; /* beyond which planning stops, and the plan `is_too_large` */
 } sw_job;
 
 /* What the memory budget decides. Only the micro-batch changes the results' bits. */

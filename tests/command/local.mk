@@ -15,6 +15,7 @@ COMMAND_TESTS = \
 	tests/command/test_data.py \
 	tests/command/test_changed_data.py \
 	tests/command/test_files.py \
+	tests/command/test_memory.py \
 	tests/command/test_records.py \
 	tests/command/test_chat.py \
 	tests/command/test_folders.py \

@@ -135,6 +135,66 @@ TEST(a_text_in_pieces_has_the_ids_of_the_whole)
     for_each_kind(check_pieces);
 }
 
+/* ---- Long words ---- */
+
+static void check_windows_on(sw_bpe *bpe, sw_span word, const char *kind)
+{
+    sw_ids whole = {0}, windowed = {0};
+    bpe->window_bytes = word.n;
+    REQUIRE_OK(sw_bpe_encode(bpe, word, &whole));
+    for (bpe->window_bytes = 1; bpe->window_bytes < 100; bpe->window_bytes += 1 + bpe->window_bytes / 2) {
+        windowed.n = 0;
+        REQUIRE_OK(sw_bpe_encode(bpe, word, &windowed));
+        CHECK(windowed.n == whole.n &&
+                  (!whole.n || !memcmp(windowed.at, whole.at, whole.n * sizeof *whole.at)),
+              "%s, in windows of %zu bytes: %.60s", kind, bpe->window_bytes, word.at);
+    }
+    free(whole.at);
+    free(windowed.at);
+}
+
+static void check_windows(const sample *one)
+{
+    for (size_t i = 0; i < json_array_size(one->cases); i++) {
+        sw_span text = sw_json_text(json_object_get(json_array_get(one->cases, i), "text"));
+        check_windows_on(&one->tokenizer->bpe, text, one->kind);
+    }
+}
+
+/* Merges in any order, unlike those of a trained vocabulary, let a letter change tokens far before it. */
+static void make_random_merges(sw_vocabulary *vocabulary, uint64_t seed)
+{
+    enum { N_LETTERS = 3, N_TOKENS = 24 };
+    sw_merge merges[N_TOKENS];
+    REQUIRE_OK(sw_vocabulary_open(vocabulary, N_TOKENS, N_TOKENS));
+    for (int32_t id = 0; id < N_TOKENS; id++) {
+        REQUIRE_OK(sw_vocabulary_add(vocabulary, (sw_span){&(char){(char)('a' + id)}, 1}, id, false));
+        uint64_t bits = sw_random(seed, (uint64_t)id), n_parts = (uint64_t)sw_max(N_LETTERS, id / 2);
+        size_t place = (bits >> 32) % (size_t)(id + 1);
+        merges[id] = (sw_merge){0};
+        merges[id] = merges[place];
+        merges[place] =
+            (sw_merge){(int32_t)(bits % n_parts), (int32_t)((bits >> 16) % n_parts), .result = id};
+    }
+    for (size_t i = 0; i < N_TOKENS; i++)
+        if (merges[i].result >= N_LETTERS)
+            sw_vocabulary_add_merge(vocabulary, merges[i].left, merges[i].right, merges[i].result);
+}
+
+TEST(a_word_that_is_merged_in_windows_has_the_ids_of_the_whole)
+{
+    for_each_kind(check_windows);
+    for (uint64_t seed = 0; seed < 300; seed++) {
+        sw_bpe bpe = {.unknown = SW_NO_TOKEN};
+        char word[400] = "";
+        make_random_merges(&bpe.vocabulary, seed);
+        for (size_t i = 0; i + 1 < sizeof word; i++)
+            word[i] = (char)('a' + sw_random(~seed, i) % (1 + seed % 3));
+        check_windows_on(&bpe, sw_span_of(word), "random merges");
+        sw_bpe_close(&bpe);
+    }
+}
+
 static json_t *load_data(const char *folder, const char *name)
 {
     char path[PATH_MAX];

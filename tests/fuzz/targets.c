@@ -243,7 +243,8 @@ static sw_status fuzz_template(sw_span input)
     static json_t *variables, *long_conversation;
     if (!tokenizer) {
         sw_path folder;
-        variables = sw_json_parse(sw_span_of(conversation), &(json_error_t){0});
+        require(sw_json_parse(sw_span_of(conversation), &variables, &(json_error_t){0}) == SW_OK,
+                "setting up");
         long_conversation = json_array();
         for (int i = 0; i < 7; i++)
             long_conversation =

@@ -29,6 +29,10 @@ def main() -> None:
     write("binary.parquet", [{"text": "café".encode(), **unused}])
     write("gap.parquet", [{"text": "a"}, {"text": None}])
 
+    # A few hundred bytes that unfold into many megabytes
+    write("repeated.parquet", [{"text": "ab " * 10_000}] * 2048, compression="zstd")
+    write("long-list.parquet", [{"text": "a", "x": [1] * 4_000_000}], compression="zstd")
+
     def call(**arguments: object) -> dict[str, Any]:
         function = {"name": "weigh", "arguments": arguments}
         return {

@@ -24,7 +24,7 @@ sw_status sw_jinja_try(sw_jinja *j, void (*work)(sw_jinja *j, void *state), void
         work(j, state);
         return SW_OK;
     case SW_ERR_MEMORY:
-        return sw_fail_memory("a chat template");
+        return SW_ERR_MEMORY;
     default:
         return SW_ERR_UNSUPPORTED;
     }
@@ -98,9 +98,14 @@ void *sw_jinja_allocate(sw_jinja *j, size_t bytes)
         sw_jinja_fail(j, "it takes too much memory");
     j->budget.bytes -= (int64_t)(bytes + overhead);
     sw_jinja_spend_bytes(j, bytes + overhead);
-    struct sw_allocation *allocation = calloc(1, sizeof *allocation + bytes);
-    if (!allocation)
+    if (sw_budget_take(bytes + overhead, "the chat template's work") != SW_OK)
         longjmp(j->on_failure, SW_ERR_MEMORY);
+    struct sw_allocation *allocation = malloc(sizeof *allocation + bytes);
+    if (!allocation) {
+        (void)sw_fail_memory("a chat template");
+        longjmp(j->on_failure, SW_ERR_MEMORY);
+    }
+    explicit_bzero(allocation->bytes, bytes); /* unlike calloc(), it makes them resident */
     allocation->next = j->allocations;
     j->allocations = allocation;
     return allocation->bytes;

@@ -71,9 +71,9 @@ static void render(sw_jinja *j, void *state)
 
 static sw_status copy_out(const sw_jinja *j, sw_rendering *rendering)
 {
+    SW_TRY(SW_RESERVE(rendering->generated, j->generated.n, "the conversation"));
     SW_EACH (range, j->generated)
-        if (!SW_PUSH(rendering->generated, *range))
-            return sw_fail_memory("a conversation");
+        rendering->generated.at[rendering->generated.n++] = *range;
     return sw_bytes_append(&rendering->text, sw_term_string(SW_SPAN(j->text)).text);
 }
 
