@@ -166,7 +166,11 @@ static sw_status join(const sw_context *context, const sw_fabric_id *id, int n_m
 {
     const sw_fabric *fabric = context->attachment.fabric;
     bool joined = !fabric;
-    SW_TRY(joined ? SW_OK : fabric->join(id, context->attachment.members[context->rank], n_members));
+    sigset_t mask = sw_signals_block(); /* NCCL starts threads */
+    sw_status status =
+        joined ? SW_OK : fabric->join(id, context->attachment.members[context->rank], n_members);
+    sw_signals_restore(&mask);
+    SW_TRY(status);
     while (!joined) {
         sw_sleep_s(1e-3);
         SW_TRY(fabric->poll(&joined));

@@ -84,8 +84,8 @@ sw_status sw_context_break(sw_context *context, sw_status status);
 sw_status sw_context_start_watchdog(sw_context *context);
 void sw_context_drop_roll_calls(sw_context *context);
 
-/* For MPI_Finalize to call. Afterwards the context makes no MPI call, and its collective calls fail. */
-void sw_context_part_from_mpi(void *context);
+/* For MPI_Finalize to call, with the context. That then makes no MPI call, and its collective calls fail. */
+void sw_context_part_from_mpi(void *argument);
 
 /* ---- site.c ---- */
 

@@ -1,8 +1,9 @@
 /* Machines, assumed or measured, and how long they take over a task. */
 #include "tasks/choice/timing.h"
 
+#include "base/guest.h"
+
 #include <math.h>
-#include <pthread.h>
 
 /* For a task, for each handle that StarPU orders it by, and for each of its calls. */
 static const double TASK_OVERHEAD_S = 6e-6, ACCESS_OVERHEAD_S = 1e-6, CALL_OVERHEAD_S = 1e-6;
@@ -58,7 +59,7 @@ sw_status sw_measure_workers(const sw_job *job, int n, sw_speed *slowest, double
     int n_started = 1;
     for (; n_started < sw_min(n, MOST_AT_ONCE); n_started++) {
         all[n_started].job = job;
-        if (pthread_create(&all[n_started].thread, NULL, measure, &all[n_started]) != 0)
+        if (sw_thread_start(&all[n_started].thread, measure, &all[n_started]) != 0)
             break;
     }
     measure(&all[0]);
