@@ -13,7 +13,7 @@
 enum { SMALL_BYTES = 1 << 20, MAPPED_BYTES = 32 << 20 };
 
 static _Thread_local size_t unasked_bytes;
-static _Thread_local bool is_suspended;
+static _Thread_local int n_suspensions;
 
 void sw_budget_start(void)
 {
@@ -22,12 +22,12 @@ void sw_budget_start(void)
 
 void sw_budget_suspend(bool suspends)
 {
-    is_suspended = suspends;
+    n_suspensions += suspends ? 1 : -1;
 }
 
 static sw_status ask(size_t bytes, const char *what)
 {
-    return is_suspended ? SW_OK : sw_memory_check(bytes > INT64_MAX ? INT64_MAX : (int64_t)bytes, what);
+    return n_suspensions > 0 ? SW_OK : sw_memory_check(bytes > INT64_MAX ? INT64_MAX : (int64_t)bytes, what);
 }
 
 sw_status sw_budget_take(size_t bytes, const char *what)

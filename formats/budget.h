@@ -26,7 +26,8 @@ sw_status sw_budget_reserve(void *items, size_t *capacity, size_t wanted, size_t
 /* As realloc(), but a large block grows without being copied, which would hold it twice. */
 void *sw_resize_in_place(void *block, size_t bytes);
 
-/* While this thread saves a model, nothing is refused: that would lose the work of the run. */
+/* While this thread saves or resumes a run, whose plan may have filled the budget, nothing is refused: that
+ * would lose its work. Calls come in pairs, which may nest. */
 void sw_budget_suspend(bool suspends);
 
 #endif

@@ -50,7 +50,9 @@ sw_status sw_safetensors_header(const sw_tensor_entry *tensors, size_t n_tensors
     if (dtype != SW_F32 && dtype != SW_BF16)
         return sw_fail(SW_ERR_ARGUMENT, "weights are saved as SW_F32 or SW_BF16, not as type %d", dtype);
     char *text = header_text(tensors, n_tensors, dtype);
+    sw_budget_suspend(true);
     sw_status status = text ? frame(sw_span_of(text), header) : sw_fail_memory("a safetensors header");
+    sw_budget_suspend(false);
     free(text);
     return status;
 }

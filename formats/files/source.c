@@ -9,7 +9,7 @@
 static sw_status read_stored(sw_source *source)
 {
     sw_bytes *stored = &source->stored;
-    SW_TRY(SW_RESERVE(*stored, stored->n + SW_RUN_BYTES + 1, "the text"));
+    SW_TRY(sw_budget_reserve(&stored->at, &stored->capacity, stored->n + SW_RUN_BYTES + 1, 1, "the text"));
     size_t n = 0;
     SW_TRY(sw_unpacker_read(source->unpacker, stored->at + stored->n, &n));
     stored->n += n;

@@ -2,6 +2,8 @@
  * takes from each excerpt what lies in its own shard. */
 #include "tasks/checkpoint/changes.h"
 
+#include "formats/budget.h"
+
 typedef struct taking {
     const sw_part_file *part;
     const sw_excerpt *excerpt;
@@ -64,8 +66,10 @@ static sw_status take_shards(const sw_checkpoint *checkpoint, sw_trainer *traine
     size_t n_parts = json_array_size(checkpoint->manifest.parts);
     for (size_t i = 0; i < n_parts; i++) { /* each rank starts elsewhere, so that they do not queue at one */
         sw_part_file part;
+        sw_budget_suspend(true);
         sw_status status = sw_part_open(&part, &checkpoint->manifest, checkpoint->path.text,
                                         (i + (size_t)trainer->context->rank) % n_parts);
+        sw_budget_suspend(false);
         if (status == SW_OK)
             status = take_part(&part, trainer, &found);
         sw_part_close(&part);

@@ -62,6 +62,8 @@ static void add_span(sw_planner *p, const sw_span *span)
         int64_t rows = sw_length(sw_micro_samples(p, p->rank)) * program->stages.at[s].positions;
         int64_t wanted = sw_max(p->job->tiles, loop ? sw_ceil_div(rows, program->loop_rows) : 1);
         add_stages(p, stages, sw_count_tiles(p, wanted));
+        if (p->out_of_memory)
+            return;
         s = stages.end;
     }
     sw_add_reduce_scatter(p);
@@ -79,6 +81,8 @@ static void add_step(sw_planner *p)
         p->exchanged_until = NULL;
         SW_EACH (span, p->outline.spans) {
             add_span(p, span);
+            if (p->out_of_memory)
+                return;
             p->span++;
         }
     }

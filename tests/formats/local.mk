@@ -4,6 +4,7 @@ formats_tests = \
 	tests/formats/test_dataset \
 	tests/formats/test_examples \
 	tests/formats/test_file \
+	tests/formats/test_memory \
 	tests/formats/test_model \
 	tests/formats/test_safetensors \
 	tests/formats/test_saving \
@@ -23,6 +24,8 @@ tests_formats_test_examples_SOURCES = tests/formats/test_examples.c $(formats_sc
 tests_formats_test_examples_LDADD = tests/libharness.la
 tests_formats_test_file_SOURCES = tests/formats/test_file.c $(formats_scratch)
 tests_formats_test_file_LDADD = tests/libharness.la
+tests_formats_test_memory_SOURCES = tests/formats/test_memory.c $(formats_scratch)
+tests_formats_test_memory_LDADD = tests/libharness.la
 tests_formats_test_model_SOURCES = tests/formats/test_model.c $(formats_scratch)
 tests_formats_test_model_LDADD = tests/libharness.la
 tests_formats_test_safetensors_SOURCES = tests/formats/test_safetensors.c $(formats_scratch)

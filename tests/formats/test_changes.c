@@ -267,7 +267,7 @@ TEST(drafts_are_removed_once_their_job_is_dead)
     for (int is_cache = 0; is_cache < 2; is_cache++) {
         pid_t job = fork();
         if (job == 0)
-            _exit(tokenize_into_folder(file, is_cache, stop_here));
+            _exit(tokenize_into_folder(file, is_cache, stop_here) != SW_OK);
         CU_ASSERT_FATAL(waitpid(job, NULL, WUNTRACED) == job);
         size_t n_drafts = count_drafts();
         CHECK(tokenize_into_folder(file, is_cache, NULL) == SW_OK, "%s", sw_last_error());
