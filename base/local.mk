@@ -10,4 +10,5 @@ libcore_la_SOURCES += \
 	base/random.h \
 	base/shape.c base/shape.h \
 	base/stream.c base/stream.h \
-	base/text.c base/text.h
+	base/text.c base/text.h \
+	base/turn.c base/turn.h

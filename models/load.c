@@ -1,8 +1,8 @@
 /* Finding a folder's weights, matching them to the parameters, and loading them. */
 #include "models/model.h"
 
-#include "base/guest.h"
 #include "base/numbers.h"
+#include "base/turn.h"
 #include "formats/ranks.h"
 #include "models/weights.h"
 
@@ -241,7 +241,7 @@ static sw_status read_matrix(void *adapter, const sw_value *matrix, int64_t firs
 
 sw_status sw_model_load(sw_model *model, sw_trainer *trainer)
 {
-    SW_AS_GUEST;
+    SW_WITH_TURN;
     SW_TRY(sw_model_check_trainer(model, trainer));
     SW_TRY(sw_agree(model->context, sw_model_check_base(model)));
     const sw_graph *graph = sw_trainer_graph(trainer);

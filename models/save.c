@@ -2,8 +2,8 @@
 #include "formats/budget.h"
 #include "models/model.h"
 
-#include "base/guest.h"
 #include "base/numbers.h"
+#include "base/turn.h"
 #include "models/weights.h"
 
 #include <stdlib.h>
@@ -236,7 +236,7 @@ sw_status sw_model_write(sw_model *model, const sw_weights_source *source, const
 sw_status sw_model_save(sw_model *model, sw_trainer *trainer, const char *folder,
                         const sw_save_options *options)
 {
-    SW_AS_GUEST;
+    SW_WITH_TURN;
     SW_TRY(sw_model_check_trainer(model, trainer));
     SW_TRY(sw_agree(model->context, sw_lora_check_graph(&model->lora, sw_trainer_graph(trainer))));
     const sw_weights_source source = sw_weights_of(trainer);

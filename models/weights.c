@@ -2,9 +2,9 @@
 #include "models/weights.h"
 
 #include "base/error.h"
-#include "base/guest.h"
 #include "base/numbers.h"
 #include "base/shape.h"
+#include "base/turn.h"
 #include "formats/ranks.h"
 
 #include <stdio.h>
@@ -67,7 +67,7 @@ static sw_status read_shard(void *set, const sw_value *parameter, int64_t first,
 
 sw_status sw_trainer_load(sw_trainer *trainer, const char *path, const sw_load_options *options)
 {
-    SW_AS_GUEST;
+    SW_WITH_TURN;
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_load: the trainer is NULL");
     sw_context *context = sw_trainer_context(trainer);
@@ -164,7 +164,7 @@ static sw_status publish(sw_weights_file *file)
 
 sw_status sw_trainer_save(sw_trainer *trainer, const char *path, sw_dtype dtype)
 {
-    SW_AS_GUEST;
+    SW_WITH_TURN;
     if (!trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_save: the trainer is NULL");
     sw_context *context = sw_trainer_context(trainer);

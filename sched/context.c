@@ -9,36 +9,31 @@
 
 static atomic_bool a_context_exists;
 
-/* A process has one context, which may go during a turn. */
-static pthread_mutex_t turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-
-bool sw_turn_await(void)
+/* It takes no turn: a kernel or a callback may ask for its rank while the call that has the turn waits for
+ * it. Only the first call can start MPI, so only that one touches the environment. */
+static sw_status join(int *rank, int *n_ranks)
 {
-    return pthread_mutex_lock(&turn) == 0;
-}
-
-bool sw_turn_try(void)
-{
-    return pthread_mutex_trylock(&turn) == 0;
-}
-
-void sw_turn_end(const bool *unused)
-{
-    (void)unused;
-    pthread_mutex_unlock(&turn);
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    static bool has_joined;
+    /* Where PoCL is installed, this plug-in would load all of LLVM, which also takes over signals. */
+    sw_loan loan = {.name = "HWLOC_COMPONENTS", .value = "-opencl"};
+    pthread_mutex_lock(&mutex);
+    size_t n_loans = has_joined ? 0 : 1;
+    sw_environment_lend(&loan, n_loans);
+    sigset_t mask = sw_signals_block(); /* MPI starts threads */
+    sw_status status = sw_transport_join(sw_environment_has_launcher(), rank, n_ranks);
+    sw_signals_restore(&mask);
+    sw_environment_take_back(&loan, n_loans);
+    has_joined = true;
+    pthread_mutex_unlock(&mutex);
+    return status;
 }
 
 sw_status sw_job_join(int *rank, int *n_ranks)
 {
-    SW_WITH_TURN;
-    /* Where PoCL is installed, this plug-in would load all of LLVM, which also takes over signals. */
-    sw_loan loan = {.name = "HWLOC_COMPONENTS", .value = "-opencl"};
+    SW_AS_GUEST;
     int own_rank = 0, own_n_ranks = 1;
-    sw_environment_lend(&loan, 1);
-    sigset_t mask = sw_signals_block(); /* MPI starts threads */
-    sw_status status = sw_transport_join(sw_environment_has_launcher(), &own_rank, &own_n_ranks);
-    sw_signals_restore(&mask);
-    sw_environment_take_back(&loan, 1);
+    sw_status status = join(&own_rank, &own_n_ranks);
     if (rank)
         *rank = own_rank;
     if (n_ranks)

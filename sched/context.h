@@ -4,7 +4,7 @@
 
 #include <shardweave/topology.h>
 
-#include "base/guest.h"
+#include "base/turn.h"
 #include "mesh/mesh.h"
 #include "sched/runtime.h"
 #include "sched/settings.h"
@@ -110,17 +110,6 @@ sw_status sw_context_claim_device(sw_context *context);
 sw_status sw_context_join_fabric(sw_context *context);
 
 /* ---- context.c ---- */
-
-/* Comes first in each public function that uses the context's roll calls, transport or runtime. It includes
- * SW_AS_GUEST, and keeps the program's other threads out of such functions for the rest of the block. */
-#define SW_WITH_TURN                                                                                         \
-    SW_AS_GUEST;                                                                                             \
-    __attribute__((cleanup(sw_turn_end), unused)) const bool has_turn = sw_turn_await()
-
-/* A thread may take a turn within its own. */
-bool sw_turn_await(void);
-bool sw_turn_try(void);
-void sw_turn_end(const bool *unused);
 
 /* Gives sw_memory_check() the context's budget, or 0 once there is no context. */
 void sw_memory_set_budget(int64_t bytes);

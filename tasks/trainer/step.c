@@ -288,6 +288,7 @@ sw_status sw_trainer_submit(sw_trainer *trainer, int64_t n_samples, const void *
 sw_status sw_trainer_step(sw_trainer *trainer, int64_t n_samples, const void *const *inputs,
                           sw_step_result *result)
 {
+    SW_WITH_TURN;
     sw_ticket ticket = 0;
     SW_TRY(sw_trainer_submit(trainer, n_samples, inputs, &ticket));
     return sw_trainer_wait(trainer, ticket, result);
