@@ -69,6 +69,11 @@ int64_t sw_resident_bytes(void)
     return read_number("/proc/self/status", "VmRSS:", 0) * SW_KIB;
 }
 
+int64_t sw_resident_shared_bytes(void)
+{
+    return read_number("/proc/self/status", "RssShmem:", 0) * SW_KIB;
+}
+
 /* Not getrusage(), whose figure starts from that of the process that launched this one. */
 int64_t sw_peak_resident_bytes(void)
 {

@@ -12,6 +12,7 @@ int64_t sw_host_memory_bytes(void);
 int64_t sw_cgroup_limit_bytes(const char *list_path, const char *root);
 
 int64_t sw_resident_bytes(void);
+int64_t sw_resident_shared_bytes(void); /* the part of that which is shared memory */
 int64_t sw_peak_resident_bytes(void);
 
 #endif

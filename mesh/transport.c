@@ -100,7 +100,8 @@ void sw_transport_abort(int exit_status)
 }
 
 /* Open MPI gives each rank a segment, through which it sends, and the host's other ranks map it. How much of
- * them a rank touches depends on timing, and grows where the kernel does not copy between processes. */
+ * them a rank touches depends on timing, and grows where the kernel does not copy between processes. The
+ * sizes are the defaults of btl_vader_segment_size, as ompi_info shows them in 4.1.4 and 5.0.11. */
 int64_t sw_transport_shared_bytes(int ranks_on_host)
 {
 #if OMPI_MAJOR_VERSION >= 5

@@ -53,11 +53,12 @@ void sw_job_abort(int exit_status)
     sw_transport_abort(exit_status);
 }
 
-/* A tenth is left to the system. MPI's shared memory counts in each rank's budget, but is there only once. */
-int64_t sw_default_budget_bytes(int ranks_on_host)
+/* A tenth is left to the system, and MPI's shared memory is there only once. Each process gets an equal part
+ * of the rest, and on top of that the shared memory which its own budget will have to set aside. */
+int64_t sw_default_budget_bytes(int n_processes, int ranks_on_host)
 {
-    int64_t shared_bytes = sw_transport_shared_bytes(ranks_on_host);
-    return sw_max(0, sw_host_memory_bytes() / 10 * 9 - shared_bytes) / ranks_on_host + shared_bytes;
+    int64_t rest_bytes = sw_max(0, sw_host_memory_bytes() / 10 * 9 - sw_transport_shared_bytes(n_processes));
+    return rest_bytes / n_processes + sw_transport_shared_bytes(ranks_on_host);
 }
 
 static sw_status choose_cores(sw_context *context)
@@ -104,8 +105,8 @@ static sw_status settle_in(sw_context *context)
         context->n_outsiders = (int)sw_max(0, sw_environment_local_rank().count - ranks_on_host);
     context->budget_bytes = context->config->memory_bytes;
     if (context->budget_bytes == SW_AUTO)
-        context->budget_bytes = sw_default_budget_bytes(ranks_on_host + context->n_outsiders);
-    sw_memory_set_budget(context->budget_bytes);
+        context->budget_bytes = sw_default_budget_bytes(ranks_on_host + context->n_outsiders, ranks_on_host);
+    sw_memory_set_budget(context->budget_bytes, sw_transport_shared_bytes(ranks_on_host));
     SW_TRY(start_runtime(context));
     sw_transport_before_finalising(context->transport, sw_context_part_from_mpi, context);
     return sw_context_call_roster(context);
@@ -177,7 +178,7 @@ void sw_context_destroy(sw_context *context)
     free(context->sites);
     free(context->seats);
     free(context);
-    sw_memory_set_budget(0);
+    sw_memory_set_budget(0, 0);
     a_context_exists = false;
 }
 

@@ -111,10 +111,12 @@ sw_status sw_context_join_fabric(sw_context *context);
 
 /* ---- context.c ---- */
 
-/* Gives sw_memory_check() the context's budget, or 0 once there is no context. */
-void sw_memory_set_budget(int64_t bytes);
+/* Gives sw_memory_check() the context's budget and the part of it that is for MPI's shared memory, or zeros
+ * once there is no context. */
+void sw_memory_set_budget(int64_t bytes, int64_t shared_bytes);
 
-/* A rank's budget where it shares a host with others and the settings give none. */
-int64_t sw_default_budget_bytes(int ranks_on_host);
+/* A rank's budget where the settings give none. Its host has `n_processes`, of which `ranks_on_host` are
+ * ranks of its context. */
+int64_t sw_default_budget_bytes(int n_processes, int ranks_on_host);
 
 #endif

@@ -11,11 +11,12 @@
 /* For small allocations, which nobody asks about. */
 #define MARGIN_BYTES (4 * SW_MIB)
 
-static _Atomic int64_t context_budget_bytes;
+static _Atomic int64_t context_budget_bytes, context_shared_bytes;
 
-void sw_memory_set_budget(int64_t bytes)
+void sw_memory_set_budget(int64_t bytes, int64_t shared_bytes)
 {
     context_budget_bytes = bytes;
+    context_shared_bytes = shared_bytes;
 }
 
 static int64_t find_budget(void)
@@ -26,12 +27,20 @@ static int64_t find_budget(void)
         return bytes;
     bytes = sw_settings_config(settings)->memory_bytes;
     sw_settings_destroy(settings);
-    return bytes == SW_AUTO ? sw_default_budget_bytes(1) : bytes;
+    return bytes == SW_AUTO ? sw_default_budget_bytes(1, 1) : bytes;
+}
+
+/* MPI's shared memory counts in full, also the pages that this process has yet to touch. */
+static int64_t find_taken(void)
+{
+    int64_t shared_bytes = context_shared_bytes;
+    int64_t untouched_bytes = shared_bytes > 0 ? sw_max(0, shared_bytes - sw_resident_shared_bytes()) : 0;
+    return sw_resident_bytes() + untouched_bytes + MARGIN_BYTES;
 }
 
 int64_t sw_memory_room(void)
 {
-    return sw_max(0, find_budget() - MARGIN_BYTES - sw_resident_bytes());
+    return sw_max(0, find_budget() - find_taken());
 }
 
 sw_status sw_memory_check(int64_t bytes, const char *what)
@@ -43,8 +52,7 @@ sw_status sw_memory_check(int64_t bytes, const char *what)
     malloc_trim(0);
     if (bytes <= sw_memory_room())
         return SW_OK;
-    int64_t wanted_mib =
-        bytes / SW_MIB + sw_ceil_div(bytes % SW_MIB + MARGIN_BYTES + sw_resident_bytes(), SW_MIB);
+    int64_t wanted_mib = bytes / SW_MIB + sw_ceil_div(bytes % SW_MIB + find_taken(), SW_MIB);
     return sw_fail(SW_ERR_MEMORY,
                    "%s does not fit the memory budget of %" PRId64 " MiB: the process would need %" PRId64
                    " MiB or more; make it smaller, or raise SHARDWEAVE_MEMORY",

@@ -97,7 +97,7 @@ static sw_status choose(const sw_job *job, sw_budget *budget, sw_plan *plan)
     modest.micro_batch = sw_job_smallest_micro_batch(job);
     modest.reshard = job->config->reshard == SW_AUTO ? SW_ALWAYS : modest.reshard;
     SW_TRY(plan_for(job, budget->ranks[0], modest, plan));
-    budget->bytes = sw_default_budget_bytes(sw_grid_n_ranks(&job->grid));
+    budget->bytes = sw_default_budget_bytes(sw_grid_n_ranks(&job->grid), budget->ranks_on_host);
     if (plan->pool_bytes[SW_POOL_STATE] > budget->bytes)
         return SW_OK;
     sw_plan_free(plan);

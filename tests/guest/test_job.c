@@ -30,6 +30,26 @@ TEST(contexts_on_parts_of_a_host_share_its_cores_and_memory)
     }
 }
 
+/* Every rank's budget counts MPI's shared memory, but none may spend that part on anything else. */
+TEST(the_ranks_of_a_host_are_not_granted_more_than_it_has)
+{
+    int rank, n_ranks;
+    REQUIRE_OK(sw_job_join(&rank, &n_ranks));
+    for (int n_together = 1; n_together <= n_ranks; n_together++) {
+        MPI_Comm part;
+        MPI_Comm_split(MPI_COMM_WORLD, rank / n_together, rank, &part);
+        sw_context *context = NULL;
+        REQUIRE_OK(sw_context_create_on(part, NULL, &context));
+        int64_t most_bytes = sw_resident_bytes() - sw_resident_shared_bytes() + sw_memory_room();
+        sw_context_destroy(context);
+        MPI_Comm_free(&part);
+        MPI_Allreduce(MPI_IN_PLACE, &most_bytes, 1, MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
+        int64_t excess = most_bytes + sw_transport_shared_bytes(n_ranks) - sw_host_memory_bytes() / 10 * 9;
+        CHECK(excess <= 0, "in contexts of %d, the ranks are granted %lld KiB too much", n_together,
+              (long long)(excess / SW_KIB));
+    }
+}
+
 TEST(a_context_on_a_part_of_the_job_needs_no_other_rank)
 {
     int rank;
