@@ -197,19 +197,6 @@ char *sw_json_dump(const json_t *value, size_t flags)
     return json_dumps(value, flags | JSON_ENCODE_ANY);
 }
 
-sw_status sw_json_save(const json_t *object, const char *folder, const char *name)
-{
-    char *text = sw_json_dump(object, JSON_INDENT(2));
-    if (!text)
-        return sw_fail_memory(name);
-    size_t bytes = strlen(text);
-    text[bytes++] = '\n';
-
-    sw_status status = sw_file_put(folder, name, text, bytes);
-    free(text);
-    return status;
-}
-
 /* Stops the dump once the excerpt is full. */
 static int append_to_excerpt(const char *text, size_t bytes, void *state)
 {

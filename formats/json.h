@@ -30,9 +30,6 @@ bool sw_json_has(const json_t *object, const char *field, const char *text);
 /* Any value as a string to free, with numbers that read back as they are; NULL without memory. */
 char *sw_json_dump(const json_t *value, size_t jansson_flags);
 
-/* Publishes an indented file whose numbers read back as they are. */
-sw_status sw_json_save(const json_t *object, const char *folder, const char *name);
-
 /* A value as JSON, shortened for a message. */
 typedef struct sw_json_excerpt {
     char text[72];

@@ -3,6 +3,8 @@
 #include "tests/formats/scratch.h"
 #include "tests/harness.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <uchar.h>
 
 static sw_config_file config;
@@ -111,15 +113,22 @@ TEST(broken_json_is_reported_with_its_cause)
     CHECK_FAILS(open_text(deep), SW_ERR_FORMAT, "depth");
 }
 
+/* The config as a saved model has it. The text is valid until the next call. */
+static const char *dumped(void)
+{
+    static char copy[256];
+    char *text = sw_json_dump(config.fields, JSON_INDENT(2));
+    snprintf(copy, sizeof copy, "%s", text ? text : "");
+    free(text);
+    return copy;
+}
+
 TEST(saved_numbers_are_short_where_that_is_exact)
 {
     REQUIRE_OK(open_text("{\"p\": 0.1, \"a\": 1}"));
-    REQUIRE_OK(sw_json_save(config.fields, ".", "saved.json"));
-    CHECK(strcmp(text_of("saved.json"), "{\n  \"p\": 0.1,\n  \"a\": 1\n}\n") == 0, "%s",
-          text_of("saved.json"));
+    CHECK(strcmp(dumped(), "{\n  \"p\": 0.1,\n  \"a\": 1\n}") == 0, "%s", dumped());
     REQUIRE_OK(open_text("{\"p\": 0.30000000000000004}"));
-    REQUIRE_OK(sw_json_save(config.fields, ".", "saved.json"));
-    CHECK(strstr(text_of("saved.json"), "0.30000000000000004"), "%s", text_of("saved.json"));
+    CHECK(strstr(dumped(), "0.30000000000000004"), "%s", dumped());
 }
 
 /* transformers refuses a size of 768.0. */
@@ -130,7 +139,6 @@ TEST(an_integer_that_overflows_leaves_the_others_integers)
     CHECK(json_real_value(json_object_get(config.fields, "a")) == 1e30, "the large one");
     CHECK(json_real_value(json_array_get(json_object_get(config.fields, "b"), 0)) == -0x1p63,
           "the small one");
-    REQUIRE_OK(sw_json_save(config.fields, ".", "saved.json"));
-    CHECK(strstr(text_of("saved.json"), "\"n\": 768,\n  \"x\": 1.0,"), "%s", text_of("saved.json"));
+    CHECK(strstr(dumped(), "\"n\": 768,\n  \"x\": 1.0,"), "%s", dumped());
     CHECK_FAILS(open_text("{\"the_largest_real_of_all\": 1e999}"), SW_ERR_FORMAT, "overflow");
 }

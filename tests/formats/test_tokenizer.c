@@ -251,16 +251,24 @@ TEST(a_composed_character_stands_for_its_letter_and_its_accent)
     for_each_kind(check_composed);
 }
 
+static sw_status put_json(const json_t *value, const char *folder, const char *name)
+{
+    char *text = sw_json_dump(value, 0);
+    sw_status status = text ? sw_file_put(folder, name, text, strlen(text)) : SW_ERR_MEMORY;
+    free(text);
+    return status;
+}
+
 static void write_folder(const char *folder, const json_t *described)
 {
     const char *name;
     json_t *content, *files = json_object_get(described, "files");
     REQUIRE_OK(sw_make_folder(folder));
     json_object_foreach (files, name, content)
-        REQUIRE_OK(sw_json_save(content, folder, name));
+        REQUIRE_OK(put_json(content, folder, name));
     content = load_data(json_string_value(json_object_get(described, "kind")), "tokenizer.json");
     json_object_update(content, json_object_get(files, "tokenizer.json"));
-    REQUIRE_OK(sw_json_save(content, folder, "tokenizer.json"));
+    REQUIRE_OK(put_json(content, folder, "tokenizer.json"));
     json_decref(content);
 }
 
