@@ -197,6 +197,8 @@ sw_status cli_facts_gather(const cli_job *job, unsigned kinds, cli_facts *facts)
     if (kinds & CLI_CHANGEABLE)
         add(facts, "the data", "%" PRId64 " targets with the digest %016" PRIx64, job->data_info.n_targets,
             job->data_info.digest);
+    if (kinds & CLI_CHANGEABLE && job->data_info.full_digest != job->data_info.digest)
+        add(facts, "the digest of all the data", "%016" PRIx64, job->data_info.full_digest);
     if (kinds & CLI_IN_TRAINER)
         add_optimizer(facts, job);
     if (kinds & CLI_IN_MARK)

@@ -152,49 +152,56 @@ static sw_status count_sequences(sw_dataset *dataset, const sw_dataset_options *
 }
 
 /* Reads, and so checks, this rank's part of the stream and the blocks that all ranks compare. */
-static sw_status scan(const sw_token_stream *stream, const sw_context *context, uint64_t *digest)
+static sw_status scan(const sw_token_stream *stream, sw_shared_digest *digest)
 {
     int64_t n_blocks = sw_ceil_div(stream->n_tokens, BLOCK_TOKENS);
     int64_t stride = sw_ceil_div(n_blocks, COMPARED_BLOCKS);
-    sw_range own = sw_part(n_blocks, sw_ranks_count(context), sw_ranks_own(context));
+    sw_range own = sw_part(n_blocks, digest->n_ranks, digest->rank);
     int32_t *ids = malloc(BLOCK_TOKENS * sizeof *ids);
     if (!ids)
         return sw_fail_memory("a block of tokens");
 
-    *digest = sw_random(0, (uint64_t)stream->n_tokens);
+    digest->sample = sw_random(0, (uint64_t)stream->n_tokens);
     sw_status status = SW_OK;
     for (int64_t block = 0; block < n_blocks && status == SW_OK; block++) {
         int64_t first = block * BLOCK_TOKENS, count = sw_min(BLOCK_TOKENS, stream->n_tokens - first);
         bool compared = block % stride == 0;
-        if (compared || (block >= own.begin && block < own.end))
-            status = sw_token_stream_read(stream, first, count, ids);
-        if (compared && status == SW_OK)
-            *digest = sw_digest(*digest, ids, (size_t)count * sizeof *ids);
+        if (!compared && (block < own.begin || block >= own.end))
+            continue;
+        status = sw_token_stream_read(stream, first, count, ids);
+        if (status == SW_OK && compared)
+            digest->sample = sw_digest(digest->sample, ids, (size_t)count * sizeof *ids);
+        else if (status == SW_OK)
+            sw_digest_add_to_rest(digest, block, ids, (size_t)count * sizeof *ids);
     }
     free(ids);
     return status;
 }
 
-/* Checkpoints record it, so it must stay the same from release to release. */
-static sw_status take_digest(sw_dataset *dataset, const sw_context *context)
+/* Checkpoints record the digests, so they must stay the same from release to release. */
+static sw_status take_digest(const sw_dataset *dataset, sw_shared_digest *digest)
 {
     const int64_t compared_bytes = (int64_t)sizeof(int32_t) * BLOCK_TOKENS * COMPARED_BLOCKS;
     const sw_examples *examples = &dataset->examples;
-    SW_TRY(scan(&dataset->stream, context, &dataset->info.digest));
+    SW_TRY(scan(&dataset->stream, digest));
     SW_EACH (entry, examples->entries)
-        SW_TRY(sw_entry_digest_examples(entry, compared_bytes, &dataset->info.digest));
+        SW_TRY(sw_entry_digest_examples(entry, compared_bytes, digest));
 
     /* The batches are those that the tokens and the sequence length imply, unless examples are dropped or are
      * cut at another length. */
     int64_t longest = sw_min(examples->longest_uncut, examples->max_length);
     if (examples->n_dropped > 0 || longest != sw_min(examples->longest_uncut, dataset->seq_len))
-        dataset->info.digest = sw_random(dataset->info.digest, (uint64_t)longest);
+        digest->sample = sw_random(digest->sample, (uint64_t)longest);
     return SW_OK;
 }
 
 static sw_status compare_ranks(sw_dataset *dataset, sw_context *context, const sw_dataset_options *options)
 {
-    SW_TRY(sw_ranks_agree(context, take_digest(dataset, context)));
+    sw_shared_digest digest = {.rank = sw_ranks_own(context), .n_ranks = sw_ranks_count(context)};
+    SW_TRY(sw_ranks_agree(context, take_digest(dataset, &digest)));
+    SW_TRY(sw_ranks_sum(context, &digest.rest));
+    dataset->info.digest = digest.sample;
+    dataset->info.full_digest = digest.sample + digest.rest;
     char what[SW_MESSAGE_BYTES];
     snprintf(what, sizeof what, "its data, %" PRId64 " tokens from '%s'%s", dataset->stream.n_tokens,
              options->files[0], options->n_files > 1 ? " and the files after it" : "");

@@ -1,6 +1,7 @@
 #include "formats/ranks.h"
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "base/random.h"
 
 #include <string.h>
@@ -38,6 +39,23 @@ sw_status sw_ranks_compare(sw_context *context, uint64_t digest, const char *wha
     return sw_agree(context, status);
 }
 
+/* Each rank's value is the largest in its own place. */
+sw_status sw_ranks_sum(sw_context *context, uint64_t *value)
+{
+    enum { RUN = 1024 };
+    uint64_t sum = 0;
+    for (int first = 0; context && first < sw_context_n_ranks(context); first += RUN) {
+        int64_t values[RUN], count = sw_min(RUN, sw_context_n_ranks(context) - first);
+        for (int64_t i = 0; i < count; i++)
+            values[i] = first + i == sw_context_rank(context) ? (int64_t)*value : INT64_MIN;
+        SW_TRY(sw_agree_max(context, values, (size_t)count));
+        for (int64_t i = 0; i < count; i++)
+            sum += (uint64_t)values[i];
+    }
+    *value = context ? sum : *value;
+    return SW_OK;
+}
+
 uint64_t sw_digest(uint64_t digest, const void *data, size_t bytes)
 {
     const unsigned char *at = data, *end = at + bytes;
@@ -48,4 +66,17 @@ uint64_t sw_digest(uint64_t digest, const void *data, size_t bytes)
     for (; at < end; at++)
         digest = sw_random(digest, *at);
     return digest;
+}
+
+/* No word waits for the one before it, which makes this several times as fast as sw_digest(). */
+void sw_digest_add_to_rest(sw_shared_digest *digest, int64_t index, const void *data, size_t bytes)
+{
+    const uint64_t key_step = UINT64_C(0xd1342543de82ef95); /* unrelated to sw_random()'s own step */
+    const unsigned char *at = data, *end = at + bytes;
+    uint64_t key = sw_random(digest->sample, (uint64_t)index), sum = 0;
+    for (uint64_t word; (size_t)(end - at) >= sizeof word; at += sizeof word, key += key_step) {
+        memcpy(&word, at, sizeof word);
+        sum += sw_random(key, word);
+    }
+    digest->rest += sw_digest(sum, at, (size_t)(end - at));
 }

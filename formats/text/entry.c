@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "formats/ranks.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -124,16 +123,23 @@ sw_status sw_entry_read(const sw_entry *entry, sw_section section, int64_t first
                         items);
 }
 
-sw_status sw_entry_digest_examples(const sw_entry *entry, int64_t most_bytes, uint64_t *digest)
+sw_status sw_entry_digest_examples(const sw_entry *entry, int64_t most_bytes, sw_shared_digest *digest)
 {
     char run[32 * SW_KIB];
     sw_range all = {offset_of(&entry->counts, SW_SECTION_EXAMPLES, 0),
                     offset_of(&entry->counts, SW_SECTION_TARGETS, 0)};
-    int64_t stride = sw_ceil_div(sw_length(all), most_bytes) * (int64_t)sizeof run;
-    for (int64_t at = all.begin; at < all.end; at += stride) {
-        int64_t bytes = sw_min(all.end - at, sizeof run);
+    int64_t stride = sw_ceil_div(sw_length(all), most_bytes),
+            n_runs = sw_ceil_div(sw_length(all), sizeof run);
+    sw_range own = sw_part(n_runs, digest->n_ranks, digest->rank);
+    for (int64_t i = 0; i < n_runs; i++) {
+        int64_t at = all.begin + i * (int64_t)sizeof run, bytes = sw_min(all.end - at, sizeof run);
+        if (i % stride != 0 && (i < own.begin || i >= own.end))
+            continue;
         SW_TRY(sw_file_read(&entry->file, at, bytes, run));
-        *digest = sw_digest(*digest, run, (size_t)bytes);
+        if (i % stride == 0)
+            digest->sample = sw_digest(digest->sample, run, (size_t)bytes);
+        else
+            sw_digest_add_to_rest(digest, i, run, (size_t)bytes);
     }
     return SW_OK;
 }

@@ -3,6 +3,7 @@
 #ifndef SW_FORMATS_TEXT_ENTRY_H
 #define SW_FORMATS_TEXT_ENTRY_H
 
+#include "formats/ranks.h"
 #include "formats/text/corpus.h"
 
 typedef struct sw_entry_trailer {
@@ -37,7 +38,7 @@ sw_status sw_entry_fail_damaged(const sw_entry *entry);
 /* Reads the items [first, first + count) of a section. */
 sw_status sw_entry_read(const sw_entry *entry, sw_section section, int64_t first, int64_t count, void *items);
 
-/* Extends a digest by the examples, or beyond `most_bytes` by an even sample of about that size. */
-sw_status sw_entry_digest_examples(const sw_entry *entry, int64_t most_bytes, uint64_t *digest);
+/* Extends the digests by the examples. The sample takes about `most_bytes` of them at most, evenly spread. */
+sw_status sw_entry_digest_examples(const sw_entry *entry, int64_t most_bytes, sw_shared_digest *digest);
 
 #endif

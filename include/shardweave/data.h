@@ -53,7 +53,8 @@ typedef struct sw_dataset_info {
     int64_t n_lost_targets;  /* to cutting, those of dropped examples included */
     int64_t n_documents;
     const char
-        *unused_fields; /* their names, as in `"id", "source"`, or ""; it lives as long as the dataset */
+        *unused_fields;   /* their names, as in `"id", "source"`, or ""; it lives as long as the dataset */
+    uint64_t full_digest; /* of all the data; it equals `digest` where that leaves nothing out */
 } sw_dataset_info;
 
 /* Collective. Checks every id against the vocabulary, with the ranks sharing the work, and fails if they

@@ -1,6 +1,7 @@
 #include <shardweave.h>
 
 #include "base/error.h"
+#include "formats/text/entry.h"
 #include "tests/formats/scratch.h"
 #include "tests/harness.h"
 
@@ -221,6 +222,37 @@ TEST(the_digest_of_the_same_ids_does_not_change)
         REQUIRE_OK(sw_dataset_describe(dataset, &info));
         CHECK(info.digest == digests[i], "%s has %016" PRIx64, data[i], info.digest);
         sw_dataset_destroy(dataset);
+    }
+}
+
+/* The sample is one run in four, and the ranks' shares of the rest are added as a job adds them. */
+static sw_shared_digest digest_examples(const char *path, int64_t n_ids, int n_ranks)
+{
+    sw_entry entry = {.counts = {.n_example_ids = n_ids}};
+    sw_shared_digest total = {0};
+    REQUIRE_OK(sw_file_open(&entry.file, path));
+    for (int rank = 0; rank < n_ranks; rank++) {
+        sw_shared_digest own = {.rank = rank, .n_ranks = n_ranks};
+        CHECK(sw_entry_digest_examples(&entry, n_ids, &own) == SW_OK, "%s", sw_last_error());
+        total.sample = own.sample;
+        total.rest += own.rest;
+    }
+    sw_file_close(&entry.file);
+    return total;
+}
+
+TEST(examples_outside_the_sample_count_whoever_reads_them)
+{
+    enum { N_IDS = 60001 };
+    const char *path = put_counting_tokens("entry", 4, 0, N_IDS);
+    sw_shared_digest alone = digest_examples(path, N_IDS, 1), shared = digest_examples(path, N_IDS, 3);
+    CHECK(shared.sample == alone.sample && shared.rest == alone.rest, "the ranks make a difference");
+    const long places[] = {10000, N_IDS - 1};
+    for (size_t i = 0; i < 2; i++) {
+        patch(path, 4 * places[i], &(int32_t){7}, 4);
+        shared = digest_examples(path, N_IDS, 3);
+        CHECK(shared.sample == alone.sample && shared.rest != alone.rest, "id %ld", places[i]);
+        alone = shared;
     }
 }
 
