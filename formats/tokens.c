@@ -122,25 +122,24 @@ void sw_token_stream_close(sw_token_stream *stream)
 static sw_status read_ids(const sw_token_file *tokens, int64_t first, int64_t count, int64_t vocabulary,
                           int32_t *ids)
 {
-    enum { RUN = 16 * 1024 };
-    union {
-        uint16_t narrow[RUN];
-        uint32_t wide[RUN];
-    } stored;
-    for (int64_t done = 0; done < count; done += RUN) {
-        int64_t n = sw_min(RUN, count - done), position = first + done;
-        SW_TRY(sw_file_read(&tokens->file, tokens->offset + position * tokens->id_bytes, n * tokens->id_bytes,
-                            &stored));
-        for (int64_t i = 0; i < n; i++) {
-            int64_t id = tokens->id_bytes == 2 ? stored.narrow[i] : stored.wide[i];
-            if (id >= vocabulary)
-                return sw_fail(SW_ERR_FORMAT,
-                               "'%s': the token at position %" PRId64 " has id %" PRId64
-                               ", outside the model's vocabulary of %" PRId64
-                               "; make the file with this model's tokenizer",
-                               tokens->file.path, position + i, id, vocabulary);
-            ids[done + i] = (int32_t)id;
-        }
+    /* One read, since each checks whole blocks of the file. Narrow ids land in the second half of `ids`,
+     * where widening overwrites only those that it has passed. */
+    const int64_t id_bytes = tokens->id_bytes;
+    char *stored = (char *)(ids + count) - count * id_bytes;
+    SW_TRY(sw_file_read(&tokens->file, tokens->offset + first * id_bytes, count * id_bytes, stored));
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t id = 0;
+        if (id_bytes == 2)
+            memcpy(&id, stored + 2 * i, 2);
+        else
+            memcpy(&id, stored + 4 * i, 4);
+        if (id >= vocabulary)
+            return sw_fail(SW_ERR_FORMAT,
+                           "'%s': the token at position %" PRId64 " has id %" PRIu32
+                           ", outside the model's vocabulary of %" PRId64
+                           "; make the file with this model's tokenizer",
+                           tokens->file.path, first + i, id, vocabulary);
+        ids[i] = (int32_t)id;
     }
     return SW_OK;
 }
