@@ -11,6 +11,11 @@ int64_t sw_typical_process_bytes(int n_ranks)
     return (n_ranks > 1 ? 22 : 16) * SW_MIB;
 }
 
+int64_t sw_manifest_bytes(const sw_job *job)
+{
+    return job->training ? (int64_t)job->graph->parameters.n * 2 * SW_KIB : 0;
+}
+
 int64_t sw_trace_capacity(const sw_config *config, int64_t n_tasks)
 {
     enum { MOST_TASKS = 1 << 18 };
@@ -49,7 +54,8 @@ int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan)
     bytes +=
         job->n_cpu_workers * (job->device->worker_bytes(job->config->isa, job->narrow) + plan->scratch_bytes);
     bytes += sw_input_bytes(job);
-    if (sw_job_packs(job)) /* the expected samples, and the batch of each step */
+    bytes += sw_manifest_bytes(job) * 3 / 2; /* loading the checkpoint adds half as much again */
+    if (sw_job_packs(job))                   /* the expected samples, and the batch of each step */
         bytes += (job->packing.n_expected + 2 * job->batch) * (int64_t)sizeof(sw_packed_sample);
 
     /* The one micro-batch that is planned for packed samples can be in flight twice in each step. */

@@ -21,7 +21,10 @@ sw_status sw_try_choice(const sw_job *job, int rank, sw_choice choice, const sw_
 /* A process with the libraries loaded and started, for a job of this size, without MPI's shared memory. */
 int64_t sw_typical_process_bytes(int n_ranks);
 
-/* The most that running a plan adds to that. */
+/* What the parsed manifest of the job's checkpoint takes, which a resumed run holds to its end. */
+int64_t sw_manifest_bytes(const sw_job *job);
+
+/* The most that running a plan adds to the process. That includes room for a manifest. */
 int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan);
 
 /* All that it allocates on the accelerator, if there is one. */

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "tasks/choice/budget.h"
 
+#include <malloc.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -119,6 +120,7 @@ static void advise_on_plan(adviser *a)
     const sw_job *job = &a->trainer->job;
     const sw_config *config = job->config;
     sw_choice now = a->trainer->plan.choice;
+    malloc_trim(0); /* the trial plans take the room that saving has freed, perhaps on another thread */
     sw_machine machine = fit_machine(a);
     const struct {
         bool applies;

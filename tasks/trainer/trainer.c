@@ -41,16 +41,24 @@ static sw_status tune_job(sw_trainer *trainer, const sw_budget *budget)
     return status;
 }
 
+/* Memory above the typical counts in coarse steps, so that the choice does not turn on a page more or less. A
+ * run that repeats a checkpoint's layout must fit wherever the run that saved did. So its count is not
+ * rounded up, and leaves out the manifest, for which every plan has room. */
+static int64_t count_extra_bytes(const sw_trainer *trainer, int64_t bytes)
+{
+    const int64_t step_bytes = 8 * SW_MIB, noise_bytes = SW_MIB;
+    return trainer->pins.layout ? sw_max(0, bytes - sw_manifest_bytes(&trainer->job) - noise_bytes)
+                                : sw_round_up(sw_max(0, bytes), step_bytes);
+}
+
 static sw_status make_plan(sw_trainer *trainer)
 {
-    /* In coarse steps above the typical, so that the choice does not turn on a page more or less. */
-    const int64_t step_bytes = 8 * SW_MIB;
     sw_context *context = trainer->context;
     int64_t typical = sw_typical_process_bytes(context->n_ranks);
     int ranks_on_host = sw_ranks_on_host(context->seats, context->n_ranks, context->rank);
     int64_t shared = sw_transport_shared_bytes(ranks_on_host);
     int64_t resident = sw_resident_bytes() - shared / 32; /* MPI has touched that much of it as it started */
-    trainer->process_bytes = typical + sw_round_up(sw_max(0, resident - typical), step_bytes) + shared;
+    trainer->process_bytes = typical + count_extra_bytes(trainer, resident - typical) + shared;
     sw_budget budget = {context->budget_bytes,
                         trainer->process_bytes,
                         &context->rank,

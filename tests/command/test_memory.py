@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 import struct
 import sys
@@ -103,6 +104,18 @@ class Refusals(MemoryTest):
         for name in ["repeated.parquet", "long-list.parquet"]:
             with self.subTest(name):
                 self.refused("data", name, (DATA / "parquet" / name).read_bytes(), mib=80)
+
+
+class Resuming(MemoryTest):
+    def test_a_run_that_just_fitted_resumes_within_its_budget(self):
+        """The manifest of so many layers takes MiBs, both to write and to hold."""
+        self.use_model("qwen", n_layer=170)
+        flags = ("train --seq-len 8 --batch 1 --schedule constant --save-every 1 --resume --data",)
+        flags += (GPT2.tokens, "--out", self.scratch / "out", "--steps")
+        refusal = run(*flags, 2, "--workers 1 --model", self.model, env={"SHARDWEAVE_MEMORY": "50M"})
+        least_mib = int(re.search(r"the job needs (\d+) MiB", refusal.stderr)[1])
+        for steps in (2, 3):
+            self.within(least_mib, *flags, steps)
 
 
 class AbsurdSizes(MemoryTest):
