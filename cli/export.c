@@ -1,5 +1,6 @@
 /* shardweave export */
 #include "cli/facts.h"
+#include "cli/guard.h"
 #include "cli/history.h"
 #include "cli/print.h"
 
@@ -49,6 +50,7 @@ sw_status cli_export(cli_job *job)
     const sw_save_options save = cli_save_options(job);
     SW_TRY(sw_model_prepare_output(job->model, flags->out, &save));
     SW_TRY(sw_model_export(job->model, job->checkpoint, flags->out, &save));
+    cli_tell_displaced(job);
     int64_t step = job->checkpoint_info.step;
     if (job->rank == 0 && flags->json)
         printf("{\"step\": %" PRId64 "}\n", step);

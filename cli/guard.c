@@ -1,6 +1,7 @@
 #include "cli/guard.h"
 
 #include "base/list.h"
+#include "cli/print.h"
 #include "cli/report.h"
 
 #include <stdlib.h>
@@ -57,4 +58,12 @@ sw_status cli_guard_outputs(const cli_job *job)
         status = sw_check_outputs(job->context, uses.list.at, uses.list.n);
     free(uses.list.at);
     return status;
+}
+
+void cli_tell_displaced(const cli_job *job)
+{
+    const char *folder = sw_model_displaced_folder(job->model);
+    if (folder)
+        cli_say("warning: files that this job did not write were in the model's way; they are now in '%s'",
+                folder);
 }

@@ -7,4 +7,7 @@
 /* Collective. Checks all paths of the flags and the settings, once --model is a folder. */
 sw_status cli_guard_outputs(const cli_job *job);
 
+/* After a save, says where it has moved any files that were in its way. */
+void cli_tell_displaced(const cli_job *job);
+
 #endif

@@ -1,6 +1,7 @@
 #include "cli/output.h"
 
 #include "cli/facts.h"
+#include "cli/guard.h"
 #include "cli/history.h"
 #include "cli/marks.h"
 #include "cli/print.h"
@@ -291,6 +292,7 @@ static sw_status save_model(cli_output *out)
     do
         status = sw_model_save(job->model, job->trainer, job->flags.out, &save);
     while (cli_room_await(job, &out->shortage, out->model_bytes, &status));
+    cli_tell_displaced(job);
     SW_TRY(status);
     SW_TRY(sw_agree(job->context, job->rank == 0 ? cli_mark_finish(job, out->n_steps) : SW_OK));
     out->n_finished = out->n_steps;

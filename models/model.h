@@ -28,6 +28,8 @@ struct sw_model {
     sw_originals originals;       /* on rank 0, if there is a context */
     sw_companion_changes changes; /* on rank 0, once the output has been prepared */
     int64_t output_bytes;         /* likewise */
+    sw_path vacant_folder; /* the prepared one, if it had no weights and nothing has been saved since */
+    sw_path displaced;     /* where a save has last moved somebody's files */
 };
 
 static inline bool sw_model_is_tied(const sw_model *model)

@@ -7,6 +7,7 @@
 #include "models/weights.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -142,8 +143,9 @@ static sw_status prepare_here(sw_model *model, const char *folder, const sw_save
     sw_save_options options;
     SW_TRY(import_options(folder, theirs, &options));
     SW_TRY(sw_make_folder(folder));
-    if (!options.replaces)
-        SW_TRY(check_vacant(folder));
+    sw_status vacancy = check_vacant(folder);
+    SW_TRY(options.replaces ? SW_OK : vacancy);
+    SW_TRY(sw_path_join(&model->vacant_folder, "", vacancy == SW_OK ? folder : ""));
     SW_TRY(check_no_adapter(folder));
     SW_TRY(check_writable(folder));
     sw_originals_copy_to(&model->originals, folder);
@@ -183,6 +185,11 @@ static sw_status begin(sw_model *model, const char *folder, const sw_save_option
     SW_TRY(sw_make_folder(folder));
     SW_TRY(check_no_adapter(folder));
     out->files.folder = folder;
+    out->files.was_vacant = strcmp(folder, model->vacant_folder.text) == 0;
+    if (out->files.was_vacant) {
+        SW_TRY(sw_stage_absence(&out->files, SW_WEIGHTS_FILE, NULL));
+        SW_TRY(sw_stage_absence(&out->files, SW_ADAPTER_FOLDER "/" SW_ADAPTER_FILE, NULL));
+    }
     SW_TRY(stage_files(model, &options, &out->files));
     SW_TRY(sw_staging_write(&out->files));
     return sw_weights_begin(&out->weights, model->outline, folder, SW_WEIGHTS_FILE, options.dtype);
@@ -227,6 +234,10 @@ sw_status sw_model_write(sw_model *model, const sw_weights_source *source, const
         status = sw_model_write_adapter(model, source, folder, &out.adapter);
     if (status == SW_OK)
         status = sw_agree(model->context, writes ? finish(model, &out) : SW_OK);
+    if (status == SW_OK && out.files.was_vacant)
+        *model->vacant_folder.text = '\0';
+    if (*out.files.displaced.text)
+        model->displaced = out.files.displaced;
     sw_weights_close(&out.weights);
     sw_weights_close(&out.adapter);
     sw_staging_close(&out.files);
@@ -244,4 +255,9 @@ sw_status sw_model_save(sw_model *model, sw_trainer *trainer, const char *folder
     sw_status status = sw_model_write(model, &source, folder, options);
     sw_budget_suspend(false);
     return status;
+}
+
+const char *sw_model_displaced_folder(const sw_model *model)
+{
+    return model && *model->displaced.text ? model->displaced.text : NULL;
 }

@@ -110,7 +110,8 @@ static bool is_foreign(const sw_staging *staging, const sw_staged_file *file)
     sw_path path;
     struct stat facts;
     return sw_path_join(&path, staging->folder, file->name) == SW_OK && lstat(path.text, &facts) == 0 &&
-           !belongs_to_weights(staging->folder, &facts) && !has_same_bytes(file, path.text);
+           (staging->was_vacant || !belongs_to_weights(staging->folder, &facts)) &&
+           !has_same_bytes(file, path.text);
 }
 
 sw_status sw_staging_refuse_foreign(const sw_staging *staging)
@@ -174,10 +175,9 @@ static sw_status displace(const char *folder, const char *name, sw_path *displac
 
 sw_status sw_staging_publish(sw_staging *staging)
 {
-    sw_path displaced = {""};
     SW_EACH (file, staging->files)
         if (is_foreign(staging, file))
-            SW_TRY(displace(staging->folder, file->name, &displaced));
+            SW_TRY(displace(staging->folder, file->name, &staging->displaced));
     SW_EACH (file, staging->files)
         SW_TRY(file->is_ruled_out ? sw_folder_remove(staging->folder, file->name)
                                   : sw_draft_publish(&file->draft));

@@ -21,7 +21,9 @@ typedef struct sw_staged_file {
 typedef struct sw_staging {
     const char *folder;
     const char *subfolder; /* where the files that are added next go; NULL for the folder itself */
+    bool was_vacant;       /* it had no weights when it was prepared, so any that it has now are foreign */
     SW_LIST(sw_staged_file) files;
+    sw_path displaced; /* the subfolder that foreign files have been moved to; empty if there were none */
 } sw_staging;
 
 /* Each adds a file. A source is borrowed. */
@@ -36,7 +38,7 @@ sw_status sw_stage_absence(sw_staging *staging, const char *name, const sw_file 
 double sw_staging_bytes(const sw_staging *staging);
 
 /* A file in the folder is foreign if it has one of the names, unless it has the very bytes that would
- * replace it, or has not changed since the folder's weights were saved. This fails if there is one. */
+ * replace it, or has not changed since an earlier save's weights were written. This fails if there is one. */
 sw_status sw_staging_refuse_foreign(const sw_staging *staging);
 
 /* Writes and syncs the drafts. */

@@ -119,6 +119,7 @@ SW_API int64_t sw_model_output_bytes(const sw_model *model);
  *
  * It replaces the weights of an earlier save, and that save's other files. A config, tokenizer, template or
  * generation file that anybody else has put or changed there is moved into a new subfolder, displaced-N/.
+ * So are weights that have appeared since sw_model_prepare_output() found none.
  *
  * The tokenizer's end token joins the saved end tokens if it is not among them.
  *
@@ -127,9 +128,12 @@ SW_API int64_t sw_model_output_bytes(const sw_model *model);
 SW_API sw_status sw_model_save(sw_model *model, sw_trainer *trainer, const char *folder,
                                const sw_save_options *options);
 
-/* Collective. The same with a checkpoint's weights, and the model's own for any that it leaves out. Rank 0
- * does the work, and holds a few MiB of weights at a time. The model must have the adapters that the
- * checkpoint has. With a NULL checkpoint it merges the folder's adapter into its base model's weights. */
+/* On rank 0, the path of the last displaced-N/ that a save or an export of this model has made, or NULL. */
+SW_API const char *sw_model_displaced_folder(const sw_model *model);
+
+/* Collective. As sw_model_save(), with a checkpoint's weights, and the model's own for any that it leaves
+ * out. Rank 0 does the work, and holds a few MiB of weights at a time. The model must have the adapters that
+ * the checkpoint has. With a NULL checkpoint it merges the folder's adapter into its base model's weights. */
 SW_API sw_status sw_model_export(sw_model *model, sw_checkpoint *checkpoint, const char *folder,
                                  const sw_save_options *options);
 

@@ -164,7 +164,8 @@ class Folders(OutputTest):
         )
         self.succeed(*flags, template)
         self.put("out/vocab.json")
-        self.succeed(*flags, self.put("template.jinja", "second"), "--steps 3 --save-dtype bf16")
+        job = self.succeed(*flags, self.put("template.jinja", "second"), "--steps 3 --save-dtype bf16")
+        self.assertIn(f"they are now in '{self.out}/displaced-1'", job.stderr)
         self.assertEqual((self.out / "chat_template.jinja").read_text(), "second")
         self.assertEqual(contents(self.out / "displaced-1"), {"vocab.json": b"mine\n"})
         self.assertEqual((notes.exists(), (self.out / "vocab.json").exists()), (True, False))
@@ -185,22 +186,36 @@ class Folders(OutputTest):
                 self.succeed(*flags, self.out)
                 self.assertEqual(self.saved_files(self.out), self.saved_files(self.scratch / "whole"))
 
-    def test_the_models_folder_may_change_and_go_during_the_run(self):
-        self.put(f"{self.model.name}/tokenizer_config.json", '{"chat_template": "old"}')
-        flags = (*self.training, self.LORA, self.put("template.jinja"), "--out")
-        self.succeed(*flags, self.scratch / "whole")
-
-        # The job opens one pipe once it has prepared its folder, and then waits at the other.
+    def train_while(self, meddle, *flags):
+        """The job opens one pipe once it has prepared its folder, and then waits at the other."""
         reached, gate = self.scratch / "reached", self.scratch / "gate"
         os.mkfifo(reached)
         os.mkfifo(gate)
         job = start(*flags, self.out, "--metrics", reached, env={"SHARDWEAVE_GRAPH": str(gate)})
         with reached.open():
-            (self.model / "tokenizer.json").write_text("spoilt")
-            shutil.rmtree(self.model)
+            meddle()
             gate.read_bytes()
             ended = finish(job)
         self.assertEqual(ended.returncode, 0, ended.stderr)
+
+    def test_a_model_that_is_put_there_during_the_run_is_kept(self):
+        names = ("config.json", "adapter/adapter_model.safetensors", "model.safetensors")
+        self.train_while(
+            lambda: [self.put(f"out/{name}") for name in names], *self.training, "--lora-rank 2 --out"
+        )
+        self.assertEqual(contents(self.out / "displaced-1"), dict.fromkeys(names, b"mine\n"))
+        self.evaluate("--model", self.out, "--data", self.data)
+
+    def test_the_models_folder_may_change_and_go_during_the_run(self):
+        self.put(f"{self.model.name}/tokenizer_config.json", '{"chat_template": "old"}')
+        flags = (*self.training, self.LORA, self.put("template.jinja"), "--out")
+        self.succeed(*flags, self.scratch / "whole")
+
+        def remove_model():
+            (self.model / "tokenizer.json").write_text("spoilt")
+            shutil.rmtree(self.model)
+
+        self.train_while(remove_model, *flags)
         self.assertEqual(self.saved_files(self.out), self.saved_files(self.scratch / "whole"))
 
 
