@@ -55,9 +55,13 @@ static sw_status go_back_and_fail(cli_training *run, const sw_error *failure)
 {
     if (!run->job->saver)
         return sw_error_raise(failure);
-    int64_t newest_step = 0;
-    sw_status status = cli_output_go_back(
-        &run->output, sw_max(run->totals.health.sound_step, run->first_step), &newest_step);
+    /* If the job's very first step was in trouble, the cause may be the checkpoint, the data or the machine.
+     */
+    int64_t sound_step = run->totals.health.sound_step, newest_step = 0;
+    sw_status status =
+        run->job->checkpoint_info.step == sound_step + 1 ? cli_output_set_aside(&run->output) : SW_OK;
+    if (status == SW_OK)
+        status = cli_output_go_back(&run->output, sound_step, &newest_step);
     char addition[160] = "no model was saved, and --resume with a lower --lr starts again";
     if (newest_step > 0)
         snprintf(
@@ -83,11 +87,14 @@ static sw_status judge_model(cli_training *run)
     if (!isfinite(result.loss) || (last->is_validated && !isfinite(last->val_loss)))
         return sw_fail(SW_ERR_NUMERIC,
                        "the model's loss is not finite after the last step, so the run has diverged");
+    if (cli_health_is_ruined(&run->totals.health, job, result.loss))
+        return sw_fail(SW_ERR_NUMERIC,
+                       "the run has diverged: its loss rose from %.4g to %.4g, far worse than guessing",
+                       run->totals.health.first_loss, result.loss);
     bool is_sound = cli_health_note_loss(&run->totals.health, job, run->n_steps, result.loss);
     if (job->rank == 0 && !is_sound)
-        cli_say("warning: the model's loss ended at %.4g, far worse than guessing and than its %.4g at the "
-                "start; "
-                "lower --lr",
+        cli_say("warning: the model's loss ended at %.4g, worse than guessing and than its %.4g at the "
+                "start; the rate may have been too high",
                 result.loss, run->totals.health.first_loss);
     if (job->rank == 0)
         cli_health_judge_validation(&run->totals.health, last);
@@ -118,7 +125,7 @@ sw_status cli_end_run(cli_training *run, sw_status status)
     const sw_error *cause = unfinished.status != SW_OK ? &unfinished : &failure;
     if (cause->status == SW_OK)
         return SW_OK;
-    if (run->job->saver && run->output.n_finished == run->n_steps)
+    if (run->output.has_saved_model)
         return explain(cause, SW_OK, "the model is saved all the same");
     return cause->status == SW_ERR_NUMERIC ? go_back_and_fail(run, cause) : save_and_fail(run, cause);
 }

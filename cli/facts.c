@@ -37,10 +37,10 @@ static const struct recorded_flag {
     {"--seq-len", CLI_CHANGEABLE, UNSET},
     {"--batch", CLI_CHANGEABLE, UNSET},
     {"--no-shuffle", CLI_CHANGEABLE, "false"},
-    {"--seed", CLI_IN_TRAINER, UNSET},
-    {"--clip-norm", CLI_IN_TRAINER, UNSET},
-    {"--freeze", CLI_IN_TRAINER, UNSET},
-    {"--unfreeze", CLI_IN_TRAINER, UNSET},
+    {"--seed", CLI_IN_RESULT, UNSET},
+    {"--clip-norm", CLI_IN_RESULT, UNSET},
+    {"--freeze", CLI_IN_RESULT, UNSET},
+    {"--unfreeze", CLI_IN_RESULT, UNSET},
     {"--steps", CLI_FREE, UNSET},
     {"--epochs", CLI_FREE, UNSET},
     {"--precision", CLI_FREE, UNSET},
@@ -50,7 +50,7 @@ static const struct recorded_flag {
     {"--save-minutes", CLI_FREE, UNSET},
     {"--keep-checkpoints", CLI_FREE, UNSET},
     {"--no-autosave", CLI_FREE, "false"},
-    {"--save-dtype", CLI_FREE, UNSET},
+    {"--save-dtype", CLI_IN_RESULT, UNSET},
 };
 
 /* A flag that repeats has a fact for each value: "--freeze", "--freeze 2" and so on. */
@@ -199,7 +199,7 @@ sw_status cli_facts_gather(const cli_job *job, unsigned kinds, cli_facts *facts)
             job->data_info.digest);
     if (kinds & CLI_CHANGEABLE && job->data_info.full_digest != job->data_info.digest)
         add(facts, "the digest of all the data", "%016" PRIx64, job->data_info.full_digest);
-    if (kinds & CLI_IN_TRAINER)
+    if (kinds & CLI_IN_RESULT)
         add_optimizer(facts, job);
     if (kinds & CLI_IN_MARK)
         add_optimizer_keys(facts, job);
@@ -262,9 +262,13 @@ static sw_status recall_template(cli_job *job, const char *text)
     return SW_OK;
 }
 
-static bool is_length(const char *flag)
+/* Whether the job was given a flag that takes this one's place. */
+static bool is_replaced(const cli_flags *flags, bool has_length, const char *flag)
 {
-    return strcmp(flag, "--steps") == 0 || strcmp(flag, "--epochs") == 0;
+    if (strcmp(flag, "--steps") == 0 || strcmp(flag, "--epochs") == 0)
+        return has_length;
+    return (strcmp(flag, "--save-every") == 0 || strcmp(flag, "--save-minutes") == 0) &&
+           cli_flag_is_given(flags, "--no-autosave");
 }
 
 sw_status cli_facts_recall(cli_job *job)
@@ -273,7 +277,7 @@ sw_status cli_facts_recall(cli_job *job)
     bool has_length = flags->steps || flags->epochs;
     for (const struct recorded_flag *each = recorded_flags; each < recorded_flags + SW_COUNT(recorded_flags);
          each++)
-        if (!cli_flag_is_given(flags, each->name) && !(has_length && is_length(each->name)))
+        if (!cli_flag_is_given(flags, each->name) && !is_replaced(flags, has_length, each->name))
             SW_TRY(recall_flag(job, each));
     if (job->checkpoint && !cli_flag_is_given(flags, "--seed"))
         flags->seed = (int64_t)job->checkpoint_info.seed;
@@ -312,7 +316,7 @@ static bool had_more_values(const cli_job *job, const char *flag, cli_texts valu
 sw_status cli_facts_list_differences(const cli_job *job, char *list, size_t capacity)
 {
     cli_facts facts = {0};
-    sw_status status = cli_facts_gather(job, CLI_FIXED | CLI_CHANGEABLE | CLI_IN_TRAINER, &facts);
+    sw_status status = cli_facts_gather(job, CLI_FIXED | CLI_CHANGEABLE | CLI_IN_RESULT, &facts);
     SW_EACH (fact, facts.list) {
         const char *then = recorded_value(job, fact->name);
         if (!then || strcmp(then, fact->value) != 0)

@@ -19,10 +19,10 @@ typedef struct cli_facts {
 typedef enum cli_fact_kind {
     CLI_FIXED = 1 << 0,      /* must repeat it */
     CLI_CHANGEABLE = 1 << 1, /* may change it with --accept-changes */
-    CLI_IN_TRAINER = 1 << 2, /* has it compared when the trainer loads the checkpoint */
+    CLI_IN_RESULT = 1 << 2,  /* must repeat it if finished; otherwise the trainer judges it */
     CLI_FREE = 1 << 3,       /* may change it */
     CLI_IN_MARK = 1 << 4,    /* needs it only from a mark, as a checkpoint has it elsewhere */
-    CLI_IN_CHECKPOINT = CLI_FIXED | CLI_CHANGEABLE | CLI_IN_TRAINER | CLI_FREE,
+    CLI_IN_CHECKPOINT = CLI_FIXED | CLI_CHANGEABLE | CLI_IN_RESULT | CLI_FREE,
 } cli_fact_kind;
 
 /* Lists the facts of some kinds, for a job that has its model and its data. Free them even after a failure.

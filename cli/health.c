@@ -16,10 +16,20 @@ cli_health cli_health_of_new_run(void)
     return (cli_health){.first_loss = NAN, .best_val_loss = NAN};
 }
 
+/* The worse of the first step's loss and that of guessing. */
+static double worst_expected(const cli_health *health, const cli_job *job)
+{
+    return fmax(log((double)job->model_info.vocabulary), health->first_loss);
+}
+
+bool cli_health_is_ruined(const cli_health *health, const cli_job *job, double loss)
+{
+    return loss > 2 * worst_expected(health, job) + BATCH_MARGIN;
+}
+
 bool cli_health_note_loss(cli_health *health, const cli_job *job, int64_t step, double loss)
 {
-    double guessing = log((double)job->model_info.vocabulary);
-    bool is_sound = loss <= fmax(guessing, health->first_loss) + BATCH_MARGIN;
+    bool is_sound = loss <= worst_expected(health, job) + BATCH_MARGIN;
     if (is_sound)
         health->sound_step = step;
     return is_sound;

@@ -22,6 +22,9 @@ void cli_health_note_step(cli_health *health, const cli_job *job, const cli_step
 /* Takes note of the loss that the weights give after `step`, and returns whether they are sound. */
 bool cli_health_note_loss(cli_health *health, const cli_job *job, int64_t step, double loss);
 
+/* Whether a loss is so far beyond both marks that no batch could explain it. */
+bool cli_health_is_ruined(const cli_health *health, const cli_job *job, double loss);
+
 /* How many steps in a row have been in trouble, up to and including `step`. */
 int64_t cli_health_n_troubled(const cli_health *health, int64_t step);
 

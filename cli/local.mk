@@ -8,6 +8,7 @@ shardweave_SOURCES = \
 	cli/data.c \
 	cli/dataset.c \
 	cli/drift.c cli/drift.h \
+	cli/earlier_run.c cli/earlier_run.h \
 	cli/ending.c \
 	cli/env.c \
 	cli/eval.c \

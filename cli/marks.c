@@ -142,7 +142,6 @@ void cli_mark_saving(const cli_job *job)
     FILE *file = fopen(path_in(job, SAVING).text, "wxe");
     if (file)
         fclose(file);
-    unlink(path_in(job, CLI_FINISHED).text);
 }
 
 sw_status cli_mark_finish(const cli_job *job, int64_t n_steps)
@@ -157,7 +156,7 @@ sw_status cli_mark_finish(const cli_job *job, int64_t n_steps)
     return SW_OK;
 }
 
-void cli_unmark_start(const cli_job *job)
+void cli_unmark(const cli_job *job, const char *name)
 {
-    unlink(path_in(job, CLI_STARTED).text);
+    unlink(path_in(job, name).text);
 }

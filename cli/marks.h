@@ -2,9 +2,9 @@
  *
  * STARTED and FINISHED have the run's number of steps on their first line, and then its facts as JSON, so
  * that
- * --resume knows the run even without a checkpoint. FINISHED appears after the weights and is removed before
- * new ones, so while it is there they are that step's. It is made by renaming STARTED, which takes no room.
- * In between, an empty hidden file tells a resumed run that any weights in the folder are its own. */
+ * --resume knows the run even without a checkpoint. FINISHED appears after the weights, and goes before
+ * another step is made. It is made by renaming STARTED, which takes no room. While the weights are being
+ * saved, an empty hidden file tells a resumed run that they are its own. */
 #ifndef SW_CLI_MARKS_H
 #define SW_CLI_MARKS_H
 
@@ -26,8 +26,7 @@ sw_status cli_mark_start(const cli_job *job, int64_t n_steps);
 void cli_mark_saving(const cli_job *job);
 sw_status cli_mark_finish(const cli_job *job, int64_t n_steps);
 
-/* For a run that has a sound checkpoint to take its facts from. */
-void cli_unmark_start(const cli_job *job);
+void cli_unmark(const cli_job *job, const char *name);
 
 bool cli_was_saving(const cli_job *job);
 

@@ -7,15 +7,11 @@
 #include "cli/print.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { DEFAULT_KEEP = 3 };
-
-/* One bad batch may put a step in trouble. So many in a row mean that the weights are at fault. */
-enum { TROUBLED_STEPS_OF_DIVERGENCE = 3 };
 
 static sw_saver_info describe_saver(const cli_job *job)
 {
@@ -24,106 +20,12 @@ static sw_saver_info describe_saver(const cli_job *job)
     return info;
 }
 
-/* ---- Finding the run to go on with ---- */
-
-static void drop_checkpoint(cli_job *job)
-{
-    sw_checkpoint_destroy(job->checkpoint);
-    job->checkpoint = NULL;
-    job->checkpoint_info = (sw_checkpoint_info){0};
-}
-
-static sw_status take_started_facts(cli_job *job)
-{
-    cli_mark started;
-    sw_status status = cli_mark_read(job, CLI_STARTED, &started);
-    job->marked_facts = started.facts;
-    return status;
-}
-
-/* A loss that is finite may yet come down again, so such a run goes back only to make a change. */
-static sw_status pass_over_divergence(cli_output *out)
-{
-    cli_job *job = out->job;
-    const sw_checkpoint_info *info = &job->checkpoint_info;
-    cli_totals totals;
-    cli_history_read(info, &totals, NULL);
-    int64_t n_troubled =
-        job->flags.accept_changes ? cli_health_n_troubled(&totals.health, info->step) : info->n_not_finite;
-    if (n_troubled < TROUBLED_STEPS_OF_DIVERGENCE || info->step <= out->n_finished)
-        return SW_OK;
-    out->diverged_step = info->step;
-    drop_checkpoint(job);
-    SW_TRY(sw_saver_find(job->saver, sw_max(totals.health.sound_step, out->n_finished), &job->checkpoint));
-    return job->checkpoint ? cli_job_describe_checkpoint(job) : SW_OK;
-}
-
-static sw_status find_earlier_run(cli_output *out)
-{
-    cli_job *job = out->job;
-    cli_mark finished;
-    sw_status status = cli_mark_read(job, CLI_FINISHED, &finished);
-    job->marked_facts = finished.facts;
-    out->n_finished = finished.n_steps;
-    SW_TRY(status);
-    if (job->checkpoint) {
-        SW_TRY(cli_job_describe_checkpoint(job));
-        SW_TRY(pass_over_divergence(out));
-    }
-    if (job->checkpoint && job->checkpoint_info.step < out->n_finished)
-        out->stale_step = job->checkpoint_info.step;
-    if (out->stale_step && finished.facts && !job->flags.accept_changes)
-        drop_checkpoint(job);
-    return job->checkpoint || out->n_finished ? SW_OK : take_started_facts(job);
-}
-
-sw_status cli_output_open(cli_output *out)
-{
-    cli_job *job = out->job;
-    const cli_flags *flags = &job->flags;
-    sw_status status =
-        sw_saver_open(job->context, flags->out, NULL, &job->saver, flags->resume ? &job->checkpoint : NULL);
-    if (status == SW_ERR_STATE)
-        return sw_fail(status, "%s (--resume goes on from it)", sw_last_error());
-    return status == SW_OK && flags->resume ? find_earlier_run(out) : status;
-}
-
 /* ---- Before training ---- */
-
-static sw_status check_length(const cli_output *out)
-{
-    const cli_job *job = out->job;
-    int64_t n_done = sw_max(job->checkpoint_info.step, out->n_finished);
-    if (out->n_steps < n_done)
-        return sw_fail(SW_ERR_STATE,
-                       "the run in '%s' has reached step %" PRId64 ", so it cannot end at step %" PRId64
-                       "; make it longer, or choose another --out",
-                       job->flags.out, n_done, out->n_steps);
-    if (out->n_finished == 0 || out->n_steps == out->n_finished)
-        return SW_OK;
-    if (out->stale_step && !job->flags.accept_changes)
-        return sw_fail(SW_ERR_STATE,
-                       "the run in '%s' ended at step %" PRId64
-                       ", but its newest checkpoint is of step %" PRId64
-                       "; to train its weights further, give it as --model, or go back to that step with "
-                       "--accept-changes",
-                       job->flags.out, out->n_finished, out->stale_step);
-    if (!job->checkpoint)
-        return sw_fail(
-            SW_ERR_STATE,
-            "the run in '%s' ended at step %" PRId64
-            " and kept no checkpoint to go on from; to train its weights further, give it as --model",
-            job->flags.out, out->n_finished);
-    return SW_OK;
-}
 
 sw_status cli_output_prepare(cli_output *out, int64_t n_steps)
 {
     cli_job *job = out->job;
     out->n_steps = n_steps;
-    SW_TRY(check_length(out));
-    if (n_steps == out->n_finished)
-        return SW_OK;
     sw_save_options save = cli_save_options(job);
     save.replaces = job->checkpoint || (job->flags.resume && job->rank == 0 && cli_was_saving(job));
     SW_TRY(sw_model_prepare_output(job->model, job->flags.out, &save));
@@ -192,25 +94,6 @@ static sw_status check_folder(cli_output *out)
     return set_saver_options(job, false);
 }
 
-sw_status cli_output_begin(cli_output *out)
-{
-    cli_job *job = out->job;
-    SW_TRY(set_saver_options(job, autosaves(&job->flags)));
-    SW_TRY(check_folder(out));
-    SW_TRY(sw_agree(job->context, job->rank == 0 ? cli_mark_start(job, out->n_steps) : SW_OK));
-    if (job->rank == 0 && out->diverged_step)
-        cli_say("the run had diverged by its checkpoint of step %" PRId64 ", so it goes back to before that",
-                out->diverged_step);
-    if (job->rank == 0 && out->stale_step)
-        cli_say("accepted: the run ended at step %" PRId64 ", and goes back to step %" PRId64,
-                out->n_finished, out->stale_step);
-    if (out->diverged_step)
-        SW_TRY(sw_saver_remove_after(job->saver, job->checkpoint_info.step));
-    out->announced_step = describe_saver(job).newest_step;
-    cli_output_watch(out);
-    return SW_OK;
-}
-
 /* ---- Checkpoints ---- */
 
 void cli_output_watch(cli_output *out)
@@ -235,12 +118,16 @@ static sw_status start_checkpoint(const cli_output *out)
     return status;
 }
 
-static sw_status take_checkpoint(const cli_output *out)
+static sw_status save_and_wait(const cli_output *out)
 {
-    if (describe_saver(out->job).newest_step == sw_trainer_n_steps(out->job->trainer))
-        return SW_OK;
     SW_TRY(start_checkpoint(out));
     return sw_saver_wait(out->job->saver);
+}
+
+static sw_status take_checkpoint(const cli_output *out)
+{
+    return describe_saver(out->job).newest_step == sw_trainer_n_steps(out->job->trainer) ? SW_OK
+                                                                                         : save_and_wait(out);
 }
 
 static sw_status retry_checkpoint(cli_output *out, sw_status status)
@@ -253,7 +140,20 @@ static sw_status retry_checkpoint(cli_output *out, sw_status status)
 /* A save that fails in the background shows at the next, which then takes its place. */
 sw_status cli_output_save(cli_output *out)
 {
-    return retry_checkpoint(out, start_checkpoint(out));
+    const cli_job *job = out->job;
+    sw_error failure = {0};
+    sw_error_keep(&failure, start_checkpoint(out));
+    int64_t free_bytes = 0;
+    if (failure.status == SW_ERR_IO && autosaves(&job->flags))
+        SW_TRY(cli_room_measure(job, &free_bytes));
+    if (failure.status == SW_OK || free_bytes <= out->model_bytes || free_bytes >= out->checkpoint_bytes)
+        return retry_checkpoint(out, sw_error_raise(&failure));
+    if (job->rank == 0 && !out->has_missed_autosave)
+        cli_say(
+            "warning: %s; the model still fits, so training goes on, and checkpoints will once there is room",
+            failure.message);
+    out->has_missed_autosave = true;
+    return SW_OK;
 }
 
 /* Lets a save in flight end. If its disk failed it, nothing depends on it any more. */
@@ -267,8 +167,9 @@ sw_status cli_output_save_now(cli_output *out)
 {
     SW_TRY(settle(out));
     SW_TRY(retry_checkpoint(out, take_checkpoint(out)));
-    if (out->job->rank == 0 && cli_health_n_troubled(&out->totals->health, out->totals->latest.number) == 0)
-        cli_unmark_start(out->job);
+    bool is_sound = cli_health_n_troubled(&out->totals->health, out->totals->latest.number) == 0;
+    if (out->job->rank == 0 && is_sound) /* the next job takes the facts from the checkpoint */
+        cli_unmark(out->job, CLI_STARTED);
     return SW_OK;
 }
 
@@ -277,6 +178,64 @@ sw_status cli_output_go_back(cli_output *out, int64_t step, int64_t *newest_step
     SW_TRY(settle(out));
     SW_TRY(sw_saver_remove_after(out->job->saver, step));
     *newest_step = describe_saver(out->job).newest_step;
+    return SW_OK;
+}
+
+sw_status cli_output_set_aside(cli_output *out)
+{
+    const char *path = out->job->checkpoint_info.path;
+    char aside[PATH_MAX + 16];
+    snprintf(aside, sizeof aside, "%s.diverged", path);
+    SW_TRY(settle(out));
+    bool is_moved = out->job->rank == 0 && rename(path, aside) == 0;
+    if (is_moved)
+        cli_say(
+            "no step from '%s' went well, so it is now '%s'; rename it back if its weights are not the cause",
+            path, aside);
+    return sw_agree(out->job->context, SW_OK);
+}
+
+/* ---- Beginning ---- */
+
+/* Saves the job's checkpoint again if it records other flags, which a kill would otherwise bring back. */
+static sw_status record_changes(cli_output *out)
+{
+    const cli_job *job = out->job;
+    cli_facts facts = {0};
+    bool has_changes =
+        cli_facts_gather(job, CLI_IN_CHECKPOINT, &facts) == SW_OK &&
+        sw_checkpoint_compare_facts(job->checkpoint, facts.list.at, facts.list.n, NULL) != SW_OK;
+    cli_facts_free(&facts);
+    SW_TRY(sw_broadcast(job->context, &has_changes, sizeof has_changes));
+    if (!has_changes)
+        return SW_OK;
+    sw_status status;
+    do
+        status = save_and_wait(out);
+    while (cli_room_await(job, &out->shortage, out->checkpoint_bytes, &status));
+    return status;
+}
+
+sw_status cli_output_begin(cli_output *out, const cli_earlier_run *earlier)
+{
+    cli_job *job = out->job;
+    SW_TRY(set_saver_options(job, autosaves(&job->flags)));
+    SW_TRY(check_folder(out));
+    SW_TRY(sw_agree(job->context, job->rank == 0 ? cli_mark_start(job, out->n_steps) : SW_OK));
+    if (job->rank == 0 && earlier->diverged_step)
+        cli_say("the run had diverged by its checkpoint of step %" PRId64 ", so it goes back to before that",
+                earlier->diverged_step);
+    else if (job->rank == 0 && earlier->stale_step)
+        cli_say("accepted: the run ended at step %" PRId64 ", and goes back to step %" PRId64,
+                earlier->n_finished, earlier->stale_step);
+    if (earlier->diverged_step)
+        SW_TRY(sw_saver_remove_after(job->saver, job->checkpoint_info.step));
+    out->announced_step = describe_saver(job).newest_step;
+    cli_output_watch(out);
+    if (job->checkpoint && job->checkpoint_info.step < out->n_steps)
+        SW_TRY(record_changes(out));
+    if (job->rank == 0)
+        cli_unmark(job, CLI_FINISHED);
     return SW_OK;
 }
 
@@ -295,7 +254,7 @@ static sw_status save_model(cli_output *out)
     cli_tell_displaced(job);
     SW_TRY(status);
     SW_TRY(sw_agree(job->context, job->rank == 0 ? cli_mark_finish(job, out->n_steps) : SW_OK));
-    out->n_finished = out->n_steps;
+    out->has_saved_model = true;
     if (job->rank == 0)
         cli_say("saved the model in '%s'", job->flags.out);
     return SW_OK;
@@ -314,13 +273,16 @@ static sw_status remove_temporary_checkpoints(cli_output *out)
     return SW_OK;
 }
 
-/* The model is what the run was for, so the last checkpoint waits for room only once that is saved. */
+/* The last checkpoint comes first, so that a kill during the model's save loses no step. But the model is
+ * what the run was for, so it never has to wait for room because of that checkpoint. */
 sw_status cli_output_finish(cli_output *out)
 {
     bool keeps = cli_keeps_checkpoints(&out->job->flags);
+    int64_t free_bytes;
     SW_TRY(settle(out));
-    sw_error unsaved = {0};
-    sw_error_keep(&unsaved, keeps ? take_checkpoint(out) : SW_OK);
+    SW_TRY(cli_room_measure(out->job, &free_bytes));
+    if (keeps && free_bytes >= cli_room_for(out->model_bytes) + cli_room_for(out->checkpoint_bytes))
+        take_checkpoint(out); /* if it fails, it is tried again below */
     SW_TRY(save_model(out));
-    return keeps ? retry_checkpoint(out, sw_error_raise(&unsaved)) : remove_temporary_checkpoints(out);
+    return keeps ? retry_checkpoint(out, take_checkpoint(out)) : remove_temporary_checkpoints(out);
 }

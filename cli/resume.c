@@ -134,33 +134,32 @@ static sw_status compare_here(cli_job *job, cli_changes *changes)
     return changes->n > 0 && !job->flags.accept_changes ? refuse_changes(job, changes) : find_place(job);
 }
 
-sw_status cli_resume_compare(cli_job *job, bool has_finished, cli_changes *changes)
+sw_status cli_resume_compare(cli_job *job, cli_changes *changes)
 {
-    if (!job->checkpoint && has_finished)
-        job->data_offset =
-            sw_max(-MOST_DATA_OFFSET, sw_min(recorded_or(job, CLI_DATA_OFFSET_FACT, 0), MOST_DATA_OFFSET));
     return job->checkpoint ? cli_job_agree(job, compare_here(job, changes)) : SW_OK;
 }
 
 /* ---- A run that has finished ---- */
 
-static sw_status check_same_here(const cli_job *job, const cli_changes *changes)
+sw_status cli_resume_compare_finished(cli_job *job, cli_differences *differences)
 {
-    char differences[SW_MESSAGE_BYTES] = "";
-    join_changes(changes, differences, sizeof differences);
-    if (!job->checkpoint && job->marked_facts)
-        SW_TRY(cli_facts_list_differences(job, differences, sizeof differences));
-    if (!*differences)
+    int64_t offset = recorded_or(job, CLI_DATA_OFFSET_FACT, 0);
+    job->data_offset = sw_max(-MOST_DATA_OFFSET, sw_min(offset, MOST_DATA_OFFSET));
+    SW_TRY(cli_job_agree(job, cli_facts_list_differences(job, differences->list, sizeof differences->list)));
+    return sw_broadcast(job->context, differences, sizeof *differences);
+}
+
+sw_status cli_resume_check_same(const cli_job *job, const cli_differences *differences,
+                                const cli_changes *changes)
+{
+    char all[SW_MESSAGE_BYTES] = "";
+    join_changes(changes, all, sizeof all);
+    if (!*differences->list && !*all)
         return SW_OK;
     return sw_fail(
         SW_ERR_MISMATCH,
         "'%s' holds a finished run that is not this one, so choose another --out. They differ in this: %s",
-        job->flags.out, differences);
-}
-
-sw_status cli_resume_check_same(const cli_job *job, const cli_changes *changes)
-{
-    return cli_job_agree(job, check_same_here(job, changes));
+        job->flags.out, *differences->list ? differences->list : all);
 }
 
 /* ---- Loading ---- */

@@ -10,17 +10,26 @@ typedef struct cli_changes {
     size_t n;
 } cli_changes;
 
+typedef struct cli_differences {
+    char list[SW_MESSAGE_BYTES]; /* names, with commas between them */
+} cli_differences;
+
 /* These are collective, and do nothing for a job that resumes no run. They are called in this order. */
 
 /* Before the model is opened. Gives the flags that were left out the earlier job's values. */
 sw_status cli_resume_settings(cli_job *job);
 
-/* Once there are a graph and data. Refuses what may not change, lists the rest, and sets the job's place in
- * the data. */
-sw_status cli_resume_compare(cli_job *job, bool has_finished, cli_changes *changes);
+/* Once there are a graph and data, for a job that has the marked facts of a finished run. Lists how the job
+ * differs from that run, and takes its place in the data. */
+sw_status cli_resume_compare_finished(cli_job *job, cli_differences *differences);
 
-/* For a run that has made all of its steps. Fails if this job would have given another result. */
-sw_status cli_resume_check_same(const cli_job *job, const cli_changes *changes);
+/* Likewise for a job with a checkpoint. Refuses what may not change, lists the rest, and sets the job's place
+ * in the data. */
+sw_status cli_resume_compare(cli_job *job, cli_changes *changes);
+
+/* Fails if either of those has found anything, for a job that cannot go on with the finished run. */
+sw_status cli_resume_check_same(const cli_job *job, const cli_differences *differences,
+                                const cli_changes *changes);
 
 /* Loads the checkpoint into the trainer. */
 sw_status cli_resume_load(cli_job *job);

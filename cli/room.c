@@ -22,6 +22,17 @@ static double free_bytes(const cli_job *job)
     return (double)disk.f_bavail * (double)disk.f_frsize;
 }
 
+int64_t cli_room_for(int64_t bytes)
+{
+    return bytes + bytes / 256 + (32 << 10);
+}
+
+sw_status cli_room_measure(const cli_job *job, int64_t *bytes)
+{
+    *bytes = job->rank == 0 ? (int64_t)fmin(free_bytes(job), 0x1p62) : 0;
+    return sw_broadcast(job->context, bytes, sizeof *bytes);
+}
+
 /* ---- Before training ---- */
 
 /* An old checkpoint goes only once its successor is whole, and the model is written beside those that stay.
@@ -30,20 +41,22 @@ static sw_status check_here(const cli_job *job, const cli_room_need *need)
 {
     int64_t n_at_end = need->n_saves ? sw_min(need->keep, need->n_found + need->n_saves) : need->n_found;
     int64_t n_at_most = sw_min(sw_max(need->keep, need->n_found) + 1, need->n_found + need->n_saves);
-    double each = (double)need->checkpoint_bytes, available = free_bytes(job);
-    double needed = fmax((double)(n_at_most - need->n_found) * each,
-                         (double)(n_at_end - need->n_found) * each + (double)need->model_bytes);
+    double each = (double)cli_room_for(need->checkpoint_bytes),
+           model = (double)cli_room_for(need->model_bytes), available = free_bytes(job);
+    double needed =
+        fmax((double)(n_at_most - need->n_found) * each, (double)(n_at_end - need->n_found) * each + model);
     if (available >= needed)
         return SW_OK;
-    const char *remedy = cli_saves_regularly(&job->flags) || need->keep > 1
-                             ? "keep fewer with --keep-checkpoints"
+    const char *remedy = need->keep > 1 ? "keep fewer with --keep-checkpoints"
+                         : cli_keeps_checkpoints(&job->flags)
+                             ? "ask for no checkpoints and give --no-autosave"
                              : "do without checkpoints by --no-autosave";
     return sw_fail(
         SW_ERR_IO,
-        "the folder '%s' has %.1f MiB of space, and this run needs %.1f: the model takes %.1f MiB, and it "
+        "the folder '%s' has %.2f MiB of space, and this run needs %.2f: the model takes %.1f MiB, and it "
         "holds up to %" PRId64 " checkpoints of %.1f MiB at once; make room, choose another --out, or %s",
-        job->flags.out, available / SW_MIB, needed / SW_MIB, (double)need->model_bytes / SW_MIB, n_at_most,
-        each / SW_MIB, remedy);
+        job->flags.out, available / SW_MIB, needed / SW_MIB, model / SW_MIB, n_at_most, each / SW_MIB,
+        remedy);
 }
 
 sw_status cli_room_check(const cli_job *job, const cli_room_need *need)
@@ -88,7 +101,7 @@ static decision begin_to_wait(const cli_job *job, cli_shortage *shortage, const 
         shortage->began_s = sw_now_s();
         cli_say("%s", failure->message);
         cli_say("waiting up to %s (SHARDWEAVE_TIMEOUT) for %.1f MiB of room in '%s'; nothing is lost if you "
-                "make some",
+                "make some, and only SIGKILL or a second Ctrl-C gives up sooner",
                 cli_duration(timeout_s(job)).text, (double)bytes / SW_MIB, job->flags.out);
     }
     shortage->pause_s = fmin(fmax(2 * shortage->pause_s, LOOK_EVERY_S), LONGEST_PAUSE_S);

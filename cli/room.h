@@ -1,9 +1,16 @@
 /* Room on the disk of --out: checking for it before training, and waiting for it when a save finds none.
- * All of these are collective, and rank 0's view of the disk counts. */
+ * The functions are collective, and rank 0's view of the disk counts. */
 #ifndef SW_CLI_ROOM_H
 #define SW_CLI_ROOM_H
 
 #include "cli/job.h"
+
+/* Local. The room for a model or a checkpoint whose tensors take so many bytes, with the small files beside
+ * it. */
+int64_t cli_room_for(int64_t bytes);
+
+/* Gives the bytes that are free. */
+sw_status cli_room_measure(const cli_job *job, int64_t *bytes);
 
 /* What a run has yet to write. */
 typedef struct cli_room_need {

@@ -39,6 +39,8 @@ static void announce_rates(const cli_training *run)
 {
     int64_t warmup = run->job->flags.warmup;
     cli_optimizer_announce(run->job);
+    if (run->peak_lrs[0] == 0)
+        cli_say("note: the rate is 0, so nothing will be learnt");
     if (warmup >= run->n_steps)
         cli_say("warning: --warmup is %" PRId64 " steps and the run has only %" PRId64
                 ", so the rate rises no further than %.3g%% of its peak",
@@ -81,9 +83,28 @@ static sw_status take_up_history(cli_training *run)
     const cli_job *job = run->job;
     int64_t step = job->checkpoint_info.step;
     cli_history_read(&job->checkpoint_info, &run->totals, run->report);
-    run->first_step = cli_health_n_troubled(&run->totals.health, step) == 0 ? step : 0;
-    return step < run->n_steps ? cli_resume_check_rate(job, loaded_lr(run), cli_lr_at(run, 0, step + 1))
-                               : SW_OK;
+    if (step < run->n_steps)
+        SW_TRY(cli_resume_check_rate(job, loaded_lr(run), cli_lr_at(run, 0, step + 1)));
+    return cli_set_rates(run, sw_max(step, 1));
+}
+
+/* Counts the steps, and finds out whether the job repeats an earlier run, goes on with it, or is another. */
+static sw_status compare_with_earlier_run(cli_training *run)
+{
+    cli_job *job = run->job;
+    cli_earlier_run *earlier = &run->earlier;
+    cli_differences differences = {""};
+    if (earlier->n_finished && job->marked_facts) {
+        SW_TRY(cli_resume_compare_finished(job, &differences));
+        SW_TRY(count_steps(run));
+        if (run->n_steps > earlier->n_finished || (*differences.list && job->flags.accept_changes))
+            SW_TRY(cli_earlier_run_extend(job, earlier));
+    }
+    SW_TRY(cli_resume_compare(job, &run->changes));
+    SW_TRY(count_steps(run));
+    if (earlier->n_finished && (run->n_steps <= earlier->n_finished || !job->checkpoint))
+        SW_TRY(cli_resume_check_same(job, &differences, &run->changes));
+    return cli_earlier_run_check_length(job, earlier, run->n_steps);
 }
 
 /* A resumed run needs its checkpoint's settings first. Another makes its folder only once its inputs are
@@ -93,13 +114,12 @@ static sw_status open_inputs(cli_training *run)
     cli_job *job = run->job;
     const cli_flags *flags = &job->flags;
     if (flags->resume)
-        SW_TRY(cli_output_open(&run->output));
+        SW_TRY(cli_earlier_run_open(job, &run->earlier));
     SW_TRY(cli_resume_settings(job));
     SW_TRY(cli_job_declare(job));
     SW_TRY(cli_job_take_data(job, !flags->no_shuffle));
-    SW_TRY(cli_resume_compare(job, run->output.n_finished > 0, &run->changes));
-    SW_TRY(count_steps(run));
-    return flags->out && !flags->resume ? cli_output_open(&run->output) : SW_OK;
+    SW_TRY(compare_with_earlier_run(run));
+    return flags->out && !flags->resume ? cli_earlier_run_open(job, &run->earlier) : SW_OK;
 }
 
 static sw_status set_up(cli_training *run)
@@ -117,24 +137,27 @@ static sw_status set_up(cli_training *run)
         cli_catch_notice();
         return SW_OK;
     }
-    SW_TRY(cli_output_begin(&run->output));
+    SW_TRY(cli_output_begin(&run->output, &run->earlier));
     cli_catch_all_stops();
     if (job->rank == 0)
         cli_note_deaf_launcher();
     if (job->rank == 0 && !job->checkpoint && job->marked_facts)
-        cli_say("the run has no checkpoint to go on from, so it starts again");
+        cli_say("the run has no checkpoint to go on from, so it starts again; flags that are left out have "
+                "the values of its first start, unless --resume is left out too");
     return cli_job_agree(job, job->rank == 0 && job->checkpoint ? announce_checkpoint(run) : SW_OK);
 }
 
 /* ---- The whole run ---- */
 
-/* Loading the checkpoint compares what its facts leave out. */
+/* The mark of release 0.1.0 has no facts. Loading its checkpoint, if there is one, compares the rest. */
 static sw_status confirm_finished(cli_training *run)
 {
     cli_job *job = run->job;
-    SW_TRY(cli_resume_check_same(job, &run->changes));
     if (job->checkpoint)
         SW_TRY(create_trainer(run));
+    if (job->rank == 0 && !job->checkpoint && !job->marked_facts)
+        cli_say("warning: '%s' does not record its model, data and flags, so it may be another run than this",
+                job->flags.out);
     if (job->rank == 0)
         cli_sum_up_finished(job, run->n_steps);
     return SW_OK;
@@ -144,10 +167,10 @@ static sw_status train(cli_training *run)
 {
     cli_job *job = run->job;
     SW_TRY(open_inputs(run));
+    if (run->earlier.n_finished == run->n_steps)
+        return confirm_finished(run);
     if (job->flags.out) /* first, as the metrics may go there */
         SW_TRY(cli_output_prepare(&run->output, run->n_steps));
-    if (run->output.n_finished == run->n_steps)
-        return confirm_finished(run);
     SW_TRY(set_up(run));
     run->has_begun = true;
     SW_TRY(cli_end_run(run, cli_job_explain(job, cli_run_steps(run))));
@@ -179,6 +202,7 @@ sw_status cli_train(cli_job *job)
     sw_error_keep(&unwritten, cli_metrics_close(&run.metrics));
     sw_error_keep(&unwritten, write_report(&run, &failure));
     free(run.report);
+    sw_checkpoint_destroy(run.earlier.spare);
     SW_TRY(sw_error_raise(&failure));
     return cli_job_agree(job, sw_error_raise(&unwritten));
 }

@@ -14,7 +14,7 @@ typedef struct cli_training {
     int64_t n_steps, val_every;
     double peak_lrs[CLI_N_GROUPS]; /* the first is the one that is reported */
     cli_changes changes;
-    int64_t first_step; /* the checkpoint's, if that was not in trouble; the run never goes back beyond it */
+    cli_earlier_run earlier;
 
     /* So far: */
     bool has_begun; /* nothing was refused */

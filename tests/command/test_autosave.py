@@ -233,8 +233,16 @@ class Room(AutosaveTest):
         self.assertRegex(self.succeed("inspect --checkpoint", job.out).stdout, rf"step +{whole},")
         self.assertFalse(list(job.out.glob("**/*.tmp")))
 
+    def test_training_goes_on_while_only_the_model_fits(self):
+        job = Run(self, "run", disk_kib=2048).begin().reach(1)
+        job.fill_disk()
+        filler = job.disk / "filler"
+        os.truncate(filler, filler.stat().st_size - (self.MODEL_KIB + 80) * 1024)
+        self.assertEqual(job.end(), 0, job.said)
+        self.assertIn("the model still fits", job.said)
+
     def test_all_that_will_be_kept_needs_room_at_the_start(self):
-        job = Run(self, "run", disk_kib=self.MODEL_KIB * 11 // 2 + 32)
+        job = Run(self, "run", disk_kib=self.MODEL_KIB * 6 + 64)
         for flags, remedy in (("", "--no-autosave"), ("--save-every 2", "--keep-checkpoints")):
             refused = run("train --steps 4", *job.inputs, flags)
             self.assertEqual((refused.returncode, job.n_steps()), (1, 0), refused.stderr)

@@ -43,7 +43,7 @@ class Kernels(OnStandIn):
         model = self.copy_model(GPT2.model, weights=False, n_embd=16, n_head=2, n_positions=64, n_layer=1)
         flags = ("--model", model, "--data", GPT2.tokens, "--batch 2 --seq-len 64 --steps 2 --dropout 0")
         fused = self.train(*flags)
-        self.assertEqual(self.calls()["cudnnBackendExecute"], 2 * 2)
+        self.assertEqual(self.calls()["cudnnBackendExecute"], 2 * 2 + 1)  # the final loss is a forward pass
         plain = self.train(*flags, env={"SHARDWEAVE_ISA": "plain"})
         self.assertEqual(self.calls()["cudnnBackendExecute"], 0)
         self.assert_same_steps(fused, plain, loss=1e-3, grad_norm=1e-2)

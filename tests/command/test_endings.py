@@ -93,13 +93,38 @@ class Divergence(EndingTest):
         self.assertEqual((job.returncode, job.stdout), (1, ""))
         self.assertIn("is not finite", job.stderr)
 
-    def test_an_ending_that_is_far_worse_is_named(self):
-        held_out = ("--val-data", GPT2.tokens, "--val-every 2")
-        self.assertNotIn("warning", self.resume(*SGD, *held_out, "--steps 4 --save-every 4").stderr)
-        said = self.resume(*GPT2.inputs, *held_out, "--steps 8 --accept-changes --lr 30").stderr
-        best = min(metrics_of(self.out)[1:4:2], key=lambda step: step["val_loss"])
+    def test_a_validation_that_ends_far_worse_is_named(self):
+        one_token, another = (self.write(f"{token}.bin", token_file([token] * 65)) for token in (1, 2))
+        flags = (
+            "--model",
+            GPT2.model,
+            "--data",
+            one_token,
+            "--seq-len 16 --lr 0.01 --steps 30 --val-every 1",
+        )
+        self.assertNotIn("warning", self.succeed("train", *flags, "--val-data", one_token).stderr)
+        said = self.resume(*flags, "--val-data", another).stderr
+        best = min(metrics_of(self.out), key=lambda step: step["val_loss"])
         self.assertIn(f"far worse than its {best['val_loss']:.4f} after step {best['step']}", said)
-        self.assertIn("far worse than guessing", said)
+
+    def test_a_finite_loss_far_worse_than_guessing_fails_and_replaces_no_model(self):
+        self.resume(*SGD, "--steps 4 --save-every 1")
+        good = bits_of(self.out)[1]
+        self.fail_with(
+            "far worse than guessing", "--resume --steps 7 --accept-changes --lr 300", *GPT2.inputs
+        )
+        self.assertTrue(bits_of(self.out)[1] == good)
+        self.assert_recovers()
+
+    def test_a_checkpoint_of_the_very_step_that_went_wrong_is_set_aside(self):
+        self.out.mkdir()
+        (self.out / "STOP").touch()
+        self.assertEqual(run("train", *SGD, "--steps 5 --warmup 1 --lr 1e30 --out", self.out).returncode, 75)
+        advised = (*GPT2.inputs, "--accept-changes --lr 0.01")
+        self.fail_with("a lower --lr starts again", "--resume", *advised)
+        self.succeed("inspect --checkpoint", self.out / "checkpoints/step-2.diverged")
+        self.resume(*advised)
+        self.assertTrue(bits_of(self.out) == bits_of(self.whole_run(*SGD, "--steps 5 --warmup 1")))
 
     def test_a_trace_that_cannot_be_written_fails_even_a_short_run(self):
         self.fail_with("cannot write the trace", *SGD, "--steps 2", env={"SHARDWEAVE_TRACE": "/dev/full"})
@@ -139,6 +164,7 @@ class Finished(EndingTest):
                 GPT2.tokens,
             ),
             "--lr": (*GPT2.inputs, "--lr 0.5"),
+            "--save-dtype": (*GPT2.inputs, "--save-dtype bf16"),
             "--seed": (*GPT2.inputs, "--seed 1"),
             "--freeze": (*GPT2.inputs, "--freeze *.wpe.*"),
             "the optimizer's name": (*GPT2.inputs, "--optimizer adamw"),
@@ -148,6 +174,24 @@ class Finished(EndingTest):
             with self.subTest(name):
                 self.fail_with(f"They differ in this: {name}", "--resume", *change)
         self.assertEqual(listing(self.out), before)
+
+    def test_a_longer_run_that_is_killed_goes_on_with_its_own_flags(self):
+        self.resume(*SGD, "--steps 3 --save-every 99")
+        shutil.copytree(self.out, self.scratch / "whole")
+        longer = (*GPT2.inputs, "--steps 40 --accept-changes --lr 0.02")
+        self.resume(*longer, name="whole")
+        kill_later = 'while kill -0 $$; do grep -qs "^{.step.: 5," "$0" && kill -9 $$; sleep 0.01; done'
+        wrapper = ["sh", "-c", kill_later + ' & exec "$@"', str(self.out / "metrics.jsonl")]
+        job = run(
+            "train --resume",
+            *longer,
+            *self.into("cut"),
+            env={"SHARDWEAVE_DELAY": "norm=20ms"},
+            wrapper=wrapper,
+        )
+        self.assertIn(job.returncode, (-9, 137), job.stderr)
+        self.assertIn("resuming after step 3", self.resume(*GPT2.inputs).stderr)
+        self.assertTrue(bits_of(self.out) == bits_of(self.scratch / "whole"))
 
     def test_changes_cannot_be_accepted_without_steps_to_make(self):
         self.resume(*SGD, "--steps 3 --save-every 3")
