@@ -26,8 +26,7 @@ CLEANFILES =
 EXTRA_DIST = CHANGELOG.md LICENSE README.md docs bootstrap .ci/install-packages deps tests/fresh-system tests/hosts tests/launch tests/leaks.supp \
 	demo/config.json demo/run demo/tokenizer.json
 
-# Tests find the command, the launcher (RANKS COMMAND...) and their data through these variables. Open MPI
-# unloads its plug-ins and has no frame pointers, so its leaks can be told from ours only by slow unwinding.
+# Tests find the command, the launcher (RANKS COMMAND...) and their data through these variables.
 AM_TESTS_ENVIRONMENT = export \
 	SW_TEST_COMMAND='$(abs_builddir)/shardweave' \
 	SW_TEST_LAUNCH='$(abs_srcdir)/tests/launch' \
@@ -36,7 +35,7 @@ AM_TESTS_ENVIRONMENT = export \
 	SW_TEST_TIMEOUT=900 \
 	HF_HUB_OFFLINE=1 \
 	HWLOC_COMPONENTS=-opencl,-gl,-linuxio,-pci \
-	ASAN_OPTIONS=fast_unwind_on_malloc=0:allocator_may_return_null=1 \
+	ASAN_OPTIONS=allocator_may_return_null=1 \
 	LSAN_OPTIONS='suppressions=$(abs_srcdir)/tests/leaks.supp:print_suppressions=0' \
 	UBSAN_OPTIONS=print_stacktrace=1;
 TEST_EXTENSIONS = .py

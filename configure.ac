@@ -60,6 +60,7 @@ AC_SUBST([WARN_CFLAGS])
 AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan])])
 AS_IF([test "$enable_sanitizers" = yes],
       [CFLAGS="$CFLAGS -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+AM_CONDITIONAL([SANITIZED], [test "$enable_sanitizers" = yes])
 
 dnl On every link: libtool does not pass run paths on from a convenience library.
 LIBS="$LIBS $STARPU_RPATH $CUDA_RPATH"

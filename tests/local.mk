@@ -3,10 +3,19 @@ TEST_EXTENSIONS += .mpi .mpi4
 MPI_LOG_COMPILER = $(srcdir)/tests/launch 3
 MPI4_LOG_COMPILER = $(srcdir)/tests/launch 4
 
+if SANITIZED
+shardweave_SOURCES += tests/mpi_leaks.c
+endif
+
 if HAVE_CUNIT
 check_LTLIBRARIES += tests/libharness.la
 tests_libharness_la_SOURCES = tests/harness.c tests/harness.h
 tests_libharness_la_LIBADD = libcore.la $(CUNIT_LIBS)
+if SANITIZED
+tests_libharness_la_SOURCES += tests/mpi_leaks.c
+# Flags of its own give that object another name than the command's.
+tests_libharness_la_CPPFLAGS = $(AM_CPPFLAGS)
+endif
 
 include tests/kernels/local.mk
 include tests/formats/local.mk
