@@ -5,9 +5,6 @@
 
 #include <inttypes.h>
 
-/* One bad batch may put a step in trouble. So many in a row mean that the weights are at fault. */
-enum { TROUBLED_STEPS_OF_DIVERGENCE = 3 };
-
 /* A loss that is finite may yet come down again, so such a run goes back only to make a change. */
 static sw_status pass_over_divergence(cli_job *job, cli_earlier_run *earlier)
 {
@@ -16,7 +13,7 @@ static sw_status pass_over_divergence(cli_job *job, cli_earlier_run *earlier)
     cli_history_read(info, &totals, NULL);
     int64_t n_troubled =
         job->flags.accept_changes ? cli_health_n_troubled(&totals.health, info->step) : info->n_not_finite;
-    if (n_troubled < TROUBLED_STEPS_OF_DIVERGENCE)
+    if (n_troubled < CLI_TROUBLED_STEPS_OF_DIVERGENCE)
         return SW_OK;
     earlier->diverged_step = info->step;
     sw_checkpoint_destroy(job->checkpoint);

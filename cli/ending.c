@@ -87,7 +87,7 @@ static sw_status judge_model(cli_training *run)
     if (!isfinite(result.loss) || (last->is_validated && !isfinite(last->val_loss)))
         return sw_fail(SW_ERR_NUMERIC,
                        "the model's loss is not finite after the last step, so the run has diverged");
-    if (cli_health_is_ruined(&run->totals.health, job, result.loss))
+    if (cli_health_is_ruined(&run->totals.health, job, run->n_steps, result.loss))
         return sw_fail(SW_ERR_NUMERIC,
                        "the run has diverged: its loss rose from %.4g to %.4g, far worse than guessing",
                        run->totals.health.first_loss, result.loss);

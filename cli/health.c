@@ -22,9 +22,10 @@ static double worst_expected(const cli_health *health, const cli_job *job)
     return fmax(log((double)job->model_info.vocabulary), health->first_loss);
 }
 
-bool cli_health_is_ruined(const cli_health *health, const cli_job *job, double loss)
+bool cli_health_is_ruined(const cli_health *health, const cli_job *job, int64_t step, double loss)
 {
-    return loss > 2 * worst_expected(health, job) + BATCH_MARGIN;
+    return cli_health_n_troubled(health, step) >= CLI_TROUBLED_STEPS_OF_DIVERGENCE &&
+           loss > 2 * worst_expected(health, job) + BATCH_MARGIN;
 }
 
 bool cli_health_note_loss(cli_health *health, const cli_job *job, int64_t step, double loss)

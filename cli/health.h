@@ -7,6 +7,9 @@
 
 #include "cli/metrics.h"
 
+/* One bad batch may put a step in trouble. So many in a row mean that the weights are at fault. */
+enum { CLI_TROUBLED_STEPS_OF_DIVERGENCE = 3 };
+
 typedef struct cli_health {
     double first_loss;    /* NaN until there is a finite one */
     int64_t sound_step;   /* the latest whose weights are known to be sound */
@@ -22,8 +25,8 @@ void cli_health_note_step(cli_health *health, const cli_job *job, const cli_step
 /* Takes note of the loss that the weights give after `step`, and returns whether they are sound. */
 bool cli_health_note_loss(cli_health *health, const cli_job *job, int64_t step, double loss);
 
-/* Whether a loss is so far beyond both marks that no batch could explain it. */
-bool cli_health_is_ruined(const cli_health *health, const cli_job *job, double loss);
+/* Whether the run has ended in a series of troubled steps, with a loss that no batch could explain. */
+bool cli_health_is_ruined(const cli_health *health, const cli_job *job, int64_t step, double loss);
 
 /* How many steps in a row have been in trouble, up to and including `step`. */
 int64_t cli_health_n_troubled(const cli_health *health, int64_t step);

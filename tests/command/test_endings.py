@@ -111,10 +111,11 @@ class Divergence(EndingTest):
         self.resume(*SGD, "--steps 4 --save-every 1")
         good = bits_of(self.out)[1]
         self.fail_with(
-            "far worse than guessing", "--resume --steps 7 --accept-changes --lr 300", *GPT2.inputs
+            "far worse than guessing", "--resume --steps 9 --accept-changes --lr 300", *GPT2.inputs
         )
         self.assertTrue(bits_of(self.out)[1] == good)
         self.assert_recovers()
+        self.assertIn("worse than guessing", self.succeed("train", *SGD, "--steps 1 --lr 300").stderr)
 
     def test_a_checkpoint_of_the_very_step_that_went_wrong_is_set_aside(self):
         self.out.mkdir()
