@@ -13,9 +13,9 @@ tests_libharness_la_SOURCES = tests/harness.c tests/harness.h
 tests_libharness_la_LIBADD = libcore.la $(CUNIT_LIBS)
 if SANITIZED
 tests_libharness_la_SOURCES += tests/mpi_leaks.c
+endif
 # Flags of its own give that object another name than the command's.
 tests_libharness_la_CPPFLAGS = $(AM_CPPFLAGS)
-endif
 
 include tests/kernels/local.mk
 include tests/formats/local.mk
