@@ -55,11 +55,11 @@ static sw_status go_back_and_fail(cli_training *run, const sw_error *failure)
 {
     if (!run->job->saver)
         return sw_error_raise(failure);
-    /* If the job's very first step was in trouble, the cause may be the checkpoint, the data or the machine.
+    /* If no step of this job went well, the checkpoint may be at fault, but so may the data or the machine.
      */
     int64_t sound_step = run->totals.health.sound_step, newest_step = 0;
     sw_status status =
-        run->job->checkpoint_info.step == sound_step + 1 ? cli_output_set_aside(&run->output) : SW_OK;
+        run->job->checkpoint_info.step > sound_step ? cli_output_set_aside(&run->output) : SW_OK;
     if (status == SW_OK)
         status = cli_output_go_back(&run->output, sound_step, &newest_step);
     char addition[160] = "no model was saved, and --resume with a lower --lr starts again";
@@ -87,7 +87,8 @@ static sw_status judge_model(cli_training *run)
     if (!isfinite(result.loss) || (last->is_validated && !isfinite(last->val_loss)))
         return sw_fail(SW_ERR_NUMERIC,
                        "the model's loss is not finite after the last step, so the run has diverged");
-    if (cli_health_is_ruined(&run->totals.health, job, run->n_steps, result.loss))
+    /* Without --out the loss is the only result, as in a search for a rate, and it speaks for itself. */
+    if (job->saver && cli_health_is_ruined(&run->totals.health, job, run->n_steps, result.loss))
         return sw_fail(SW_ERR_NUMERIC,
                        "the run has diverged: its loss rose from %.4g to %.4g, far worse than guessing",
                        run->totals.health.first_loss, result.loss);

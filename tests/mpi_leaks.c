@@ -2,8 +2,8 @@
  *
  * Open MPI leaks as it starts and ends, mostly in plug-ins that it unloads. Telling those leaks from ours by
  * whole stacks would take slow unwinding at every allocation, which makes the tests several times slower. So
- * these wrappers of MPI's profiling interface leave that memory out of the search, and plug-ins stay loaded, so
- * that leaks.supp can name them for what their own threads leak. */
+ * these wrappers of MPI's profiling interface leave that memory out of the search, and plug-ins stay loaded,
+ * so that leaks.supp can name them for what their own threads leak. */
 #include <dlfcn.h>
 #include <mpi.h>
 #include <sanitizer/lsan_interface.h>

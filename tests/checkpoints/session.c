@@ -75,6 +75,30 @@ void session_end(session *s)
     s->graph = NULL;
 }
 
+session session_in_new_folder(sw_saver_options saving)
+{
+    static sw_path folder;
+    session s = {context_with("SHARDWEAVE_WORKERS=1", false), &folder, .saving = saving};
+    folder = make_folder(s.context);
+    REQUIRE_OK(session_begin(&s));
+    return s;
+}
+
+void session_close(session *s)
+{
+    session_end(s);
+    remove_folder(s->context, s->folder);
+    sw_context_destroy(s->context);
+}
+
+void session_expect_shelf(const session *s, const char *names)
+{
+    if (sw_context_rank(s->context) == 0)
+        CHECK(strcmp(shelf_of(s->folder), names) == 0, "the shelf has '%s', not '%s'", shelf_of(s->folder),
+              names);
+    REQUIRE_OK(sw_agree(s->context, SW_OK));
+}
+
 sw_ticket submit_up_to(session *s, int64_t last)
 {
     sw_ticket ticket = 0;

@@ -35,6 +35,13 @@ typedef struct session {
 sw_status session_begin(session *s);
 void session_end(session *s);
 
+/* A session that has begun, with a context of one worker and a new folder. Closing it ends all three. */
+session session_in_new_folder(sw_saver_options saving);
+void session_close(session *s);
+
+/* Collective. Checks what shelf_of() gives for the session's folder. */
+void session_expect_shelf(const session *s, const char *names);
+
 /* Submits the steps up to `last`, and does not wait. Returns the last one's ticket. */
 sw_ticket submit_up_to(session *s, int64_t last);
 sw_step_result train_up_to(session *s, int64_t last);

@@ -6,30 +6,10 @@
 
 #include <math.h>
 
-static sw_path folder;
-
-static session begin(sw_saver_options saving)
-{
-    session s = {context_with("SHARDWEAVE_WORKERS=1", false), &folder, .saving = saving};
-    folder = make_folder(s.context);
-    REQUIRE_OK(session_begin(&s));
-    return s;
-}
-
-static void end(session *s)
-{
-    session_end(s);
-    remove_folder(s->context, &folder);
-    sw_context_destroy(s->context);
-}
-
 static void expect_shelf(const session *s, const char *names)
 {
     REQUIRE_OK(sw_saver_wait(s->saver));
-    if (sw_context_rank(s->context) == 0)
-        CHECK(strcmp(shelf_of(&folder), names) == 0, "the shelf has '%s', not '%s'", shelf_of(&folder),
-              names);
-    REQUIRE_OK(sw_agree(s->context, SW_OK));
+    session_expect_shelf(s, names);
 }
 
 static sw_status give_nan(void *user, const sw_value *parameter, int64_t first, int64_t count, float *out)
@@ -42,7 +22,7 @@ static sw_status give_nan(void *user, const sw_value *parameter, int64_t first, 
 
 TEST(skipped_steps_do_not_push_out_the_last_sound_checkpoint)
 {
-    session s = begin((sw_saver_options){0});
+    session s = session_in_new_folder((sw_saver_options){0});
     save_at(&s, 1);
     save_at(&s, 2);
     train_up_to(&s, 3);
@@ -68,12 +48,12 @@ TEST(skipped_steps_do_not_push_out_the_last_sound_checkpoint)
     CHECK(!train_up_to(&s, 3).skipped, "the run did not recover");
     save_at(&s, 3);
     expect_shelf(&s, "step-2 step-3");
-    end(&s);
+    session_close(&s);
 }
 
 TEST(an_older_checkpoint_stays_until_the_newest_is_known_to_be_sound)
 {
-    session s = begin((sw_saver_options){.keep = 1});
+    session s = session_in_new_folder((sw_saver_options){.keep = 1});
     sw_saver_set_sound_step(s.saver, 0);
     for (int64_t step = 1; step <= 3; step++)
         save_at(&s, step);
@@ -82,12 +62,12 @@ TEST(an_older_checkpoint_stays_until_the_newest_is_known_to_be_sound)
     expect_shelf(&s, "step-1 step-3");
     sw_saver_set_sound_step(s.saver, 3);
     expect_shelf(&s, "step-3");
-    end(&s);
+    session_close(&s);
 }
 
 TEST(spared_checkpoints_are_neither_removed_nor_counted)
 {
-    session s = begin((sw_saver_options){.keep = 2, .spares_until = 2});
+    session s = session_in_new_folder((sw_saver_options){.keep = 2, .spares_until = 2});
     for (int64_t step = 1; step <= 6; step++)
         save_at(&s, step);
     expect_shelf(&s, "step-1 step-2 step-5 step-6");
@@ -96,7 +76,7 @@ TEST(spared_checkpoints_are_neither_removed_nor_counted)
     REQUIRE_OK(sw_saver_describe(s.saver, &info));
     CHECK(info.newest_step == 6 && info.n_found == 2 && info.checkpoint_bytes > 0, "step %d, %d found",
           (int)info.newest_step, (int)info.n_found);
-    end(&s);
+    session_close(&s);
 }
 
 /* A save takes from a millisecond to an hour, and varies fourfold within a run. */

@@ -58,31 +58,6 @@ int __wrap_rename(const char *from, const char *to)
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
-static sw_path folder;
-
-static session begin(sw_saver_options saving)
-{
-    session s = {context_with(ONE_WORKER, false), &folder, .saving = saving};
-    folder = make_folder(s.context);
-    REQUIRE_OK(session_begin(&s));
-    return s;
-}
-
-static void end(session *s)
-{
-    session_end(s);
-    remove_folder(s->context, &folder);
-    sw_context_destroy(s->context);
-}
-
-static void expect_shelf(const session *s, const char *names)
-{
-    if (sw_context_rank(s->context) == 0)
-        CHECK(strcmp(shelf_of(&folder), names) == 0, "the shelf has '%s', not '%s'", shelf_of(&folder),
-              names);
-    REQUIRE_OK(sw_agree(s->context, SW_OK));
-}
-
 static bool is_last_rank(const session *s)
 {
     return sw_context_rank(s->context) == sw_context_n_ranks(s->context) - 1;
@@ -91,7 +66,7 @@ static bool is_last_rank(const session *s)
 TEST(training_goes_on_during_a_save_and_does_not_leak_into_it)
 {
     static state wanted, got;
-    session s = begin((sw_saver_options){0});
+    session s = session_in_new_folder((sw_saver_options){0});
     submit_up_to(&s, 2);
     read_state(&s, &wanted);
     writes_are_slow = true;
@@ -100,7 +75,7 @@ TEST(training_goes_on_during_a_save_and_does_not_leak_into_it)
     REQUIRE_OK(sw_saver_save(s.saver, s.trainer, mine, sizeof mine));
     mine[0] = 'T';
     train_up_to(&s, 6);
-    CHECK(!strstr(shelf_of(&folder), " step-2") && *shelf_of(&folder) == '.',
+    CHECK(!strstr(shelf_of(s.folder), " step-2") && *shelf_of(s.folder) == '.',
           "published before it was synced");
     REQUIRE_OK(sw_agree(s.context, SW_OK));
     writes_are_slow = syncs_are_held = false;
@@ -116,7 +91,7 @@ TEST(training_goes_on_during_a_save_and_does_not_leak_into_it)
           "the caller's data came back as '%s'", (const char *)info.caller_data);
     CHECK(info.step == 2 && info.n_ranks == sw_context_n_ranks(s.context) && !info.warning,
           "wrong description");
-    end(&s);
+    session_close(&s);
 }
 
 /* This network has a scalar, a parameter of three axes, and units too small for every rank to have a row. */
@@ -126,7 +101,7 @@ TEST(parameters_of_any_shape_come_back)
     sw_saver *saver = NULL;
     sw_checkpoint *checkpoint = NULL;
     const sw_trainer_options options = {.optimizer = "adafactor"};
-    folder = make_folder(context);
+    sw_path folder = make_folder(context);
     network first = network_create(context, NULL, options), second = network_create(context, NULL, options);
     REQUIRE_OK(sw_saver_open(context, folder.text, NULL, &saver, NULL));
     network_train(&first, 0, 2);
@@ -149,14 +124,14 @@ TEST(parameters_of_any_shape_come_back)
 
 TEST(the_newest_few_are_kept)
 {
-    session s = begin((sw_saver_options){.keep = 2});
+    session s = session_in_new_folder((sw_saver_options){.keep = 2});
     save_at(&s, 0);
     save_at(&s, 9);
     save_at(&s, 9);
-    expect_shelf(&s, "step-0 step-9");
+    session_expect_shelf(&s, "step-0 step-9");
     save_at(&s, 10);
-    expect_shelf(&s, "step-9 step-10");
-    end(&s);
+    session_expect_shelf(&s, "step-9 step-10");
+    session_close(&s);
 }
 
 /* One rank's calls fail in turn, until a save makes no more. */
@@ -171,7 +146,7 @@ static void fail_each_call(session *s, int rank, int stride)
         int failing = atomic_exchange(&n_until_failure, 0);
         if (status == SW_OK) {
             CHECK(n > 8, "a save makes only %d calls", n);
-            CHECK(failing > 0 || sw_context_rank(s->context) != rank || strchr(shelf_of(&folder), ' '),
+            CHECK(failing > 0 || sw_context_rank(s->context) != rank || strchr(shelf_of(s->folder), ' '),
                   "the failure of call %d went unnoticed", n); /* an old one that stays is no failure */
             return;
         }
@@ -181,21 +156,21 @@ static void fail_each_call(session *s, int rank, int stride)
             CHECK_FAILS(status, SW_ERR_IO, "rank 3 on ");
         sw_checkpoint *whole = NULL;
         sw_checkpoint_info info = {.size = sizeof info};
-        REQUIRE_OK(sw_checkpoint_open(s->context, folder.text, &whole));
+        REQUIRE_OK(sw_checkpoint_open(s->context, s->folder->text, &whole));
         REQUIRE_OK(sw_checkpoint_describe(whole, &info));
         CHECK(!info.warning, "after call %d failed: %s", n, info.warning);
         sw_checkpoint_destroy(whole);
-        CHECK(*shelf_of(&folder) == 's', "call %d left %s", n, shelf_of(&folder));
+        CHECK(*shelf_of(s->folder) == 's', "call %d left %s", n, shelf_of(s->folder));
     }
 }
 
 TEST(a_save_that_fails_says_so_and_leaves_the_earlier_ones)
 {
-    session s = begin((sw_saver_options){.keep = 1});
+    session s = session_in_new_folder((sw_saver_options){.keep = 1});
     save_at(&s, 1);
     int n_ranks = sw_context_n_ranks(s.context);
     fail_each_call(&s, n_ranks - 1, n_ranks == 1 ? 1 : 7);
-    end(&s);
+    session_close(&s);
 }
 
 /* Within seconds, as the thread looks ten times in each. */
@@ -211,7 +186,7 @@ static sw_step_result train_until_asked(session *s)
 
 TEST(the_steps_tell_of_a_failed_save_until_it_is_heard)
 {
-    session s = begin((sw_saver_options){0});
+    session s = session_in_new_folder((sw_saver_options){0});
     n_until_failure = is_last_rank(&s);
     REQUIRE_OK(sw_saver_save(s.saver, s.trainer, NULL, 0));
     CHECK(train_until_asked(&s).should_save && train_until_asked(&s).should_save, "no step told");
@@ -219,13 +194,13 @@ TEST(the_steps_tell_of_a_failed_save_until_it_is_heard)
                 "step 0 was not saved (there is no earlier");
     CHECK(!train_up_to(&s, sw_trainer_n_steps(s.trainer) + 1).should_save, "a step still tells");
     save_at(&s, sw_trainer_n_steps(s.trainer));
-    end(&s);
+    session_close(&s);
 }
 
 TEST(the_interval_and_the_stop_file_reach_every_rank)
 {
     double start_s = sw_now_s();
-    session s = begin((sw_saver_options){.interval_s = 0.3});
+    session s = session_in_new_folder((sw_saver_options){.interval_s = 0.3});
     sw_step_result result = train_until_asked(&s);
     CHECK(result.should_save && !result.should_stop && sw_now_s() - start_s > 0.3, "asked at the wrong time");
     session_end(&s);
@@ -233,7 +208,7 @@ TEST(the_interval_and_the_stop_file_reach_every_rank)
     s.saving.interval_s = 0;
     REQUIRE_OK(session_begin(&s));
     sw_path stop;
-    REQUIRE_OK(sw_path_join(&stop, folder.text, "STOP"));
+    REQUIRE_OK(sw_path_join(&stop, s.folder->text, "STOP"));
     if (is_last_rank(&s))
         close(creat(stop.text, 0666));
     result = train_until_asked(&s);
@@ -244,12 +219,12 @@ TEST(the_interval_and_the_stop_file_reach_every_rank)
     if (is_last_rank(&s))
         sw_request_stop();
     CHECK(train_up_to(&s, 2).should_stop, "one rank's request was not heard");
-    end(&s);
+    session_close(&s);
 }
 
 TEST(calls_out_of_order_are_refused)
 {
-    session s = begin((sw_saver_options){0});
+    session s = session_in_new_folder((sw_saver_options){0});
     sw_saver *second = NULL;
     tiny_batch batch;
     tiny_batch_fill(&batch, s.trainer, TINY_BATCH, 0);
@@ -261,7 +236,7 @@ TEST(calls_out_of_order_are_refused)
     CHECK_FAILS(sw_saver_save(s.saver, s.trainer, NULL, 1), SW_ERR_ARGUMENT, "is NULL");
     save_at(&s, 2);
     session_end(&s);
-    CHECK_FAILS(sw_saver_open(s.context, folder.text, NULL, &second, NULL), SW_ERR_STATE,
+    CHECK_FAILS(sw_saver_open(s.context, s.folder->text, NULL, &second, NULL), SW_ERR_STATE,
                 "already holds a checkpoint, of step 2");
 
     session fresh = {.context = s.context};
@@ -269,8 +244,8 @@ TEST(calls_out_of_order_are_refused)
     REQUIRE_OK(session_begin(&fresh));
     CHECK_FAILS(sw_saver_save(s.saver, fresh.trainer, NULL, 0), SW_ERR_STATE, "load that first");
     session_end(&fresh);
-    expect_shelf(&s, "step-2");
-    end(&s);
+    session_expect_shelf(&s, "step-2");
+    session_close(&s);
 }
 
 TEST(ranks_with_different_folders_are_found_out_at_the_start)
