@@ -80,13 +80,13 @@ static bool add_to_backlog(cli_metrics *metrics, const char *line)
 {
     size_t length = strlen(line);
     char *longer = metrics->backlog_bytes < MOST_BACKLOG_BYTES
-                       ? realloc(metrics->backlog, metrics->backlog_bytes + length)
+                       ? realloc(metrics->backlog, metrics->backlog_bytes + length + 1)
                        : NULL;
     if (!longer) {
         errno = metrics->backlog_bytes ? ENOSPC : ENOMEM;
         return false;
     }
-    memcpy(longer + metrics->backlog_bytes, line, length);
+    memcpy(longer + metrics->backlog_bytes, line, length + 1);
     metrics->backlog = longer;
     metrics->backlog_bytes += length;
     return true;

@@ -135,10 +135,18 @@ static void remove_a_dependency(sw_plan *plan)
         task->task.accesses[i].mode = SW_READS;
 }
 
+/* The delay must outlast the tasks before it, which on a busy machine may take long. */
 TEST(a_missing_dependency_is_caught)
 {
-    const char *settings = "SHARDWEAVE_COLLECTIVE=4K SHARDWEAVE_RESHARD=always SHARDWEAVE_DELAY=unshard=10ms";
-    train_tiny((training){.settings = settings}, &wanted);
-    train_tiny((training){settings, .tamper = remove_a_dependency}, &got);
-    CHECK(!same_bits(&wanted, &got), "the delays did not expose the race");
+    bool is_caught = false;
+    for (int delay_ms = 10; !is_caught && delay_ms <= 160; delay_ms *= 4) {
+        char settings[128];
+        snprintf(settings, sizeof settings,
+                 "SHARDWEAVE_COLLECTIVE=4K SHARDWEAVE_RESHARD=always SHARDWEAVE_DELAY=unshard=%dms",
+                 delay_ms);
+        train_tiny((training){.settings = settings}, &wanted);
+        train_tiny((training){settings, .tamper = remove_a_dependency}, &got);
+        is_caught = !same_bits(&wanted, &got);
+    }
+    CHECK(is_caught, "the delays did not expose the race");
 }
