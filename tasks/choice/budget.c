@@ -308,7 +308,9 @@ static sw_status refuse(search *s)
     if (s->least_missed_bytes > 0)
         return refuse_for_accelerator(s);
     int64_t figures[N_FIGURES] = {[EXCESS_BYTES] = -s->budget->bytes};
+    int64_t leeway[N_FIGURES] = {[EXCESS_BYTES] = s->budget->leeway_bytes};
     hold_vote(s, SW_OK, figures);
+    hold_vote(s, SW_OK, leeway);
     SW_TRY(sw_error_raise(&s->error));
     sw_budget tightest = *s->budget;
     tightest.bytes = -figures[EXCESS_BYTES];
@@ -333,7 +335,8 @@ static sw_status refuse(search *s)
     return sw_fail(SW_ERR_MEMORY,
                    "the job needs %lld MiB on its fullest rank, but the budget is %lld MiB; set "
                    "SHARDWEAVE_MEMORY=%lldM%s",
-                   needed_mib, (long long)(tightest.bytes / SW_MIB), needed_mib, remedy);
+                   needed_mib, (long long)(tightest.bytes / SW_MIB),
+                   needed_mib + leeway[EXCESS_BYTES] / SW_MIB, remedy);
 }
 
 sw_status sw_plan_choose(const sw_job *job, const sw_budget *budget, sw_plan *plan)

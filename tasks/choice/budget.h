@@ -17,6 +17,7 @@ typedef struct sw_budget {
 
     int64_t accelerator_bytes; /* 0 for no limit */
     int ranks_on_host;         /* for which `process_bytes` has shared memory */
+    int64_t leeway_bytes;      /* by which `process_bytes` may be higher at the next launch of the same job */
 } sw_budget;
 
 /* Builds the plan for the first of the budget's ranks, with its priorities. Whatever the settings pin stays

@@ -41,13 +41,16 @@ static sw_status tune_job(sw_trainer *trainer, const sw_budget *budget)
     return status;
 }
 
+/* How much a process's resident memory may differ between two launches of one job. */
+static const int64_t NOISE_BYTES = SW_MIB;
+
 /* Memory above the typical counts in coarse steps, so that the choice does not turn on a page more or less. A
  * run that repeats a checkpoint's layout must fit wherever the run that saved did. So its count is not
  * rounded up, and leaves out the manifest, for which every plan has room. */
 static int64_t count_extra_bytes(const sw_trainer *trainer, int64_t bytes)
 {
-    const int64_t step_bytes = 8 * SW_MIB, noise_bytes = SW_MIB;
-    return trainer->pins.layout ? sw_max(0, bytes - sw_manifest_bytes(&trainer->job) - noise_bytes)
+    const int64_t step_bytes = 8 * SW_MIB;
+    return trainer->pins.layout ? sw_max(0, bytes - sw_manifest_bytes(&trainer->job) - NOISE_BYTES)
                                 : sw_round_up(sw_max(0, bytes), step_bytes);
 }
 
@@ -58,7 +61,8 @@ static sw_status make_plan(sw_trainer *trainer)
     int ranks_on_host = sw_ranks_on_host(context->seats, context->n_ranks, context->rank);
     int64_t shared = sw_transport_shared_bytes(ranks_on_host);
     int64_t resident = sw_resident_bytes() - shared / 32; /* MPI has touched that much of it as it started */
-    trainer->process_bytes = typical + count_extra_bytes(trainer, resident - typical) + shared;
+    int64_t extra = count_extra_bytes(trainer, resident - typical);
+    trainer->process_bytes = typical + extra + shared;
     sw_budget budget = {context->budget_bytes,
                         trainer->process_bytes,
                         &context->rank,
@@ -66,7 +70,8 @@ static sw_status make_plan(sw_trainer *trainer)
                         vote,
                         context,
                         context->attachment.budget_bytes,
-                        ranks_on_host};
+                        ranks_on_host,
+                        count_extra_bytes(trainer, resident + NOISE_BYTES - typical) - extra};
     trainer->job.stages = context->attachment.stages;
     SW_TRY(sw_agree(context, sw_budget_choose_offload(&trainer->job, &budget))); /* for the tuner's trials */
     SW_TRY(tune_job(trainer, &budget));

@@ -113,7 +113,7 @@ class Resuming(MemoryTest):
         flags = ("train --seq-len 8 --batch 1 --schedule constant --save-every 1 --resume --data",)
         flags += (GPT2.tokens, "--out", self.scratch / "out", "--steps")
         refusal = run(*flags, 2, "--workers 1 --model", self.model, env={"SHARDWEAVE_MEMORY": "50M"})
-        least_mib = int(re.search(r"the job needs (\d+) MiB", refusal.stderr)[1])
+        least_mib = int(re.search(r"set SHARDWEAVE_MEMORY=(\d+)M", refusal.stderr)[1])
         for steps in (2, 3):
             self.within(least_mib, *flags, steps)
 
