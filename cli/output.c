@@ -29,8 +29,8 @@ sw_status cli_output_prepare(cli_output *out, int64_t n_steps)
     sw_save_options save = cli_save_options(job);
     save.replaces = job->checkpoint || (job->flags.resume && job->rank == 0 && cli_was_saving(job));
     SW_TRY(sw_model_prepare_output(job->model, job->flags.out, &save));
-    out->model_bytes = sw_model_output_bytes(job->model);
-    return SW_OK;
+    out->model_bytes = sw_model_output_bytes(job->model); /* which only rank 0 knows */
+    return sw_broadcast(job->context, &out->model_bytes, sizeof out->model_bytes);
 }
 
 static bool autosaves(const cli_flags *flags)

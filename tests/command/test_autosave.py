@@ -241,6 +241,15 @@ class Room(AutosaveTest):
         self.assertEqual(job.end(), 0, job.said)
         self.assertIn("the model still fits", job.said)
 
+    def test_all_ranks_wait_while_not_even_the_model_fits(self):
+        job = Run(self, "run", ranks=2, disk_kib=2048).begin().reach(1)
+        job.fill_disk()
+        filler = job.disk / "filler"
+        os.truncate(filler, filler.stat().st_size - self.MODEL_KIB // 2 * 1024)
+        self.assertTrue(job.hear("waiting up to"), job.said)
+        job.make_room()
+        self.assertEqual(job.end(), 0, job.said)
+
     def test_all_that_will_be_kept_needs_room_at_the_start(self):
         job = Run(self, "run", disk_kib=self.MODEL_KIB * 6 + 64)
         for flags, remedy in (("", "--no-autosave"), ("--save-every 2", "--keep-checkpoints")):
