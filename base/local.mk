@@ -1,6 +1,7 @@
 pkginclude_HEADERS += include/shardweave/status.h include/shardweave/types.h
 libcore_la_SOURCES += \
 	base/clock.c base/clock.h \
+	base/disk.c base/disk.h \
 	base/environment.c base/environment.h \
 	base/error.c base/error.h \
 	base/guest.c base/guest.h \

@@ -5,7 +5,6 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <locale.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -20,12 +19,8 @@ typedef struct unit {
 static bool parse_quantity(const char *text, const unit *units, size_t n_units, double *value)
 {
     SW_AS_GUEST;
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain)
-        return false;
     char *suffix;
-    double number = strtod_l(text, &suffix, plain);
-    freelocale(plain);
+    double number = strtod(text, &suffix);
     if (suffix == text || isspace((unsigned char)*text) || strpbrk(text, "xX"))
         return false;
     for (size_t i = 0; i < n_units; i++)

@@ -23,23 +23,17 @@ static sw_status pass_over_divergence(cli_job *job, cli_earlier_run *earlier)
     return job->checkpoint ? cli_job_describe_checkpoint(job) : SW_OK;
 }
 
-static sw_status take_checkpoint(cli_job *job, cli_earlier_run *earlier, sw_checkpoint *checkpoint)
+sw_status cli_earlier_run_extend(cli_job *job, cli_earlier_run *earlier)
 {
-    job->checkpoint = checkpoint;
-    if (!checkpoint)
+    job->checkpoint = earlier->spare;
+    earlier->spare = NULL;
+    if (!job->checkpoint)
         return SW_OK;
     SW_TRY(cli_job_describe_checkpoint(job));
     SW_TRY(pass_over_divergence(job, earlier));
     if (job->checkpoint_info.step < earlier->n_finished)
         earlier->stale_step = job->checkpoint_info.step;
     return SW_OK;
-}
-
-sw_status cli_earlier_run_extend(cli_job *job, cli_earlier_run *earlier)
-{
-    sw_checkpoint *spare = earlier->spare;
-    earlier->spare = NULL;
-    return take_checkpoint(job, earlier, spare);
 }
 
 static sw_status take_mark(cli_job *job, const char *name, int64_t *n_steps)

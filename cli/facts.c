@@ -263,10 +263,10 @@ static sw_status recall_template(cli_job *job, const char *text)
 }
 
 /* Whether the job was given a flag that takes this one's place. */
-static bool is_replaced(const cli_flags *flags, bool has_length, const char *flag)
+static bool is_replaced(const cli_flags *flags, const char *flag)
 {
     if (strcmp(flag, "--steps") == 0 || strcmp(flag, "--epochs") == 0)
-        return has_length;
+        return cli_flag_is_given(flags, "--steps") || cli_flag_is_given(flags, "--epochs");
     return (strcmp(flag, "--save-every") == 0 || strcmp(flag, "--save-minutes") == 0) &&
            cli_flag_is_given(flags, "--no-autosave");
 }
@@ -274,10 +274,9 @@ static bool is_replaced(const cli_flags *flags, bool has_length, const char *fla
 sw_status cli_facts_recall(cli_job *job)
 {
     cli_flags *flags = &job->flags;
-    bool has_length = flags->steps || flags->epochs;
     for (const struct recorded_flag *each = recorded_flags; each < recorded_flags + SW_COUNT(recorded_flags);
          each++)
-        if (!cli_flag_is_given(flags, each->name) && !is_replaced(flags, has_length, each->name))
+        if (!cli_flag_is_given(flags, each->name) && !is_replaced(flags, each->name))
             SW_TRY(recall_flag(job, each));
     if (job->checkpoint && !cli_flag_is_given(flags, "--seed"))
         flags->seed = (int64_t)job->checkpoint_info.seed;

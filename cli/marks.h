@@ -1,8 +1,7 @@
 /* The files that say how far the run in --out has come.
  *
- * STARTED and FINISHED have the run's number of steps on their first line, and then its facts as JSON, so
- * that
- * --resume knows the run even without a checkpoint. FINISHED appears after the weights, and goes before
+ * STARTED and FINISHED have the run's number of steps on their first line, and then its facts as JSON, so a
+ * resumed job knows the run even without a checkpoint. FINISHED appears after the weights, and goes before
  * another step is made. It is made by renaming STARTED, which takes no room. While the weights are being
  * saved, an empty hidden file tells a resumed run that they are its own. */
 #ifndef SW_CLI_MARKS_H

@@ -1,6 +1,7 @@
 #include "cli/room.h"
 
 #include "base/clock.h"
+#include "base/disk.h"
 #include "base/progress.h"
 #include "base/text.h"
 #include "cli/print.h"
@@ -9,18 +10,8 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-#include <sys/statvfs.h>
 
 static const double LOOK_EVERY_S = 0.1, LONGEST_PAUSE_S = 60;
-
-/* It is infinite where the file system does not say. */
-static double free_bytes(const cli_job *job)
-{
-    struct statvfs disk;
-    if (statvfs(job->flags.out, &disk) != 0 || disk.f_blocks == 0)
-        return INFINITY;
-    return (double)disk.f_bavail * (double)disk.f_frsize;
-}
 
 int64_t cli_room_for(int64_t bytes)
 {
@@ -29,7 +20,7 @@ int64_t cli_room_for(int64_t bytes)
 
 sw_status cli_room_measure(const cli_job *job, int64_t *bytes)
 {
-    *bytes = job->rank == 0 ? (int64_t)fmin(free_bytes(job), 0x1p62) : 0;
+    *bytes = job->rank == 0 ? (int64_t)fmin(sw_free_bytes(job->flags.out), 0x1p62) : 0;
     return sw_broadcast(job->context, bytes, sizeof *bytes);
 }
 
@@ -42,7 +33,7 @@ static sw_status check_here(const cli_job *job, const cli_room_need *need)
     int64_t n_at_end = need->n_saves ? sw_min(need->keep, need->n_found + need->n_saves) : need->n_found;
     int64_t n_at_most = sw_min(sw_max(need->keep, need->n_found) + 1, need->n_found + need->n_saves);
     double each = (double)cli_room_for(need->checkpoint_bytes),
-           model = (double)cli_room_for(need->model_bytes), available = free_bytes(job);
+           model = (double)cli_room_for(need->model_bytes), available = sw_free_bytes(job->flags.out);
     double needed =
         fmax((double)(n_at_most - need->n_found) * each, (double)(n_at_end - need->n_found) * each + model);
     if (available >= needed)
@@ -77,7 +68,7 @@ static double timeout_s(const cli_job *job)
 static bool lacks_room(const cli_job *job, const sw_error *failure, int64_t bytes)
 {
     return strstr(failure->message, strerror(ENOSPC)) || strstr(failure->message, strerror(EDQUOT)) ||
-           free_bytes(job) < (double)bytes;
+           sw_free_bytes(job->flags.out) < (double)bytes;
 }
 
 typedef enum decision { GIVE_UP, WAIT, TRY_AGAIN } decision;
@@ -89,7 +80,8 @@ static decision decide(const cli_job *job, const cli_shortage *shortage, int64_t
     double now_s = sw_now_s();
     if (now_s - shortage->began_s >= timeout_s(job))
         return GIVE_UP;
-    return now_s - failed_s >= shortage->pause_s && free_bytes(job) >= (double)bytes ? TRY_AGAIN : WAIT;
+    return now_s - failed_s >= shortage->pause_s && sw_free_bytes(job->flags.out) >= (double)bytes ? TRY_AGAIN
+                                                                                                   : WAIT;
 }
 
 static decision begin_to_wait(const cli_job *job, cli_shortage *shortage, const sw_error *failure,

@@ -1,10 +1,10 @@
 #include "models/companions.h"
 
+#include "base/disk.h"
 #include "base/numbers.h"
 #include "formats/chat/chat.h"
 #include "models/model.h"
 
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -171,12 +171,6 @@ static sw_status blame_model(const sw_model *model, const char *copy, sw_status 
     return status;
 }
 
-static int remove_entry(const char *path, const struct stat *facts, int type, struct FTW *walk)
-{
-    (void)facts, (void)type, (void)walk;
-    return remove(path);
-}
-
 static sw_status work_out(sw_model *model, const sw_save_options *options, const char *out)
 {
     if (model->originals.list.n == 0 && !options->has_conversations)
@@ -193,7 +187,7 @@ static sw_status work_out(sw_model *model, const sw_save_options *options, const
         if (status != SW_OK)
             status = blame_model(model, copy.text, status);
     }
-    nftw(copy.text, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    sw_remove_tree(copy.text);
     return status;
 }
 

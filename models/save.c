@@ -2,6 +2,7 @@
 #include "formats/budget.h"
 #include "models/model.h"
 
+#include "base/disk.h"
 #include "base/numbers.h"
 #include "base/turn.h"
 #include "models/weights.h"
@@ -10,7 +11,6 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 
 static bool is_writer(const sw_model *model)
 {
@@ -125,10 +125,7 @@ static sw_status check_room(sw_model *model, const sw_staging *staging, sw_dtype
 
     needed += adapter_elements(model) * sizeof(float) + sw_staging_bytes(staging);
     model->output_bytes = (int64_t)needed;
-    struct statvfs disk;
-    if (statvfs(folder, &disk) != 0 || disk.f_blocks == 0) /* some file systems do not say */
-        return SW_OK;
-    double available = (double)disk.f_bavail * (double)disk.f_frsize;
+    double available = sw_free_bytes(folder);
     if (available < needed)
         return sw_fail(
             SW_ERR_IO,

@@ -1,26 +1,15 @@
 #include "sched/calibration.h"
 
+#include "base/disk.h"
 #include "base/environment.h"
 #include "base/numbers.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk)
-{
-    (void)info, (void)type, (void)walk;
-    return remove(path);
-}
-
-void sw_calibration_folder_remove(const sw_calibration_folder *folder)
-{
-    nftw(folder->path, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
-}
 
 /* Takes more files and blocks than StarPU will. The count of free blocks would not show a quota. */
 static int try_to_write(const sw_calibration_folder *folder)
@@ -48,7 +37,7 @@ static int make_in(const char *parent, sw_calibration_folder *folder)
     if (!mkdtemp(folder->path))
         return errno;
     int code = try_to_write(folder);
-    sw_calibration_folder_remove(folder);
+    sw_remove_tree(folder->path);
     return code != 0 ? code : mkdir(folder->path, S_IRWXU) == 0 ? 0 : errno;
 }
 

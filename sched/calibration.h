@@ -10,8 +10,7 @@ typedef struct sw_calibration_folder {
     char path[128];
 } sw_calibration_folder;
 
-/* Makes it in the first of $TMPDIR, /tmp and /dev/shm that has room. */
+/* Makes it in the first of $TMPDIR, /tmp and /dev/shm that has room. The caller removes it. */
 sw_status sw_calibration_folder_make(sw_calibration_folder *folder);
-void sw_calibration_folder_remove(const sw_calibration_folder *folder);
 
 #endif

@@ -1,6 +1,7 @@
 /* Starting and stopping StarPU. */
 #include "sched/runtime.h"
 
+#include "base/disk.h"
 #include "base/environment.h"
 #include "base/guest.h"
 #include "sched/calibration.h"
@@ -64,7 +65,7 @@ static sw_status start_starpu(const sw_config *config, const sw_attachment *atta
     conf.catch_signals = 0;
     int code = starpu_init(&conf);
     sw_environment_take_back(loans, SW_COUNT(loans));
-    sw_calibration_folder_remove(&folder);
+    sw_remove_tree(folder.path);
     return code == 0 ? SW_OK : sw_fail(SW_ERR_RUNTIME, "StarPU did not start: %s", strerror(-code));
 }
 

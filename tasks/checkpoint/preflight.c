@@ -1,6 +1,6 @@
 #include "tasks/checkpoint/preflight.h"
 
-#include <sys/statvfs.h>
+#include "base/disk.h"
 
 static sw_status write_probe(const char *folder, const char *probe)
 {
@@ -32,10 +32,7 @@ static sw_status check_shared(const sw_save_rules *rules, const char *folder)
 
 static sw_status check_room(const char *folder, double needed)
 {
-    struct statvfs disk;
-    if (statvfs(folder, &disk) != 0 || disk.f_blocks == 0) /* some file systems do not say */
-        return SW_OK;
-    double available = (double)disk.f_bavail * (double)disk.f_frsize;
+    double available = sw_free_bytes(folder);
     if (available >= needed)
         return SW_OK;
     return sw_fail(

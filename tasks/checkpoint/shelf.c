@@ -10,11 +10,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <ftw.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define PREFIX "step-"
@@ -65,19 +65,6 @@ sw_status sw_shelf_latest(const char *shelf, int64_t end, int64_t *step)
 }
 
 /* ---- Removing ---- */
-
-static int remove_entry(const char *path, const struct stat *facts, int type, struct FTW *walk)
-{
-    (void)facts, (void)type, (void)walk;
-    remove(path);
-    sw_note_progress();
-    return 0;
-}
-
-void sw_remove_tree(const char *path)
-{
-    nftw(path, remove_entry, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-}
 
 void sw_sweep_drafts(const char *folder)
 {

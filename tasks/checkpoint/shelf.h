@@ -3,6 +3,7 @@
 #ifndef SW_TASKS_CHECKPOINT_SHELF_H
 #define SW_TASKS_CHECKPOINT_SHELF_H
 
+#include "base/disk.h"
 #include "base/list.h"
 #include "formats/file.h"
 
@@ -37,9 +38,6 @@ void sw_shelf_prune(const char *shelf, int64_t step, const sw_retention *retenti
 
 /* Removes the checkpoints after `step`, the newest first, and the shelf itself if that leaves it empty. */
 sw_status sw_shelf_remove_after(const char *shelf, int64_t step, uint64_t job);
-
-/* Removes a folder with all that it holds, as far as it can. */
-void sw_remove_tree(const char *path);
 
 /* Removes the drafts that killed jobs have left in a folder, both ours and those of sw_draft_open(). */
 void sw_sweep_drafts(const char *folder);
