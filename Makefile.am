@@ -30,6 +30,7 @@ EXTRA_DIST = CHANGELOG.md LICENSE README.md docs bootstrap .ci/install-packages 
 AM_TESTS_ENVIRONMENT = export \
 	SW_TEST_COMMAND='$(abs_builddir)/shardweave' \
 	SW_TEST_LAUNCH='$(abs_srcdir)/tests/launch' \
+	SW_TEST_MPIEXEC='$(MPIEXEC)' \
 	SW_TEST_DATA='$(abs_srcdir)/tests/data' \
 	STARPU_HOME='$(abs_builddir)/tests/starpu' \
 	SW_TEST_TIMEOUT=900 \

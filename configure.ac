@@ -27,7 +27,7 @@ AS_CASE([$with_starpu], ["`cd "$srcdir" && pwd`"/* | "`pwd`"/*],
          STARPU_RPATH="$STARPU_RPATH -R\$(pkglibdir)"])
 PKG_CHECK_MODULES([STARPU], [starpu-1.4], [starpu=starpu-1.4],
                   [PKG_CHECK_MODULES([STARPU], [starpu-1.3], [starpu=starpu-1.3])])
-PKG_CHECK_MODULES([MPI], [ompi-c], [], [PKG_CHECK_MODULES([MPI], [mpi-c])])
+SW_FIND_MPI
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0])
 PKG_CHECK_MODULES([JANSSON], [jansson])
 PKG_CHECK_MODULES([TEXT], [libpcre2-8 >= 10.34 libutf8proc zlib libzstd >= 1.4])
@@ -63,11 +63,12 @@ AS_IF([test "$enable_sanitizers" = yes],
 AM_CONDITIONAL([SANITIZED], [test "$enable_sanitizers" = yes])
 
 dnl On every link: libtool does not pass run paths on from a convenience library.
-LIBS="$LIBS $STARPU_RPATH $CUDA_RPATH"
+LIBS="$LIBS $STARPU_RPATH $MPI_RPATH $CUDA_RPATH"
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 
 echo "StarPU: $($PKG_CONFIG --modversion "$starpu")"
+echo "MPI:    $($PKG_CONFIG --modversion "$mpi" 2>/dev/null), started by $MPIEXEC"
 echo "OpenCL: $have_opencl"
 echo "CUDA:   $have_cuda"
