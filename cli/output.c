@@ -6,10 +6,13 @@
 #include "cli/marks.h"
 #include "cli/print.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { DEFAULT_KEEP = 3 };
 
@@ -181,18 +184,32 @@ sw_status cli_output_go_back(cli_output *out, int64_t step, int64_t *newest_step
     return SW_OK;
 }
 
-sw_status cli_output_set_aside(cli_output *out)
+/* An earlier job may have set aside a checkpoint of the same step. */
+static sw_status rename_diverged(const char *path)
 {
-    const char *path = out->job->checkpoint_info.path;
-    char aside[PATH_MAX + 16];
+    char aside[PATH_MAX + 32];
     snprintf(aside, sizeof aside, "%s.diverged", path);
-    SW_TRY(settle(out));
-    bool is_moved = out->job->rank == 0 && rename(path, aside) == 0;
-    if (is_moved)
+    for (int number = 2; faccessat(AT_FDCWD, aside, F_OK, AT_SYMLINK_NOFOLLOW) == 0; number++)
+        snprintf(aside, sizeof aside, "%s.diverged-%d", path, number);
+    if (rename(path, aside) == 0) {
         cli_say(
             "no step from '%s' went well, so it is now '%s'; rename it back if its weights are not the cause",
             path, aside);
-    return sw_agree(out->job->context, SW_OK);
+        return SW_OK;
+    }
+    if (errno == ENOENT) /* it has made way for a newer one */
+        return SW_OK;
+    sw_status status = sw_fail(SW_ERR_IO, "no step from '%s' went well, but it cannot be renamed to '%s': %s",
+                               path, aside, strerror(errno));
+    cli_say("warning: %s; no checkpoint was removed", sw_last_error());
+    return status;
+}
+
+sw_status cli_output_set_aside(cli_output *out)
+{
+    const cli_job *job = out->job;
+    SW_TRY(settle(out));
+    return sw_agree(job->context, job->rank == 0 ? rename_diverged(job->checkpoint_info.path) : SW_OK);
 }
 
 /* ---- Beginning ---- */

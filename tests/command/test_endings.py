@@ -127,6 +127,16 @@ class Divergence(EndingTest):
         self.resume(*advised)
         self.assertTrue(bits_of(self.out) == bits_of(self.whole_run(*SGD, "--steps 5 --warmup 1")))
 
+    def test_setting_aside_spares_an_earlier_checkpoint_of_that_name(self):
+        earlier = self.out / "checkpoints/step-2.diverged"
+        earlier.mkdir(parents=True)
+        (earlier / "manifest.json").write_text("earlier")
+        (self.out / "STOP").touch()
+        self.assertEqual(run("train", *SGD, "--steps 5 --warmup 1 --lr 1e30 --out", self.out).returncode, 75)
+        self.fail_with("a lower --lr starts again", "--resume", *GPT2.inputs, "--accept-changes --lr 0.01")
+        self.succeed("inspect --checkpoint", self.out / "checkpoints/step-2.diverged-2")
+        self.assertEqual((earlier / "manifest.json").read_text(), "earlier")
+
     def test_a_trace_that_cannot_be_written_fails_even_a_short_run(self):
         self.fail_with("cannot write the trace", *SGD, "--steps 2", env={"SHARDWEAVE_TRACE": "/dev/full"})
         self.assertTrue((self.out / "FINISHED").exists())
