@@ -48,8 +48,9 @@ static sw_status take_mark(cli_job *job, const char *name, int64_t *n_steps)
 sw_status cli_earlier_run_open(cli_job *job, cli_earlier_run *earlier)
 {
     const cli_flags *flags = &job->flags;
-    sw_status status =
-        sw_saver_open(job->context, flags->out, NULL, &job->saver, flags->resume ? &earlier->spare : NULL);
+    const sw_saver_options options = {.size = sizeof options, .lock_patience_s = job->lock_patience_s};
+    sw_status status = sw_saver_open(job->context, flags->out, &options, &job->saver,
+                                     flags->resume ? &earlier->spare : NULL);
     if (status == SW_ERR_STATE)
         return sw_fail(status, "%s (--resume goes on from it)", sw_last_error());
     if (status != SW_OK || !flags->resume)

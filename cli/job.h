@@ -34,6 +34,7 @@ typedef struct cli_job {
         data_offset; /* step s trains on the dataset's batch s + this; 0 unless --accept-changes moved it */
 
     sw_saver *saver;
+    double lock_patience_s;    /* how long it waits for an earlier job to release --out */
     sw_checkpoint *checkpoint; /* that it resumes, or works on */
     sw_checkpoint_info checkpoint_info;
     struct json_t *marked_facts; /* of an earlier job in --out, if it left no checkpoint to take them from */

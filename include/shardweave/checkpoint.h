@@ -121,6 +121,9 @@ typedef struct sw_saver_options {
 
     /* Checkpoints up to this step are never removed to make way for newer ones, nor counted among `keep`. */
     int64_t spares_until;
+
+    /* How long sw_saver_open() waits for another job to release the folder. It waits at least 2 seconds. */
+    double lock_patience_s;
 } sw_saver_options;
 
 /* Collective. Makes the folder and locks it, until the saver is destroyed or its process ends. A file named

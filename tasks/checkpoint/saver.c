@@ -27,6 +27,9 @@ static sw_status check_options(sw_saver_options *options, const sw_saver_options
     if (options->keep < 0 || !(options->interval_s >= 0))
         return sw_fail(SW_ERR_ARGUMENT, "keep is %" PRId64 " and interval_s %g, but both must be 0 or more",
                        options->keep, options->interval_s);
+    if (!(options->lock_patience_s >= 0))
+        return sw_fail(SW_ERR_ARGUMENT, "lock_patience_s is %g, but must be 0 or more",
+                       options->lock_patience_s);
     if (options->auto_interval && options->interval_s > 0)
         return sw_fail(SW_ERR_ARGUMENT, "a saver takes interval_s or auto_interval, but not both");
     for (size_t i = 0; i < options->n_facts; i++)
@@ -82,14 +85,14 @@ static sw_status name_paths(sw_saver *saver, const char *folder)
 }
 
 /* On rank 0. */
-static sw_status take_folder(sw_saver *saver)
+static sw_status take_folder(sw_saver *saver, double patience_s)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     saver->rules.job =
         sw_random(sw_random((uint64_t)getpid(), (uint64_t)now.tv_sec), (uint64_t)now.tv_nsec) >> 32;
     SW_TRY(sw_make_folder(saver->folder.text));
-    return sw_lock_take(&saver->lock, saver->folder.text);
+    return sw_lock_take(&saver->lock, saver->folder.text, patience_s);
 }
 
 static sw_status check_vacant(const sw_saver *saver)
@@ -123,7 +126,7 @@ static sw_status set_up(sw_saver *saver, const char *folder, const sw_saver_opti
     sw_saver_options options;
     sw_status own = check_options(&options, theirs);
     SW_TRY(take_options(saver, &options, latest != NULL, own == SW_OK ? name_paths(saver, folder) : own));
-    SW_TRY(sw_agree(context, leads ? take_folder(saver) : SW_OK));
+    SW_TRY(sw_agree(context, leads ? take_folder(saver, options.lock_patience_s) : SW_OK));
     SW_TRY(sw_broadcast(context, &saver->rules.job, sizeof saver->rules.job));
     SW_TRY(latest ? find_latest(saver, &options, latest)
                   : sw_agree(context, leads ? check_vacant(saver) : SW_OK));

@@ -12,6 +12,7 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <libgen.h>
+#include <math.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -170,7 +171,7 @@ sw_status sw_shelf_publish(const char *shelf, int64_t step, uint64_t job)
 /* ---- The lock. It is the kernel's, so it ends with its process, however that does. ---- */
 
 /* The ranks of a killed job take a moment to die. */
-static const double LOCK_PATIENCE_S = 2;
+static const double LEAST_PATIENCE_S = 2;
 
 static sw_status refuse(int descriptor, const char *folder)
 {
@@ -196,7 +197,7 @@ static void sign(int descriptor)
         dprintf(descriptor, "process %d on %s", getpid(), host);
 }
 
-sw_status sw_lock_take(sw_lock *lock, const char *folder)
+sw_status sw_lock_take(sw_lock *lock, const char *folder, double patience_s)
 {
     sw_path path;
     SW_TRY(sw_path_join(&path, folder, ".lock"));
@@ -211,7 +212,8 @@ sw_status sw_lock_take(sw_lock *lock, const char *folder)
             *lock = (sw_lock){path, descriptor};
             return SW_OK;
         }
-        sw_status status = sw_now_s() - start_s > LOCK_PATIENCE_S ? refuse(descriptor, folder) : SW_OK;
+        bool is_late = sw_now_s() - start_s > fmax(patience_s, LEAST_PATIENCE_S);
+        sw_status status = is_late ? refuse(descriptor, folder) : SW_OK;
         close(descriptor);
         sw_note_progress();
         SW_TRY(status);

@@ -50,7 +50,8 @@ typedef struct sw_lock {
     int descriptor;
 } sw_lock;
 
-sw_status sw_lock_take(sw_lock *lock, const char *folder);
+/* Waits for another holder for `patience_s`, but at least for as long as a killed job takes to end. */
+sw_status sw_lock_take(sw_lock *lock, const char *folder, double patience_s);
 void sw_lock_release(sw_lock *lock);
 
 #endif

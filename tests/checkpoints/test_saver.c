@@ -3,10 +3,12 @@
 #include "tests/checkpoints/session.h"
 
 #include "base/clock.h"
+#include "tasks/checkpoint/shelf.h"
 #include "tests/optimizers/network.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -246,6 +248,35 @@ TEST(calls_out_of_order_are_refused)
     session_end(&fresh);
     session_expect_shelf(&s, "step-2");
     session_close(&s);
+}
+
+static void *release_lock_late(void *lock)
+{
+    sw_sleep_s(2.2); /* a saver without patience of its own has given up by then */
+    sw_lock_release(lock);
+    return NULL;
+}
+
+TEST(a_patient_saver_outlasts_the_job_that_holds_the_lock)
+{
+    sw_context *context = context_with(ONE_WORKER, false);
+    sw_path folder = make_folder(context);
+    sw_saver *saver = NULL;
+    sw_saver_options options = {.size = sizeof options, .lock_patience_s = -1};
+    CHECK_FAILS(sw_saver_open(context, folder.text, &options, &saver, NULL), SW_ERR_ARGUMENT,
+                "lock_patience_s");
+    if (sw_context_n_ranks(context) == 1) {
+        sw_lock lock;
+        pthread_t holder;
+        REQUIRE_OK(sw_lock_take(&lock, folder.text, 0));
+        CU_ASSERT_FATAL(pthread_create(&holder, NULL, release_lock_late, &lock) == 0);
+        options.lock_patience_s = 60;
+        REQUIRE_OK(sw_saver_open(context, folder.text, &options, &saver, NULL));
+        pthread_join(holder, NULL);
+        sw_saver_destroy(saver);
+    }
+    remove_folder(context, &folder);
+    sw_context_destroy(context);
 }
 
 TEST(ranks_with_different_folders_are_found_out_at_the_start)
