@@ -1,7 +1,11 @@
 #include "mesh/cores.h"
 
+#include "mesh/quota.h"
+
 #include <errno.h>
 #include <unistd.h>
+
+enum { MOST_NODES = 1024 }; /* as in Linux */
 
 sw_status sw_topology_load(hwloc_topology_t *topology)
 {
@@ -28,6 +32,7 @@ sw_status sw_seat_find(hwloc_topology_t topology, sw_seat *seat)
     for (unsigned i = 0; i < SW_COUNT(seat->allowed); i++)
         seat->allowed[i] = hwloc_bitmap_to_ith_ulong(allowed, i);
     hwloc_bitmap_free(allowed);
+    sw_cgroup_quotas(SW_OWN_CGROUPS, SW_CGROUP_ROOT, seat->quotas);
     return SW_OK;
 }
 
@@ -64,6 +69,85 @@ int sw_cores_first(hwloc_topology_t topology, hwloc_const_bitmap_t cpus)
 {
     hwloc_obj_t core = next_core(topology, cpus, NULL);
     return core ? (int)core->logical_index : 0;
+}
+
+/* The object that a core's nearest memory is attached to. */
+static hwloc_obj_t node_of(hwloc_obj_t core)
+{
+    while (core->parent && core->memory_arity == 0)
+        core = core->parent;
+    return core;
+}
+
+/* How many of some cores each NUMA node has, in their order, without the nodes that have none. */
+typedef struct nodes {
+    int count;
+    int n_cores[MOST_NODES];
+} nodes;
+
+static void find_nodes(hwloc_topology_t topology, hwloc_const_bitmap_t cpus, nodes *found)
+{
+    *found = (nodes){0};
+    for (hwloc_obj_t core = NULL, node = NULL; (core = next_core(topology, cpus, core));) {
+        if (found->count == 0 || (node_of(core) != node && found->count < MOST_NODES))
+            found->count++;
+        node = node_of(core);
+        found->n_cores[found->count - 1]++;
+    }
+}
+
+int sw_cores_count_nodes(hwloc_topology_t topology, hwloc_const_bitmap_t cpus)
+{
+    nodes found;
+    find_nodes(topology, cpus, &found);
+    return found.count;
+}
+
+int sw_cores_count_ranks(hwloc_topology_t topology, hwloc_const_bitmap_t cpus, int n_busy, int most_workers)
+{
+    nodes found;
+    find_nodes(topology, cpus, &found);
+    int64_t n_cores = sw_cores_in(topology, cpus), n_ranks = 0;
+    for (int node = 0; node < found.count; node++)
+        n_ranks += sw_ceil_div((int64_t)found.n_cores[node] * n_busy, n_cores * most_workers);
+    return (int)sw_max(1, sw_min(n_ranks, n_busy));
+}
+
+/* Gives every node a rank, and each further rank to the node that has the most cores for each of its own.
+ * Fails if that takes too many ranks, or if the last one could as well have gone to another node. */
+static bool deal_to_nodes(const nodes *to, int n_ranks, int *dealt)
+{
+    for (int node = 0; node < to->count; node++)
+        dealt[node] = 1;
+    bool is_tied = false;
+    for (int rank = to->count; rank < n_ranks; rank++) {
+        int best = 0;
+        is_tied = false;
+        for (int node = 1; node < to->count; node++) {
+            int lead = to->n_cores[node] * dealt[best] - to->n_cores[best] * dealt[node];
+            is_tied = lead == 0 || (is_tied && lead < 0);
+            best = lead > 0 ? node : best;
+        }
+        dealt[best]++;
+    }
+    return to->count <= n_ranks && !is_tied;
+}
+
+/* The run of the cores in `cpus` that goes to the rank at `place` among those that divide them. */
+static sw_range choose_run(hwloc_topology_t topology, hwloc_const_bitmap_t cpus, int n_ranks, int place)
+{
+    nodes found;
+    int dealt[MOST_NODES] = {0};
+    find_nodes(topology, cpus, &found);
+    if (!deal_to_nodes(&found, n_ranks, dealt))
+        return sw_part(sw_cores_in(topology, cpus), n_ranks, place);
+    int node = 0, n_before = 0;
+    for (; node + 1 < found.count && place >= dealt[node]; node++) {
+        place -= dealt[node];
+        n_before += found.n_cores[node];
+    }
+    sw_range run = sw_part(found.n_cores[node], sw_max(dealt[node], 1), place);
+    return (sw_range){n_before + run.begin, n_before + run.end};
 }
 
 static int count_threads(const sw_seat *seat)
@@ -115,7 +199,9 @@ int sw_cores_choose(hwloc_topology_t topology, const sw_seat *seats, int n_ranks
     int n_rivals = 0, place = 0;
     sw_seat uncontested = seats[rank];
     for (int other = 0; other < n_ranks; other++)
-        if (other == rank || memcmp(&seats[other], &seats[rank], sizeof *seats) == 0) {
+        if (other == rank ||
+            (sw_share_host(seats, rank, other) &&
+             memcmp(seats[other].allowed, seats[rank].allowed, sizeof seats->allowed) == 0)) {
             n_rivals++;
             place += other < rank;
         } else if (sw_share_host(seats, rank, other) && is_bound_more_tightly(&seats[other], &seats[rank])) {
@@ -127,7 +213,7 @@ int sw_cores_choose(hwloc_topology_t topology, const sw_seat *seats, int n_ranks
     if (n_cores < n_rivals)
         return 1;
 
-    sw_range mine = sw_part(n_cores, sw_max(n_rivals, 1), place);
+    sw_range mine = choose_run(topology, cpus, (int)sw_max(n_rivals, 1), place);
     int64_t index = 0;
     for (hwloc_obj_t core = NULL; (core = next_core(topology, cpus, core)); index++)
         if (index < mine.begin || index >= mine.end)
@@ -153,7 +239,7 @@ sw_status sw_cores_count(int *n_cores)
     hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
     sw_status status = cpus ? sw_seat_find(topology, &seat) : sw_fail_memory("a set of cores");
     if (status == SW_OK)
-        *n_cores = sw_cores_choose(topology, &seat, 1, 0, cpus);
+        *n_cores = sw_quota_limit(&seat, sw_cores_choose(topology, &seat, 1, 0, cpus));
     hwloc_bitmap_free(cpus);
     hwloc_topology_destroy(topology);
     return status;

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "mesh/cgroup.h"
 
 #include <hwloc.h>
 
@@ -14,6 +15,7 @@ enum { SW_MAX_CPUS = 1024, SW_HOST_NAME_BYTES = 64 };
 typedef struct sw_seat {
     char host[SW_HOST_NAME_BYTES];
     unsigned long allowed[SW_MAX_CPUS / (8 * sizeof(unsigned long))]; /* hardware threads, as an hwloc mask */
+    sw_quota quotas[SW_MOST_QUOTAS];
 } sw_seat;
 
 /* This machine, without its I/O devices. */
@@ -27,12 +29,20 @@ int sw_ranks_on_host(const sw_seat *seats, int n_ranks, int rank);
 
 /* Sets `cpus` to the hardware threads of this rank's cores and returns how many cores those are. Ranks of a
  * host that are allowed the same cores divide them in runs, in rank order, and leave out those of ranks that
- * are bound more tightly while they can. If they outnumber the cores, they all keep all of them and each
- * counts one. */
+ * are bound more tightly while they can. Each run lies in one NUMA node, unless there are fewer ranks than
+ * nodes or equal nodes would get unequal numbers of them. If the ranks outnumber the cores, they all keep all
+ * of them and each counts one. */
 int sw_cores_choose(hwloc_topology_t topology, const sw_seat *seats, int n_ranks, int rank,
                     hwloc_bitmap_t cpus);
 
 int sw_cores_in(hwloc_topology_t topology, hwloc_const_bitmap_t cpus);
+
+/* The NUMA nodes that those cores are on. Nodes that have the same cores, or none, count as one. */
+int sw_cores_count_nodes(hwloc_topology_t topology, hwloc_const_bitmap_t cpus);
+
+/* How many ranks suit `cpus`, of which a quota keeps `n_busy` cores busy: one for each NUMA node, and more if
+ * a rank would otherwise need over `most_workers` workers. */
+int sw_cores_count_ranks(hwloc_topology_t topology, hwloc_const_bitmap_t cpus, int n_busy, int most_workers);
 
 /* The index of the first of them, among all of the machine's. */
 int sw_cores_first(hwloc_topology_t topology, hwloc_const_bitmap_t cpus);
@@ -43,7 +53,7 @@ int sw_cores_out_of_reach(hwloc_topology_t topology, const sw_seat *seats, int n
 /* The cores that the launcher had to give out on this host: those of this process's parent, and `own`. */
 int sw_cores_of_launcher(hwloc_topology_t topology, hwloc_const_bitmap_t own);
 
-/* The cores that the calling thread may use. */
+/* The cores that the calling thread may use, or as many as its quota keeps busy. */
 sw_status sw_cores_count(int *n_cores);
 
 /* Sets `core` to the hardware threads of the index-th core in `cpus`. */

@@ -7,10 +7,6 @@
 /* The machine's memory, or the tightest limit of this process's cgroups if that is less. */
 int64_t sw_host_memory_bytes(void);
 
-/* The same limit, read from a given list of a process's cgroups and a given root of their folders.
- * INT64_MAX if there is none. */
-int64_t sw_cgroup_limit_bytes(const char *list_path, const char *root);
-
 int64_t sw_resident_bytes(void);
 int64_t sw_resident_shared_bytes(void); /* the part of that which is shared memory */
 int64_t sw_peak_resident_bytes(void);

@@ -3,11 +3,13 @@ pkginclude_HEADERS += \
 	include/shardweave/topology.h
 libcore_la_SOURCES += \
 	mesh/accelerators.c mesh/accelerators.h \
+	mesh/cgroup.c mesh/cgroup.h \
 	mesh/cores.c mesh/cores.h \
 	mesh/grid.c mesh/grid.h \
 	mesh/host_memory.c mesh/host_memory.h \
 	mesh/mesh.c mesh/mesh.h \
 	mesh/message.h \
+	mesh/quota.c mesh/quota.h \
 	mesh/redistribute.c mesh/redistribute.h \
 	mesh/roster.c mesh/roster.h \
 	mesh/spread.c mesh/spread.h \

@@ -27,24 +27,38 @@ typedef struct search {
 /* ---- Finding them ---- */
 
 /* PoCL starts its threads here, and its LLVM takes over signals that are the program's. SIGFPE it needs. */
-static sw_status list(void *argument)
+static sw_status list(const sw_device *device, int n_cores, sw_accelerator *found, int *n_found)
 {
-    search *s = argument;
-    char n_cores[16];
-    snprintf(n_cores, sizeof n_cores, "%d", s->context->n_cores);
-    sw_loan loan = {.name = "POCL_MAX_PTHREAD_COUNT", .value = n_cores};
+    char n_threads[16];
+    snprintf(n_threads, sizeof n_threads, "%d", n_cores);
+    sw_loan loan = {.name = "POCL_MAX_PTHREAD_COUNT", .value = n_threads};
     struct sigaction actions[SIGSYS + 1];
     for (int number = 1; number <= SIGSYS; number++)
         sigaction(number, NULL, &actions[number]);
     sw_environment_lend(&loan, 1);
     sigset_t mask = sw_signals_block();
-    sw_status status = s->context->attachment.driver->list(s->found, &s->n_found);
+    sw_status status = device->driver->list(found, n_found);
     sw_signals_restore(&mask);
     sw_environment_take_back(&loan, 1);
     for (int number = 1; number <= SIGSYS; number++)
         if (number != SIGFPE)
             sigaction(number, &actions[number], NULL);
-    return status;
+    return status == SW_OK
+               ? SW_OK
+               : sw_fail(status, "the device %s was asked for, but %s", device->name, sw_last_error());
+}
+
+sw_status sw_count_accelerators(sw_device_kind kind, int n_cores, int *n)
+{
+    sw_accelerator found[SW_MOST_ACCELERATORS];
+    *n = 0;
+    return sw_device_of(kind)->driver ? list(sw_device_of(kind), n_cores, found, n) : SW_OK;
+}
+
+static sw_status list_for_rank(void *argument)
+{
+    search *s = argument;
+    return list(s->context->attachment.device, s->context->n_cores, s->found, &s->n_found);
 }
 
 /* StarPU counts a process's devices once, and a job on the CPU hides them so as not to load their drivers. */
@@ -57,9 +71,7 @@ static sw_status look(search *s)
                        "the device %s was asked for, but this process has had a context on %s; its first "
                        "context must be on the accelerator",
                        device->name, first->name);
-    sw_status status = device->driver ? sw_context_on_own_cores(s->context, list, s) : SW_OK;
-    if (status != SW_OK)
-        return sw_fail(status, "the device %s was asked for, but %s", device->name, sw_last_error());
+    SW_TRY(device->driver ? sw_context_on_own_cores(s->context, list_for_rank, s) : SW_OK);
     first = first ? first : device;
     return SW_OK;
 }

@@ -4,6 +4,7 @@
 
 #include "base/environment.h"
 #include "mesh/host_memory.h"
+#include "mesh/quota.h"
 
 #include <stdlib.h>
 
@@ -66,8 +67,9 @@ static sw_status choose_cores(sw_context *context)
     context->cpus = hwloc_bitmap_alloc();
     if (!context->cpus)
         return sw_fail_memory("a set of cores");
-    context->n_cores =
-        sw_cores_choose(context->topology, context->seats, context->n_ranks, context->rank, context->cpus);
+    sw_cores_choose(context->topology, context->seats, context->n_ranks, context->rank, context->cpus);
+    SW_TRY(sw_quota_share(context->topology, context->seats, context->n_ranks, context->rank,
+                          &context->n_cores));
     if (context->n_outsiders > 0) { /* where they run is not known, so the kernel places the workers */
         int n_sharing =
             sw_ranks_on_host(context->seats, context->n_ranks, context->rank) + context->n_outsiders;

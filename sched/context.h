@@ -103,6 +103,9 @@ sw_status sw_context_choose_accelerator(const sw_context *context, const char *c
 
 /* ---- attachment.c ---- */
 
+/* Fails, as a context would, if the kind is an accelerator's and this host has none. */
+sw_status sw_count_accelerators(sw_device_kind kind, int n_cores, int *n);
+
 /* Collective. Finds this rank's device, before the runtime starts. */
 sw_status sw_context_claim_device(sw_context *context);
 

@@ -7,6 +7,7 @@ libcore_la_SOURCES += \
 	sched/context.c sched/context.h \
 	sched/delay.h \
 	sched/hatch.h \
+	sched/host.c \
 	sched/idle.c sched/idle.h \
 	sched/lane.c sched/lane.h \
 	sched/links.c \

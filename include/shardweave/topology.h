@@ -31,6 +31,21 @@ typedef struct sw_rank_info {
 SW_API sw_status sw_context_describe_rank(const sw_context *context, int rank, sw_rank_info *info);
 SW_API int sw_context_n_hosts(const sw_context *context);
 
+typedef struct sw_host_info {
+    size_t size;
+    char host[64];
+    int n_cores;        /* that this process was granted, by its binding, its cpuset and its CPU quota */
+    int n_numa_nodes;   /* that have cores which it may run on */
+    int n_accelerators; /* of the kind that SHARDWEAVE_DEVICE names; 0 on the CPU */
+    int n_ranks;        /* that suit the host, if they are started unbound */
+} sw_host_info;
+
+/* Describes the host of this process, without starting MPI or StarPU. A host suits one rank for each
+ * accelerator, or else one for each NUMA node. Unless SHARDWEAVE_WORKERS is set, a node gets more where
+ * StarPU's limit on workers would leave some of its cores unused. Fails if the settings name a kind of
+ * accelerator that the host lacks. With NULL for `settings`, it reads them from the environment. */
+SW_API sw_status sw_host_describe(const sw_settings *settings, sw_host_info *info);
+
 typedef struct sw_link_info {
     size_t size;
     double bytes_per_s; /* that a host sends while it receives as much, on the slowest link; 0 on one host */

@@ -11,6 +11,7 @@ TESTS += $(UNIT_TESTS)
 tests_unit_alone_SOURCES = \
 	tests/ops/cases.c \
 	tests/unit/test_budget.c \
+	tests/unit/test_grants.c \
 	tests/unit/test_gradients.c \
 	tests/unit/test_machine.c \
 	tests/unit/test_packing.c \

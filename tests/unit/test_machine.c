@@ -1,7 +1,7 @@
 /* Meshes, cores and memory limits, on described machines. */
 #include "tests/unit/fixture.h"
 
-#include "mesh/host_memory.h"
+#include "mesh/cgroup.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -65,17 +65,21 @@ static void check_cores(const sw_seat *seats, int n_ranks, int rank, int n_cores
 
 TEST(ranks_of_a_host_get_disjoint_cores)
 {
-    const sw_seat unbound[] = {{"a", {0xffff}}, {"b", {0xffff}}, {"a", {0xffff}}, {"a", {0xffff}}};
+    const sw_seat unbound[] = {{"a", .allowed = {0xffff}},
+                               {"b", .allowed = {0xffff}},
+                               {"a", .allowed = {0xffff}},
+                               {"a", .allowed = {0xffff}}};
     check_cores(unbound, 4, 0, 3, 0x003f);
     check_cores(unbound, 4, 1, 8, 0xffff);
     check_cores(unbound, 4, 2, 3, 0x0fc0);
     check_cores(unbound, 4, 3, 2, 0xf000);
 
-    const sw_seat by_socket[] = {{"a", {0x00ff}}, {"a", {0xff00}}, {"a", {0x00ff}}};
+    const sw_seat by_socket[] = {
+        {"a", .allowed = {0x00ff}}, {"a", .allowed = {0xff00}}, {"a", .allowed = {0x00ff}}};
     check_cores(by_socket, 3, 1, 4, 0xff00);
     check_cores(by_socket, 3, 2, 2, 0x00f0);
 
-    const sw_seat crowded[] = {{"a", {0xf}}, {"a", {0xf}}, {"a", {0xf}}};
+    const sw_seat crowded[] = {{"a", .allowed = {0xf}}, {"a", .allowed = {0xf}}, {"a", .allowed = {0xf}}};
     check_cores(crowded, 3, 2, 1, 0xf);
 }
 

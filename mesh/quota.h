@@ -1,0 +1,19 @@
+/* How the ranks of a host divide its CPU quotas. Like the choice of cores, it is a pure function of a
+ * description. */
+#ifndef SW_MESH_QUOTA_H
+#define SW_MESH_QUOTA_H
+
+#include "mesh/cores.h"
+
+/* The tightest of a seat's quotas, in cores; 0 if it has none. */
+double sw_quota_tightest(const sw_seat *seat);
+
+/* How many of `n_cores` cores that quota keeps busy. A fraction counts as a core, so no time goes unused. */
+int sw_quota_limit(const sw_seat *seat, int n_cores);
+
+/* Sets `n_cores` to the number of its cores that this rank may keep busy, which is at least one. The ranks
+ * under a quota get equal parts of it, and what one has no cores for goes to the others. */
+sw_status sw_quota_share(hwloc_topology_t topology, const sw_seat *seats, int n_ranks, int rank,
+                         int *n_cores);
+
+#endif
