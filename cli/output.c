@@ -46,7 +46,7 @@ static int64_t n_to_keep(const cli_flags *flags)
     return flags->keep_checkpoints ? flags->keep_checkpoints : cli_saves_regularly(flags) ? DEFAULT_KEEP : 1;
 }
 
-static sw_status set_saver_options(cli_job *job, bool auto_interval)
+static sw_status set_saver_options(cli_job *job)
 {
     const cli_flags *flags = &job->flags;
     cli_facts facts = {0};
@@ -57,7 +57,7 @@ static sw_status set_saver_options(cli_job *job, bool auto_interval)
                                       .omit_frozen = job->model_info.has_weights,
                                       .facts = facts.list.at,
                                       .n_facts = facts.list.n,
-                                      .auto_interval = auto_interval,
+                                      .auto_interval = autosaves(flags),
                                       .spares_until =
                                           cli_keeps_checkpoints(flags) ? 0 : cli_facts_kept_until(job)};
     if (status == SW_OK)
@@ -83,18 +83,13 @@ static int64_t count_saves(const cli_output *out)
 static sw_status check_folder(cli_output *out)
 {
     cli_job *job = out->job;
-    const cli_flags *flags = &job->flags;
     sw_status status = sw_saver_check(job->saver, job->trainer);
     sw_saver_info info = describe_saver(job);
     out->checkpoint_bytes = info.checkpoint_bytes;
     if (status == SW_OK || (status == SW_ERR_IO && info.checkpoint_bytes > 0))
         return cli_room_check(job, &(cli_room_need){out->model_bytes, info.checkpoint_bytes, count_saves(out),
-                                                    n_to_keep(flags), info.n_found});
-    if (status != SW_ERR_IO || cli_keeps_checkpoints(flags) || flags->resume)
-        return status;
-    if (job->rank == 0)
-        cli_say("warning: this run cannot be stopped and resumed: %s", sw_last_error());
-    return set_saver_options(job, false);
+                                                    n_to_keep(&job->flags), info.n_found});
+    return status;
 }
 
 /* ---- Checkpoints ---- */
@@ -236,7 +231,7 @@ static sw_status record_changes(cli_output *out)
 sw_status cli_output_begin(cli_output *out, const cli_earlier_run *earlier)
 {
     cli_job *job = out->job;
-    SW_TRY(set_saver_options(job, autosaves(&job->flags)));
+    SW_TRY(set_saver_options(job));
     SW_TRY(check_folder(out));
     SW_TRY(sw_agree(job->context, job->rank == 0 ? cli_mark_start(job, out->n_steps) : SW_OK));
     if (job->rank == 0 && earlier->diverged_step)

@@ -13,6 +13,9 @@
  *             sw_saver_save(saver, trainer, NULL, 0);
  *     }
  *     sw_saver_wait(saver);
+ *
+ * Rank 0's folder is the one that counts. Ranks that see it read and write there themselves. The others'
+ * bytes travel to and from rank 0, and nothing is made on their hosts.
  */
 #ifndef SHARDWEAVE_CHECKPOINT_H
 #define SHARDWEAVE_CHECKPOINT_H
@@ -30,8 +33,8 @@ typedef struct sw_fact {
 /* ---- Reading ---- */
 
 /* Collective. Opens a checkpoint's own folder, or the newest whole checkpoint in a run's. Every byte is
- * checked, with the ranks sharing the work. A later version of the format is SW_ERR_UNSUPPORTED. With a NULL
- * context this process does it alone. */
+ * checked, and the ranks that see it share the work. A later version of the format is SW_ERR_UNSUPPORTED.
+ * With a NULL context this process does it alone. */
 SW_API sw_status sw_checkpoint_open(sw_context *context, const char *path, sw_checkpoint **checkpoint);
 SW_API void sw_checkpoint_destroy(sw_checkpoint *checkpoint);
 
@@ -62,7 +65,8 @@ SW_API sw_status sw_checkpoint_describe(const sw_checkpoint *checkpoint, sw_chec
 SW_API bool sw_checkpoint_has(const sw_checkpoint *checkpoint, const char *parameter, const char *content,
                               sw_shape *shape);
 
-/* Reads the elements [first, first + count) of a content, from whichever ranks' parts hold them. */
+/* Reads the elements [first, first + count) of a content, from whichever ranks' parts hold them. It fails on
+ * a rank that neither sees rank 0's checkpoint nor has a whole copy of it. */
 SW_API sw_status sw_checkpoint_read(sw_checkpoint *checkpoint, const char *parameter, const char *content,
                                     int64_t first, int64_t count, float *out);
 
@@ -76,7 +80,7 @@ SW_API const char *sw_checkpoint_optimizer(const sw_checkpoint *checkpoint, cons
 /* ---- Resuming ---- */
 
 /* Collective. Gives the trainer the weights, optimizer state, learning rates and count of steps; a
- * forward_only one takes the weights alone. Each rank reads only its own shards.
+ * forward_only one takes the weights alone. Each rank reads or receives only its own shards.
  *
  * Other parameters, shapes, freezing, optimizer options, clipping or seed are SW_ERR_MISMATCH, which names
  * the difference and changes nothing. After another failure the trainer's state is unspecified. */
@@ -143,7 +147,7 @@ SW_API sw_status sw_saver_set_options(sw_saver *saver, const sw_saver_options *o
 /* Collective. Lets a save in flight end, but only sw_saver_wait() tells how it went. */
 SW_API void sw_saver_destroy(sw_saver *saver);
 
-/* Collective. Finds out before training what would spoil every save: that the ranks do not share the folder,
+/* Collective. Finds out before training what would spoil every save: that rank 0 cannot write in the folder,
  * or that it has no room for one checkpoint. */
 SW_API sw_status sw_saver_check(sw_saver *saver, const sw_trainer *trainer);
 
@@ -164,7 +168,7 @@ typedef struct sw_saver_info {
     int64_t newest_step; /* of the newest whole checkpoint, or -1 */
     double interval_s;   /* from the start of the latest save until `should_save`, or 0 for never */
 
-    /* These are 0 until sw_saver_check() has found that the ranks share the folder. */
+    /* These are 0 until sw_saver_check() has found that the folder can be written. */
     int64_t checkpoint_bytes;
     int64_t n_found; /* checkpoints that were in the folder then, and count among `keep` */
 } sw_saver_info;

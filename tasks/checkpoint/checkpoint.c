@@ -2,14 +2,17 @@
 #include "tasks/checkpoint/checkpoint.h"
 
 #include "base/guest.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "codelets/op.h"
 #include "formats/ranks.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* ---- Opening one ---- */
 
@@ -18,46 +21,80 @@ static sw_listed_file part_at(const sw_manifest *manifest, size_t index)
     return sw_listed_file_of(json_array_get(manifest->parts, index));
 }
 
-/* The blocks of all parts, end to end, are dealt out in runs. */
-static sw_status check_own_blocks(const sw_checkpoint *checkpoint, const sw_context *context)
+/* `own` is numbered over the blocks of all parts, end to end. */
+static sw_status check_blocks(const sw_checkpoint *checkpoint, sw_range own)
 {
     const sw_manifest *manifest = &checkpoint->manifest;
-    size_t n_parts = json_array_size(manifest->parts);
-    int64_t n_blocks = 0;
-    for (size_t i = 0; i < n_parts; i++)
-        n_blocks += (int64_t)json_array_size(part_at(manifest, i).checksums);
-    sw_range own = sw_part(n_blocks, sw_ranks_count(context), sw_ranks_own(context));
-    for (size_t i = 0; i < n_parts; i++) {
-        sw_listed_file part = part_at(manifest, i);
-        int64_t n = (int64_t)json_array_size(part.checksums);
+    for (size_t i = 0; i < json_array_size(manifest->parts); i++) {
+        int64_t n = sw_manifest_n_blocks(manifest, i);
         sw_range blocks = sw_overlap(own, (sw_range){0, n});
         if (sw_length(blocks) > 0)
-            SW_TRY(sw_listed_file_check(manifest, checkpoint->path.text, part, blocks));
+            SW_TRY(sw_listed_file_check(manifest, checkpoint->path.text, part_at(manifest, i), blocks));
         own = (sw_range){own.begin - n, own.end - n};
     }
     return SW_OK;
 }
 
-static sw_status read_caller_data(sw_checkpoint *checkpoint)
+/* Returns a digest of a file's inode number and time of change, or 0. All hosts of a shared file system
+ * report the same, and no copy has them. Opening the file makes NFS ask its server. */
+static uint64_t identity_of(const char *folder, const char *name)
+{
+    sw_path path;
+    struct stat facts;
+    int descriptor =
+        sw_path_join(&path, folder, name) == SW_OK ? open(path.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+    if (descriptor < 0)
+        return 0;
+    bool is_known = fstat(descriptor, &facts) == 0;
+    close(descriptor);
+    return is_known ? sw_random(sw_random(facts.st_ino, (uint64_t)facts.st_ctim.tv_sec),
+                                (uint64_t)facts.st_ctim.tv_nsec)
+                    : 0;
+}
+
+/* Collective. A copy of the checkpoint does not count: its damage would be blamed on rank 0's, and what is
+ * checked in one would vouch for the other. Nothing is written, as the folder may be read-only. */
+static sw_status find_out_who_sees(sw_context *context, sw_checkpoint *checkpoint)
+{
+    const char *folder = checkpoint->path.text;
+    uint64_t own[] = {identity_of(folder, SW_MANIFEST_FILE), identity_of(folder, ".")};
+    uint64_t rank_0s[] = {own[0], own[1]};
+    SW_TRY(sw_ranks_broadcast(context, rank_0s, sizeof rank_0s));
+    checkpoint->is_visible = sw_ranks_own(context) == 0 || (own[0] && memcmp(own, rank_0s, sizeof own) == 0);
+    return SW_OK;
+}
+
+/* Collective. The ranks that see the checkpoint share the work. */
+static sw_status check_parts(sw_context *context, const sw_checkpoint *checkpoint)
+{
+    int n_ranks = sw_ranks_count(context), own = sw_ranks_own(context), n_seeing = 0, index = 0;
+    int64_t *sees = calloc((size_t)n_ranks, sizeof *sees);
+    if (!sees)
+        return sw_ranks_agree(context, sw_fail_memory("the list of ranks"));
+    sees[own] = checkpoint->is_visible;
+    sw_status status = sw_ranks_agree(context, SW_OK);
+    if (status == SW_OK && context)
+        status = sw_agree_max(context, sees, (size_t)n_ranks);
+    for (int rank = 0; rank < n_ranks; rank++) {
+        n_seeing += sees[rank] != 0;
+        index += sees[rank] && rank < own;
+    }
+    free(sees);
+    SW_TRY(status);
+    if (checkpoint->is_visible)
+        status = check_blocks(checkpoint, sw_manifest_deal_blocks(&checkpoint->manifest, n_seeing, index));
+    return sw_ranks_agree(context, status);
+}
+
+/* Collective. */
+static sw_status read_caller_data(sw_context *context, sw_checkpoint *checkpoint)
 {
     const sw_manifest *manifest = &checkpoint->manifest;
     sw_listed_file listed = sw_listed_file_of(manifest->caller);
-    if (manifest->caller)
-        SW_TRY(sw_listed_file_check(manifest, checkpoint->path.text, listed,
-                                    (sw_range){0, (int64_t)json_array_size(listed.checksums)}));
     checkpoint->caller_bytes = listed.bytes;
-    checkpoint->caller_data = calloc((size_t)listed.bytes + 1, 1);
-    if (!checkpoint->caller_data)
-        return sw_fail_memory("a checkpoint's caller data");
-    if (!manifest->caller)
-        return SW_OK;
-    sw_path path;
-    sw_file file;
-    SW_TRY(sw_path_join(&path, checkpoint->path.text, listed.name));
-    SW_TRY(sw_file_open(&file, path.text));
-    sw_status status = sw_file_read(&file, 0, listed.bytes, checkpoint->caller_data);
-    sw_file_close(&file);
-    return status;
+    return manifest->caller ? sw_listed_file_read(context, manifest, checkpoint->path.text, listed,
+                                                  &checkpoint->caller_data)
+                            : SW_OK;
 }
 
 /* An option that was left to follow from the others is null, and is left out. */
@@ -92,14 +129,8 @@ static sw_status describe_optimizers(sw_checkpoint *checkpoint)
     return SW_OK;
 }
 
-static sw_status open_here(const sw_context *context, const char *path, int64_t step, sw_checkpoint **opened)
+static sw_status take_manifest(sw_checkpoint *checkpoint, int64_t step)
 {
-    sw_checkpoint *checkpoint = *opened = calloc(1, sizeof *checkpoint);
-    if (!checkpoint)
-        return sw_fail_memory("a checkpoint");
-    SW_TRY(step == SW_NO_STEP ? sw_path_join(&checkpoint->path, "", path)
-                              : sw_shelf_path(&checkpoint->path, path, step));
-    SW_TRY(sw_manifest_read(&checkpoint->manifest, checkpoint->path.text));
     if (step != SW_NO_STEP && checkpoint->manifest.step != step)
         return sw_fail(SW_ERR_FORMAT, "'%s' is misnamed: it holds step %lld", checkpoint->path.text,
                        (long long)checkpoint->manifest.step);
@@ -108,17 +139,27 @@ static sw_status open_here(const sw_context *context, const char *path, int64_t 
     json_object_foreach (checkpoint->manifest.facts, name, value)
         if (!SW_PUSH(checkpoint->facts, (sw_fact){name, json_string_value(value)}))
             return sw_fail_memory("a checkpoint's facts");
-    SW_TRY(describe_optimizers(checkpoint));
-    SW_TRY(read_caller_data(checkpoint));
-    return check_own_blocks(checkpoint, context);
+    return describe_optimizers(checkpoint);
+}
+
+static sw_status fill_in(sw_context *context, const char *path, int64_t step, sw_checkpoint *checkpoint)
+{
+    if (!checkpoint)
+        return sw_ranks_agree(context, sw_fail_memory("a checkpoint"));
+    SW_TRY(sw_ranks_agree(context, step == SW_NO_STEP ? sw_path_join(&checkpoint->path, "", path)
+                                                      : sw_shelf_path(&checkpoint->path, path, step)));
+    SW_TRY(sw_manifest_read(context, &checkpoint->manifest, checkpoint->path.text));
+    SW_TRY(sw_ranks_agree(context, take_manifest(checkpoint, step)));
+    SW_TRY(read_caller_data(context, checkpoint));
+    SW_TRY(find_out_who_sees(context, checkpoint));
+    return check_parts(context, checkpoint);
 }
 
 /* Collective. `path` is a shelf, or with SW_NO_STEP the checkpoint itself. */
 static sw_status open_one(sw_context *context, const char *path, int64_t step, sw_checkpoint **checkpoint)
 {
-    sw_status status = sw_ranks_agree(context, open_here(context, path, step, checkpoint));
-    if (status == SW_OK && *checkpoint)
-        status = sw_ranks_compare(context, (*checkpoint)->manifest.checksum, "the checkpoint that it sees");
+    *checkpoint = calloc(1, sizeof **checkpoint);
+    sw_status status = fill_in(context, path, step, *checkpoint);
     if (status != SW_OK) {
         sw_checkpoint_destroy(*checkpoint);
         *checkpoint = NULL;
@@ -181,23 +222,33 @@ sw_status sw_checkpoint_find(sw_context *context, const char *shelf, int64_t end
     return SW_OK;
 }
 
-/* A run's folder gives way to its shelf. */
-static sw_status resolve(const char *given, sw_path *path, bool *is_shelf)
+/* What rank 0 finds at the path that it is given. */
+typedef struct place {
+    bool is_run;   /* the rest then concerns the shelf in it */
+    bool is_shelf; /* and not a checkpoint's own folder */
+} place;
+
+static sw_status path_of(sw_path *path, const char *given, place found)
+{
+    return found.is_run ? sw_path_join(path, given, SW_SHELF_FOLDER) : sw_path_join(path, "", given);
+}
+
+static sw_status resolve(const char *given, place *found)
 {
     struct stat facts;
     if (stat(given, &facts) != 0)
         return sw_fail(SW_ERR_IO, "cannot open the checkpoint '%s': %s", given, strerror(errno));
-    SW_TRY(sw_path_join(path, given, SW_SHELF_FOLDER));
-    if (!sw_path_exists(path->text))
-        SW_TRY(sw_path_join(path, "", given));
+    sw_path path, manifest;
+    SW_TRY(sw_path_join(&path, given, SW_SHELF_FOLDER));
+    found->is_run = sw_path_exists(path.text);
+    SW_TRY(path_of(&path, given, *found));
     int64_t step;
-    SW_TRY(sw_shelf_latest(path->text, INT64_MAX, &step));
-    *is_shelf = step != SW_NO_STEP;
-    sw_path manifest;
-    SW_TRY(sw_path_join(&manifest, path->text, SW_MANIFEST_FILE));
-    if (!*is_shelf && !sw_path_exists(manifest.text))
+    SW_TRY(sw_shelf_latest(path.text, INT64_MAX, &step));
+    found->is_shelf = step != SW_NO_STEP;
+    SW_TRY(sw_path_join(&manifest, path.text, SW_MANIFEST_FILE));
+    if (!found->is_shelf && !sw_path_exists(manifest.text))
         return sw_fail(SW_ERR_IO, "'%s' holds no checkpoint: it has no " SW_MANIFEST_FILE " and no step-N",
-                       path->text);
+                       path.text);
     return SW_OK;
 }
 
@@ -209,10 +260,11 @@ sw_status sw_checkpoint_open(sw_context *context, const char *path, sw_checkpoin
     if (!path || !checkpoint)
         return sw_ranks_agree(context, sw_fail(SW_ERR_ARGUMENT, "sw_checkpoint_open: an argument is NULL"));
     sw_path found;
-    bool is_shelf = false;
-    SW_TRY(sw_ranks_agree(context, resolve(path, &found, &is_shelf)));
-    SW_TRY(sw_ranks_broadcast(context, &is_shelf, sizeof is_shelf));
-    if (!is_shelf)
+    place kind = {0};
+    SW_TRY(sw_ranks_agree(context, sw_ranks_own(context) == 0 ? resolve(path, &kind) : SW_OK));
+    SW_TRY(sw_ranks_broadcast(context, &kind, sizeof kind));
+    SW_TRY(sw_ranks_agree(context, path_of(&found, path, kind)));
+    if (!kind.is_shelf)
         return open_one(context, found.text, SW_NO_STEP, checkpoint);
     sw_steps damaged = {0};
     sw_status status = sw_checkpoint_find(context, found.text, INT64_MAX, checkpoint, &damaged);
@@ -240,7 +292,7 @@ sw_status sw_checkpoint_describe(const sw_checkpoint *checkpoint, sw_checkpoint_
         .optimizer = sw_json_text(json_object_get(json_array_get(manifest->optimizers, 0), "name")).at,
         .facts = checkpoint->facts.at,
         .n_facts = checkpoint->facts.n,
-        .caller_data = checkpoint->caller_data,
+        .caller_data = checkpoint->caller_data ? checkpoint->caller_data : "",
         .caller_bytes = (size_t)checkpoint->caller_bytes,
         .seed = strtoull(sw_json_text(json_object_get(manifest->training, "seed")).at, NULL, 10),
         .clip_norm = json_number_value(json_object_get(manifest->training, "clip_norm")),
@@ -286,6 +338,11 @@ sw_status sw_checkpoint_fail_cover(const sw_checkpoint *checkpoint)
 /* Parked, as there may be more parts than a process has descriptors. */
 static sw_status open_parts(sw_checkpoint *checkpoint)
 {
+    if (!checkpoint->is_visible && check_blocks(checkpoint, (sw_range){0, INT64_MAX}) != SW_OK)
+        return sw_fail(
+            SW_ERR_IO,
+            "this rank neither sees rank 0's checkpoint nor has a whole copy, so read it on rank 0: %s",
+            sw_last_error());
     size_t n_parts = json_array_size(checkpoint->manifest.parts);
     checkpoint->parts = calloc(n_parts, sizeof *checkpoint->parts);
     if (!checkpoint->parts)
@@ -326,8 +383,14 @@ sw_status sw_checkpoint_read(sw_checkpoint *checkpoint, const char *parameter, c
     for (size_t i = 0; i < json_array_size(checkpoint->manifest.parts); i++) {
         const sw_part_file *part = &checkpoint->parts[i];
         sw_range excerpts = sw_part_find(part, parameter, content);
-        for (int64_t e = excerpts.begin; e < excerpts.end; e++)
-            SW_TRY(sw_excerpt_read(part, &part->excerpts.at[e], sw_whole_stripe(size), wanted, out, &found));
+        for (int64_t e = excerpts.begin; e < excerpts.end; e++) {
+            sw_intersection intersection =
+                sw_intersection_for(sw_intersection_of(&part->excerpts.at[e]), sw_whole_stripe(size), wanted);
+            if (sw_length(intersection.wanted) > 0)
+                SW_TRY(sw_intersection_read(part->set.files.at, intersection,
+                                            out + (intersection.wanted.begin - first)));
+            sw_intersection_cover(intersection, parameter, content, &found);
+        }
     }
     return sw_cover_equals(found, expected) ? SW_OK : sw_checkpoint_fail_cover(checkpoint);
 }

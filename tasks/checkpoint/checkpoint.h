@@ -5,11 +5,12 @@
 #include <shardweave/checkpoint.h>
 
 #include "base/error.h"
-#include "tasks/checkpoint/part.h"
+#include "tasks/checkpoint/intersection.h"
 #include "tasks/checkpoint/shelf.h"
 
 struct sw_checkpoint {
     sw_path path;
+    bool is_visible; /* this rank finds the very folder there that rank 0 has opened */
     sw_manifest manifest;
     char *caller_data;
     int64_t caller_bytes;

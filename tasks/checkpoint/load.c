@@ -1,39 +1,40 @@
-/* From a checkpoint into a trainer, whatever the layouts of the two. Each rank goes through the parts, and
- * takes from each excerpt what lies in its own shard. */
+/* From a checkpoint into a trainer, whatever the layouts of the two. Each rank takes what lies in its own
+ * shards: from the parts if it sees them, and otherwise from the first rank that does. */
 #include "tasks/checkpoint/changes.h"
 
-#include "formats/budget.h"
+#include "tasks/checkpoint/download.h"
+#include "tasks/checkpoint/needs.h"
+
+#include <stdlib.h>
+
+typedef struct loader {
+    const sw_checkpoint *checkpoint;
+    sw_trainer *trainer;
+    bool *sees; /* by rank */
+    sw_needs needs;
+    sw_part_reader reader;
+    sw_download download;
+} loader;
 
 typedef struct taking {
-    const sw_part_file *part;
-    const sw_excerpt *excerpt;
+    loader *from;
+    const sw_need *need;
     const sw_content *content;
     sw_cover *cover;
 } taking;
 
 static sw_status take_run(void *user, const sw_value *parameter, int64_t first, int64_t count, float *stored)
 {
-    (void)parameter;
     const taking *t = user;
-    return sw_excerpt_read(t->part, t->excerpt, t->content->stripe, (sw_range){first, first + count}, stored,
-                           t->cover);
-}
-
-static sw_status take_part(const sw_part_file *part, sw_trainer *trainer, sw_cover *cover)
-{
-    SW_EACH (excerpt, part->excerpts) {
-        const sw_value *parameter = sw_graph_find_parameter(trainer->job.graph, excerpt->parameter);
-        sw_content all[SW_MOST_CONTENTS];
-        const sw_content *end = all + sw_saved_contents(trainer, parameter, false, all);
-        for (const sw_content *content = all; content < end; content++) {
-            if (strcmp(content->name, excerpt->content) != 0)
-                continue;
-            sw_range near = sw_stripe_part(content->stripe, sw_excerpt_extent(excerpt));
-            SW_TRY(sw_content_visit(trainer, content, sw_overlap(near, sw_content_own_shard(content)),
-                                    SW_UPDATES, take_run, &(taking){part, excerpt, content, cover}));
-        }
-    }
-    return SW_OK;
+    const sw_checkpoint *checkpoint = t->from->checkpoint;
+    sw_intersection intersection = t->need->intersection;
+    intersection.wanted = (sw_range){first, first + count};
+    sw_intersection_cover(intersection, sw_value_name(parameter), t->content->name, t->cover);
+    if (!checkpoint->is_visible)
+        return sw_download_read(&t->from->download, t->need->part, intersection, stored);
+    SW_TRY(
+        sw_part_reader_open(&t->from->reader, &checkpoint->manifest, checkpoint->path.text, t->need->part));
+    return sw_intersection_read(&t->from->reader.file, intersection, stored);
 }
 
 static sw_status expect_run(void *user, const sw_stored_run *run)
@@ -60,22 +61,51 @@ static sw_cover give_up_contents(const sw_checkpoint *checkpoint, sw_trainer *tr
     return cover;
 }
 
-static sw_status take_shards(const sw_checkpoint *checkpoint, sw_trainer *trainer)
+static sw_status take_shards(loader *l)
 {
-    sw_cover expected = give_up_contents(checkpoint, trainer), found = {0};
-    size_t n_parts = json_array_size(checkpoint->manifest.parts);
-    for (size_t i = 0; i < n_parts; i++) { /* each rank starts elsewhere, so that they do not queue at one */
-        sw_part_file part;
-        sw_budget_suspend(true);
-        sw_status status = sw_part_open(&part, &checkpoint->manifest, checkpoint->path.text,
-                                        (i + (size_t)trainer->context->rank) % n_parts);
-        sw_budget_suspend(false);
-        if (status == SW_OK)
-            status = take_part(&part, trainer, &found);
-        sw_part_close(&part);
-        SW_TRY(status);
+    sw_cover expected = give_up_contents(l->checkpoint, l->trainer), found = {0};
+    SW_EACH (need, l->needs) {
+        sw_content content = sw_need_content(need, l->trainer);
+        SW_TRY(sw_content_visit(l->trainer, &content, need->intersection.wanted, SW_UPDATES, take_run,
+                                &(taking){l, need, &content, &found}));
     }
-    return sw_cover_equals(found, expected) ? SW_OK : sw_checkpoint_fail_cover(checkpoint);
+    return sw_cover_equals(found, expected) ? SW_OK : sw_checkpoint_fail_cover(l->checkpoint);
+}
+
+/* Collective. The checkpoint may have been opened by other ranks than the trainer's, or by each alone. */
+static sw_status find_server(loader *l)
+{
+    sw_context *context = l->trainer->context;
+    if (!(l->sees = calloc((size_t)context->n_ranks, sizeof *l->sees)))
+        return sw_agree(context, sw_fail_memory("the list of ranks"));
+    SW_TRY(sw_agree(context, SW_OK));
+    SW_TRY(sw_context_break(context, sw_transport_all_gather(context->transport, &l->checkpoint->is_visible,
+                                                             sizeof *l->sees, l->sees)));
+    const bool *first = memchr(l->sees, true, (size_t)context->n_ranks);
+    if (!first)
+        return sw_fail(SW_ERR_IO, "no rank of the trainer sees '%s'; open it with the trainer's context",
+                       l->checkpoint->path.text);
+    if (!memchr(l->sees, false, (size_t)context->n_ranks))
+        return SW_OK;
+    int server = (int)(first - l->sees);
+    int n_chunks = context->rank == server ? SW_MOST_CHUNKS : !l->checkpoint->is_visible;
+    l->download = (sw_download){context, server, n_chunks ? sw_chunks_create(n_chunks) : NULL};
+    return sw_agree(context, n_chunks && !l->download.chunk ? sw_fail_memory("loading a checkpoint") : SW_OK);
+}
+
+/* Collective. */
+static sw_status load_shards(loader *l)
+{
+    sw_context *context = l->trainer->context;
+    SW_TRY(find_server(l));
+    SW_TRY(sw_needs_find(l->checkpoint, l->trainer, l->sees, &l->needs));
+    sw_error failure = {0};
+    sw_error_keep(&failure, take_shards(l));
+    if (l->download.chunk)
+        sw_error_keep(&failure, l->checkpoint->is_visible
+                                    ? sw_download_serve(context, l->checkpoint, l->sees, l->download.chunk)
+                                    : sw_download_end(&l->download));
+    return sw_agree(context, sw_error_raise(&failure));
 }
 
 sw_status sw_checkpoint_load_with(const sw_checkpoint *checkpoint, sw_trainer *trainer,
@@ -93,7 +123,13 @@ sw_status sw_checkpoint_load_with(const sw_checkpoint *checkpoint, sw_trainer *t
     SW_TRY(sw_failures_settle(trainer));
     if (trainer->job.training)
         sw_record_restore(checkpoint, trainer);
-    return sw_agree(context, take_shards(checkpoint, trainer));
+    loader l = {checkpoint, .trainer = trainer};
+    sw_status status = load_shards(&l);
+    sw_chunks_destroy(l.download.chunk, context);
+    sw_file_close(&l.reader.file);
+    free(l.needs.at);
+    free(l.sees);
+    return status;
 }
 
 sw_status sw_checkpoint_load(const sw_checkpoint *checkpoint, sw_trainer *trainer)

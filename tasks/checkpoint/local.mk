@@ -2,9 +2,13 @@ pkginclude_HEADERS += include/shardweave/checkpoint.h
 libcore_la_SOURCES += \
 	tasks/checkpoint/changes.c tasks/checkpoint/changes.h \
 	tasks/checkpoint/checkpoint.c tasks/checkpoint/checkpoint.h \
+	tasks/checkpoint/chunk.c tasks/checkpoint/chunk.h \
+	tasks/checkpoint/download.c tasks/checkpoint/download.h \
+	tasks/checkpoint/intersection.c tasks/checkpoint/intersection.h \
 	tasks/checkpoint/interval.c tasks/checkpoint/interval.h \
 	tasks/checkpoint/load.c \
 	tasks/checkpoint/manifest.c tasks/checkpoint/manifest.h \
+	tasks/checkpoint/needs.c tasks/checkpoint/needs.h \
 	tasks/checkpoint/part.c tasks/checkpoint/part.h \
 	tasks/checkpoint/pins.c tasks/checkpoint/pins.h \
 	tasks/checkpoint/preflight.c tasks/checkpoint/preflight.h \
@@ -13,4 +17,5 @@ libcore_la_SOURCES += \
 	tasks/checkpoint/saver.c tasks/checkpoint/saver.h \
 	tasks/checkpoint/saver_thread.c \
 	tasks/checkpoint/shelf.c tasks/checkpoint/shelf.h \
-	tasks/checkpoint/snapshot.c tasks/checkpoint/snapshot.h
+	tasks/checkpoint/snapshot.c tasks/checkpoint/snapshot.h \
+	tasks/checkpoint/upload.c tasks/checkpoint/upload.h

@@ -1,6 +1,7 @@
 #include "tasks/checkpoint/manifest.h"
 
 #include "base/error.h"
+#include "formats/ranks.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,7 +15,7 @@ static const int64_t RUN_BYTES = 256 * SW_KIB;
 
 static const int64_t LARGEST_MANIFEST_BYTES = SW_GIB;
 
-static uint32_t extend(uint32_t checksum, const void *data, int64_t bytes)
+uint32_t sw_checksum_extend(uint32_t checksum, const void *data, int64_t bytes)
 {
     return (uint32_t)crc32_z(checksum, data, (size_t)bytes);
 }
@@ -118,7 +119,7 @@ sw_status sw_manifest_write(json_t *fields, const char *folder)
     char *text = print_unsealed(fields, &bytes);
     if (!text)
         return sw_fail_memory("a checkpoint's manifest");
-    seal end = seal_of(extend(0, text, (int64_t)bytes));
+    seal end = seal_of(sw_checksum_extend(0, text, (int64_t)bytes));
     sw_draft draft;
     sw_status status = sw_draft_open(&draft, folder, SW_MANIFEST_FILE);
     if (status == SW_OK)
@@ -138,7 +139,7 @@ sw_status sw_write_summed(sw_draft *draft, int64_t *written, uint32_t *checksums
     for (const char *at = data; bytes > 0;) {
         int64_t run = sw_min(bytes, RUN_BYTES - *written % RUN_BYTES);
         uint32_t *checksum = &checksums[*written / SW_CHECKSUM_BLOCK_BYTES];
-        *checksum = extend(*checksum, at, run);
+        *checksum = sw_checksum_extend(*checksum, at, run);
         SW_TRY(sw_draft_write(draft, at, (size_t)run));
         at += run;
         bytes -= run;
@@ -259,35 +260,52 @@ static sw_status parse(sw_manifest *m, const char *path, const char *text, int64
     m->version = (int)version;
 
     int64_t sealed = sw_max(0, bytes - (int64_t)sizeof(seal) + 1);
-    m->checksum = extend(0, text, sealed);
+    m->checksum = sw_checksum_extend(0, text, sealed);
     if (strcmp(text + sealed, seal_of(m->checksum).text) != 0)
         return sw_fail(SW_ERR_FORMAT, "'%s' is damaged: it does not match its checksum", path);
     return take_fields(m, path);
 }
 
-static sw_status read_and_parse(sw_manifest *manifest, const sw_file *file)
+static sw_status read_whole(const char *path, int64_t most_bytes, char **text, int64_t *bytes)
 {
-    if (file->bytes > LARGEST_MANIFEST_BYTES)
-        return sw_fail(SW_ERR_FORMAT, "'%s' is damaged: it has %" PRId64 " bytes", file->path, file->bytes);
-    char *text = calloc((size_t)file->bytes + 1, 1);
-    if (!text)
-        return sw_fail_memory(file->path);
-    sw_status status = sw_file_read(file, 0, file->bytes, text);
-    if (status == SW_OK)
-        status = parse(manifest, file->path, text, file->bytes);
-    free(text);
+    sw_file file;
+    SW_TRY(sw_file_open(&file, path));
+    *bytes = file.bytes;
+    sw_status status;
+    if (*bytes > most_bytes)
+        status = sw_fail(SW_ERR_FORMAT, "'%s' is damaged: it has %" PRId64 " bytes", path, *bytes);
+    else if (!(*text = calloc((size_t)*bytes + 1, 1)))
+        status = sw_fail_memory(path);
+    else
+        status = sw_file_read(&file, 0, *bytes, *text);
+    sw_file_close(&file);
     return status;
 }
 
-sw_status sw_manifest_read(sw_manifest *manifest, const char *folder)
+/* Collective. Rank 0 reads a file for all. Free the text, which ends with a zero, even after a failure. */
+static sw_status share_file(sw_context *context, const char *path, int64_t most_bytes, char **text,
+                            int64_t *bytes)
+{
+    bool reads = sw_ranks_own(context) == 0;
+    SW_TRY(sw_ranks_agree(context, reads ? read_whole(path, most_bytes, text, bytes) : SW_OK));
+    SW_TRY(sw_ranks_broadcast(context, bytes, sizeof *bytes));
+    if (!reads)
+        *text = calloc((size_t)*bytes + 1, 1);
+    SW_TRY(sw_ranks_agree(context, *text ? SW_OK : sw_fail_memory(path)));
+    return sw_ranks_broadcast(context, *text, (size_t)*bytes);
+}
+
+sw_status sw_manifest_read(sw_context *context, sw_manifest *manifest, const char *folder)
 {
     *manifest = (sw_manifest){0};
     sw_path path;
-    sw_file file;
-    SW_TRY(sw_path_join(&path, folder, SW_MANIFEST_FILE));
-    SW_TRY(sw_file_open(&file, path.text));
-    sw_status status = read_and_parse(manifest, &file);
-    sw_file_close(&file);
+    SW_TRY(sw_ranks_agree(context, sw_path_join(&path, folder, SW_MANIFEST_FILE)));
+    char *text = NULL;
+    int64_t bytes = 0;
+    sw_status status = share_file(context, path.text, LARGEST_MANIFEST_BYTES, &text, &bytes);
+    if (status == SW_OK && text)
+        status = sw_ranks_agree(context, parse(manifest, path.text, text, bytes));
+    free(text);
     return status;
 }
 
@@ -303,6 +321,22 @@ bool sw_manifest_has(const sw_manifest *manifest, const char *parameter, const c
     return sw_shape_from_json(json_object_get(contents, content), shape);
 }
 
+int64_t sw_manifest_n_blocks(const sw_manifest *manifest, size_t part)
+{
+    return (int64_t)json_array_size(json_object_get(json_array_get(manifest->parts, part), "crc32"));
+}
+
+sw_range sw_manifest_deal_blocks(const sw_manifest *manifest, int n_readers, int reader)
+{
+    size_t n_parts = json_array_size(manifest->parts);
+    sw_range own_part = {0};
+    int64_t n_blocks = 0;
+    for (size_t i = 0; i < n_parts; n_blocks += sw_manifest_n_blocks(manifest, i++))
+        if (i == (size_t)reader)
+            own_part = (sw_range){n_blocks, n_blocks + sw_manifest_n_blocks(manifest, i)};
+    return n_parts == (size_t)n_readers ? own_part : sw_part(n_blocks, n_readers, reader);
+}
+
 size_t sw_manifest_optimizer_of(const sw_manifest *manifest, const char *parameter)
 {
     const json_t *index = json_object_get(json_object_get(manifest->parameters, parameter), "optimizer");
@@ -315,7 +349,7 @@ static sw_status check_block(const sw_file *file, sw_range span, const json_t *l
     for (int64_t at = span.begin; at < span.end; at += RUN_BYTES) {
         int64_t bytes = sw_min(RUN_BYTES, span.end - at);
         SW_TRY(sw_file_read(file, at, bytes, run));
-        checksum = extend(checksum, run, bytes);
+        checksum = sw_checksum_extend(checksum, run, bytes);
     }
     char found[sizeof "01234567"];
     snprintf(found, sizeof found, "%08" PRIx32, checksum);
@@ -348,4 +382,18 @@ sw_status sw_listed_file_check(const sw_manifest *manifest, const char *folder, 
     free(run);
     sw_file_close(&file);
     return status;
+}
+
+sw_status sw_listed_file_read(sw_context *context, const sw_manifest *manifest, const char *folder,
+                              sw_listed_file listed, char **text)
+{
+    sw_path path;
+    sw_status status = sw_path_join(&path, folder, listed.name);
+    if (status == SW_OK && sw_ranks_own(context) == 0)
+        status = sw_listed_file_check(manifest, folder, listed,
+                                      (sw_range){0, (int64_t)json_array_size(listed.checksums)});
+    SW_TRY(sw_ranks_agree(context, status));
+    int64_t bytes = 0;
+    SW_TRY(share_file(context, path.text, listed.bytes, text, &bytes));
+    return bytes == listed.bytes ? SW_OK : sw_fail(SW_ERR_IO, "'%s' changed while it was in use", path.text);
 }

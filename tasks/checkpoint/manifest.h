@@ -3,6 +3,8 @@
 #ifndef SW_TASKS_CHECKPOINT_MANIFEST_H
 #define SW_TASKS_CHECKPOINT_MANIFEST_H
 
+#include <shardweave/context.h>
+
 #include "base/numbers.h"
 #include "formats/file.h"
 #include "formats/json.h"
@@ -23,8 +25,9 @@ typedef struct sw_manifest {
     json_t *parts, *caller; /* listed files; the second may be NULL */
 } sw_manifest;
 
-/* A later version is SW_ERR_UNSUPPORTED. Close it even after a failure. */
-sw_status sw_manifest_read(sw_manifest *manifest, const char *folder);
+/* Collective, unless `context` is NULL. Rank 0 reads it for all. A later version is SW_ERR_UNSUPPORTED. Close
+ * it even after a failure. */
+sw_status sw_manifest_read(sw_context *context, sw_manifest *manifest, const char *folder);
 void sw_manifest_close(sw_manifest *manifest);
 
 /* Puts the format's name and version before `fields`, and the checksum after them. */
@@ -36,6 +39,12 @@ bool sw_manifest_has(const sw_manifest *manifest, const char *parameter, const c
 
 /* Returns a parameter's index in `optimizers`, or SIZE_MAX if it has none. */
 size_t sw_manifest_optimizer_of(const sw_manifest *manifest, const char *parameter);
+
+int64_t sw_manifest_n_blocks(const sw_manifest *manifest, size_t part);
+
+/* Returns the blocks that one of several readers checks, numbered over all parts end to end. With as many
+ * readers as parts, each gets the part that it would have written. */
+sw_range sw_manifest_deal_blocks(const sw_manifest *manifest, int n_readers, int reader);
 
 json_t *sw_shape_to_json(sw_shape shape);
 bool sw_shape_from_json(const json_t *sizes, sw_shape *shape);
@@ -54,6 +63,14 @@ sw_listed_file sw_listed_file_of(json_t *entry);
 /* Checks a file's size and some of its blocks. */
 sw_status sw_listed_file_check(const sw_manifest *manifest, const char *folder, sw_listed_file listed,
                                sw_range blocks);
+
+/* Collective. Rank 0 checks the file and reads it for all, with a zero after it. Free the text even after a
+ * failure. */
+sw_status sw_listed_file_read(sw_context *context, const sw_manifest *manifest, const char *folder,
+                              sw_listed_file listed, char **text);
+
+/* Returns the checksum of some bytes and then `data`, given that of the first. No bytes have 0. */
+uint32_t sw_checksum_extend(uint32_t checksum, const void *data, int64_t bytes);
 
 /* Of a file that this release writes. */
 static inline int64_t sw_n_blocks(int64_t bytes)

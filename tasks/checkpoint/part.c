@@ -1,7 +1,6 @@
 #include "tasks/checkpoint/part.h"
 
 #include "base/error.h"
-#include "base/random.h"
 #include "base/text.h"
 #include "codelets/op.h"
 
@@ -55,7 +54,43 @@ static bool parse_name(char *name, sw_excerpt *excerpt)
     return sw_parse_count(last, &excerpt->elements.begin);
 }
 
+/* ---- Writing ---- */
+
+sw_part_name sw_part_name_of(int rank)
+{
+    sw_part_name name;
+    snprintf(name.text, sizeof name.text, "part-%05d.safetensors", rank);
+    return name;
+}
+
+sw_status sw_part_finish(sw_draft *file, sw_status status)
+{
+    if (status == SW_OK)
+        status = sw_draft_publish(file);
+    if (status == SW_OK)
+        sw_draft_uncache(file);
+    sw_draft_close(file);
+    return status;
+}
+
 /* ---- Opening ---- */
+
+static sw_status path_of(sw_path *path, const sw_manifest *manifest, const char *folder, size_t index)
+{
+    return sw_path_join(path, folder, sw_listed_file_of(json_array_get(manifest->parts, index)).name);
+}
+
+sw_status sw_part_reader_open(sw_part_reader *reader, const sw_manifest *manifest, const char *folder,
+                              size_t index)
+{
+    if (reader->file.path && reader->index == index)
+        return SW_OK;
+    sw_file_close(&reader->file);
+    reader->index = index;
+    sw_path path;
+    SW_TRY(path_of(&path, manifest, folder, index));
+    return sw_file_open(&reader->file, path.text);
+}
 
 static bool take_excerpt(const sw_manifest *manifest, const sw_stored_tensor *tensor, sw_excerpt *excerpt)
 {
@@ -83,7 +118,7 @@ sw_status sw_part_open(sw_part_file *part, const sw_manifest *manifest, const ch
 {
     *part = (sw_part_file){0};
     sw_path path;
-    SW_TRY(sw_path_join(&path, folder, sw_listed_file_of(json_array_get(manifest->parts, index)).name));
+    SW_TRY(path_of(&path, manifest, folder, index));
     SW_TRY(sw_safetensors_add_file(&part->set, path.text));
     SW_EACH (tensor, part->set.tensors) {
         sw_excerpt excerpt;
@@ -117,74 +152,4 @@ sw_range sw_part_find(const sw_part_file *part, const char *parameter, const cha
     while (found.end < (int64_t)part->excerpts.n && by_content(&key, &all[found.end]) == 0)
         found.end++;
     return found;
-}
-
-/* ---- Reading ---- */
-
-static uint64_t key_of(const char *parameter, const char *content)
-{
-    return sw_random_named(sw_random_named(0, parameter), content);
-}
-
-/* Where one run ends and the next begins, the terms cancel. */
-static void add_run(sw_cover *cover, uint64_t key, sw_range elements)
-{
-    cover->count += sw_length(elements);
-    cover->ends += sw_random(key, (uint64_t)elements.end) - sw_random(key, (uint64_t)elements.begin);
-}
-
-void sw_cover_add(sw_cover *cover, const char *parameter, const char *content, sw_range elements)
-{
-    add_run(cover, key_of(parameter, content), elements);
-}
-
-/* Between different stripes the runs are as short as a matrix's rows, too short for a system call each. */
-typedef struct window {
-    const sw_file *file;
-    const sw_excerpt *excerpt;
-    sw_range held;
-    float values[16 << 10];
-} window;
-
-static sw_status read_directly(const window *w, sw_range elements, float *out)
-{
-    int64_t size = sizeof *out,
-            offset = w->excerpt->offset + (elements.begin - w->excerpt->elements.begin) * size;
-    return sw_file_read(w->file, offset, sw_length(elements) * size, out);
-}
-
-/* Elements must be asked for in rising order. */
-static sw_status read_through(window *w, sw_range elements, float *out)
-{
-    const int64_t capacity = SW_COUNT(w->values);
-    if (sw_length(elements) > capacity / 2)
-        return read_directly(w, elements, out);
-    if (elements.end > w->held.end) {
-        w->held = (sw_range){elements.begin, sw_min(elements.begin + capacity, w->excerpt->elements.end)};
-        SW_TRY(read_directly(w, w->held, w->values));
-    }
-    memcpy(out, w->values + (elements.begin - w->held.begin), (size_t)sw_length(elements) * sizeof *out);
-    return SW_OK;
-}
-
-sw_status sw_excerpt_read(const sw_part_file *part, const sw_excerpt *excerpt, sw_stripe stripe,
-                          sw_range wanted, float *out, sw_cover *cover)
-{
-    window w;
-    w.file = part->set.files.at;
-    w.excerpt = excerpt;
-    w.held = (sw_range){0};
-    uint64_t key = key_of(excerpt->parameter, excerpt->content);
-    sw_range left = sw_overlap(wanted, sw_stripe_part(stripe, sw_excerpt_extent(excerpt)));
-    for (sw_range run; left.begin < left.end; left.begin += sw_length(run)) {
-        run = sw_stripe_run(stripe, left.begin, left.end);
-        sw_range stored = sw_overlap(excerpt->elements, sw_stripe_part(excerpt->stripe, run));
-        for (sw_range common; stored.begin < stored.end; stored.begin += sw_length(common)) {
-            common = sw_stripe_run(excerpt->stripe, stored.begin, stored.end);
-            int64_t at = left.begin + (common.begin - run.begin), n = sw_length(common);
-            SW_TRY(read_through(&w, (sw_range){stored.begin, stored.begin + n}, out + (at - wanted.begin)));
-            add_run(cover, key, (sw_range){at, at + n});
-        }
-    }
-    return SW_OK;
 }

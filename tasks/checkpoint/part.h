@@ -17,11 +17,16 @@ typedef struct sw_excerpt {
 /* A string to free; NULL without memory. */
 char *sw_excerpt_name(const sw_excerpt *excerpt);
 
-/* From its first element to its last, numbered over the whole content. */
-static inline sw_range sw_excerpt_extent(const sw_excerpt *excerpt)
-{
-    return sw_stripe_hull(excerpt->stripe, excerpt->elements);
-}
+typedef struct sw_part_name {
+    char text[48];
+} sw_part_name;
+
+/* The name of the file that a rank writes. */
+sw_part_name sw_part_name_of(int rank);
+
+/* Closes a part that was being written. If `status` is SW_OK, it first syncs the part and gives it its name.
+ */
+sw_status sw_part_finish(sw_draft *file, sw_status status);
 
 /* A zeroed one is closed. */
 typedef struct sw_part_file {
@@ -36,23 +41,14 @@ void sw_part_close(sw_part_file *part);
 /* The indices of the excerpts of one content. */
 sw_range sw_part_find(const sw_part_file *part, const char *parameter, const char *content);
 
-/* Sums up runs of elements, so that two sets of them are equal only if they have the same elements as often.
- */
-typedef struct sw_cover {
-    int64_t count;
-    uint64_t ends;
-} sw_cover;
+/* Keeps one part open at a time, for reading values. A zeroed one is closed; close its file at the end. */
+typedef struct sw_part_reader {
+    sw_file file;
+    size_t index;
+} sw_part_reader;
 
-void sw_cover_add(sw_cover *cover, const char *parameter, const char *content, sw_range elements);
-
-static inline bool sw_cover_equals(sw_cover a, sw_cover b)
-{
-    return a.count == b.count && a.ends == b.ends;
-}
-
-/* `out` stands for the elements `wanted` of `stripe`, which may be any. Fills in those that the excerpt has,
- * and adds them to `cover`. */
-sw_status sw_excerpt_read(const sw_part_file *part, const sw_excerpt *excerpt, sw_stripe stripe,
-                          sw_range wanted, float *out, sw_cover *cover);
+/* Does nothing if that part is the open one. */
+sw_status sw_part_reader_open(sw_part_reader *reader, const sw_manifest *manifest, const char *folder,
+                              size_t index);
 
 #endif

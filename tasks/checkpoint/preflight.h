@@ -4,7 +4,7 @@
 
 #include "tasks/checkpoint/save.h"
 
-/* Collective. Fails unless all ranks share the run's folder, and it has room for one checkpoint. In the
+/* Collective. Fails unless rank 0 can write in the run's folder, and it has room for one checkpoint. In the
  * first case it sets the checkpoint's size, whether there is room or not. */
 sw_status sw_preflight(const sw_save_rules *rules, const char *folder, const sw_trainer *trainer,
                        int64_t *bytes);

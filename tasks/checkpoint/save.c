@@ -1,8 +1,12 @@
 #include "tasks/checkpoint/save.h"
 
+#include "tasks/checkpoint/upload.h"
+
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* ---- Between steps ---- */
 
@@ -67,24 +71,13 @@ void sw_save_free(sw_save *save)
     json_decref(save->fields);
     free(save->caller_data);
     free(save->sizes);
+    free(save->uploads);
     *save = (sw_save){0};
 }
 
 /* ---- On the thread ---- */
 
-typedef struct part_name {
-    char text[48];
-} part_name;
-
-static part_name name_of_part(int rank)
-{
-    part_name name;
-    snprintf(name.text, sizeof name.text, "part-%05d.safetensors", rank);
-    return name;
-}
-
-/* The ranks cannot agree on a failure of the transport, so it is the job's. */
-static sw_status tell_job(const sw_save_rules *rules, sw_status status)
+sw_status sw_save_tell_job(const sw_save_rules *rules, sw_status status)
 {
     sw_watchdog_alarm(rules->context->watchdog, status);
     return status;
@@ -99,14 +92,87 @@ static sw_status agree(const sw_save_rules *rules, sw_status status)
     /* in a job that has failed tasks end without running, and the slots may hold half of an update */
     SW_TRY(sw_watchdog_status(context->watchdog));
     int64_t first_failed = -(status == SW_OK ? context->n_ranks : context->rank);
-    SW_TRY(tell_job(rules, sw_transport_max(rules->transport, &first_failed, 1)));
+    SW_TRY(sw_save_tell_job(rules, sw_transport_max(rules->transport, &first_failed, 1)));
     int rank = (int)-first_failed;
     if (rank == context->n_ranks)
         return SW_OK;
-    SW_TRY(tell_job(rules, sw_transport_broadcast(rules->transport, rank, &failure, sizeof failure)));
+    SW_TRY(sw_save_tell_job(rules, sw_transport_broadcast(rules->transport, rank, &failure, sizeof failure)));
     if (context->n_ranks == 1)
         return sw_error_raise(&failure);
     return sw_fail(failure.status, "rank %d on %s: %s", rank, context->seats[rank].host, failure.message);
+}
+
+static bool name_probe(sw_path *probe, const char *draft, int rank)
+{
+    char name[32];
+    snprintf(name, sizeof name, "probe-%d", rank);
+    return sw_path_join(probe, draft, name) == SW_OK;
+}
+
+/* Collective. A rank writes its own part only if a file that it makes in the new draft shows on rank 0. No
+ * other folder has the draft's name. This is tried at every save, as a host may lose a mount. */
+static sw_status find_uploads(sw_save *save, const sw_save_rules *rules, const char *draft)
+{
+    const sw_context *context = rules->context;
+    sw_path probe;
+    int descriptor = context->rank > 0 && name_probe(&probe, draft, context->rank)
+                         ? open(probe.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)
+                         : -1;
+    if (descriptor >= 0)
+        close(descriptor);
+    SW_TRY(agree(rules, SW_OK));
+    for (int rank = 1; context->rank == 0 && rank < context->n_ranks; rank++)
+        save->uploads[rank] = !name_probe(&probe, draft, rank) || unlink(probe.text) != 0;
+    SW_TRY(sw_save_tell_job(rules, sw_transport_broadcast(rules->transport, 0, save->uploads,
+                                                          (size_t)context->n_ranks * sizeof *save->uploads)));
+    if (descriptor >= 0 && save->uploads[context->rank])
+        unlink(probe.text);
+    return SW_OK;
+}
+
+/* Collective. `status` is this rank's result so far. */
+static sw_status open_draft(sw_save *save, const sw_save_rules *rules, sw_path *draft, sw_status status)
+{
+    const sw_context *context = rules->context;
+    if (!(save->uploads = calloc((size_t)context->n_ranks, sizeof *save->uploads)))
+        return agree(rules, sw_fail_memory("the list of ranks"));
+    if (status == SW_OK)
+        status = sw_shelf_draft_path(draft, rules->shelf.text, save->step, rules->job);
+    if (status == SW_OK && context->rank == 0)
+        status = sw_make_folder(draft->text);
+    SW_TRY(agree(rules, status));
+    SW_TRY(find_uploads(save, rules, draft->text));
+    if (!memchr(save->uploads, true, (size_t)context->n_ranks))
+        return SW_OK;
+    int n_chunks = context->rank == 0 ? SW_MOST_CHUNKS : save->uploads[context->rank];
+    save->chunks = n_chunks ? sw_chunks_create(n_chunks) : NULL;
+    return agree(rules, n_chunks && !save->chunks ? sw_fail_memory("sending a checkpoint") : SW_OK);
+}
+
+typedef struct own_part {
+    sw_draft file;
+    int64_t written;
+    uint32_t *checksums;
+} own_part;
+
+static sw_status append(void *user, const void *data, int64_t bytes)
+{
+    own_part *part = user;
+    return sw_write_summed(&part->file, &part->written, part->checksums, data, bytes);
+}
+
+/* Collective. Rank 0 syncs its own part last, because the updates of those that upload wait for it. */
+static sw_status write_parts(sw_save *save, const sw_save_rules *rules, const char *draft)
+{
+    int rank = rules->context->rank;
+    if (save->uploads[rank])
+        return agree(rules, sw_upload_send(save, rules));
+    own_part part = {.checksums = save->snapshot.checksums};
+    sw_status status = sw_draft_open(&part.file, draft, sw_part_name_of(rank).text);
+    status = sw_snapshot_write(&save->snapshot, append, &part, status);
+    if (save->chunks)
+        status = sw_upload_receive(save, rules, draft, status);
+    return agree(rules, sw_part_finish(&part.file, status));
 }
 
 /* Collective. Rank 0 takes the others' checksums in turn, in room that suits the largest part. */
@@ -122,11 +188,11 @@ static sw_status list_parts(sw_save *save, const sw_save_rules *rules, uint32_t 
         sw_message message = {is_own ? 0 : rank, is_own,
                               .bytes = sw_n_blocks(save->sizes[rank].bytes) * (int64_t)sizeof *checksums};
         if (rank > 0 && (is_own || context->rank == 0))
-            status =
-                tell_job(rules, sw_transport_exchange(rules->transport, &message, 1, (void *[]){checksums}));
+            status = sw_save_tell_job(
+                rules, sw_transport_exchange(rules->transport, &message, 1, (void *[]){checksums}));
         if (context->rank == 0)
             failed |= json_array_append_new(
-                parts, sw_list_file(name_of_part(rank).text, save->sizes[rank].bytes, checksums));
+                parts, sw_list_file(sw_part_name_of(rank).text, save->sizes[rank].bytes, checksums));
     }
     if (context->rank == 0)
         failed |= json_object_set_new(save->fields, "block_bytes", json_integer(SW_CHECKSUM_BLOCK_BYTES)) |
@@ -150,25 +216,8 @@ static sw_status write_caller_data(sw_save *save, const char *folder, uint32_t *
     return SW_OK;
 }
 
-/* Without a shared file system each rank would have written a draft of its own. */
-static sw_status check_parts_are_here(const sw_save *save, int n_ranks, const char *draft)
-{
-    for (int rank = 1; rank < n_ranks; rank++) {
-        sw_path path;
-        sw_file file;
-        SW_TRY(sw_path_join(&path, draft, name_of_part(rank).text));
-        bool is_here = sw_file_open(&file, path.text) == SW_OK && file.bytes == save->sizes[rank].bytes;
-        sw_file_close(&file);
-        if (!is_here)
-            return sw_fail(SW_ERR_IO, "what rank %d wrote is not in '%s'; all hosts must share that folder",
-                           rank, draft);
-    }
-    return SW_OK;
-}
-
 static sw_status publish(sw_save *save, const sw_save_rules *rules, const char *draft, uint32_t *room)
 {
-    SW_TRY(check_parts_are_here(save, rules->context->n_ranks, draft));
     if (save->caller_bytes > 0)
         SW_TRY(write_caller_data(save, draft, room));
     SW_TRY(sw_manifest_write(save->fields, draft));
@@ -193,12 +242,12 @@ sw_status sw_save_carry_out(sw_save *save, const sw_save_rules *rules)
     uint32_t *room = make_room(save, context->n_ranks);
     sw_path draft = {""};
     sw_status status = room ? sw_error_raise(&save->refusal) : sw_fail_memory("a checkpoint's checksums");
+    status = open_draft(save, rules, &draft, status);
     if (status == SW_OK)
-        status = sw_shelf_draft_path(&draft, rules->shelf.text, save->step, rules->job);
-    if (status == SW_OK)
-        status = sw_make_folder(draft.text);
-    status = agree(rules,
-                   sw_snapshot_write(&save->snapshot, draft.text, name_of_part(context->rank).text, status));
+        status = write_parts(save, rules, draft.text);
+    else
+        sw_snapshot_write(&save->snapshot, NULL, NULL, status);
+    sw_chunks_destroy(save->chunks, context);
     if (status == SW_OK && room) {
         status = list_parts(save, rules, room);
         if (status == SW_OK && context->rank == 0)

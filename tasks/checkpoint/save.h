@@ -1,12 +1,15 @@
 /* One save. The ranks prepare it between two steps, and a thread on each carries it out while they train:
  *
- *   every rank   writes its part into the draft, and syncs it
+ *   rank 0       makes the draft, and finds out which ranks can write there
+ *   those        write their parts into it, and sync them
+ *   the others   upload theirs to rank 0, which writes and syncs them
  *   all          find out whether one has failed
  *   rank 0       collects the checksums, adds the manifest, renames the draft, and removes old checkpoints
  *   all          learn how that went */
 #ifndef SW_TASKS_CHECKPOINT_SAVE_H
 #define SW_TASKS_CHECKPOINT_SAVE_H
 
+#include "tasks/checkpoint/chunk.h"
 #include "tasks/checkpoint/snapshot.h"
 
 /* What is the same for all the saves into one folder. */
@@ -27,7 +30,9 @@ typedef struct sw_save {
     sw_error refusal; /* of the snapshot's tasks */
     struct sw_part_size {
         int64_t bytes, n_elements;
-    } * sizes; /* by rank */
+    } * sizes;        /* by rank */
+    bool *uploads;    /* likewise, once the draft exists: whether the rank's part travels to rank 0 */
+    sw_chunk *chunks; /* while parts do, at both ends */
 
     /* Rank 0's */
     json_t *fields;
@@ -44,6 +49,11 @@ sw_status sw_save_prepare(sw_save *save, const sw_save_rules *rules, sw_trainer 
 
 /* Collective over the rules' transport, and the same on every rank unless the job has failed. */
 sw_status sw_save_carry_out(sw_save *save, const sw_save_rules *rules);
+
+/* The ranks cannot agree on a failure of the thread's transport, so this makes it the job's. Returns
+ * `status`.
+ */
+sw_status sw_save_tell_job(const sw_save_rules *rules, sw_status status);
 
 void sw_save_free(sw_save *save);
 

@@ -232,14 +232,17 @@ sw_status sw_saver_check(sw_saver *saver, const sw_trainer *trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_saver_check: the saver is NULL");
     sw_context *context = saver->rules.context;
     SW_TRY(sw_context_meet(context, SW_IN_CHECK_SAVER, 0, check_trainer(saver, trainer)));
-    sw_status status = sw_preflight(&saver->rules, saver->folder.text, trainer, &saver->checkpoint_bytes);
-    saver->n_found =
-        saver->checkpoint_bytes ? sw_shelf_count(saver->rules.shelf.text, &saver->rules.retention) : 0;
+    sw_error failure = {0};
+    sw_error_keep(&failure,
+                  sw_preflight(&saver->rules, saver->folder.text, trainer, &saver->checkpoint_bytes));
+    if (context->rank == 0 && saver->checkpoint_bytes)
+        saver->n_found = sw_shelf_count(saver->rules.shelf.text, &saver->rules.retention);
+    sw_error_keep(&failure, sw_broadcast(context, &saver->n_found, sizeof saver->n_found));
     pthread_mutex_lock(&saver->mutex);
     if (saver->auto_interval && !saver->has_saved)
         restart_clock(saver);
     pthread_mutex_unlock(&saver->mutex);
-    return status;
+    return sw_error_raise(&failure);
 }
 
 static sw_status check_moment(const sw_saver *saver, const sw_trainer *trainer)

@@ -113,8 +113,7 @@ sw_status sw_snapshot_submit(sw_snapshot *snapshot)
     return SW_OK;
 }
 
-static sw_status write_stretch(sw_snapshot *snapshot, const sw_stretch *stretch, sw_draft *draft,
-                               int64_t *written)
+static sw_status write_stretch(sw_snapshot *snapshot, const sw_stretch *stretch, sw_sink_fn *sink, void *user)
 {
     const sw_hold *hold = &snapshot->holds.at[stretch->hold];
     for (int64_t at = stretch->first, end = at + stretch->count, n; at < end; at += n) {
@@ -122,20 +121,15 @@ static sw_status write_stretch(sw_snapshot *snapshot, const sw_stretch *stretch,
         if (hold->away)
             SW_TRY(sw_hatch_fetch(hold->away, hold->slot, (sw_range){at, at + n}, snapshot->hatch));
         const void *data = hold->away ? snapshot->hatch : (const float *)hold->slot->host + at;
-        SW_TRY(sw_write_summed(draft, written, snapshot->checksums, data, n * (int64_t)sizeof(float)));
+        SW_TRY(sink(user, data, n * (int64_t)sizeof(float)));
     }
     return SW_OK;
 }
 
-sw_status sw_snapshot_write(sw_snapshot *snapshot, const char *folder, const char *name, sw_status status)
+sw_status sw_snapshot_write(sw_snapshot *snapshot, sw_sink_fn *sink, void *user, sw_status status)
 {
-    sw_draft draft = {0};
-    int64_t written = 0;
     if (status == SW_OK)
-        status = sw_draft_open(&draft, folder, name);
-    if (status == SW_OK)
-        status = sw_write_summed(&draft, &written, snapshot->checksums, snapshot->header.at,
-                                 (int64_t)snapshot->header.n);
+        status = sink(user, snapshot->header.at, (int64_t)snapshot->header.n);
     for (size_t i = 0; i < snapshot->stretches.n; i++) {
         const sw_stretch *stretch = &snapshot->stretches.at[i];
         sw_hold *hold = &snapshot->holds.at[stretch->hold];
@@ -145,14 +139,9 @@ sw_status sw_snapshot_write(sw_snapshot *snapshot, const char *folder, const cha
             sw_reading_begin(&hold->reading);
         hold->has_begun = true;
         if (status == SW_OK)
-            status = write_stretch(snapshot, stretch, &draft, &written);
+            status = write_stretch(snapshot, stretch, sink, user);
         if (i == hold->last_stretch)
             sw_reading_end(&hold->reading);
     }
-    if (status == SW_OK)
-        status = sw_draft_publish(&draft);
-    if (status == SW_OK)
-        sw_draft_uncache(&draft);
-    sw_draft_close(&draft);
     return status;
 }

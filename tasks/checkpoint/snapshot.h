@@ -41,8 +41,11 @@ void sw_snapshot_free(sw_snapshot *snapshot);
 /* For the thread that submits tasks. sw_snapshot_write() must follow, even after a failure. */
 sw_status sw_snapshot_submit(sw_snapshot *snapshot);
 
-/* For any other; it needs the trainer no more. Returns once the file is on disk. Whatever fails, it lets go
- * of every slot, and with a `status` other than SW_OK that is all it does. */
-sw_status sw_snapshot_write(sw_snapshot *snapshot, const char *folder, const char *name, sw_status status);
+/* Takes the next bytes of a part, and extends the snapshot's checksums by them. */
+typedef sw_status sw_sink_fn(void *user, const void *data, int64_t bytes);
+
+/* For any other; it needs the trainer no more. Passes the whole file to `sink`. Whatever fails, it lets go of
+ * every slot, and with a `status` other than SW_OK that is all it does. */
+sw_status sw_snapshot_write(sw_snapshot *snapshot, sw_sink_fn *sink, void *user, sw_status status);
 
 #endif

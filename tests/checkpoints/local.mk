@@ -11,7 +11,8 @@ tests_checkpoints_alone_LDFLAGS = $(checkpoint_test_wraps)
 tests_checkpoints_alone_LDADD = tests/optimizers/libnetwork.la
 
 tests_checkpoints_together_mpi4_SOURCES = $(checkpoint_test_sources) tests/checkpoints/test_resume.c
-tests_checkpoints_together_mpi4_LDFLAGS = $(checkpoint_test_wraps)
+tests_checkpoints_together_mpi4_SOURCES += tests/checkpoints/test_private_folders.c
+tests_checkpoints_together_mpi4_LDFLAGS = $(checkpoint_test_wraps) -Wl,--wrap=sw_file_open,--wrap=sw_transport_exchange
 tests_checkpoints_together_mpi4_LDADD = tests/optimizers/libnetwork.la
 
 EXTRA_DIST += tests/races tests/races.supp

@@ -147,7 +147,7 @@ static void rewrite_manifest(const char *field, const char *text)
 {
     sw_manifest manifest;
     sw_path step = path_of(2, "");
-    REQUIRE_OK(sw_manifest_read(&manifest, step.text));
+    REQUIRE_OK(sw_manifest_read(NULL, &manifest, step.text));
     json_t *parts = json_object_get(manifest.root, "parts");
     if (text)
         json_object_set_new(manifest.root, field, json_loads(text, JSON_DECODE_ANY, NULL));

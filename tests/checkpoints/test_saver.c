@@ -279,21 +279,16 @@ TEST(a_patient_saver_outlasts_the_job_that_holds_the_lock)
     sw_context_destroy(context);
 }
 
-TEST(ranks_with_different_folders_are_found_out_at_the_start)
+TEST(a_disk_that_fails_under_other_ranks_parts_fails_the_save)
 {
+    static const sw_path nowhere = {"/dev/null/run"};
     sw_context *context = context_with(ONE_WORKER, false);
-    sw_path shared = make_folder(context), apart = make_folder(context);
-    session s = {.context = context, .folder = sw_context_rank(context) == 2 ? &apart : &shared};
+    sw_path folder = make_folder(context);
+    session s = {context, sw_context_rank(context) == 0 ? &folder : &nowhere, .saving.keep = 1};
     REQUIRE_OK(session_begin(&s));
-    if (sw_context_n_ranks(context) > 2) {
-        CHECK_FAILS(sw_saver_check(s.saver, s.trainer), SW_ERR_IO, "a file system that all hosts share");
-        REQUIRE_OK(sw_saver_save(s.saver, s.trainer, NULL, 0));
-        CHECK_FAILS(sw_saver_wait(s.saver), SW_ERR_IO, "what rank 2 wrote is not in");
-    } else {
-        REQUIRE_OK(sw_saver_check(s.saver, s.trainer));
-    }
-    session_end(&s);
-    remove_folder(context, &shared);
-    remove_folder(context, &apart);
-    sw_context_destroy(context);
+    save_at(&s, 1);
+    s.folder = &folder;
+    if (sw_context_n_ranks(context) > 1)
+        fail_each_call(&s, 0, 3);
+    session_close(&s);
 }

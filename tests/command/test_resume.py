@@ -393,12 +393,10 @@ class Refusals(ResumeTest):
 
     def test_ranks_that_do_not_share_the_folder(self):
         own_folder = ["sh", "-c", f'exec "$@" --out {self.scratch}/out-$OMPI_COMM_WORLD_RANK', "sh"]
-        job = run("train", *self.FLAGS, "--save-every 3", wrapper=own_folder, ranks=2)
-        self.assertEqual(job.returncode, 1)
-        self.assertIn("a file system that all hosts share", job.stderr)
-        self.assertNotIn("step 1/7", job.stderr)
-        job = self.succeed("train", *self.FLAGS, wrapper=own_folder, ranks=2)
-        self.assertIn("warning: this run cannot be stopped and resumed", job.stderr)
+        job = self.succeed("train", *self.FLAGS, "--save-every 3", wrapper=own_folder, ranks=2)
+        self.assertNotIn("warning", job.stderr)
+        self.succeed("inspect --checkpoint", self.scratch / "out-0/checkpoints/step-6")
+        self.assertFalse((self.scratch / "out-1").exists())
 
 
 if __name__ == "__main__":
