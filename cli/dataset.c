@@ -50,6 +50,7 @@ sw_status cli_job_open_data(cli_job *job, bool shuffle)
         .fields = job->flags.fields,
         .chat_template = job->flags.chat_template,
         .today = job->today,
+        .sending = cli_show_sending_data,
     };
     SW_TRY(sw_dataset_open(job->context, &options, &job->dataset));
     report_omissions(job, job->dataset, "--data");

@@ -20,7 +20,8 @@ typedef struct cli_job {
 
     const char *model_name; /* --model as it was given */
     char model_folder[PATH_MAX];
-    char model_origin[PATH_MAX]; /* the folder's absolute path when the job started, or empty */
+    char model_origin[PATH_MAX];  /* the folder's absolute path when the job started, or empty */
+    char template_file[PATH_MAX]; /* --chat-template, or this host's copy of rank 0's */
     sw_model *model;
     sw_model_info model_info;
     sw_graph *graph;
@@ -50,7 +51,8 @@ typedef struct cli_job {
 sw_status cli_job_start(cli_job *job, int argc, char **argv);
 void cli_job_end(cli_job *job);
 
-/* Leaves a folder in flags.model, fetching the model first if that names one on the Hub. */
+/* Leaves a folder in flags.model, fetching the model first if that names one on the Hub. On a rank that lacks
+ * the model or --chat-template, those flags then name copies of rank 0's. */
 sw_status cli_job_locate_model(cli_job *job);
 
 /* Opens --model; the second also declares it into the graph. They work without a context. */
@@ -106,7 +108,8 @@ sw_status cli_job_make_mesh(const cli_job *job, sw_mesh **mesh);
 /* Local. Says so if the launcher's binding leaves cores unused. */
 void cli_note_stranded_cores(const sw_context *context);
 
-/* Local. An sw_progress_fn. */
+/* Local. Each is an sw_progress_fn. */
+void cli_show_sending_data(void *user, int64_t done_bytes, int64_t total_bytes);
 void cli_show_tokenizing(void *user, int64_t done_bytes, int64_t total_bytes);
 
 enum { CLI_N_GROUPS = 3, CLI_OPTIMIZER_BYTES = 1100 };

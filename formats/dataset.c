@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/guest.h"
 #include "base/random.h"
+#include "formats/mirror/data_files.h"
 #include "formats/ranks.h"
 #include "formats/text/cache.h"
 
@@ -23,8 +24,7 @@ static sw_status check_size(const char *name, int64_t value)
     return SW_OK;
 }
 
-/* `kinds` gets a digest of which files are text, since the ranks must fetch the same runs of those. */
-static sw_status check_options(const sw_dataset_options *options, sw_inputs *inputs, uint64_t *kinds)
+static sw_status check_options(const sw_dataset_options *options)
 {
     SW_TRY(check_size("vocabulary", options->vocabulary));
     SW_TRY(check_size("seq_len", options->seq_len));
@@ -36,11 +36,17 @@ static sw_status check_options(const sw_dataset_options *options, sw_inputs *inp
     for (size_t i = 0; i < options->n_files; i++)
         if (!options->files[i])
             return sw_fail(SW_ERR_ARGUMENT, "sw_dataset_options.files[%zu] is NULL", i);
-    SW_TRY(sw_inputs_open(inputs, options->files, options->n_files, options->format, options->fields));
+    return SW_OK;
+}
+
+/* The ranks must fetch the same runs of text files. */
+static uint64_t digest_kinds(const sw_inputs *inputs)
+{
+    uint64_t digest = 0;
     for (size_t i = 0; i < inputs->all.n; i++)
         if (inputs->kinds[i] != SW_DATA_TOKENS)
-            *kinds = sw_random(*kinds, i > 0 && inputs->kinds[i - 1] != SW_DATA_TOKENS);
-    return SW_OK;
+            digest = sw_random(digest, i > 0 && inputs->kinds[i - 1] != SW_DATA_TOKENS);
+    return digest;
 }
 
 /* Notes that the stream has grown from `begin` tokens. */
@@ -84,6 +90,16 @@ static sw_status add_entry(sw_dataset *dataset, sw_entry *entry)
     return status;
 }
 
+/* Takes the mirror, which may be closed, and passes `status` on. */
+static sw_status keep_mirror(sw_dataset *dataset, sw_mirror *mirror, sw_status status)
+{
+    if (status == SW_OK && *mirror->folder.text && !SW_PUSH(dataset->mirrors, *mirror))
+        status = sw_fail_memory("a list of files");
+    if (status != SW_OK)
+        sw_mirror_close(mirror);
+    return status;
+}
+
 /* Collective. Text files that follow each other share an entry of the cache. */
 static sw_status add_files(sw_dataset *dataset, sw_context *context, const sw_dataset_options *options,
                            const sw_inputs *inputs)
@@ -94,8 +110,9 @@ static sw_status add_files(sw_dataset *dataset, sw_context *context, const sw_da
         if (run.n > 0) {
             sw_entry entry;
             SW_TRY(sw_ranks_agree(context, status));
-            SW_TRY(sw_cache_fetch(context, options, &run, &entry));
-            status = add_entry(dataset, &entry);
+            sw_mirror mirror = {0};
+            SW_TRY(sw_cache_fetch(context, options, &run, &entry, &mirror));
+            status = keep_mirror(dataset, &mirror, add_entry(dataset, &entry));
         } else if (status == SW_OK) {
             status = add_token_file(dataset, inputs->all.files[i]);
         }
@@ -233,8 +250,8 @@ static sw_status share_checksums(const sw_token_stream *stream, sw_context *cont
 static sw_status open_files(sw_dataset *dataset, sw_context *context, const sw_dataset_options *options,
                             sw_inputs *inputs)
 {
-    uint64_t kinds = 0;
-    SW_TRY(sw_ranks_agree(context, check_options(options, inputs, &kinds)));
+    SW_TRY(sw_ranks_agree(context, check_options(options)));
+    SW_TRY(sw_inputs_open_together(context, options, inputs));
     dataset->stream.vocabulary = options->vocabulary;
     dataset->examples.vocabulary = options->vocabulary;
     dataset->examples.max_length = options->example_len ? options->example_len : options->seq_len;
@@ -247,7 +264,10 @@ static sw_status open_files(sw_dataset *dataset, sw_context *context, const sw_d
                              options->batch};
     SW_TRY(sw_ranks_compare(context, sw_digest(dataset->key, sizes, sizeof sizes),
                             "the dataset's vocabulary, sequence length, batch, shuffling or seed"));
-    SW_TRY(sw_ranks_compare(context, kinds, "its data, in the number of text files"));
+    SW_TRY(sw_ranks_compare(context, digest_kinds(inputs), "its data, in the number of text files"));
+    sw_mirror mirror = {0};
+    sw_status status = sw_mirror_open_tokens(context, options, inputs, &mirror);
+    SW_TRY(sw_ranks_agree(context, keep_mirror(dataset, &mirror, status)));
     SW_TRY(add_files(dataset, context, options, inputs));
     SW_TRY(sw_ranks_agree(context, count_sequences(dataset, options)));
     SW_TRY(compare_ranks(dataset, context, options));
@@ -280,6 +300,9 @@ void sw_dataset_destroy(sw_dataset *dataset)
         return;
     sw_token_stream_close(&dataset->stream);
     sw_examples_close(&dataset->examples);
+    SW_EACH (mirror, dataset->mirrors)
+        sw_mirror_close(mirror);
+    free(dataset->mirrors.at);
     free(dataset->parts.at);
     free(dataset);
 }

@@ -5,6 +5,7 @@
 
 #include <shardweave/data.h>
 
+#include "formats/mirror/store.h"
 #include "formats/text/examples.h"
 #include "formats/tokens.h"
 
@@ -18,6 +19,7 @@ struct sw_dataset {
     sw_token_stream stream;
     sw_examples examples;
     SW_LIST(sw_dataset_part) parts;
+    SW_LIST(sw_mirror) mirrors; /* with the files that this rank got from rank 0 */
     sw_unused unused;
     char unused_text[SW_UNUSED_FIELDS_BYTES];
     sw_dataset_info info;

@@ -89,6 +89,19 @@ static bool lock_new_file(int descriptor)
 
 /* ---- Writing ---- */
 
+static sw_status take_file(sw_draft *draft, const sw_path *path, const sw_path *hidden, int descriptor)
+{
+    *draft = (sw_draft){strdup(path->text), strdup(hidden->text), descriptor};
+    if (draft->path && draft->hidden_path)
+        return SW_OK;
+    close(descriptor);
+    unlink(hidden->text);
+    free(draft->path);
+    free(draft->hidden_path);
+    *draft = (sw_draft){0};
+    return sw_fail_memory("a file's name");
+}
+
 sw_status sw_draft_open(sw_draft *draft, const char *folder, const char *name)
 {
     *draft = (sw_draft){0};
@@ -110,15 +123,48 @@ sw_status sw_draft_open(sw_draft *draft, const char *folder, const char *name)
             descriptor = -1;
         }
     }
-    *draft = (sw_draft){strdup(path.text), strdup(hidden.text), descriptor};
-    if (draft->path && draft->hidden_path)
-        return SW_OK;
-    close(descriptor);
-    unlink(hidden.text);
-    free(draft->path);
-    free(draft->hidden_path);
+    return take_file(draft, &path, &hidden, descriptor);
+}
+
+/* Gives the locked descriptor of a draft whose writer is gone, or -1. */
+static int lock_left_draft(const char *folder, const char *name, sw_path *hidden)
+{
+    char start[NAME_MAX + 1];
+    snprintf(start, sizeof start, ".%.200s%s", name, tag_of_host().text);
+    DIR *listing = opendir(folder);
+    int descriptor = -1;
+    for (const struct dirent *entry; listing && descriptor < 0 && (entry = readdir(listing));) {
+        if (strncmp(entry->d_name, start, strlen(start)) != 0 ||
+            sw_path_join(hidden, folder, entry->d_name) != SW_OK)
+            continue;
+        descriptor = open(hidden->text, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+        if (descriptor >= 0 && (flock(descriptor, LOCK_EX | LOCK_NB) != 0 || !sw_path_exists(hidden->text) ||
+                                lseek(descriptor, 0, SEEK_END) < 0)) {
+            close(descriptor);
+            descriptor = -1;
+        }
+    }
+    if (listing)
+        closedir(listing);
+    return descriptor;
+}
+
+sw_status sw_draft_resume(sw_draft *draft, const char *folder, const char *name)
+{
     *draft = (sw_draft){0};
-    return sw_fail_memory("a file's name");
+    sw_path path, hidden;
+    SW_TRY(sw_path_join(&path, folder, name));
+    int descriptor = lock_left_draft(folder, name, &hidden);
+    return descriptor < 0 ? sw_draft_open(draft, folder, name) : take_file(draft, &path, &hidden, descriptor);
+}
+
+void sw_draft_suspend(sw_draft *draft)
+{
+    if (draft->hidden_path && sw_draft_view(draft).bytes > 0) {
+        free(draft->hidden_path);
+        draft->hidden_path = NULL;
+    }
+    sw_draft_close(draft);
 }
 
 sw_status sw_draft_write(sw_draft *draft, const void *data, size_t bytes)

@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "base/progress.h"
 #include "formats/budget.h"
+#include "formats/ranks.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -41,6 +42,15 @@ sw_status sw_path_split(const char *path, sw_path *folder, const char **name)
     SW_TRY(sw_path_join(folder, "", slash ? path : "."));
     if (slash)
         folder->text[sw_max(1, slash - path)] = '\0';
+    return SW_OK;
+}
+
+sw_status sw_path_export(const sw_path *path, const char *what, char *buffer, size_t capacity)
+{
+    if (strlen(path->text) >= capacity)
+        return sw_fail(SW_ERR_ARGUMENT, "%s, '%.200s', does not fit in %zu bytes", what, path->text,
+                       capacity);
+    memcpy(buffer, path->text, strlen(path->text) + 1);
     return SW_OK;
 }
 
@@ -230,6 +240,16 @@ sw_status sw_file_checksum(const sw_file *file, int64_t bytes, uint32_t *checksu
         *checksum = (uint32_t)crc32_z(*checksum, run, (size_t)n);
     }
     return SW_OK;
+}
+
+uint64_t sw_file_stamp(const sw_file *file)
+{
+    struct stat facts;
+    if (fstat(file->descriptor, &facts) != 0)
+        return 0;
+    const int64_t stamp[] = {(int64_t)facts.st_ino, facts.st_size, facts.st_ctim.tv_sec,
+                             facts.st_ctim.tv_nsec};
+    return sw_digest(0, stamp, sizeof stamp);
 }
 
 sw_status sw_file_duplicate(sw_file *copy, const sw_file *file)

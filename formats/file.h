@@ -20,6 +20,9 @@ sw_status sw_path_join(sw_path *path, const char *folder, const char *name);
 /* The folder that a file is in, and its name, which points into `path`. Fails if that has none, as "a/". */
 sw_status sw_path_split(const char *path, sw_path *folder, const char **name);
 
+/* Copies a path into a caller's buffer, or fails if it does not fit. `what` names it in the message. */
+sw_status sw_path_export(const sw_path *path, const char *what, char *buffer, size_t capacity);
+
 /* Also true of a broken symbolic link, which is then reported and not taken for a file left out. */
 bool sw_path_exists(const char *path);
 
@@ -61,6 +64,9 @@ sw_status sw_file_guard(sw_file *file);
 /* Gives the CRC-32 of the first `bytes`. */
 sw_status sw_file_checksum(const sw_file *file, int64_t bytes, uint32_t *checksum);
 
+/* A digest of which file this is and of when it was last changed, or 0 if that is unknown. */
+uint64_t sw_file_stamp(const sw_file *file);
+
 /* Makes a second handle of a file that is not parked. It has the same checksums. */
 sw_status sw_file_duplicate(sw_file *copy, const sw_file *file);
 
@@ -94,6 +100,13 @@ void sw_draft_uncache(sw_draft *draft);
 
 /* Removes the file unless it was published. */
 void sw_draft_close(sw_draft *draft);
+
+/* As sw_draft_open(), but it goes on at the end of a draft of this name that a process on this host has left,
+ * if there is one. Nothing vouches for that draft's bytes. */
+sw_status sw_draft_resume(sw_draft *draft, const char *folder, const char *name);
+
+/* Closes a draft and leaves its file for sw_draft_resume(), unless that is empty. */
+void sw_draft_suspend(sw_draft *draft);
 
 /* Removes the drafts that dead processes have left in a folder, and never one that is being written. */
 void sw_remove_abandoned_drafts(const char *folder);

@@ -1,8 +1,10 @@
-pkginclude_HEADERS += include/shardweave/data.h include/shardweave/hub.h include/shardweave/tokenizer.h
+pkginclude_HEADERS += include/shardweave/data.h include/shardweave/hub.h include/shardweave/mirror.h \
+	include/shardweave/tokenizer.h
 libcore_la_SOURCES += \
 	formats/batches.c \
 	formats/budget.c formats/budget.h \
 	formats/bytes.c formats/bytes.h \
+	formats/cache_folder.c formats/cache_folder.h \
 	formats/config.c formats/config.h \
 	formats/dataset.c formats/dataset.h \
 	formats/draft.c \
@@ -20,6 +22,7 @@ libcore_la_SOURCES += \
 include formats/chat/local.mk
 include formats/files/local.mk
 include formats/hub/local.mk
+include formats/mirror/local.mk
 include formats/outputs/local.mk
 include formats/text/local.mk
 include formats/tokenizer/local.mk

@@ -51,22 +51,29 @@ sw_status sw_folder_base_name(const char *folder, sw_path *name)
     return status;
 }
 
-sw_status sw_folder_base(const char *folder, sw_path *base)
+sw_status sw_folder_find_base(const char *folder, const char *name, sw_path *base)
 {
-    sw_path name;
-    SW_TRY(sw_folder_base_name(folder, &name));
-    *base = name;
-    if (!sw_path_exists(name.text) && sw_hub_is_name(name.text) && !sw_hub_find_cached(name.text, base))
+    if (sw_folder_holds(folder, SW_MIRRORED_BASE))
+        return sw_path_join(base, folder, SW_MIRRORED_BASE);
+    SW_TRY(sw_path_join(base, "", name));
+    if (!sw_path_exists(name) && sw_hub_is_name(name) && !sw_hub_find_cached(name, base))
         return sw_fail(SW_ERR_IO,
                        "the adapter '%s' needs the base model '%s', which is neither a folder nor in the "
                        "Hugging Face cache; sw_hub_locate() fetches it",
-                       folder, name.text);
+                       folder, name);
     if (!sw_folder_holds(base->text, SW_CONFIG_FILE))
         return sw_fail(SW_ERR_IO,
                        "the adapter '%s' needs the base model '%s', which is no folder with a " SW_CONFIG_FILE
                        "; correct base_model_name_or_path in " SW_ADAPTER_CONFIG_FILE,
-                       folder, name.text);
+                       folder, name);
     return SW_OK;
+}
+
+sw_status sw_folder_base(const char *folder, sw_path *base)
+{
+    sw_path name;
+    SW_TRY(sw_folder_base_name(folder, &name));
+    return sw_folder_find_base(folder, name.text, base);
 }
 
 static bool may_borrow(const char *folder, const char *name)

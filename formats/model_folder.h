@@ -10,6 +10,10 @@
 #define SW_INDEX_FILE SW_WEIGHTS_FILE ".index.json"
 #define SW_ADAPTER_CONFIG_FILE "adapter_config.json"
 #define SW_ADAPTER_FILE "adapter_model.safetensors"
+#define SW_TOOL_TEMPLATE_FILE "additional_chat_templates/tool_use.jinja"
+
+/* The subfolder in which the mirror of an adapter has its base model, whatever the adapter calls that. */
+#define SW_MIRRORED_BASE ".shardweave-base"
 
 /* The files that are neither configs nor weights. They are fetched with a model, and copied when it is saved.
  */
@@ -30,6 +34,9 @@ sw_status sw_folder_base_name(const char *folder, sw_path *name);
 
 /* Finds the folder of that base model, on disk or in the Hub's cache. The Hub itself is not asked. */
 sw_status sw_folder_base(const char *folder, sw_path *base);
+
+/* The same for a base model of this name. The adapter's folder need not exist. */
+sw_status sw_folder_find_base(const char *folder, const char *name, sw_path *base);
 
 /* Gives the path of the model's config, of one of its companions, or of its folder of chat templates. The
  * file need not exist. An adapter's folder takes from its base model what it lacks, except that one with a

@@ -26,6 +26,7 @@
 #include <shardweave/hub.h>
 #include <shardweave/insight.h>
 #include <shardweave/mesh.h>
+#include <shardweave/mirror.h>
 #include <shardweave/model.h>
 #include <shardweave/ops.h>
 #include <shardweave/outputs.h>

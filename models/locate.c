@@ -1,6 +1,7 @@
 /* sw_hub_locate(): a model's folder, and for an adapter that of its base model too. */
 #include "base/guest.h"
 #include "formats/hub/hub.h"
+#include "formats/mirror/model_files.h"
 #include "formats/ranks.h"
 #include "models/adapter.h"
 #include "models/family.h"
@@ -51,13 +52,14 @@ static sw_status name_base(const sw_path *folder, sw_hub_need need, sw_path *bas
     return sw_folder_base_name(folder->text, base);
 }
 
-static sw_status give_folder(const sw_path *found, char *folder, size_t capacity)
+/* The caller may use the folder until the process ends, so the mirror stays open. */
+static sw_status mirror_folder(sw_context *context, const sw_hub_options *options, sw_path *folder)
 {
-    if (strlen(found->text) >= capacity)
-        return sw_fail(SW_ERR_ARGUMENT, "the model's folder, '%.200s', does not fit in %zu bytes",
-                       found->text, capacity);
-    memcpy(folder, found->text, strlen(found->text) + 1);
-    return SW_OK;
+    static const unsigned parts[] = {[SW_HUB_EVERYTHING] = SW_WITH_WEIGHTS | SW_WITH_COMPANIONS,
+                                     [SW_HUB_NO_WEIGHTS] = SW_WITH_COMPANIONS,
+                                     [SW_HUB_CONFIG_ONLY] = 0};
+    const sw_mirror_options sending = {sizeof sending, options->cache, options->sending, options->user};
+    return sw_mirror_open_model(context, parts[options->need], sending, &(sw_mirror){0}, folder);
 }
 
 sw_status sw_hub_locate(sw_context *context, const char *model, const sw_hub_options *options, char *folder,
@@ -68,10 +70,12 @@ sw_status sw_hub_locate(sw_context *context, const char *model, const sw_hub_opt
     sw_path found, base_name, base;
     SW_TRY(sw_ranks_agree(context, check_arguments(model, options, folder, &wish.options)));
     SW_TRY(sw_hub_find(context, model, &wish, &found));
-    SW_TRY(sw_ranks_agree(context, name_base(&found, wish.options.need, &base_name)));
-    wish.is_base = true;
-    sw_status status = sw_hub_find(context, base_name.text, &wish, &base);
+    bool is_first = sw_ranks_own(context) == 0;
+    SW_TRY(sw_ranks_agree(context, is_first ? name_base(&found, wish.options.need, &base_name) : SW_OK));
+    sw_status status =
+        sw_ranks_agree(context, is_first ? sw_hub_find(NULL, base_name.text, &wish, &base) : SW_OK);
     if (status != SW_OK)
         return sw_fail(status, "the adapter '%s' needs its base model, but %s", model, sw_last_error());
-    return sw_ranks_agree(context, give_folder(&found, folder, capacity));
+    SW_TRY(mirror_folder(context, &wish.options, &found));
+    return sw_ranks_agree(context, sw_path_export(&found, "the model's folder", folder, capacity));
 }

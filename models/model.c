@@ -95,13 +95,9 @@ typedef struct digests {
     uint64_t config, weights;
 } digests;
 
-static sw_status open_here(sw_context *context, const char *folder, sw_model **opened, digests *seen)
+static sw_status open_here(sw_model *model, digests *seen)
 {
-    sw_model *model = *opened = calloc(1, sizeof *model);
-    if (!model)
-        return sw_fail_memory("a model");
-    model->context = context;
-    SW_TRY(sw_path_join(&model->folder, "", folder));
+    const char *folder = model->folder.text;
     SW_TRY(check_folder(folder));
     SW_TRY(sw_adapter_open(&model->adapter, folder));
     SW_TRY(sw_config_open(&model->config, folder));
@@ -115,7 +111,7 @@ static sw_status open_here(sw_context *context, const char *folder, sw_model **o
     SW_TRY(list_config(model));
     SW_TRY(sw_model_open_weights(model, &seen->weights));
     model->info.weights_digest = seen->weights;
-    if (context && sw_context_rank(context) == 0)
+    if (model->context && sw_context_rank(model->context) == 0)
         sw_originals_keep(&model->originals, folder);
     return SW_OK;
 }
@@ -129,6 +125,18 @@ static sw_status compare_ranks(sw_context *context, const char *folder, digests 
     return sw_ranks_compare(context, seen.weights, what);
 }
 
+/* Collective. */
+static sw_status open_together(sw_context *context, const char *folder, sw_model *model)
+{
+    model->context = context;
+    SW_TRY(sw_ranks_agree(context, sw_path_join(&model->folder, "", folder)));
+    SW_TRY(sw_mirror_open_model(context, SW_WITH_WEIGHTS, (sw_mirror_options){0}, &model->mirror,
+                                &model->folder));
+    digests seen = {0};
+    SW_TRY(sw_ranks_agree(context, open_here(model, &seen)));
+    return compare_ranks(context, folder, seen);
+}
+
 sw_status sw_model_open(sw_context *context, const char *folder, sw_model **model)
 {
     SW_AS_GUEST;
@@ -136,10 +144,9 @@ sw_status sw_model_open(sw_context *context, const char *folder, sw_model **mode
         *model = NULL;
     if (!folder || !model)
         return sw_ranks_agree(context, sw_fail(SW_ERR_ARGUMENT, "sw_model_open: folder or model is NULL"));
-    digests seen = {0};
-    sw_status status = sw_ranks_agree(context, open_here(context, folder, model, &seen));
-    if (status == SW_OK)
-        status = compare_ranks(context, folder, seen);
+    *model = calloc(1, sizeof **model);
+    sw_status status =
+        *model ? open_together(context, folder, *model) : sw_ranks_agree(context, sw_fail_memory("a model"));
     if (status != SW_OK) {
         sw_model_destroy(*model);
         *model = NULL;
@@ -160,6 +167,7 @@ void sw_model_destroy(sw_model *model)
     free(model->config_lines);
     sw_graph_destroy(model->outline);
     sw_config_close(&model->config);
+    sw_mirror_close(&model->mirror);
     free(model);
 }
 

@@ -3,6 +3,7 @@
 #define SW_MODELS_MODEL_H
 
 #include "base/shape.h"
+#include "formats/mirror/model_files.h"
 #include "formats/model_folder.h"
 #include "formats/safetensors.h"
 #include "models/adapter.h"
@@ -16,6 +17,7 @@
 struct sw_model {
     sw_context *context; /* may be NULL */
     sw_path folder;
+    sw_mirror mirror; /* open if this rank lacks the model, and then `folder` is the mirror's */
     sw_config_file config;
     const sw_family *family;
     sw_model_info info;

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "base/shape.h"
 #include "base/turn.h"
+#include "formats/mirror/mirror.h"
 #include "formats/ranks.h"
 
 #include <stdio.h>
@@ -46,8 +47,6 @@ static sw_status open_for(const sw_graph *graph, const char *path, const sw_load
 {
     sw_load_options options;
     SW_TRY(sw_struct_import(&options, sizeof options, theirs, "sw_load_options"));
-    if (!path)
-        return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_load: the path is NULL");
     SW_TRY(sw_safetensors_add_file(set, path));
     for (size_t i = 0; i < sw_graph_n_parameters(graph); i++)
         SW_TRY(match_parameter(set, sw_graph_parameter(graph, i), options.allow_missing, digest));
@@ -74,7 +73,13 @@ sw_status sw_trainer_load(sw_trainer *trainer, const char *path, const sw_load_o
     const sw_graph *graph = sw_trainer_graph(trainer);
     sw_safetensors set = {0};
     uint64_t digest = 0;
-    sw_status status = sw_agree(context, open_for(graph, path, options, &set, &digest));
+    if (!path)
+        return sw_agree(context, sw_fail(SW_ERR_ARGUMENT, "sw_trainer_load: the path is NULL"));
+    sw_mirror mirror = {0};
+    sw_path found;
+    sw_status status = sw_mirror_open_file(context, path, (sw_mirror_options){0}, &mirror, &found);
+    if (status == SW_OK)
+        status = sw_agree(context, open_for(graph, found.text, options, &set, &digest));
     if (status == SW_OK) {
         char what[SW_MESSAGE_BYTES];
         snprintf(what, sizeof what, "the weights in its file '%s'", path);
@@ -84,6 +89,7 @@ sw_status sw_trainer_load(sw_trainer *trainer, const char *path, const sw_load_o
         if (sw_safetensors_find(&set, sw_value_name(sw_graph_parameter(graph, i))))
             status = sw_trainer_fill(trainer, sw_graph_parameter(graph, i), read_shard, &set);
     sw_safetensors_close(&set);
+    sw_mirror_close(&mirror);
     return status;
 }
 

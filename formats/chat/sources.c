@@ -59,8 +59,7 @@ static sw_status read_settings(const char *folder, sw_chat_sources *sources)
 
 sw_status sw_chat_sources_read(const sw_chat_origin *origin, sw_chat_sources *sources)
 {
-    static const char *const files[SW_CHAT_N_USES] = {"chat_template.jinja",
-                                                      "additional_chat_templates/tool_use.jinja"};
+    static const char *const files[SW_CHAT_N_USES] = {"chat_template.jinja", SW_TOOL_TEMPLATE_FILE};
     *sources = (sw_chat_sources){0};
     if (origin->template_file) {
         SW_TRY(read_file(origin->template_file, &sources->text[SW_CHAT_DEFAULT]));

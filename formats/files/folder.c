@@ -12,7 +12,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-static sw_status append_path(sw_file_list *list, const char *path)
+sw_status sw_file_list_append(sw_file_list *list, const char *path)
 {
     char *copy = strdup(path);
     if (copy && SW_PUSH(*list, copy))
@@ -115,7 +115,7 @@ static sw_status push_entries(walk *w, const char *folder)
         if (status == SW_OK)
             status = sw_path_join(&path, folder, entries[n]->d_name);
         if (status == SW_OK)
-            status = append_path(&w->pending, path.text);
+            status = sw_file_list_append(&w->pending, path.text);
         free(entries[n]);
     }
     free(entries);
@@ -134,7 +134,7 @@ static sw_status append_folder(const char *folder, sw_file_list *files)
     sw_status status = push_entries(&w, folder);
     while (status == SW_OK && w.pending.n > 0) {
         char *path = w.pending.at[--w.pending.n];
-        status = is_folder(path) ? push_entries(&w, path) : append_path(files, path);
+        status = is_folder(path) ? push_entries(&w, path) : sw_file_list_append(files, path);
         free(path);
     }
     sw_file_list_free(&w.pending);
@@ -216,7 +216,7 @@ sw_status sw_list_data_files(const char *const *paths, size_t n_paths, const sw_
 {
     for (size_t i = 0; i < n_paths; i++) {
         if (!is_folder(paths[i])) {
-            SW_TRY(append_path(files, paths[i]));
+            SW_TRY(sw_file_list_append(files, paths[i]));
             continue;
         }
         size_t first = files->n;

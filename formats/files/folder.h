@@ -13,6 +13,9 @@ typedef SW_LIST(char *) sw_file_list;
  */
 sw_status sw_list_data_files(const char *const *paths, size_t n_paths, const sw_read_options *options,
                              sw_file_list *files);
+
+/* Appends a copy of `path`. */
+sw_status sw_file_list_append(sw_file_list *list, const char *path);
 void sw_file_list_free(sw_file_list *files);
 
 #endif

@@ -5,7 +5,6 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "formats/json.h"
-#include "formats/ranks.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -180,16 +179,6 @@ sw_hub_holding sw_hub_look(sw_hub_repo *repo, sw_hub_need need)
     if (need == SW_HUB_EVERYTHING && has(repo, "snapshots", SW_CONFIG_FILE) && !has_weights(repo))
         is_whole = is_whole && is_settled(repo, SW_WEIGHTS_FILE) && is_settled(repo, SW_INDEX_FILE);
     return is_whole ? SW_HUB_COMPLETE : SW_HUB_USABLE;
-}
-
-uint64_t sw_hub_inventory(const sw_hub_repo *repo)
-{
-    bool present[SW_COUNT(sw_companions) + 3] = {has(repo, "snapshots", SW_CONFIG_FILE),
-                                                 has(repo, "snapshots", SW_ADAPTER_CONFIG_FILE),
-                                                 has_weights(repo)};
-    for (size_t i = 0; i < SW_COUNT(sw_companions); i++)
-        present[3 + i] = has(repo, "snapshots", sw_companions[i]);
-    return sw_digest(sw_digest(0, repo->commit, strlen(repo->commit)), present, sizeof present);
 }
 
 /* ---- Checksums ---- */

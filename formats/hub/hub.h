@@ -23,8 +23,7 @@ typedef struct sw_hub_settings {
     long stall_s;         /* a transfer that stands still for this long fails */
 } sw_hub_settings;
 
-/* Collective. A rank takes rank 0's values for those that it lacks, except the token, which never leaves its
- * process but for the Hub. */
+/* Collective. A rank whose environment does not say where the cache is takes rank 0's word for it. */
 sw_status sw_hub_settings_read(sw_context *context, sw_hub_settings *settings);
 
 /* The token in force, without the white space around it; empty if there is none. */
@@ -74,9 +73,6 @@ typedef enum sw_hub_holding {
 
 /* What the cache has of the main branch. It sets the commit. */
 sw_hub_holding sw_hub_look(sw_hub_repo *repo, sw_hub_need need);
-
-/* A digest of the commit, and of which configs and companions its snapshot has. */
-uint64_t sw_hub_inventory(const sw_hub_repo *repo);
 
 typedef SW_LIST(sw_hub_file) sw_hub_files;
 
@@ -130,10 +126,6 @@ typedef struct sw_hub_wish {
 
     /* Judges config.json or adapter_config.json, which lies at `path`, before any weights are fetched. */
     sw_status (*check)(const char *path, const char *name);
-
-    /* The model is an adapter's base. It goes to the cache that this rank's own environment names, since
-     * sw_hub_find_cached() will look for it there. */
-    bool is_base;
 } sw_hub_wish;
 
 /* Local. Brings the cache up to what is needed, unless another process has meanwhile. The meter gets its
@@ -142,7 +134,8 @@ sw_status sw_hub_fetch(sw_hub_repo *repo, const sw_hub_wish *wish, sw_meter *met
 
 /* ---- locate.c ---- */
 
-/* Collective. Does what sw_hub_locate() does, except that it leaves out an adapter's base model. */
+/* Collective. Gives the folder in which this rank would have the model, which rank 0 alone fetches. On the
+ * other ranks it may be incomplete, or not exist. An adapter's base model is left out. */
 sw_status sw_hub_find(sw_context *context, const char *model, const sw_hub_wish *wish, sw_path *folder);
 
 /* Local. Gives a model's snapshot if the cache has at least its config. */

@@ -31,34 +31,22 @@ static sw_status complete_cache(sw_hub_repo *repo, const sw_hub_wish *wish)
         repo->name, repo->settings->cache.text, repo->settings->endpoint, failure.message);
 }
 
-/* Rank 0 goes first, as locks seldom hold between the hosts of a shared file system. Ranks that then find
- * other files than it has have other caches, and in each the lock picks one. `repo` is NULL on a rank that
- * was given a folder. */
-static sw_status complete_caches(sw_context *context, sw_hub_repo *repo, const sw_hub_wish *wish)
-{
-    bool is_first = sw_ranks_own(context) == 0;
-    SW_TRY(sw_ranks_agree(context, is_first && repo ? complete_cache(repo, wish) : SW_OK));
-    bool is_usable = repo && sw_hub_look(repo, wish->options.need) != SW_HUB_LACKING;
-    uint64_t own = is_usable ? sw_hub_inventory(repo) : 0, rank_0s = own;
-    SW_TRY(sw_ranks_broadcast(context, &rank_0s, sizeof rank_0s));
-    bool is_done = is_first || !repo || (is_usable && own == rank_0s);
-    return sw_ranks_agree(context, is_done ? SW_OK : complete_cache(repo, wish));
-}
-
+/* Another rank looks in its cache for rank 0's commit, and not at all if rank 0 was given a folder: a
+ * relative path that only rank 0's host has looks like a name elsewhere. */
 sw_status sw_hub_find(sw_context *context, const char *model, const sw_hub_wish *wish, sw_path *folder)
 {
-    sw_hub_settings settings, own;
-    sw_hub_repo repo;
+    sw_hub_settings settings;
+    sw_hub_repo repo = {0};
     bool is_named = !sw_path_exists(model) && sw_hub_is_name(model);
     sw_status status = sw_hub_settings_read(context, &settings);
-    if (status == SW_OK && wish->is_base && (status = sw_hub_settings_read(NULL, &own)) == SW_OK)
-        settings.cache = own.cache;
     if (status == SW_OK && is_named)
         status = sw_hub_repo_init(&repo, &settings, model);
+    if (status == SW_OK && is_named && sw_ranks_own(context) == 0)
+        status = complete_cache(&repo, wish);
     SW_TRY(sw_ranks_agree(context, status));
-    SW_TRY(complete_caches(context, is_named ? &repo : NULL, wish));
-    return sw_ranks_agree(context,
-                          is_named ? sw_hub_snapshot(&repo, folder) : sw_path_join(folder, "", model));
+    SW_TRY(sw_ranks_broadcast(context, repo.commit, sizeof repo.commit));
+    return sw_ranks_agree(context, is_named && *repo.commit ? sw_hub_snapshot(&repo, folder)
+                                                            : sw_path_join(folder, "", model));
 }
 
 bool sw_hub_find_cached(const char *name, sw_path *folder)

@@ -33,7 +33,7 @@ static const char *either(const char *name, const char *older_name)
 
 /* Empty where unset. */
 typedef struct inherited {
-    sw_path home, cache, endpoint, offline;
+    sw_path home, cache;
 } inherited;
 
 static void keep(sw_path *field, const char *value)
@@ -46,21 +46,13 @@ static sw_status read_inherited(sw_context *context, inherited *own)
     *own = (inherited){0};
     keep(&own->home, variable("HF_HOME"));
     keep(&own->cache, either("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"));
-    keep(&own->endpoint, variable("HF_ENDPOINT"));
-    keep(&own->offline, either("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"));
     if (!context)
         return SW_OK;
 
     inherited rank_0s = *own;
     SW_TRY(sw_broadcast(context, &rank_0s, sizeof rank_0s));
-    if (!*own->home.text && !*own->cache.text) { /* either one says where the cache is */
-        own->home = rank_0s.home;
-        own->cache = rank_0s.cache;
-    }
-    if (!*own->endpoint.text)
-        own->endpoint = rank_0s.endpoint;
-    if (!*own->offline.text)
-        own->offline = rank_0s.offline;
+    if (!*own->home.text && !*own->cache.text) /* either one says where the cache is */
+        *own = rank_0s;
     return SW_OK;
 }
 
@@ -106,15 +98,16 @@ sw_status sw_hub_settings_read(sw_context *context, sw_hub_settings *settings)
 {
     inherited given;
     SW_TRY(read_inherited(context, &given));
+    const char *offline = either("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE");
     *settings = (sw_hub_settings){.token = either("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"),
                                   .certificates = either("SSL_CERT_FILE", "CURL_CA_BUNDLE"),
-                                  .offline = is_true(given.offline.text),
+                                  .offline = offline && is_true(offline),
                                   .stall_s = DEFAULT_STALL_S};
 
     const char *withholds = variable("HF_HUB_DISABLE_IMPLICIT_TOKEN");
     settings->withholds_token = withholds && is_true(withholds);
 
-    const char *endpoint = *given.endpoint.text ? given.endpoint.text : "https://huggingface.co";
+    const char *endpoint = variable("HF_ENDPOINT") ? variable("HF_ENDPOINT") : "https://huggingface.co";
     size_t length = strnlen(endpoint, sizeof settings->endpoint - 1);
     while (length > 0 && endpoint[length - 1] == '/')
         length--;

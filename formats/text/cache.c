@@ -1,98 +1,53 @@
 #include "formats/text/cache.h"
 
-#include "base/clock.h"
-#include "base/environment.h"
 #include "base/error.h"
 #include "base/numbers.h"
-#include "base/random.h"
+#include "formats/cache_folder.h"
+#include "formats/mirror/data_files.h"
 #include "formats/ranks.h"
 #include "formats/text/steady.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/stat.h>
 #include <time.h>
-#include <unistd.h>
-
-enum { BLOCK_BYTES = 1 << 20, COMPARED_MIB = 64 };
 
 typedef struct fetch {
     const sw_dataset_options *options;
     const sw_input_run *run;
-    sw_corpus corpus;   /* only rank 0 starts it, if its cache lacks the entry */
-    sw_path folders[2]; /* those that this rank may use, the better first */
-    size_t n_folders;
+    sw_corpus corpus; /* only rank 0 starts it, if its cache lacks the entry */
+    sw_cache_folders folders;
     const char *drafts_folder; /* where the corpus writes */
-    char *block;
     sw_entry *entry;
+    sw_mirror *mirror;
+    bool is_checked; /* this rank has read the whole entry, so its guard knows every block */
 
     struct {
-        uint64_t key, job; /* `job` tells this fetch from any other */
-        int64_t bytes;
+        uint64_t key, stamp; /* the stamp is that of its entry's file, once that is open */
+        int64_t n_blocks;
     } from_rank_0;
 } fetch;
 
-/* ---- Folders ---- */
-
-static sw_status list_folders(fetch *f)
+static bool is_rank_0s(const fetch *f, const char *path)
 {
-    if (f->options->cache)
-        return sw_path_join(&f->folders[f->n_folders++], "", f->options->cache);
-    const char *caches = sw_environment_value("XDG_CACHE_HOME"), *home = sw_environment_value("HOME");
-    if (caches && *caches == '/')
-        SW_TRY(sw_path_join(&f->folders[f->n_folders++], caches, "shardweave"));
-    else if (home && *home == '/')
-        SW_TRY(sw_path_join(&f->folders[f->n_folders++], home, ".cache/shardweave"));
-    char name[32];
-    snprintf(name, sizeof name, "shardweave-%u", geteuid());
-    return sw_path_join(&f->folders[f->n_folders++], sw_environment_temporary_folder(), name);
-}
-
-/* Anybody could have made a folder of that name among the temporary files. */
-static bool is_trusted(const fetch *f, size_t index)
-{
-    struct stat facts;
-    if (f->options->cache || index + 1 < f->n_folders)
-        return true;
-    return lstat(f->folders[index].text, &facts) == 0 && S_ISDIR(facts.st_mode) && facts.st_uid == geteuid();
-}
-
-/* Tokens can be read back as the text, so a default folder is its user's alone. */
-static sw_status make_writable(const fetch *f, size_t index)
-{
-    const char *folder = f->folders[index].text;
-    bool existed = sw_path_exists(folder);
-    SW_TRY(sw_make_folder(folder));
-    if (!is_trusted(f, index))
-        return sw_fail(SW_ERR_IO, "'%s' belongs to another user", folder);
-    if ((!existed && !f->options->cache && chmod(folder, 0700) != 0) || access(folder, W_OK | X_OK) != 0)
-        return sw_fail_errno("write to", folder);
-    return SW_OK;
-}
-
-static sw_status choose_folder(const fetch *f, const char **folder)
-{
-    for (size_t i = 0; i < f->n_folders; i++) {
-        *folder = f->folders[i].text;
-        if (make_writable(f, i) == SW_OK)
-            return SW_OK;
+    sw_file file;
+    bool is_same = f->from_rank_0.stamp && sw_file_open(&file, path) == SW_OK;
+    if (is_same) {
+        is_same = sw_file_stamp(&file) == f->from_rank_0.stamp;
+        sw_file_close(&file);
     }
-    return sw_fail(SW_ERR_IO,
-                   "there is no place for the tokenized text: %s; choose another cache folder (--cache)",
-                   sw_last_error());
+    return is_same;
 }
 
+/* The very file that rank 0 has checked is not read through again. */
 static sw_status find_entry(fetch *f)
 {
     sw_status status = SW_ERR_IO;
-    for (size_t i = 0; i < f->n_folders && status != SW_OK; i++) {
+    for (size_t i = 0; i < f->folders.n && status != SW_OK; i++) {
         sw_path path;
-        SW_TRY(sw_path_join(&path, f->folders[i].text, sw_entry_name_of(f->from_rank_0.key).text));
-        if (is_trusted(f, i))
-            status = sw_entry_open(f->entry, path.text, f->from_rank_0.key);
+        SW_TRY(sw_path_join(&path, f->folders.at[i].text, sw_entry_name_of(f->from_rank_0.key).text));
+        if (!sw_cache_folder_is_trusted(&f->folders, i))
+            continue;
+        f->is_checked = !is_rank_0s(f, path.text);
+        status = (f->is_checked ? sw_entry_open : sw_entry_open_unchecked)(f->entry, path.text,
+                                                                           f->from_rank_0.key);
     }
     return status;
 }
@@ -111,7 +66,7 @@ static sw_status find_or_open_drafts(void *state, sw_entry_keys keys)
     fetch *f = state;
     if (finds_key(f, keys.undated) || finds_key(f, keys.dated))
         return SW_OK;
-    SW_TRY(choose_folder(f, &f->drafts_folder));
+    SW_TRY(sw_cache_folder_choose(&f->folders, "the tokenized text", &f->drafts_folder));
     SW_TRY(sw_corpus_start(&f->corpus));
     for (sw_section section = 0; section < SW_N_SECTIONS; section++)
         SW_TRY(sw_draft_open(&f->corpus.sinks[section].draft, f->drafts_folder,
@@ -128,96 +83,79 @@ static sw_status find_or_make(fetch *f)
         SW_TRY(sw_entry_publish(&f->corpus, f->drafts_folder, f->from_rank_0.key));
         SW_TRY(find_entry(f));
     }
-    f->from_rank_0.bytes = f->entry->file.bytes;
-    f->from_rank_0.job = sw_random((uint64_t)getpid(), (uint64_t)(sw_now_s() * 1e9));
+    f->from_rank_0.stamp = sw_file_stamp(&f->entry->file);
+    f->from_rank_0.n_blocks = f->entry->file.n_blocks;
     return SW_OK;
 }
 
 /* ---- Sending it on ---- */
 
-/* Of the ranks that share a host and a folder, the one that makes the `claim` file writes the copy. That is
- * named like a draft, so that one left behind is removed in time. */
-static sw_status claim_copy(const fetch *f, sw_path *claim, sw_draft *copy)
+static sw_status open_copy(fetch *f, const char *name)
 {
-    const char *folder = NULL;
-    char host[HOST_NAME_MAX + 1] = "", name[48];
-    gethostname(host, HOST_NAME_MAX);
-    snprintf(name, sizeof name, ".claim.%" PRIu64 "-0.tmp", sw_random_named(f->from_rank_0.job, host));
-    SW_TRY(choose_folder(f, &folder));
-    SW_TRY(sw_path_join(claim, folder, name));
-    int descriptor = open(claim->text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (descriptor < 0)
-        return errno == EEXIST ? SW_OK : sw_fail_errno("write to", folder);
-    close(descriptor);
-    return sw_draft_open(copy, folder, sw_entry_name_of(f->from_rank_0.key).text);
+    sw_path path;
+    SW_TRY(sw_path_join(&path, f->mirror->folder.text, name));
+    f->is_checked = false;
+    return sw_entry_open_unchecked(f->entry, path.text, f->from_rank_0.key);
 }
 
-static sw_status send_entry(sw_context *context, const fetch *f, sw_draft *copy)
+/* Collective. Every later read is compared with these, so no rank can train on other bytes than rank 0's. */
+static sw_status share_checksums(sw_context *context, const fetch *f)
 {
-    sw_status status = SW_OK;
-    for (int64_t done = 0; done < f->from_rank_0.bytes; done += BLOCK_BYTES) {
-        int64_t bytes = sw_min(BLOCK_BYTES, f->from_rank_0.bytes - done);
-        if (sw_ranks_own(context) == 0)
-            status = sw_file_read(&f->entry->file, done, bytes, f->block);
-        SW_TRY(sw_ranks_agree(context, status));
-        SW_TRY(sw_ranks_broadcast(context, f->block, (size_t)bytes));
-        if (copy->path)
-            status = sw_draft_write(copy, f->block, (size_t)bytes);
+    enum { RUN = 4096 };
+    const sw_file *file = &f->entry->file;
+    const int64_t n_blocks = f->from_rank_0.n_blocks;
+    SW_TRY(sw_agree(context,
+                    f->is_checked || file->n_blocks == n_blocks ? SW_OK : sw_entry_fail_damaged(f->entry)));
+    for (int64_t first = 0; first < n_blocks; first += RUN) {
+        uint32_t unused[RUN],
+            *run = f->is_checked && sw_ranks_own(context) > 0 ? unused : file->checksums + first;
+        SW_TRY(sw_broadcast(context, run, (size_t)sw_min(RUN, n_blocks - first) * sizeof *run));
     }
-    if (copy->path && status == SW_OK)
-        status = sw_draft_publish(copy);
-    return sw_ranks_agree(context, status);
+    return SW_OK;
 }
 
+/* Collective. */
 static sw_status share_entry(sw_context *context, fetch *f)
 {
-    sw_status own = f->entry->file.path ? SW_OK : find_entry(f), status = sw_ranks_agree(context, own);
-    if (status == SW_OK || status == SW_ERR_PEER_LOST)
-        return status;
-
-    sw_path claim = {""};
-    sw_draft copy = {0};
-    status = sw_ranks_agree(context, own == SW_OK ? SW_OK : claim_copy(f, &claim, &copy));
-    if (*claim.text)
-        unlink(claim.text);
-    if (status == SW_OK)
-        status = send_entry(context, f, &copy);
-    sw_draft_close(&copy);
-    return status == SW_OK ? sw_ranks_agree(context, own == SW_OK ? SW_OK : find_entry(f)) : status;
+    SW_TRY(sw_broadcast(context, &f->from_rank_0, sizeof f->from_rank_0));
+    bool is_first = sw_ranks_own(context) == 0;
+    const sw_entry_name name = sw_entry_name_of(f->from_rank_0.key);
+    const sw_mirror_request request = {"tokenized text",
+                                       1,
+                                       &(const char *){name.text},
+                                       &(const char *){is_first ? f->entry->file.path : ""},
+                                       !is_first && find_entry(f) != SW_OK,
+                                       sw_mirror_options_of(f->options)};
+    SW_TRY(sw_mirror_open(context, &request, f->mirror));
+    SW_TRY(sw_agree(context, request.is_wanted ? open_copy(f, name.text) : SW_OK));
+    return share_checksums(context, f);
 }
 
 /* ---- Every rank's part ---- */
 
-static sw_status prepare(fetch *f, int n_ranks, sw_entry_keys *sample)
+static sw_status prepare(fetch *f)
 {
     if (!f->options->model)
         return sw_fail(SW_ERR_ARGUMENT,
                        "'%s' is text, so sw_dataset_options.model must name a folder with a tokenizer",
                        f->run->files[0]);
-    if (!f->block)
-        return sw_fail_memory("a block of text");
-    SW_TRY(list_folders(f));
-    for (size_t i = 0; i < f->n_folders; i++)
-        if (is_trusted(f, i))
-            sw_remove_abandoned_drafts(f->folders[i].text);
-    return n_ranks > 1 ? sw_entry_keys_make(&f->corpus, f->run, COMPARED_MIB, sample) : SW_OK;
+    SW_TRY(sw_cache_folders_list(&f->folders, f->options->cache));
+    for (size_t i = 0; i < f->folders.n; i++)
+        if (sw_cache_folder_is_trusted(&f->folders, i))
+            sw_remove_abandoned_drafts(f->folders.at[i].text);
+    return SW_OK;
 }
 
 static sw_status fetch_entry(sw_context *context, fetch *f)
 {
-    sw_entry_keys sample = {0};
-    char what[SW_MESSAGE_BYTES];
-    snprintf(what, sizeof what, "its data from '%s' on, its tokenizer or its chat template",
-             f->run->files[0]);
-    SW_TRY(sw_ranks_agree(context, prepare(f, sw_ranks_count(context), &sample)));
-    SW_TRY(sw_ranks_compare(context, sample.undated, what));
+    SW_TRY(sw_ranks_agree(context, prepare(f)));
+    SW_TRY(sw_entry_compare_sources(context, &f->corpus, f->run));
     SW_TRY(sw_ranks_agree(context, sw_ranks_own(context) == 0 ? find_or_make(f) : SW_OK));
-    SW_TRY(sw_ranks_broadcast(context, &f->from_rank_0, sizeof f->from_rank_0));
-    return share_entry(context, f);
+    return sw_ranks_count(context) > 1 ? share_entry(context, f) : SW_OK;
 }
 
 sw_status sw_cache_fetch(sw_context *context, const sw_dataset_options *options, const sw_input_run *run,
-                         sw_entry *entry)
+                         sw_entry *entry, sw_mirror *mirror)
 {
     *entry = (sw_entry){0};
     const sw_corpus corpus = {
@@ -225,11 +163,12 @@ sw_status sw_cache_fetch(sw_context *context, const sw_dataset_options *options,
         .vocabulary = options->vocabulary,
         .meter = {options->progress, .user = options->user},
     };
-    fetch f = {options, run, corpus, .block = malloc(BLOCK_BYTES), .entry = entry};
+    fetch f = {options, run, corpus, .entry = entry, .mirror = mirror};
     sw_status status = fetch_entry(context, &f);
     sw_corpus_close(&f.corpus);
-    free(f.block);
-    if (status != SW_OK)
+    if (status != SW_OK) {
         sw_file_close(&entry->file);
+        sw_mirror_close(mirror);
+    }
     return status;
 }

@@ -103,14 +103,21 @@ static sw_status verify(const sw_entry *entry)
     return found == stored ? SW_OK : sw_entry_fail_damaged(entry);
 }
 
-sw_status sw_entry_open(sw_entry *entry, const char *path, uint64_t key)
+sw_status sw_entry_open_unchecked(sw_entry *entry, const char *path, uint64_t key)
 {
     SW_TRY(sw_file_open(&entry->file, path));
     sw_status status = sw_file_guard(&entry->file);
     if (status == SW_OK)
         status = read_trailer(entry, key);
-    if (status == SW_OK)
-        status = verify(entry);
+    if (status != SW_OK)
+        sw_file_close(&entry->file);
+    return status;
+}
+
+sw_status sw_entry_open(sw_entry *entry, const char *path, uint64_t key)
+{
+    SW_TRY(sw_entry_open_unchecked(entry, path, key));
+    sw_status status = verify(entry);
     if (status != SW_OK)
         sw_file_close(&entry->file);
     return status;

@@ -32,6 +32,10 @@ sw_status sw_entry_publish(sw_corpus *corpus, const char *folder, uint64_t key);
  */
 sw_status sw_entry_open(sw_entry *entry, const char *path, uint64_t key);
 
+/* The same without reading it all, for an entry that another rank has opened. The caller gives the guard that
+ * rank's checksums. */
+sw_status sw_entry_open_unchecked(sw_entry *entry, const char *path, uint64_t key);
+
 /* Fails with a message that asks for the entry to be deleted. */
 sw_status sw_entry_fail_damaged(const sw_entry *entry);
 

@@ -20,11 +20,15 @@ typedef struct sw_inputs {
     sw_fields fields;
     sw_file_list files;
     sw_data_kind *kinds;
+    SW_LIST(size_t) path_indices; /* for each file, which of the caller's paths it came from */
 } sw_inputs;
 
 /* `format` and `fields` are as in sw_dataset_options. Close it whatever the result. */
 sw_status sw_inputs_open(sw_inputs *inputs, const char *const *paths, size_t n_paths, const char *format,
                          const char *fields);
+
+/* Opens inputs whose `files` the caller has listed, without reading them. The caller then sets the kinds. */
+sw_status sw_inputs_open_listed(sw_inputs *inputs, const char *format, const char *fields);
 void sw_inputs_close(sw_inputs *inputs);
 
 /* The text files from `first` up to the next token file. There are none if `first` is one. */

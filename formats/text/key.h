@@ -10,9 +10,12 @@ typedef struct sw_entry_keys {
     uint64_t undated, dated;
 } sw_entry_keys;
 
-/* Reads about `most_mib` of the text and of each of the tokenizer's files, evenly spread. Of the corpus, only
- * the model and the vocabulary count. */
-sw_status sw_entry_keys_make(const sw_corpus *corpus, const sw_input_run *run, int64_t most_mib,
-                             sw_entry_keys *keys);
+/* Reads all of the text and of the tokenizer's files. Of the corpus, only the model and the vocabulary count.
+ */
+sw_status sw_entry_keys_make(const sw_corpus *corpus, const sw_input_run *run, sw_entry_keys *keys);
+
+/* Collective. Fails if a rank has other text, another tokenizer or another chat template than rank 0, by an
+ * evenly spread sample of each. What a rank lacks is not compared, since only rank 0 tokenizes. */
+sw_status sw_entry_compare_sources(sw_context *context, const sw_corpus *corpus, const sw_input_run *run);
 
 #endif

@@ -3,10 +3,8 @@
 #include "formats/text/steady.h"
 
 #include "base/error.h"
-#include "formats/ranks.h"
 
 #include <stdlib.h>
-#include <sys/stat.h>
 
 enum { MOST_ATTEMPTS = 2 };
 
@@ -14,14 +12,9 @@ enum { MOST_ATTEMPTS = 2 };
 static uint64_t stamp_of(const char *path)
 {
     sw_file file;
-    struct stat facts;
-    bool is_there = sw_file_open(&file, path) == SW_OK && fstat(file.descriptor, &facts) == 0;
+    uint64_t stamp = sw_file_open(&file, path) == SW_OK ? sw_file_stamp(&file) : 0;
     sw_file_close(&file);
-    if (!is_there)
-        return 0;
-    const int64_t stamp[] = {(int64_t)facts.st_ino, facts.st_size, facts.st_ctim.tv_sec,
-                             facts.st_ctim.tv_nsec};
-    return sw_digest(0, stamp, sizeof stamp);
+    return stamp;
 }
 
 typedef struct attempt {
@@ -40,7 +33,7 @@ static sw_status tokenize(attempt *a)
 {
     SW_TRY(sw_corpus_add_files(a->corpus, a->run));
     sw_entry_keys after;
-    SW_TRY(sw_entry_keys_make(a->corpus, a->run, INT64_MAX, &after));
+    SW_TRY(sw_entry_keys_make(a->corpus, a->run, &after));
     a->has_changed = after.undated != a->keys->undated;
     return SW_OK;
 }
@@ -52,7 +45,7 @@ static sw_status try_once(attempt *a)
     a->changed_file = NULL;
     for (size_t i = 0; i < a->run->n; i++)
         a->stamps[i] = stamp_of(a->run->files[i]);
-    SW_TRY(sw_entry_keys_make(a->corpus, a->run, INT64_MAX, a->keys));
+    SW_TRY(sw_entry_keys_make(a->corpus, a->run, a->keys));
     SW_TRY(a->open(a->state, *a->keys));
     if (!a->corpus->sinks[SW_SECTION_STREAM].draft.path)
         return SW_OK;

@@ -28,7 +28,7 @@ typedef struct sw_dataset_options {
     bool shuffle;       /* each epoch in an order of its own, which the seed picks */
     uint64_t seed;
     const char *model; /* the folder with the tokenizer, which text needs */
-    const char *cache; /* the folder for tokenized text; by default shardweave/ in the user's cache folder */
+    const char *cache; /* for tokenized text and copies; by default shardweave/ in the user's cache folder */
     sw_progress_fn *progress; /* on rank 0, over each run of text files that it tokenizes */
     void *user;
     int64_t example_len; /* the most positions of an example, which loses its end beyond that; 0 means T */
@@ -36,6 +36,7 @@ typedef struct sw_dataset_options {
     const char *fields;  /* other names for a record's fields, such as "prompt=question,completion=answer" */
     const char *chat_template; /* a file to use instead of the model's template */
     int64_t today;             /* the time_t that templates take for the date; rank 0's counts. 0 means now */
+    sw_progress_fn *sending;   /* on rank 0, while it sends data to ranks that lack it */
 } sw_dataset_options;
 
 typedef struct sw_dataset_info {
@@ -65,7 +66,8 @@ typedef struct sw_dataset_info {
  *
  * A later read fails with SW_ERR_IO if it finds other tokens in a file than were there during this call.
  *
- * Text that the cache lacks is tokenized by rank 0, and sent to the hosts that do not see its cache. */
+ * Only rank 0 needs the files, the tokenizer and the chat template. It tokenizes text that its cache lacks.
+ * Ranks that lack the result or a token file get it from there, as mirror.h describes. */
 SW_API sw_status sw_dataset_open(sw_context *context, const sw_dataset_options *options,
                                  sw_dataset **dataset);
 SW_API void sw_dataset_destroy(sw_dataset *dataset);

@@ -1,7 +1,7 @@
 /* Language models in Hugging Face folders: declared into a graph, loaded into a trainer, saved from it.
  *
- * No rank ever holds a whole model. Each reads only its own shards, so each needs the folder; rank 0 alone
- * writes, so the output need not be on a shared file system. */
+ * No rank ever holds a whole model in memory: each reads only its own shards. Only rank 0 needs the folder,
+ * and it alone writes, so nothing need be on a shared file system. */
 #ifndef SHARDWEAVE_MODEL_H
 #define SHARDWEAVE_MODEL_H
 
@@ -15,6 +15,9 @@ typedef struct sw_model sw_model;
 
 /* Collective. Reads config.json and the weights' headers, checks that they fit each other, and that all ranks
  * see the same config and the same sample of each tensor. A folder with no weights at all is valid.
+ *
+ * A rank that lacks the config or the weights gets rank 0's, as mirror.h describes. To choose their place, to
+ * see their progress, or to have the tokenizer on every rank too, take the folder from sw_hub_locate().
  *
  * A PEFT LoRA adapter in the folder is applied to the weights beside it, or else to its base model's. A base
  * that is named on the Hub must be in the cache, where sw_hub_locate() puts it.

@@ -88,9 +88,9 @@ TEST(a_file_that_does_not_fit_changes_nothing_unless_allowed)
                 "'z' has shape [2, 3], but the parameter has [3, 2]");
     CHECK_FAILS(sw_trainer_load(other, path.text, NULL), SW_ERR_FORMAT, "no tensor for the parameter 'y'");
     CHECK_FAILS(sw_trainer_load(other, path.text, &options), SW_ERR_FORMAT, "no parameter for tensor 'z'");
-    bool last = sw_context_rank(context) == sw_context_n_ranks(context) - 1;
+    bool first = sw_context_rank(context) == 0;
     options.allow_extra = true;
-    CHECK_FAILS(sw_trainer_load(other, last ? "absent.safetensors" : path.text, &options), SW_ERR_IO,
+    CHECK_FAILS(sw_trainer_load(other, first ? "absent.safetensors" : path.text, &options), SW_ERR_IO,
                 "absent.safetensors");
     CHECK(loss_of(turned) == before && loss_of(other) == before, "a refused file changed the weights");
     REQUIRE_OK(sw_trainer_load(other, path.text, &options));

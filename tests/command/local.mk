@@ -4,6 +4,7 @@ COMMAND_TESTS = \
 	tests/command/test_train.py \
 	tests/command/test_mesh.py \
 	tests/command/test_hosts.py \
+	tests/command/test_mirrors.py \
 	tests/command/test_resume.py \
 	tests/command/test_checkpoint_files.py \
 	tests/command/test_private_folders.py \

@@ -102,7 +102,7 @@ class Datasets(DataTest):
         other = [":", "-np 2", COMMAND, *flags, self.scratch / "other"]
         job = self.succeed(*flags, self.cache, *other, ranks=2)
         self.assertEqual(job.stderr.count("tokenizing"), 1)
-        (first,), (second,) = self.cache.iterdir(), (self.scratch / "other").iterdir()
+        (first,), (second,) = self.cache.iterdir(), (self.scratch / "other").rglob("*.tokens")
         self.assertEqual(first.read_bytes(), second.read_bytes())
 
     def test_a_home_that_cannot_be_written_falls_back_to_temporary_files(self):

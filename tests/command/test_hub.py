@@ -307,11 +307,13 @@ class Hub(CommandTest):
                 job.result()
         self.assertEqual(self.downloads().count(WEIGHTS), 1)
 
-    def test_ranks_with_another_cache_fetch_once(self):
-        other = (": -np 2 env", f"HF_HOME={self.scratch}/other", COMMAND, *EVAL)
+    def test_ranks_with_another_cache_get_the_model_from_rank_0(self):
+        other = (": -np 2 env", f"HF_HOME={self.scratch}/other", COMMAND, *EVAL, "--cache", self.scratch)
         takes_rank_0s = (": -np 1 env HF_HOME=", f"XDG_CACHE_HOME={self.scratch}/unused", COMMAND, *EVAL)
         self.works(*other, *takes_rank_0s, ranks=2)
-        self.assertEqual(self.downloads().count(WEIGHTS), 2)
+        self.assertEqual(self.downloads().count(WEIGHTS), 1)
+        self.assertEqual(len(list(self.scratch.glob(f"copies-*/*/{WEIGHTS}"))), 1)
+        self.assertFalse((self.scratch / "unused").exists())
 
 
 if __name__ == "__main__":

@@ -36,3 +36,8 @@ tests_formats_test_tokenizer_SOURCES = tests/formats/test_tokenizer.c $(formats_
 tests_formats_test_tokenizer_LDADD = tests/libharness.la
 tests_formats_test_tokens_SOURCES = tests/formats/test_tokens.c $(formats_scratch)
 tests_formats_test_tokens_LDADD = tests/libharness.la
+
+check_PROGRAMS += tests/formats/test_mirror.mpi
+TESTS += tests/formats/test_mirror.mpi
+tests_formats_test_mirror_mpi_SOURCES = tests/formats/test_mirror.c $(formats_scratch)
+tests_formats_test_mirror_mpi_LDADD = tests/libharness.la

@@ -1,0 +1,6 @@
+libcore_la_SOURCES += \
+	formats/mirror/data_files.c formats/mirror/data_files.h \
+	formats/mirror/file.c \
+	formats/mirror/mirror.c formats/mirror/mirror.h \
+	formats/mirror/model_files.c formats/mirror/model_files.h \
+	formats/mirror/store.c formats/mirror/store.h
