@@ -7,6 +7,7 @@ libcore_la_SOURCES += \
 	base/guest.c base/guest.h \
 	base/list.c base/list.h \
 	base/numbers.h \
+	base/openmp.c base/openmp.h \
 	base/progress.c base/progress.h \
 	base/random.h \
 	base/shape.c base/shape.h \

@@ -271,6 +271,8 @@ sw_status cli_generate(cli_job *job)
     const cli_flags *flags = &job->flags;
     SW_TRY(sw_agree(job->context, check_flags(flags)));
     SW_TRY(cli_job_open_model(job));
+    if (job->rank == 0)
+        cli_note_stranded_cores(job->context);
     generation g = {.job = job,
                     .prints = job->rank == 0,
                     .is_on_terminal = cli_output_may_reach_terminal(),

@@ -105,7 +105,7 @@ sw_status cli_evaluate(cli_job *job, sw_dataset *dataset, cli_evaluation *sum);
 /* Collective. The mesh that the settings name, or plain sharding where they leave it to the planner. */
 sw_status cli_job_make_mesh(const cli_job *job, sw_mesh **mesh);
 
-/* Local. Says so if the launcher's binding leaves cores unused. */
+/* Local. Says so if the launcher's binding or StarPU's limit on workers leaves cores unused. */
 void cli_note_stranded_cores(const sw_context *context);
 
 /* Local. Each is an sw_progress_fn. */

@@ -1,4 +1,5 @@
 /* The shardweave command. Failures are agreed between the ranks, so rank 0 speaks for the job. */
+#include "base/openmp.h"
 #include "cli/guard.h"
 #include "cli/job.h"
 #include "cli/print.h"
@@ -54,6 +55,7 @@ int main(int argc, char **argv)
     /* A limit on file size or a closed pipe then fails the write, which is reported, and ends no rank. */
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);
+    sw_openmp_unbind();
 
     cli_job job = {0};
     sw_status status = cli_job_start(&job, argc, argv);

@@ -1,4 +1,6 @@
 /* shardweave topology */
+#include "base/environment.h"
+#include "base/numbers.h"
 #include "cli/job.h"
 #include "cli/print.h"
 
@@ -13,17 +15,56 @@ static sw_rank_info rank_info(const sw_context *context, int rank)
     return info;
 }
 
-void cli_note_stranded_cores(const sw_context *context)
+static const char *plural(int n)
 {
+    return n == 1 ? "" : "s";
+}
+
+/* ---- Unused cores. Each cause is named once, for the first host that has it. ---- */
+
+static void note_binding(const sw_rank_info *info)
+{
+    bool is_srun = sw_environment_slurm_tasks() > 0;
+    cli_say("note: %s binding leaves %d core%s of %s unused; %s, or use 'shardweave launch'",
+            is_srun ? "srun's" : "mpirun's", info->n_stranded_cores, plural(info->n_stranded_cores),
+            info->host,
+            is_srun ? "give srun --cpu-bind=none and a --cpus-per-task that covers the job's CPUs"
+                    : "give it --bind-to none");
+}
+
+static void note_limit(const sw_context *context, const sw_rank_info *first)
+{
+    int n_unused = 0, n_cores = 0;
     for (int rank = 0; rank < sw_context_n_ranks(context); rank++) {
         sw_rank_info info = rank_info(context, rank);
-        if (info.n_stranded_cores == 0)
-            continue;
-        cli_say("note: mpirun's default binding leaves %d of the %d cores of %s unused; add --bind-to none",
-                info.n_stranded_cores, info.n_host_cores, info.host);
-        return;
+        n_unused += info.host_index == first->host_index ? info.n_cores_over_limit : 0;
+        n_cores += info.host_index == first->host_index ? info.n_cores : 0;
+    }
+    char more_ranks[96] = "";
+    if (first->accelerator_index < 0)
+        snprintf(more_ranks, sizeof more_ranks, "start %d ranks there, as 'shardweave launch' does, or ",
+                 (int)sw_ceil_div(n_cores, first->n_workers));
+    cli_say(
+        "note: this StarPU was built for at most %d workers a rank, which leaves %d core%s of %s unused; %s"
+        "build StarPU with a larger --enable-maxcpus",
+        first->n_workers, n_unused, plural(n_unused), first->host, more_ranks);
+}
+
+void cli_note_stranded_cores(const sw_context *context)
+{
+    bool has_noted_binding = false, has_noted_limit = false;
+    for (int rank = 0; rank < sw_context_n_ranks(context); rank++) {
+        sw_rank_info info = rank_info(context, rank);
+        if (info.n_stranded_cores > 0 && !has_noted_binding)
+            note_binding(&info);
+        if (info.n_cores_over_limit > 0 && !has_noted_limit)
+            note_limit(context, &info);
+        has_noted_binding |= info.n_stranded_cores > 0;
+        has_noted_limit |= info.n_cores_over_limit > 0;
     }
 }
+
+/* ---- The mesh ---- */
 
 sw_status cli_job_make_mesh(const cli_job *job, sw_mesh **mesh)
 {
@@ -50,11 +91,6 @@ static int coordinate(const sw_mesh *mesh, int index, int dim)
 
 /* ---- For people ---- */
 
-static const char *plural(int n)
-{
-    return n == 1 ? "" : "s";
-}
-
 /* The flattened mesh goes through the ranks host by host. */
 static void draw_hosts(const sw_context *context, const sw_mesh *mesh)
 {
@@ -68,9 +104,11 @@ static void draw_hosts(const sw_context *context, const sw_mesh *mesh)
         host = info.host_index;
         bool is_last =
             index + 1 == n_ranks || rank_info(context, sw_mesh_rank(mesh, index + 1)).host_index != host;
-        printf("%s rank %-3d NUMA %s, cache %s, CPUs %s: %d worker%s, %.0f MiB  [", is_last ? " `-" : " |-",
-               rank, info.numa_nodes, info.caches, info.cpus, info.n_workers, plural(info.n_workers),
-               info.budget_mib);
+        printf("%s rank %-3d NUMA %s, cache %s, CPUs %s", is_last ? " `-" : " |-", rank, info.numa_nodes,
+               info.caches, info.cpus);
+        if (info.quota_cores > 0)
+            printf(", quota %.3g", info.quota_cores);
+        printf(": %d worker%s, %.0f MiB  [", info.n_workers, plural(info.n_workers), info.budget_mib);
         for (int dim = 0; dim < sw_mesh_n_dims(mesh); dim++)
             printf("%s%s %d", dim ? ", " : "", sw_mesh_dim_name(mesh, dim), coordinate(mesh, index, dim));
         puts("]");
@@ -109,7 +147,6 @@ static void draw(const cli_job *job, const sw_mesh *mesh, const sw_link_info *li
     if (sw_context_n_hosts(job->context) > 1)
         printf("between hosts: %.3g Gbit/s, %.2g ms\n", link->bytes_per_s * 8e-9, link->latency_s * 1e3);
     draw_mesh(mesh);
-    cli_note_stranded_cores(job->context);
 }
 
 /* ---- As JSON ---- */
@@ -121,11 +158,12 @@ static json_t *describe_rank(const sw_context *context, const sw_mesh *mesh, int
     json_t *place = json_object();
     for (int dim = 0; dim < sw_mesh_n_dims(mesh); dim++)
         json_object_set_new(place, sw_mesh_dim_name(mesh, dim), json_integer(coordinate(mesh, index, dim)));
-    return json_pack("{s:i, s:s, s:s, s:s, s:s, s:s, s:i, s:i, s:f, s:s, s:s, s:i, s:s, s:o}", "rank", rank,
-                     "host", info.host, "processor", info.processor, "numa_nodes", info.numa_nodes, "caches",
-                     info.caches, "cpus", info.cpus, "cores", info.n_cores, "workers", info.n_workers,
-                     "budget_mib", info.budget_mib, "device", info.device, "accelerator", info.accelerator,
-                     "accelerator_index", info.accelerator_index, "fabric", info.fabric, "place", place);
+    return json_pack("{s:i, s:s, s:s, s:s, s:s, s:s, s:i, s:f, s:i, s:f, s:s, s:s, s:i, s:s, s:o}", "rank",
+                     rank, "host", info.host, "processor", info.processor, "numa_nodes", info.numa_nodes,
+                     "caches", info.caches, "cpus", info.cpus, "cores", info.n_cores, "quota_cores",
+                     info.quota_cores, "workers", info.n_workers, "budget_mib", info.budget_mib, "device",
+                     info.device, "accelerator", info.accelerator, "accelerator_index",
+                     info.accelerator_index, "fabric", info.fabric, "place", place);
 }
 
 static sw_status print_json(const cli_job *job, const sw_mesh *mesh, const sw_link_info *link)
@@ -159,6 +197,8 @@ sw_status cli_topology(cli_job *job)
         draw(job, mesh, &link);
     if (status == SW_OK)
         status = cli_job_agree(job, job->rank == 0 && job->flags.json ? print_json(job, mesh, &link) : SW_OK);
+    if (status == SW_OK && job->rank == 0 && fflush(stdout) == 0)
+        cli_note_stranded_cores(job->context);
     sw_mesh_destroy(mesh);
     return status;
 }

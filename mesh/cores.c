@@ -1,5 +1,6 @@
 #include "mesh/cores.h"
 
+#include "base/environment.h"
 #include "mesh/quota.h"
 
 #include <errno.h>
@@ -23,15 +24,24 @@ sw_status sw_seat_find(hwloc_topology_t topology, sw_seat *seat)
 {
     memset(seat, 0, sizeof *seat);
     gethostname(seat->host, sizeof seat->host - 1);
-    hwloc_bitmap_t allowed = hwloc_bitmap_alloc();
-    if (!allowed)
+    hwloc_bitmap_t allowed = hwloc_bitmap_alloc(), before = hwloc_bitmap_alloc();
+    if (!allowed || !before) {
+        hwloc_bitmap_free(allowed);
+        hwloc_bitmap_free(before);
         return sw_fail_memory("a set of cores");
-    if (hwloc_get_cpubind(topology, allowed, HWLOC_CPUBIND_THREAD) != 0)
-        hwloc_bitmap_fill(allowed);
+    }
+    hwloc_bitmap_fill(allowed);
+    if (hwloc_get_cpubind(topology, before, HWLOC_CPUBIND_THREAD) == 0) {
+        sw_openmp_unbind();
+        hwloc_get_cpubind(topology, allowed, HWLOC_CPUBIND_THREAD);
+        if (!hwloc_bitmap_isequal(allowed, before))
+            hwloc_set_cpubind(topology, before, HWLOC_CPUBIND_THREAD);
+    }
     hwloc_bitmap_and(allowed, allowed, hwloc_topology_get_allowed_cpuset(topology));
     for (unsigned i = 0; i < SW_COUNT(seat->allowed); i++)
         seat->allowed[i] = hwloc_bitmap_to_ith_ulong(allowed, i);
     hwloc_bitmap_free(allowed);
+    hwloc_bitmap_free(before);
     sw_cgroup_quotas(SW_OWN_CGROUPS, SW_CGROUP_ROOT, seat->quotas);
     return SW_OK;
 }
@@ -172,18 +182,42 @@ static int cores_of_seat(hwloc_topology_t topology, const sw_seat *seat, hwloc_b
     return sw_cores_in(topology, cpus);
 }
 
-int sw_cores_out_of_reach(hwloc_topology_t topology, const sw_seat *seats, int n_ranks, int rank)
+/* The hardware threads of every core that some rank of this rank's host is allowed, or NULL without memory.
+ */
+static hwloc_bitmap_t reach_of_host(hwloc_topology_t topology, const sw_seat *seats, int n_ranks, int rank)
 {
+    hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
+    if (!cpus)
+        return NULL;
     sw_seat reached = {0};
     for (int other = 0; other < n_ranks; other++)
-        for (unsigned i = 0; sw_share_host(seats, rank, other) && i < SW_COUNT(reached.allowed); i++)
-            reached.allowed[i] |= seats[other].allowed[i];
-    hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
-    int count = cpus ? sw_cores_in(topology, hwloc_topology_get_allowed_cpuset(topology)) -
-                           cores_of_seat(topology, &reached, cpus)
-                     : 0;
+        if (sw_share_host(seats, rank, other))
+            for (unsigned i = 0; i < SW_COUNT(reached.allowed); i++)
+                reached.allowed[i] |= seats[other].allowed[i];
+    cores_of_seat(topology, &reached, cpus);
+    for (hwloc_obj_t core = NULL; (core = next_core(topology, cpus, core));)
+        hwloc_bitmap_or(cpus, cpus, core->complete_cpuset);
+    return cpus;
+}
+
+int sw_cores_out_of_reach(hwloc_topology_t topology, hwloc_const_bitmap_t offered, const sw_seat *seats,
+                          int n_ranks, int rank)
+{
+    hwloc_bitmap_t cpus = reach_of_host(topology, seats, n_ranks, rank);
+    int count = cpus && hwloc_bitmap_andnot(cpus, offered, cpus) == 0 ? sw_cores_in(topology, cpus) : 0;
     hwloc_bitmap_free(cpus);
     return count;
+}
+
+int sw_cores_short_of(hwloc_topology_t topology, int n_threads, const sw_seat *seats, int n_ranks, int rank)
+{
+    hwloc_bitmap_t cpus = reach_of_host(topology, seats, n_ranks, rank);
+    hwloc_obj_t core = cpus ? next_core(topology, cpus, NULL) : NULL;
+    int64_t n_offered = sw_min(n_threads, hwloc_bitmap_weight(hwloc_topology_get_complete_cpuset(topology)));
+    int64_t count =
+        core ? (n_offered - hwloc_bitmap_weight(cpus)) / hwloc_bitmap_weight(core->complete_cpuset) : 0;
+    hwloc_bitmap_free(cpus);
+    return (int)sw_max(count, 0);
 }
 
 /* Of two that are allowed as many threads, but not the same, the lower mask goes first. */
@@ -221,14 +255,11 @@ int sw_cores_choose(hwloc_topology_t topology, const sw_seat *seats, int n_ranks
     return (int)sw_length(mine);
 }
 
-int sw_cores_of_launcher(hwloc_topology_t topology, hwloc_const_bitmap_t own)
+void sw_cores_of_launcher(hwloc_topology_t topology, hwloc_const_bitmap_t own, hwloc_bitmap_t offered)
 {
-    hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
-    bool is_known = cpus && hwloc_get_proc_cpubind(topology, getppid(), cpus, 0) == 0 &&
-                    hwloc_bitmap_or(cpus, cpus, own) == 0;
-    int n_cores = sw_cores_in(topology, is_known ? cpus : own);
-    hwloc_bitmap_free(cpus);
-    return n_cores;
+    if (hwloc_get_proc_cpubind(topology, sw_environment_launcher_pid(), offered, 0) != 0)
+        hwloc_bitmap_zero(offered);
+    hwloc_bitmap_or(offered, offered, own);
 }
 
 sw_status sw_cores_count(int *n_cores)

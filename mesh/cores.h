@@ -5,11 +5,12 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/openmp.h"
 #include "mesh/cgroup.h"
 
 #include <hwloc.h>
 
-enum { SW_MAX_CPUS = 1024, SW_HOST_NAME_BYTES = 64 };
+enum { SW_HOST_NAME_BYTES = 64 };
 
 /* What a rank tells the others about where it runs. */
 typedef struct sw_seat {
@@ -21,7 +22,8 @@ typedef struct sw_seat {
 /* This machine, without its I/O devices. */
 sw_status sw_topology_load(hwloc_topology_t *topology);
 
-/* The calling thread's seat: inside whatever binding a launcher or a cgroup has set. */
+/* The calling thread's seat: inside whatever binding a launcher or a cgroup has set. OpenMP's binding of the
+ * thread does not count. */
 sw_status sw_seat_find(hwloc_topology_t topology, sw_seat *seat);
 
 bool sw_share_host(const sw_seat *seats, int rank, int other);
@@ -47,11 +49,16 @@ int sw_cores_count_ranks(hwloc_topology_t topology, hwloc_const_bitmap_t cpus, i
 /* The index of the first of them, among all of the machine's. */
 int sw_cores_first(hwloc_topology_t topology, hwloc_const_bitmap_t cpus);
 
-/* How many cores of this rank's host none of its ranks is allowed. */
-int sw_cores_out_of_reach(hwloc_topology_t topology, const sw_seat *seats, int n_ranks, int rank);
+/* How many of the cores in `offered` no rank of this rank's host is allowed. */
+int sw_cores_out_of_reach(hwloc_topology_t topology, hwloc_const_bitmap_t offered, const sw_seat *seats,
+                          int n_ranks, int rank);
 
-/* The cores that the launcher had to give out on this host: those of this process's parent, and `own`. */
-int sw_cores_of_launcher(hwloc_topology_t topology, hwloc_const_bitmap_t own);
+/* The same, where all that is known of the offer is its number of hardware threads. */
+int sw_cores_short_of(hwloc_topology_t topology, int n_threads, const sw_seat *seats, int n_ranks, int rank);
+
+/* Sets `offered` to the cores that the launcher had to give out on this host: those of its process, and
+ * `own`. */
+void sw_cores_of_launcher(hwloc_topology_t topology, hwloc_const_bitmap_t own, hwloc_bitmap_t offered);
 
 /* The cores that the calling thread may use, or as many as its quota keeps busy. */
 sw_status sw_cores_count(int *n_cores);

@@ -31,18 +31,16 @@ static bool is_under(const sw_seat *seat, const sw_quota *quota)
     return false;
 }
 
-static bool may_take_more(const sharer *one, const sharer *all, int n)
+static int count_spare(const sharer *one, const sharer *all, int n)
 {
-    if (one->n_busy >= one->n_own)
-        return false;
+    double n_spare = SW_MAX_CPUS;
     for (int i = 0; i < SW_MOST_QUOTAS && one->seat->quotas[i].cores > 0; i++) {
         int n_busy = 0;
         for (const sharer *other = all; other < all + n; other++)
             n_busy += is_under(other->seat, &one->seat->quotas[i]) ? other->n_busy : 0;
-        if (n_busy >= one->seat->quotas[i].cores)
-            return false;
+        n_spare = fmin(n_spare, ceil(one->seat->quotas[i].cores) - n_busy);
     }
-    return true;
+    return (int)fmax(n_spare, 0);
 }
 
 /* The ranks take one more core in turn, until none can. */
@@ -51,31 +49,28 @@ static void deal(sharer *all, int n)
     for (bool has_dealt = true; has_dealt;) {
         has_dealt = false;
         for (sharer *one = all; one < all + n; one++)
-            if (may_take_more(one, all, n)) {
+            if (one->n_busy < one->n_own && count_spare(one, all, n) > 0) {
                 one->n_busy++;
                 has_dealt = true;
             }
     }
 }
 
-sw_status sw_quota_share(hwloc_topology_t topology, const sw_seat *seats, int n_ranks, int rank, int *n_cores)
+sw_status sw_quota_share(const sw_seat *seats, const int *n_own, int n_ranks, int rank, int *n_busy,
+                         int *n_spare)
 {
     sharer *all = calloc((size_t)sw_ranks_on_host(seats, n_ranks, rank), sizeof *all);
-    hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
-    sw_status status = SW_OK;
-    if (all && cpus) {
-        int n = 0, own = 0;
-        for (int other = 0; other < n_ranks; other++) {
-            own = other == rank ? n : own;
-            if (other == rank || (seats[rank].quotas[0].cores > 0 && sw_share_host(seats, rank, other)))
-                all[n++] = (sharer){&seats[other], sw_cores_choose(topology, seats, n_ranks, other, cpus), 1};
-        }
-        deal(all, n);
-        *n_cores = all[own].n_busy;
-    } else {
-        status = sw_fail_memory("the list of ranks");
+    if (!all)
+        return sw_fail_memory("the list of ranks");
+    int n = 0, own = 0;
+    for (int other = 0; other < n_ranks; other++) {
+        own = other == rank ? n : own;
+        if (other == rank || sw_share_host(seats, rank, other))
+            all[n++] = (sharer){&seats[other], n_own[other], 1};
     }
-    hwloc_bitmap_free(cpus);
+    deal(all, n);
+    *n_busy = all[own].n_busy;
+    *n_spare = count_spare(&all[own], all, n);
     free(all);
-    return status;
+    return SW_OK;
 }

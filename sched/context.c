@@ -4,11 +4,16 @@
 
 #include "base/environment.h"
 #include "mesh/host_memory.h"
-#include "mesh/quota.h"
 
 #include <stdlib.h>
 
 static atomic_bool a_context_exists;
+
+/* Under Open MPI's mpirun, MPICH would end the process with an internal error. */
+static bool can_start_mpi(void)
+{
+    return sw_environment_has_launcher() && (SW_MPI_IS_OPEN_MPI || !sw_environment_has_open_mpi_launcher());
+}
 
 /* It takes no turn: a kernel or a callback may ask for its rank while the call that has the turn waits for
  * it. Only the first call can start MPI, so only that one touches the environment. */
@@ -22,12 +27,33 @@ static sw_status join(int *rank, int *n_ranks)
     size_t n_loans = has_joined ? 0 : 1;
     sw_environment_lend(&loan, n_loans);
     sigset_t mask = sw_signals_block(); /* MPI starts threads */
-    sw_status status = sw_transport_join(sw_environment_has_launcher(), rank, n_ranks);
+    sw_status status = sw_transport_join(can_start_mpi(), rank, n_ranks);
     sw_signals_restore(&mask);
     sw_environment_take_back(&loan, n_loans);
     has_joined = true;
     pthread_mutex_unlock(&mutex);
     return status;
+}
+
+/* For a process that MPI sees alone. */
+static sw_status check_alone(void)
+{
+    if (sw_environment_slurm_tasks() > 1)
+        return sw_fail(
+            SW_ERR_RUNTIME,
+            "srun started %lld tasks, but MPI sees this one alone, so each would do the whole job and write "
+            "the same files; use srun --mpi=%s (srun --mpi=list shows the kinds), or mpirun inside the "
+            "allocation",
+            (long long)sw_environment_slurm_tasks(), SW_MPI_IS_OPEN_MPI ? "pmix" : "pmi2");
+    const char *sign = sw_environment_sign_of_peers();
+    if (sign)
+        return sw_fail(
+            SW_ERR_RUNTIME,
+            "the launcher started several processes (%s is %.16s), but MPI sees this one alone, so each "
+            "would do the whole job and write the same files. The launcher belongs to another MPI than "
+            "this build; use 'shardweave launch', or %s",
+            sign, sw_environment_value(sign), SW_MPIEXEC);
+    return SW_OK;
 }
 
 sw_status sw_job_join(int *rank, int *n_ranks)
@@ -39,14 +65,7 @@ sw_status sw_job_join(int *rank, int *n_ranks)
         *rank = own_rank;
     if (n_ranks)
         *n_ranks = own_n_ranks;
-    if (status == SW_OK && own_n_ranks == 1 && sw_environment_slurm_tasks() > 1)
-        return sw_fail(
-            SW_ERR_RUNTIME,
-            "srun started %lld tasks, but MPI sees this one alone, so each would do the whole job and write "
-            "the same files; use srun --mpi=pmix (srun --mpi=list shows the kinds), or mpirun inside the "
-            "allocation",
-            (long long)sw_environment_slurm_tasks());
-    return status;
+    return status == SW_OK && own_n_ranks == 1 ? check_alone() : status;
 }
 
 void sw_job_abort(int exit_status)
@@ -62,27 +81,10 @@ int64_t sw_default_budget_bytes(int n_processes, int ranks_on_host)
     return rest_bytes / n_processes + sw_transport_shared_bytes(ranks_on_host);
 }
 
-static sw_status choose_cores(sw_context *context)
-{
-    context->cpus = hwloc_bitmap_alloc();
-    if (!context->cpus)
-        return sw_fail_memory("a set of cores");
-    sw_cores_choose(context->topology, context->seats, context->n_ranks, context->rank, context->cpus);
-    SW_TRY(sw_quota_share(context->topology, context->seats, context->n_ranks, context->rank,
-                          &context->n_cores));
-    if (context->n_outsiders > 0) { /* where they run is not known, so the kernel places the workers */
-        int n_sharing =
-            sw_ranks_on_host(context->seats, context->n_ranks, context->rank) + context->n_outsiders;
-        int share = sw_cores_of_launcher(context->topology, context->cpus) / n_sharing;
-        context->n_cores = (int)sw_max(1, sw_min(context->n_cores, share));
-    }
-    return SW_OK;
-}
-
 /* Collective. */
 static sw_status start_runtime(sw_context *context)
 {
-    SW_TRY(sw_agree(context, choose_cores(context)));
+    SW_TRY(sw_context_take_cores(context));
     SW_TRY(sw_context_claim_device(context));
     context->runtime = (sw_runtime){context->config, context->watchdog, .attachment = &context->attachment};
     SW_TRY(sw_agree(context, sw_runtime_start(&context->runtime, context->transport, context->topology,

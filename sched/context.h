@@ -45,9 +45,10 @@ struct sw_context {
     sw_link_info link;    /* once it has been measured */
     int64_t budget_bytes; /* of resident memory */
     hwloc_topology_t topology;
-    hwloc_bitmap_t cpus; /* of its own cores */
-    int n_cores;         /* its share of those, which is fewer if it has outsiders */
-    int n_outsiders;     /* processes of the launcher's on this host that are no ranks of the context */
+    hwloc_bitmap_t cpus;  /* of its own cores */
+    int n_cores;          /* its share of those, which is fewer under a quota or with outsiders */
+    int n_stranded_cores; /* as in sw_rank_info */
+    int n_outsiders;      /* processes of the launcher's on this host that are no ranks of the context */
     sw_watchdog *watchdog;
     sw_attachment attachment;
     sw_runtime runtime;
@@ -86,6 +87,11 @@ void sw_context_drop_roll_calls(sw_context *context);
 
 /* For MPI_Finalize to call, with the context. That then makes no MPI call, and its collective calls fail. */
 void sw_context_part_from_mpi(void *argument);
+
+/* ---- grant.c ---- */
+
+/* Collective. Sets `cpus`, `n_cores` and `n_stranded_cores`, once the seats and the outsiders are known. */
+sw_status sw_context_take_cores(sw_context *context);
 
 /* ---- site.c ---- */
 

@@ -6,6 +6,7 @@ libcore_la_SOURCES += \
 	sched/config.h \
 	sched/context.c sched/context.h \
 	sched/delay.h \
+	sched/grant.c \
 	sched/hatch.h \
 	sched/host.c \
 	sched/idle.c sched/idle.h \

@@ -14,6 +14,17 @@ static const double ANNOUNCED_NAP_S = 5e-3, UNANNOUNCED_NAP_S = 100e-6;
 
 static const double FABRIC_PATIENCE_S = 10;
 
+static int cores_for_workers(const sw_config *config, int n_cores)
+{
+    return (int)sw_max(1, n_cores - (config->device != SW_CPU));
+}
+
+int sw_runtime_cores_over_limit(const sw_config *config, int n_cores)
+{
+    return config->workers == SW_AUTO ? (int)sw_max(0, cores_for_workers(config, n_cores) - STARPU_MAXCPUS)
+                                      : 0;
+}
+
 sw_status sw_runtime_count_workers(const sw_config *config, int n_cores, int *n_workers)
 {
     if (config->workers > STARPU_MAXCPUS)
@@ -21,7 +32,7 @@ sw_status sw_runtime_count_workers(const sw_config *config, int n_cores, int *n_
             SW_ERR_SETTING,
             "%lld workers were asked for, but this StarPU was built for at most %d; run more ranks",
             (long long)config->workers, STARPU_MAXCPUS);
-    n_cores = (int)sw_max(1, n_cores - (config->device != SW_CPU));
+    n_cores = cores_for_workers(config, n_cores);
     *n_workers = (int)(config->workers == SW_AUTO ? sw_min(n_cores, STARPU_MAXCPUS) : config->workers);
     return SW_OK;
 }

@@ -19,6 +19,9 @@ typedef struct sw_runtime {
 /* The CPU workers that a rank with this many cores gets. An accelerator's worker takes one of the cores. */
 sw_status sw_runtime_count_workers(const sw_config *config, int n_cores, int *n_workers);
 
+/* How many of those cores get no worker, only because StarPU was built for no more. */
+int sw_runtime_cores_over_limit(const sw_config *config, int n_cores);
+
 /* Starts the workers and the lane on `cpus`, of which `n_cores` cores are this rank's share, and opens the
  * accelerator. The runtime's first three fields must be set. */
 sw_status sw_runtime_start(sw_runtime *runtime, sw_transport *transport, hwloc_topology_t topology,

@@ -133,7 +133,7 @@ const sw_setting sw_setting_table[] = {
      "What this rank computes on.",
      .parse = parse_word, FIELD(device), .words = {{"cpu", SW_CPU}, {"cuda", SW_CUDA}, {"opencl", SW_OPENCL}}},
     {"SHARDWEAVE_WORKERS", "auto", "auto or a number from 1",
-     "CPU workers of this rank; by default one for each of its cores.",
+     "CPU workers of this rank; by default one for each of its cores, within its CPU quota.",
      .parse = parse_count, FIELD(workers), .words = {{"auto", SW_AUTO}}, .least = 1},
     {"SHARDWEAVE_ISA", "auto", "auto, amx, avx512, avx2 or plain",
      "The widest vector instructions that the kernels may use. On a GPU, plain does without cuDNN.",

@@ -3,6 +3,7 @@
 
 #include "base/environment.h"
 #include "mesh/accelerators.h"
+#include "mesh/quota.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,6 +28,8 @@ static void describe(const sw_context *context, sw_rank_info *info)
     *info = (sw_rank_info){.n_cores = context->n_cores,
                            .n_workers = context->runtime.n_workers,
                            .n_host_cores = sw_cores_in(topology, hwloc_topology_get_allowed_cpuset(topology)),
+                           .n_stranded_cores = context->n_stranded_cores,
+                           .quota_cores = sw_quota_tightest(&context->seats[context->rank]),
                            .budget_mib = (double)context->budget_bytes / SW_MIB};
     memcpy(info->host, context->seats[context->rank].host, sizeof info->host);
     hwloc_obj_t package =
@@ -47,9 +50,8 @@ static void describe(const sw_context *context, sw_rank_info *info)
                  hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_L3CACHE) > 0 ? HWLOC_OBJ_L3CACHE
                                                                            : HWLOC_OBJ_L2CACHE,
                  info->caches, sizeof info->caches);
-    if (sw_environment_bound_by_default())
-        info->n_stranded_cores =
-            sw_cores_out_of_reach(topology, context->seats, context->n_ranks, context->rank);
+    if (context->runtime.owns_starpu)
+        info->n_cores_over_limit = sw_runtime_cores_over_limit(context->config, context->n_cores);
 }
 
 static sw_status exchange_sites(sw_context *context, int *first_cores)

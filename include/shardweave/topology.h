@@ -17,7 +17,7 @@ typedef struct sw_rank_info {
     char cpus[96];       /* the hardware threads of its own cores */
     int n_cores, n_workers;
     int n_host_cores;     /* that the host, or its cgroup, has for the job */
-    int n_stranded_cores; /* of those, the ones that mpirun's default binding keeps all ranks from */
+    int n_stranded_cores; /* the job's cores on the host that the launcher's binding keeps all ranks from */
     double budget_mib;    /* of resident memory */
 
     char device[16];       /* as in SHARDWEAVE_DEVICE */
@@ -25,6 +25,10 @@ typedef struct sw_rank_info {
     int accelerator_index; /* among those of its kind that the rank sees; negative on the CPU */
     char fabric[16];       /* "NCCL", or empty if MPI carries all of the rank's messages */
     double device_budget_mib;
+
+    double
+        quota_cores; /* the tightest CPU quota of its cgroups, which other ranks may share; 0 without one */
+    int n_cores_over_limit; /* its cores that have no worker because StarPU was built for no more */
 } sw_rank_info;
 
 /* Any rank can describe any other. */

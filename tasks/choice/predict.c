@@ -8,7 +8,7 @@
 #include <math.h>
 
 /* Ranks differ by a row or a sample, so of many, a few stand for all. */
-enum { MOST_RANKS_PLANNED = 4, MOST_MICRO_BATCHES_PLANNED = 128, MOST_RANKS = 1 << 20 };
+enum { MOST_RANKS_PLANNED = 4, MOST_MICRO_BATCHES_PLANNED = 128, MOST_RANKS = 1 << 20, MOST_WORKERS = 1024 };
 
 /* A step waits for the slowest of the workers. */
 static sw_status describe_machine(const sw_job *job, const sw_cluster *cluster, sw_machine *machine)
@@ -188,7 +188,7 @@ static sw_status complete_cluster(sw_cluster *cluster, const sw_config *config)
     if (cluster->n_ranks > MOST_RANKS)
         return sw_fail(SW_ERR_ARGUMENT, "the cluster has %d ranks; the limit is %d", cluster->n_ranks,
                        MOST_RANKS);
-    if (cluster->n_ranks < 0 || cluster->workers < 0 || cluster->workers > SW_MAX_CPUS ||
+    if (cluster->n_ranks < 0 || cluster->workers < 0 || cluster->workers > MOST_WORKERS ||
         !(cluster->gflops >= 0) || !(cluster->link_bytes_per_s >= 0))
         return sw_fail(SW_ERR_ARGUMENT,
                        "a cluster cannot have %d ranks of %d workers at %g GFLOP/s and %g bytes a second",
@@ -199,7 +199,7 @@ static sw_status complete_cluster(sw_cluster *cluster, const sw_config *config)
                        cluster->n_hosts);
     cluster->n_hosts = (int)sw_max(cluster->n_hosts, 1);
     if (cluster->workers || config->workers != SW_AUTO) {
-        cluster->workers = cluster->workers ? cluster->workers : (int)sw_min(config->workers, SW_MAX_CPUS);
+        cluster->workers = cluster->workers ? cluster->workers : (int)sw_min(config->workers, MOST_WORKERS);
         return SW_OK;
     }
     int n_cores = 1;

@@ -42,8 +42,10 @@ static int busy_cores(const host *h)
 
 static int share_of(const host *h, int n_ranks, int rank)
 {
-    int n_cores = 0;
-    REQUIRE_OK(sw_quota_share(h->topology, h->seats, n_ranks, rank, &n_cores));
+    int n_own[MOST_RANKS] = {0}, n_cores = 0;
+    for (int other = 0; other < n_ranks; other++)
+        n_own[other] = sw_cores_choose(h->topology, h->seats, n_ranks, other, h->cpus);
+    REQUIRE_OK(sw_quota_share(h->seats, n_own, n_ranks, rank, &n_cores, &(int){0}));
     return n_cores;
 }
 
@@ -130,6 +132,32 @@ TEST(ranks_divide_the_quotas_that_they_share_and_keep_their_own)
     for (int rank = 0; rank < 3; rank++)
         h.seats[rank].quotas[1] = (sw_quota){1, 9};
     CU_ASSERT(share_of(&h, 3, 0) == 1 && share_of(&h, 3, 1) == 4 && share_of(&h, 3, 2) == 4);
+    close_host(&h);
+}
+
+TEST(cores_past_the_first_thousand_are_used)
+{
+    hwloc_topology_t topology;
+    hwloc_topology_init(&topology);
+    hwloc_topology_set_synthetic(topology, "pack:8 core:160 pu:1");
+    hwloc_topology_load(topology);
+    hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
+    sw_seat seat;
+    REQUIRE_OK(sw_seat_find(topology, &seat));
+    CU_ASSERT_EQUAL(sw_cores_choose(topology, &seat, 1, 0, cpus), 1280);
+    hwloc_bitmap_free(cpus);
+    hwloc_topology_destroy(topology);
+}
+
+TEST(a_core_is_in_reach_if_one_of_its_threads_is)
+{
+    static host h;
+    open_host(&h, "pack:1 core:8 pu:2", (int[]){12, 0, 0, 0}, 0); /* six cores are offered */
+    h.seats[0].allowed[0] = 0x1;
+    h.seats[1].allowed[0] = 0xc;
+    CU_ASSERT_EQUAL(sw_cores_out_of_reach(h.topology, h.granted, h.seats, 2, 0), 4);
+    CU_ASSERT_EQUAL(sw_cores_short_of(h.topology, 12, h.seats, 2, 0), 4);
+    CU_ASSERT_EQUAL(sw_cores_short_of(h.topology, 2, h.seats, 2, 0), 0);
     close_host(&h);
 }
 

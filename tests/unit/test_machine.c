@@ -1,6 +1,7 @@
 /* Meshes, cores and memory limits, on described machines. */
 #include "tests/unit/fixture.h"
 
+#include "base/disk.h"
 #include "mesh/cgroup.h"
 
 #include <stdio.h>
@@ -89,6 +90,43 @@ static void put(const char *folder, const char *name, const char *text)
     snprintf(path, sizeof path, "%s/%s", folder, name);
     FILE *file = text ? fopen(path, "w") : NULL;
     CU_ASSERT_FATAL(text ? file && fputs(text, file) >= 0 && fclose(file) == 0 : mkdir(path, 0700) == 0);
+}
+
+TEST(quotas_and_soft_limits_are_read_from_both_versions_and_all_ancestors)
+{
+    static const char *const files[][2] = {
+        {"job", NULL},
+        {"job/step", NULL},
+        {"job/step/task", NULL},
+        {"job/cpu.max", "400000 100000\n"},
+        {"job/memory.max", "3000\n"},
+        {"job/step/cpu.max", "max 100000\n"},
+        {"job/step/memory.high", "2500\n"},
+        {"job/step/task/cpu.max", "75000 50000\n"},
+        {"cpu", NULL},
+        {"cpu/job", NULL},
+        {"cpu/cpu.cfs_quota_us", "250000\n"},
+        {"cpu/cpu.cfs_period_us", "100000\n"},
+        {"cpu/job/cpu.cfs_quota_us", "-1\n"},
+        {"cpu/job/cpu.cfs_period_us", "100000\n"},
+        {"version2", "0::/job/step/task\n"},
+        {"sibling", "0::/job/step\n"},
+        {"version1", "4:cpuset:/\n3:cpu,cpuacct:/job/gone\n0::/\n"},
+    };
+    char root[] = "/tmp/shardweave-test-XXXXXX", path[256];
+    CU_ASSERT_FATAL(mkdtemp(root) != NULL);
+    for (size_t i = 0; i < SW_COUNT(files); i++)
+        put(root, files[i][0], files[i][1]);
+    sw_quota found[3][SW_MOST_QUOTAS];
+    for (size_t i = 0; i < SW_COUNT(found); i++) {
+        snprintf(path, sizeof path, "%s/%s", root, files[SW_COUNT(files) - SW_COUNT(found) + i][0]);
+        sw_cgroup_quotas(path, root, found[i]);
+        CU_ASSERT_EQUAL(sw_cgroup_limit_bytes(path, root), i < 2 ? 2500 : INT64_MAX);
+    }
+    CU_ASSERT(found[0][0].cores == 1.5 && found[0][1].cores == 4 && found[0][2].cores == 0);
+    CU_ASSERT(found[1][0].group == found[0][1].group && found[1][0].group != found[0][0].group);
+    CU_ASSERT(found[2][0].cores == 2.5 && found[2][1].cores == 0);
+    sw_remove_tree(root);
 }
 
 TEST(a_cgroups_tightest_ancestor_limits_memory)

@@ -136,7 +136,9 @@ TEST(a_far_gpu_is_better_than_a_shared_one)
     CU_ASSERT_EQUAL(assign_gpus(&c, n_users), N_GPUS / 2);
     for (int gpu = 0; gpu < N_GPUS; gpu++)
         CU_ASSERT_EQUAL(n_users[gpu], 1);
-    CU_ASSERT_EQUAL(sw_cores_out_of_reach(c.topology, c.seats, c.n_ranks, 0), N_CORES / 2);
+    CU_ASSERT_EQUAL(
+        sw_cores_out_of_reach(c.topology, cpus_of(&c, HWLOC_OBJ_MACHINE, 0), c.seats, c.n_ranks, 0),
+        N_CORES / 2);
     close_cluster(&c);
 }
 
