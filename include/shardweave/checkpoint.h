@@ -171,6 +171,11 @@ typedef struct sw_saver_info {
     /* These are 0 until sw_saver_check() has found that the folder can be written. */
     int64_t checkpoint_bytes;
     int64_t n_found; /* checkpoints that were in the folder then, and count among `keep` */
+
+    /* If sw_saver_open() was asked for the latest checkpoint, and another rank has a later one than rank 0 in
+     * a folder of its own, these are that rank and that step. Otherwise both are 0. */
+    int stray_rank;
+    int64_t stray_step;
 } sw_saver_info;
 
 /* Says how things stand, without waiting for a save in flight. Only rank 0 has an interval. */

@@ -12,6 +12,8 @@ struct sw_saver {
     bool running, has_saved;
     bool is_told_sound; /* by the program */
     int64_t checkpoint_bytes, n_found;
+    int stray_rank; /* this and the next are as in sw_saver_info */
+    int64_t stray_step;
     sw_save save; /* the thread's while it is busy */
 
     pthread_mutex_t mutex; /* guards the rest */

@@ -40,6 +40,24 @@ def read_checkpoint(folder):
     return contents
 
 
+def split_parts(folder):
+    """Rewrites a checkpoint with a part for each tensor, and returns how many that makes."""
+    manifest = json.loads((folder / "manifest.json").read_text())
+    parts, manifest["parts"] = manifest["parts"], []
+    for part in parts:
+        header, data = read_safetensors(folder / part["name"])
+        for tensor, entry in header.items():
+            values = data[slice(*entry["data_offsets"])]
+            text = json.dumps({tensor: {**entry, "data_offsets": [0, len(values)]}}).encode()
+            content, name = len(text).to_bytes(8, "little") + text + values, f"{len(manifest['parts'])}.part"
+            (folder / name).write_bytes(content)
+            manifest["parts"].append({"name": name, "bytes": len(content), "crc32": [f"{zlib.crc32(content):08x}"]})
+    del manifest["crc32"]
+    text = json.dumps(manifest)[:-1] + ", "
+    (folder / "manifest.json").write_text(f'{text}"crc32": "{zlib.crc32(text.encode()):08x}"\n}}\n')
+    return len(manifest["parts"])
+
+
 class Format(ResumeTest):
     def assert_holds(self, checkpoint, model):
         contents = read_checkpoint(checkpoint)
@@ -53,6 +71,12 @@ class Format(ResumeTest):
     def test_the_manual_is_enough_to_read_one(self):
         out = self.whole_run(*GPT2.inputs, RUN, "--mesh shard=2,tensor=2", ranks=4)
         self.assert_holds(out / "checkpoints/step-7", out)
+
+    def test_more_parts_than_a_process_may_open(self):
+        whole, cut = self.whole_run(*GPT2.inputs, RUN), self.cut_back()
+        self.assertGreater(split_parts(cut / "checkpoints/step-3"), 64)
+        self.resume(*GPT2.inputs, wrapper=["sh", "-c", 'ulimit -n 32 && exec "$@"', "sh"])
+        self.assertTrue(bits_of(cut) == bits_of(whole))
 
     def test_version_1_is_read_for_good(self):
         """These files never change. If this fails, runs that users have saved are lost."""

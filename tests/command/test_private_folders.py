@@ -67,9 +67,11 @@ class PrivateFolders(InterruptionTest):
         stale = shutil.copytree(self.out, self.private / "host1/run")
         (stale / "STOP").touch()
         (stale / "checkpoints/step-2/part-00001.safetensors").unlink()
+        shutil.copytree(stale / "checkpoints/step-2", stale / "checkpoints/step-3")
         before = listing(stale)
         job = self.succeed("train --resume", *flags, 4, *self.outputs, **self.apart(1, 1))
         self.assertIn("resuming after step 2", job.stderr)
+        self.assertIn("warning: rank 1 on host1 has a checkpoint of step 3", job.stderr)
 
         checkpoint = ("--checkpoint", self.run_folder / "checkpoints/step-4")
         job = self.succeed("inspect --json", *checkpoint, **self.apart(1, 1))
