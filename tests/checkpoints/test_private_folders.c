@@ -17,19 +17,22 @@ static state wanted, got;
 
 static atomic_uint opened_parts; /* a bit for each */
 static _Atomic int64_t received_bytes;
-static atomic_bool damages_a_chunk;
+static atomic_bool damages_a_chunk, opens_parts_once;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 sw_status __real_sw_file_open(sw_file *file, const char *path),
     __wrap_sw_file_open(sw_file *file, const char *path);
-sw_status __real_sw_transport_exchange(sw_transport *, const sw_message *, size_t, void *const *),
-    __wrap_sw_transport_exchange(sw_transport *, const sw_message *, size_t, void *const *);
+sw_status __real_sw_transport_exchange(sw_transport *transport, const sw_message *messages, size_t n,
+                                       void *const *addresses),
+    __wrap_sw_transport_exchange(sw_transport *transport, const sw_message *messages, size_t n,
+                                 void *const *addresses);
 
 sw_status __wrap_sw_file_open(sw_file *file, const char *path)
 {
     const char *name = strstr(path, "/part-");
-    if (name)
-        opened_parts |= 1U << strtol(name + strlen("/part-"), NULL, 10);
+    unsigned bit = name ? 1U << strtol(name + strlen("/part-"), NULL, 10) : 0;
+    if (atomic_fetch_or(&opened_parts, bit) & bit & ~1U && opens_parts_once)
+        return sw_fail(SW_ERR_IO, "the disk has gone");
     return __real_sw_file_open(file, path);
 }
 
@@ -188,7 +191,7 @@ TEST(a_copy_of_the_folder_is_neither_trusted_nor_written)
     session_close(&s);
 }
 
-TEST(a_chunk_that_is_damaged_on_its_way_is_found)
+TEST(a_chunk_that_is_damaged_or_unreadable_fails_all_ranks)
 {
     sw_context *context = context_with(ONE_WORKER, false);
     sw_path folder = make_folder(context);
@@ -206,7 +209,11 @@ TEST(a_chunk_that_is_damaged_on_its_way_is_found)
     CHECK_FAILS(session_begin(&s), SW_ERR_IO, "damaged on their way from rank 0");
     REQUIRE_OK(sw_checkpoint_load(s.latest, s.trainer));
 
-    /* A part that goes after it was checked fails the ranks that wait for it too. */
+    /* Rank 0 fails to read the others' values, and then a part's header. No rank is left waiting. */
+    opened_parts = 0;
+    opens_parts_once = true;
+    CHECK_FAILS(sw_checkpoint_load(s.latest, s.trainer), SW_ERR_IO, "the disk has gone");
+    opens_parts_once = false;
     if (sw_context_rank(context) == 0)
         unlink(file_of(&folder, 1, sw_part_name_of(3).text).text);
     CHECK_FAILS(sw_checkpoint_load(s.latest, s.trainer), SW_ERR_IO, "part-00003.safetensors");

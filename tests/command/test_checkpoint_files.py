@@ -51,7 +51,9 @@ def split_parts(folder):
             text = json.dumps({tensor: {**entry, "data_offsets": [0, len(values)]}}).encode()
             content, name = len(text).to_bytes(8, "little") + text + values, f"{len(manifest['parts'])}.part"
             (folder / name).write_bytes(content)
-            manifest["parts"].append({"name": name, "bytes": len(content), "crc32": [f"{zlib.crc32(content):08x}"]})
+            manifest["parts"].append(
+                {"name": name, "bytes": len(content), "crc32": [f"{zlib.crc32(content):08x}"]}
+            )
     del manifest["crc32"]
     text = json.dumps(manifest)[:-1] + ", "
     (folder / "manifest.json").write_text(f'{text}"crc32": "{zlib.crc32(text.encode()):08x}"\n}}\n')

@@ -78,14 +78,21 @@ class PrivateFolders(InterruptionTest):
         self.assertEqual(parse_json(job.stdout)["step"], 4)
         self.succeed("export", *checkpoint, "--out", self.private / "exported", **self.apart(1, 1))
         for name in ("model.safetensors", "adapter/adapter_model.safetensors"):
-            self.assertEqual((self.private / "host0/exported" / name).read_bytes(), (self.out / name).read_bytes())
+            self.assertEqual(
+                (self.private / "host0/exported" / name).read_bytes(), (self.out / name).read_bytes()
+            )
         self.assertEqual(listing(self.private / "host1"), before)
 
     def test_a_slow_link_is_progress_and_a_lost_sender_is_not(self):
         """Under tensor parallelism a step sends little, so the link is slow only for the saves."""
         flags = (*self.inputs(n_inner=2048), "--mesh tensor=2 --steps 100 --save-every 1", *self.outputs)
         hosts = self.apart(1, 1, rate="20mbit")
-        hosts["wrapper"] += ["sh", "-c", 'echo $$ >"$0/rank-$OMPI_COMM_WORLD_RANK"; exec "$@"', str(self.scratch)]
+        hosts["wrapper"] += [
+            "sh",
+            "-c",
+            'echo $$ >"$0/rank-$OMPI_COMM_WORLD_RANK"; exec "$@"',
+            str(self.scratch),
+        ]
         self.job = start("train", *flags, env={"SHARDWEAVE_TIMEOUT": "2"}, **hosts)
         self.addCleanup(self.job.terminate)
 
