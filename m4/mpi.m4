@@ -9,25 +9,31 @@ AS_CASE([$with_mpi],
                                   "$with_mpi"/lib/*/pkgconfig/ompi-c.pc "$with_mpi"/lib/*/pkgconfig/mpich.pc)],
         [""], [mpi_modules="ompi-c mpich mpi-c"],
         [AC_MSG_ERROR([--with-mpi takes an absolute path])])
+test -z "$MPI_LIBS" || mpi_modules=
 mpi=
 for module in $mpi_modules; do
     PKG_CHECK_EXISTS([$module], [mpi=$module; break])
 done
-AS_IF([test -z "$mpi" && test -n "$with_mpi"],
+AS_IF([test -z "$mpi$MPI_LIBS" && test -n "$with_mpi"],
       [AC_MSG_ERROR([$with_mpi has neither lib/pkgconfig/ompi-c.pc nor lib/pkgconfig/mpich.pc])])
 PKG_CHECK_MODULES([MPI], [${mpi:-ompi-c}])
-AS_IF([test -n "$with_mpi"], [MPI_RPATH=-R$($PKG_CONFIG --variable=libdir "$mpi")])
+dnl MPICH also lists the libraries that it uses itself, whose development files are often not installed.
+AS_CASE([$mpi], [*mpich*], [MPI_LIBS=$(printf '%s\n' $MPI_LIBS | sed '/^-l/{/^-lmpi/!d;}' | tr '\n' ' ')])
+AS_IF([test -n "$mpi" && test -n "$with_mpi"], [MPI_RPATH=-R$($PKG_CONFIG --variable=libdir "$mpi")])
 
 save_CPPFLAGS=$CPPFLAGS
 CPPFLAGS="$CPPFLAGS $MPI_CFLAGS"
 dnl Debian's mpirun and mpiexec are links to whichever MPI was installed last, so the specific names come first.
 AC_CHECK_DECL([OPEN_MPI], [is_open_mpi=1 mpi_launchers="mpirun.openmpi mpirun"],
               [is_open_mpi=0 mpi_launchers="mpiexec.mpich mpiexec.hydra mpiexec"], [[#include <mpi.h>]])
+dnl A prefix that other packages share, such as conda's, may hide the C library's iconv.h behind that of GNU libiconv.
+AC_CHECK_DECL([libiconv_open], [MPI_LIBS="$MPI_LIBS -liconv"], [], [[#include <iconv.h>]])
 CPPFLAGS=$save_CPPFLAGS
 
 AS_CASE([$MPIEXEC], ["" | /*], [], [AC_MSG_ERROR([MPIEXEC takes an absolute path])])
-mpi_bin=$PATH
-AS_IF([test -n "$mpi"], [mpi_bin=$($PKG_CONFIG --variable=prefix "$mpi")/bin])
+AS_IF([test -n "$mpi"], [mpi_bin=$($PKG_CONFIG --variable=prefix "$mpi")/bin],
+      [test -n "$with_mpi"], [mpi_bin=$with_mpi/bin],
+      [mpi_bin=$PATH mpi_launchers=mpiexec])
 AC_PATH_PROGS([MPIEXEC], [$mpi_launchers], [], [$mpi_bin])
 AS_IF([test -z "$MPIEXEC"],
       [AC_MSG_ERROR([none of $mpi_launchers is in $mpi_bin; install MPI's launcher (Debian: openmpi-bin) or set MPIEXEC])])
