@@ -24,13 +24,14 @@ EXTRA_PROGRAMS =
 TESTS =
 CLEANFILES =
 EXTRA_DIST = CHANGELOG.md LICENSE README.md docs bootstrap .ci/install-packages deps tests/fresh-system tests/hosts tests/launch tests/leaks.supp \
-	demo/config.json demo/run demo/tokenizer.json
+	tests/other-mpis tests/slurm demo/config.json demo/run demo/tokenizer.json
 
 # Tests find the command, the launcher (RANKS COMMAND...) and their data through these variables.
 AM_TESTS_ENVIRONMENT = export \
 	SW_TEST_COMMAND='$(abs_builddir)/shardweave' \
 	SW_TEST_LAUNCH='$(abs_srcdir)/tests/launch' \
 	SW_TEST_MPIEXEC='$(MPIEXEC)' \
+	SW_TEST_SLURM="$${SW_TEST_SLURM:-$(abs_builddir)/slurm}" \
 	SW_TEST_DATA='$(abs_srcdir)/tests/data' \
 	STARPU_HOME='$(abs_builddir)/tests/starpu' \
 	SW_TEST_TIMEOUT=900 \

@@ -3,6 +3,11 @@ TEST_EXTENSIONS += .mpi .mpi4
 MPI_LOG_COMPILER = $(srcdir)/tests/launch 3
 MPI4_LOG_COMPILER = $(srcdir)/tests/launch 4
 
+# Builds against Open MPI 5 and MPICH, with this build's arguments for configure, and tests both.
+.PHONY: check-other-mpis
+check-other-mpis:
+	eval "MAKEFLAGS= $(srcdir)/tests/other-mpis $$(./config.status --config)"
+
 if SANITIZED
 shardweave_SOURCES += tests/mpi_leaks.c
 endif

@@ -14,6 +14,7 @@ void *__wrap_calloc(size_t n, size_t bytes);
 void *__wrap_calloc(size_t n, size_t bytes)
 {
     const char *folder = getenv("SW_TEST_FAMINE"), *rank = getenv("OMPI_COMM_WORLD_RANK");
+    rank = rank ? rank : getenv("PMI_RANK");
     char thread[16] = "", path[PATH_MAX];
     prctl(PR_GET_NAME, thread);
     if (!folder || !rank || snprintf(path, sizeof path, "%s/%s-%s", folder, rank, thread) >= PATH_MAX ||

@@ -21,6 +21,8 @@ from typing import Any
 TESTS = Path(__file__).resolve().parent.parent
 DATA = TESTS / "data"
 COMMAND = Path(os.environ.get("SW_TEST_COMMAND", TESTS.parent / "build" / "shardweave"))
+MPIEXEC = os.environ.get("SW_TEST_MPIEXEC", "mpirun")
+IS_MPICH = MPIEXEC.endswith(("hydra", "mpich"))
 
 Job = subprocess.CompletedProcess[str]
 Metrics = list[dict[str, Any]]

@@ -5,7 +5,7 @@ import re
 import subprocess
 import unittest
 
-from support import COMMAND, TESTS, CommandTest, Reference, distance, main, read_weights
+from support import COMMAND, IS_MPICH, TESTS, CommandTest, Reference, distance, main, read_weights
 
 GPT2 = Reference("gpt2")
 HOSTS = str(TESTS / "hosts")
@@ -15,10 +15,11 @@ RUN = "--batch 7 --seq-len 23 --dropout 0.1 --precision fp32 --optimizer sgd:mom
 def on_hosts(*slots, rate="none", count="/dev/null"):
     """What to pass to `run`, for ranks that are numbered from host to host in turn."""
     hosts = ",".join(f"host{i}:{n}" for i, n in enumerate(slots))
+    in_turn = ",".join(f"host{i}" for turn in range(max(slots)) for i, n in enumerate(slots) if turn < n)
     return {
         "ranks": sum(slots),
         "around": [HOSTS, "--count", str(count), str(len(slots)), rate],
-        "wrapper": ["--host", hosts, "--map-by", "node"],
+        "wrapper": ["-hosts", in_turn] if IS_MPICH else ["--host", hosts, "--map-by", "node"],
     }
 
 
@@ -78,6 +79,8 @@ class Hosts(CommandTest):
         mlp = str(COMMAND.parent / "examples" / "mlp")
         large = ["--host", "host0:2", "env", "SHARDWEAVE_WORKERS=2", "SHARDWEAVE_MEMORY=2G", mlp]
         small = ["-np", "1", "--host", "host1", "env", "SHARDWEAVE_WORKERS=1", "SHARDWEAVE_MEMORY=300M", mlp]
+        if IS_MPICH:  # which takes one list of hosts for the whole job
+            large[1], small[2:4] = "host0:2,host1", []
         exact = ["env", "SHARDWEAVE_ISA=plain", "SHARDWEAVE_SHARES=auto"]
         together = losses(*exact, HOSTS, "2", "none", TESTS / "launch", "2", *large, ":", *small)
         self.assertEqual(len(together), 5)

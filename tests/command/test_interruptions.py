@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from support import COMMAND, TESTS, finish, main, run, start
+from support import COMMAND, IS_MPICH, TESTS, finish, main, run, start
 from test_hosts import HOSTS, on_hosts
 from test_resume import GPT2, RUN, SGD, ResumeTest, bits_of, metrics_of
 
@@ -52,7 +52,7 @@ class InterruptionTest(ResumeTest):
         sign = [
             "sh",
             "-c",
-            'echo $$ $PPID >"$0/rank-${OMPI_COMM_WORLD_RANK:-0}"; exec "$@"',
+            'echo $$ $PPID >"$0/rank-${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}"; exec "$@"',
             str(self.scratch),
         ]
         env = {"SHARDWEAVE_DELAY": "norm=5ms", **(env or {})}
@@ -167,13 +167,14 @@ class Failures(InterruptionTest):
     def test_a_killed_rank(self):
         self.begin("--save-every 2", env={**self.IMPATIENT, "SW_TEST_QUIET": ""})
         os.kill(self.pids[1], signal.SIGKILL)
-        self.assert_fails_in_time(r"rank 1 .* signal 9")
+        job = self.assert_fails_in_time("")
+        self.assertRegex(job.stdout + job.stderr, r"Killed \(signal 9\)" if IS_MPICH else r"rank 1 .*\ssignal 9")
 
     def test_a_task_that_never_ends(self):
         stuck = [
             "sh",
             "-c",
-            '[ $OMPI_COMM_WORLD_RANK != 1 ] || export SHARDWEAVE_DELAY=backward=1000s; exec "$@"',
+            '[ $OMPI_COMM_WORLD_RANK$PMI_RANK != 1 ] || export SHARDWEAVE_DELAY=backward=1000s; exec "$@"',
             "sh",
         ]
         self.job, self.pids = start("train", *ENDLESS, ranks=2, env=self.IMPATIENT, wrapper=stuck), []
@@ -185,7 +186,7 @@ class Failures(InterruptionTest):
         slow = [
             "sh",
             "-c",
-            '[ $OMPI_COMM_WORLD_RANK != 1 ] || export SHARDWEAVE_DELAY=forward=50ms; exec "$@"',
+            '[ $OMPI_COMM_WORLD_RANK$PMI_RANK != 1 ] || export SHARDWEAVE_DELAY=forward=50ms; exec "$@"',
             "sh",
         ]
         flags = (*ENDLESS, "--steps 1 --batch 17 --shares 1,16 --micro-batch 1")
@@ -208,7 +209,7 @@ class Failures(InterruptionTest):
         hosts = on_hosts(1, 1)
         hosts["around"] += ["sh", "-c", SECOND_NETWORK, "sh"]
         apart = {"OMPI_MCA_btl_tcp_if_include": "fast", "OMPI_MCA_oob_tcp_if_include": "eth0"}
-        self.begin(flags, env={**self.IMPATIENT, **apart}, **hosts)
+        self.begin(flags, env={**self.IMPATIENT, **apart, "UCX_NET_DEVICES": "fast"}, **hosts)
         self.set_link("fast", "down")
         self.assert_fails_in_time(cause)
 

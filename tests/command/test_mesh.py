@@ -119,7 +119,7 @@ class UnequalRanks(MeshTest):
     def per_rank(self, *assignments):
         """A wrapper that gives rank i the i-th assignment."""
         cases = "".join(f"{rank}) export {text};; " for rank, text in enumerate(assignments))
-        return ["sh", "-c", f'case $OMPI_COMM_WORLD_RANK in {cases}esac; exec "$0" "$@"']
+        return ["sh", "-c", f'case $OMPI_COMM_WORLD_RANK$PMI_RANK in {cases}esac; exec "$0" "$@"']
 
     def test_what_auto_chose_can_be_repeated_bit_for_bit(self):
         first, second = self.scratch / "first", self.scratch / "second"
