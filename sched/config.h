@@ -34,7 +34,7 @@ typedef struct sw_config {
     int64_t collective_bytes;
     int64_t precision, wire; /* an sw_dtype or SW_AUTO */
     int64_t nccl;
-    double poll_s, timeout_s;
+    double poll_s, timeout_s, peer_timeout_s;
 
     const char *trace_path, *graph_path; /* empty for none */
     sw_range trace_steps;

@@ -114,7 +114,7 @@ sw_status sw_context_start_watchdog(sw_context *context)
     sw_watchdog *watchdog = NULL;
     sw_error failure = {0};
     sw_error_keep(&failure, sw_agree(context, sw_watchdog_create(context->transport, context->seats,
-                                                                 context->config->timeout_s, &watchdog)));
+                                                                 context->config, &watchdog)));
     if (failure.status != SW_OK) {
         sw_watchdog_destroy(watchdog);
         return sw_error_raise(&failure);

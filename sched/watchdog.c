@@ -45,13 +45,14 @@ struct sw_watchdog {
     sw_transport *transport; /* its own */
     const sw_seat *seats;
     int rank;
-    double timeout_s, beat_s;
+    double timeout_s, peer_timeout_s, beat_s;
     pthread_t thread;
     bool running;
 
     line *lines; /* the thread's, as is the rest of this paragraph */
     int n_lines;
     double since_beat_s, since_failure_s, since_awaited_s;
+    uint64_t n_bulk_pieces;
 
     atomic_int awaited; /* by anyone, since the last tick */
     atomic_bool has_failed, is_overdue;
@@ -92,12 +93,14 @@ static sw_status raise_failure(const sw_watchdog *w)
 static bool diagnose(const sw_watchdog *w, sw_awaited awaited, char *why, size_t capacity)
 {
     const news *job = &w->job;
-    double limit_s = w->timeout_s + (awaited == SW_OWN_WORK && w->n_lines ? 2 * w->beat_s : 0);
+    double margin_s = awaited == SW_OWN_WORK && w->n_lines ? 2 * w->beat_s : 0;
+    double limit_s = w->timeout_s + margin_s, silence_limit_s = w->peer_timeout_s + margin_s;
     *why = '\0';
     /* The stall that a silent rank causes may have begun a beat before its silence. */
-    if (job->silent_s > (w->stalled_s > limit_s ? limit_s / 2 : limit_s)) {
-        sw_append(why, capacity, "rank %d on %s has not answered for %.1f s (SHARDWEAVE_TIMEOUT)",
-                  job->silent, w->seats[job->silent].host, job->silent_s);
+    if (job->silent_s > (w->stalled_s > limit_s ? silence_limit_s / 2 : silence_limit_s)) {
+        sw_append(why, capacity, "rank %d on %s has not answered for %.1f s (%s)", job->silent,
+                  w->seats[job->silent].host, job->silent_s,
+                  w->peer_timeout_s < w->timeout_s ? "SHARDWEAVE_PEER_TIMEOUT" : "SHARDWEAVE_TIMEOUT");
     } else if (awaited == SW_OTHER_RANKS && job->gone != NOBODY && w->stalled_s > GRACE_S) {
         sw_append(why, capacity, "rank %d on %s has left the job", job->gone, w->seats[job->gone].host);
     } else if (w->stalled_s > limit_s) {
@@ -187,8 +190,19 @@ static void time_stall(sw_watchdog *w, bool is_awaited, bool has_progressed, dou
     w->since_awaited_s = is_awaited ? 0 : w->since_awaited_s + elapsed_s;
 }
 
+/* On a slow link a beat waits behind the transfers, so silence counts only from when the last of them moved.
+ */
+static void excuse_silence(sw_watchdog *w)
+{
+    uint64_t n_bulk_pieces = sw_transport_bulk_count();
+    for (line *l = w->lines; l < w->lines + w->n_lines && n_bulk_pieces != w->n_bulk_pieces; l++)
+        l->silent_s = 0;
+    w->n_bulk_pieces = n_bulk_pieces;
+}
+
 static void tick(sw_watchdog *w, double elapsed_s)
 {
+    excuse_silence(w);
     int awaited = atomic_exchange(&w->awaited, 0);
     news sum = {.progress = sw_progress_count(),
                 .aloof = awaited & SW_OTHER_RANKS ? NOBODY : w->rank,
@@ -213,7 +227,7 @@ static bool may_leave(const sw_watchdog *w, double leaving_s)
 {
     double patience_s = w->job.failure.status == SW_ERR_PEER_LOST ? GRACE_S : INFINITY;
     for (const line *l = w->lines; l < w->lines + w->n_lines; l++)
-        if (!l->closed && l->silent_s <= w->timeout_s && leaving_s < patience_s)
+        if (!l->closed && l->silent_s <= w->peer_timeout_s && leaving_s < patience_s)
             return false;
     return w->leaving;
 }
@@ -254,10 +268,11 @@ static void *watch(void *argument)
 
 /* ---- The other threads' calls ---- */
 
-sw_status sw_watchdog_create(sw_transport *transport, const sw_seat *seats, double timeout_s,
+sw_status sw_watchdog_create(sw_transport *transport, const sw_seat *seats, const sw_config *config,
                              sw_watchdog **watchdog)
 {
-    int64_t shortest_us = -(int64_t)(fmin(timeout_s, 1e6) * 1e6);
+    double peer_timeout_s = fmin(config->peer_timeout_s, config->timeout_s);
+    int64_t shortest_us = -(int64_t)(fmin(peer_timeout_s, 1e6) * 1e6);
     sw_transport *own = NULL;
     SW_TRY(sw_transport_max(transport, &shortest_us, 1));
     SW_TRY(sw_transport_duplicate(transport, &own));
@@ -270,7 +285,8 @@ sw_status sw_watchdog_create(sw_transport *transport, const sw_seat *seats, doub
     *w = (sw_watchdog){.transport = own,
                        .seats = seats,
                        .rank = rank,
-                       .timeout_s = timeout_s,
+                       .timeout_s = config->timeout_s,
+                       .peer_timeout_s = peer_timeout_s,
                        .beat_s = fmin(LONGEST_BEAT_S, fmax(-(double)shortest_us * 1e-6 / 16, 1e-3)),
                        .lines = (line *)(w + 1),
                        .n_lines = n_lines,

@@ -2,7 +2,7 @@
  *
  * Each rank sends rank 0 a beat with its progress and its failure, if it has one, and rank 0 answers with
  * those of the job. A wait is overdue once no rank has made progress for the time-out, or one has been silent
- * for as long. The waiting thread then fails the job, since it knows what it waits for. */
+ * for the peer time-out. The waiting thread then fails the job, since it knows what it waits for. */
 #ifndef SW_SCHED_WATCHDOG_H
 #define SW_SCHED_WATCHDOG_H
 
@@ -10,11 +10,12 @@
 
 #include "mesh/cores.h"
 #include "mesh/transport.h"
+#include "sched/config.h"
 
 typedef struct sw_watchdog sw_watchdog;
 
 /* Collective. `seats` must outlive it. A failure is this rank's alone. */
-sw_status sw_watchdog_create(sw_transport *transport, const sw_seat *seats, double timeout_s,
+sw_status sw_watchdog_create(sw_transport *transport, const sw_seat *seats, const sw_config *config,
                              sw_watchdog **watchdog);
 
 /* Call it once every rank has one. */
