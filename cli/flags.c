@@ -2,19 +2,28 @@
 #include "cli/flags.h"
 
 #include "cli/job.h"
+#include "cli/launch/launch.h"
+#include "cli/launch/probe.h"
 #include "cli/print.h"
 
 const cli_command cli_commands[] = {
-    {"train", CLI_TRAIN, "Train or fine-tune a model on text, conversations or token files", true, cli_train},
-    {"eval", CLI_EVAL, "Measure a model's loss and perplexity on such data", true, cli_eval},
-    {"generate", CLI_GENERATE, "Continue a text, or talk to a model", true, cli_generate},
-    {"data", CLI_DATA, "Show examples as a model will see them, with their targets marked", false, cli_data},
-    {"tokenize", CLI_TOKENIZE, "Turn text into a token file", false, cli_tokenize},
-    {"inspect", CLI_INSPECT, "Check a checkpoint and say what it holds", false, cli_inspect},
-    {"export", CLI_EXPORT, "Turn a checkpoint or an adapter into a Hugging Face folder", true, cli_export},
-    {"plan", CLI_PLAN, "Predict the memory and the step time of train on any cluster", false, cli_plan},
-    {"topology", CLI_TOPOLOGY, "Draw the hosts, their ranks and the mesh", true, cli_topology},
-    {"env", CLI_ENV, "Show every setting with its value, source and meaning", false, cli_env},
+    {"train", CLI_TRAIN, "Train or fine-tune a model on text, conversations or token files", true,
+     .run = cli_train},
+    {"eval", CLI_EVAL, "Measure a model's loss and perplexity on such data", true, .run = cli_eval},
+    {"generate", CLI_GENERATE, "Continue a text, or talk to a model", true, .run = cli_generate},
+    {"data", CLI_DATA, "Show examples as a model will see them, with their targets marked", false,
+     .run = cli_data},
+    {"tokenize", CLI_TOKENIZE, "Turn text into a token file", false, .run = cli_tokenize},
+    {"inspect", CLI_INSPECT, "Check a checkpoint and say what it holds", false, .run = cli_inspect},
+    {"export", CLI_EXPORT, "Turn a checkpoint or an adapter into a Hugging Face folder", true,
+     .run = cli_export},
+    {"plan", CLI_PLAN, "Predict the memory and the step time of train on any cluster", false,
+     .run = cli_plan},
+    {"topology", CLI_TOPOLOGY, "Draw the hosts, their ranks and the mesh", true, .run = cli_topology},
+    {"env", CLI_ENV, "Show every setting with its value, source and meaning", false, .run = cli_env},
+    {"launch", CLI_LAUNCH, "Run a subcommand on all cores or hosts, and restart it when one is lost",
+     .run_alone = cli_launch},
+    {"probe", CLI_PROBE, .run_alone = cli_probe_answer},
     {0},
 };
 
@@ -152,9 +161,9 @@ const cli_flag cli_flag_table[] = {
              "planner's choice)"},
     {"--shares", "A,B,...|auto", AT(shares), CLI_TEXT, RUNS, .setting = "SHARDWEAVE_SHARES",
      .help = "Each rank's weight in the batch; auto measures them (default: that if their hardware differs)"},
-    {"--device", "cpu|cuda|opencl", AT(device), CLI_TEXT, ALL & ~(CLI_TOKENIZE | CLI_DATA),
+    {"--device", "cpu|cuda|opencl", AT(device), CLI_TEXT, (ALL & ~(CLI_TOKENIZE | CLI_DATA)) | CLI_PROBE,
      .setting = "SHARDWEAVE_DEVICE", .help = "What this rank computes on"},
-    {"--workers", "N", AT(workers), CLI_TEXT, ALL, .setting = "SHARDWEAVE_WORKERS",
+    {"--workers", "N", AT(workers), CLI_TEXT, ALL | CLI_PROBE, .setting = "SHARDWEAVE_WORKERS",
      .help = "Worker threads of this rank"},
 
     {"--ranks", "N", AT(ranks), CLI_COUNT, CLI_PLAN, .fallback = "1", .help = "Ranks of the job"},
@@ -166,14 +175,24 @@ const cli_flag cli_flag_table[] = {
      .help = "What each rank can send, or with --hosts each host, such as 25gbit (default: the ranks share "
              "memory)"},
 
+    {"--hosts", "NAME[:RANKS],...", AT(host_list), CLI_TEXT, CLI_LAUNCH,
+     .help =
+         "The hosts to run on; the first has rank 0, and so the inputs and the outputs (default: those of "
+         "the Slurm allocation, or else this one)"},
+    {"--ranks", "N", AT(launch_ranks), CLI_COUNT, CLI_LAUNCH, .most = CLI_MOST_RANKS,
+     .help = "Ranks of the job, dealt evenly to the hosts that have no number of their own (default: one for "
+             "each accelerator or NUMA node)"},
+    {"--max-restarts", "N", AT(max_restarts), CLI_WHOLE, CLI_LAUNCH, .fallback = "10",
+     .help = "Give up after this many restarts in a row that reach no new checkpoint"},
+
     {"--metrics", "FILE", AT(metrics), CLI_TEXT, TRAINS, .per_rank = true,
      .help = "Write one JSON object for each step"},
     {"--report", "FILE", AT(report), CLI_TEXT, TRAINS, .per_rank = true,
      .help = "Write a page with the run's curves and times (default: report.html in --out)"},
     {"--json", NULL, AT(json), CLI_SWITCH, ALL & ~CLI_GENERATE, .per_rank = true,
      .help = "Print the result as JSON, alone on standard output"},
-    {"--help", NULL, AT(help), CLI_SWITCH, ALL, .help = "Show this help"},
-    {"--version", NULL, AT(version), CLI_SWITCH, ALL, .help = "Show the release"},
+    {"--help", NULL, AT(help), CLI_SWITCH, ALL | CLI_LAUNCH, .help = "Show this help"},
+    {"--version", NULL, AT(version), CLI_SWITCH, ALL | CLI_LAUNCH, .help = "Show the release"},
     {0},
 };
 
@@ -200,29 +219,39 @@ static void print_flag(FILE *out, const cli_flag *flag)
 
 static void print_overview(FILE *out)
 {
-    fputs("Usage: [mpirun -np N] shardweave SUBCOMMAND [FLAG...]\n\n"
+    fputs("Usage: shardweave [launch --] SUBCOMMAND [FLAG...]\n\n"
           "Trains neural networks with their weights, gradients and optimizer state sharded over ranks.\n\n",
           out);
     for (const cli_command *command = cli_commands; command->name; command++)
-        fprintf(out, "  %-10s%s\n", command->name, command->summary);
+        if (command->summary)
+            fprintf(out, "  %-10s%s\n", command->name, command->summary);
     fputs("\n'shardweave SUBCOMMAND --help' lists its flags, and 'shardweave --version' shows the release.\n"
           "Exit status: 0 done, 1 failed, 2 wrong flag or variable, 75 stopped on request and saved.\n",
           out);
 }
 
-void cli_print_help(FILE *out, const cli_command *command)
+static void print_help(FILE *out, const cli_command *command)
 {
-    if (!command) {
+    if (!command || !command->summary) {
         print_overview(out);
         return;
     }
-    fprintf(out, "Usage: [mpirun -np N] shardweave %s", command->name);
+    fprintf(out, "Usage: shardweave %s%s", command->needs_context ? "[launch --] " : "", command->name);
     for (const cli_flag *flag = cli_flag_table; flag->name; flag++)
         if (flag->required & command->id)
             fprintf(out, " %s%s%s", flag->name, flag->placeholder ? " " : "",
                     flag->placeholder ? flag->placeholder : "");
-    fprintf(out, " [FLAG...]\n\n%s.\n\n", command->summary);
+    fprintf(out, " [FLAG...]%s\n\n%s.\n\n", command->id == CLI_LAUNCH ? " -- SUBCOMMAND [FLAG...]" : "",
+            command->summary);
     for (const cli_flag *flag = cli_flag_table; flag->name; flag++)
         if (flag->commands & command->id)
             print_flag(out, flag);
+}
+
+void cli_print_about(const cli_flags *flags)
+{
+    if (flags->help)
+        print_help(stdout, flags->command);
+    else
+        printf("shardweave %s\n", sw_version());
 }

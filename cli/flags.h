@@ -17,17 +17,23 @@ typedef enum cli_command_id {
     CLI_TOPOLOGY = 1 << 6,
     CLI_INSPECT = 1 << 7,
     CLI_EXPORT = 1 << 8,
-    CLI_DATA = 1 << 9
+    CLI_DATA = 1 << 9,
+    CLI_LAUNCH = 1 << 10,
+    CLI_PROBE = 1 << 11
 } cli_command_id;
 
 struct cli_job;
+struct cli_flags;
 
 typedef struct cli_command {
     const char *name;
     cli_command_id id;
-    const char *summary;
+    const char *summary; /* NULL for one that only launch uses */
     bool needs_context;
     sw_status (*run)(struct cli_job *job);
+
+    /* In place of `run`, for a subcommand that is no rank of a job. It returns the exit status. */
+    int (*run_alone)(const struct cli_flags *flags);
 } cli_command;
 
 /* Ends with a row whose name is NULL. */
@@ -83,6 +89,10 @@ typedef struct cli_flags {
     double gflops;
     const char *link;
 
+    const char *host_list;
+    int64_t launch_ranks, max_restarts;
+    char **job_words; /* launch's subcommand and its flags, which end with NULL */
+
     cli_texts given; /* the names of the flags on the command line */
 } cli_flags;
 
@@ -134,9 +144,18 @@ typedef struct cli_flag {
 /* Ends with a row whose name is NULL. A name may have several rows, for different subcommands. */
 extern const cli_flag cli_flag_table[];
 
+/* Returns the subcommand of this name, or NULL. */
+const cli_command *cli_command_named(const char *name);
+
 /* A wrong command line is SW_ERR_SETTING. Free the flags whatever the result. */
 sw_status cli_parse(int argc, char **argv, cli_flags *flags);
 void cli_flags_free(cli_flags *flags);
+
+/* Makes the settings of the environment, with those that the flags set. Destroy them whatever the result. */
+sw_status cli_flags_make_settings(const cli_flags *flags, sw_settings **settings);
+
+/* Returns the value of a setting, or NULL if `settings` is NULL. */
+const char *cli_setting(const sw_settings *settings, const char *name);
 
 /* Returns the first row of a name in the table, or NULL. */
 const cli_flag *cli_flag_named(const char *name);
@@ -150,7 +169,7 @@ sw_status cli_flags_set(cli_flags *flags, const cli_flag *flag, const char *text
  */
 sw_status cli_compare_flags(sw_context *context, const cli_flags *flags);
 
-/* For one subcommand, or for the program if that is NULL. */
-void cli_print_help(FILE *out, const cli_command *command);
+/* Answers --help, for the subcommand or else for the program, or --version. */
+void cli_print_about(const cli_flags *flags);
 
 #endif

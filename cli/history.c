@@ -1,5 +1,7 @@
 #include "cli/history.h"
 
+#include "cli/restarts.h"
+
 #include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
@@ -53,6 +55,7 @@ char *cli_history_write(const cli_job *job, const cli_totals *totals, const cli_
         json_real(latest->is_validated ? latest->val_loss : NAN), "peak_rss_mib",
         json_real(latest->result.peak_rss_mib), "curves", series);
     json_object_set_new(history, "health", write_health(&totals->health));
+    json_object_set(history, "restarts", report->restarts);
     char *text = json_dumps(history, JSON_COMPACT);
     json_decref(history);
     return text;
@@ -107,6 +110,8 @@ void cli_history_read(const sw_checkpoint_info *checkpoint, cli_totals *totals, 
     for (size_t i = 0; report && i < N_CURVES; i++)
         read_series(json_object_get(json_object_get(history, "curves"), curves[i].name), checkpoint->step,
                     (void *)((char *)report + curves[i].offset));
+    if (report)
+        cli_restarts_merge(report->restarts, json_object_get(history, "restarts"));
     json_decref(history);
 }
 

@@ -8,7 +8,4 @@
  * direction of writing and bytes that are not UTF-8 each come out as U+FFFD. */
 void cli_html_text(FILE *out, const char *text);
 
-/* The same for one word of a command, quoted where a shell would need that. */
-void cli_html_shell_word(FILE *out, const char *word);
-
 #endif

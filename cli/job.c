@@ -1,5 +1,6 @@
 #include "cli/job.h"
 
+#include "cli/launch/supervised.h"
 #include "cli/print.h"
 #include "cli/signals.h"
 
@@ -24,13 +25,8 @@ sw_status cli_job_agree(const cli_job *job, sw_status status)
 static sw_status read_flags_and_settings(cli_job *job, int argc, char **argv)
 {
     SW_TRY(cli_parse(argc, argv, &job->flags));
-    SW_TRY(sw_settings_create(&job->settings));
-    for (const cli_flag *flag = cli_flag_table; flag->name; flag++) {
-        const char *text = flag->setting ? *(const char **)((char *)&job->flags + flag->offset) : NULL;
-        if (text && sw_settings_set(job->settings, flag->setting, text) != SW_OK)
-            return sw_fail(SW_ERR_SETTING, "%s: %s", flag->name, sw_last_error());
-    }
-    return SW_OK;
+    SW_TRY(cli_flags_make_settings(&job->flags, &job->settings));
+    return cli_supervised_adapt(job);
 }
 
 /* The trainer would refuse it too, but only once a model has been fetched and the data read. */
@@ -67,12 +63,7 @@ sw_status cli_job_start(cli_job *job, int argc, char **argv)
 
 const char *cli_job_setting(const cli_job *job, const char *name)
 {
-    sw_setting_info info = {.size = sizeof info};
-    for (size_t i = 0; i < sw_settings_count(); i++)
-        if (sw_settings_describe(sw_context_settings(job->context), i, &info) == SW_OK &&
-            strcmp(info.name, name) == 0)
-            return info.value;
-    return NULL;
+    return cli_setting(sw_context_settings(job->context), name);
 }
 
 void cli_job_end(cli_job *job)

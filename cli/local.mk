@@ -12,6 +12,7 @@ shardweave_SOURCES = \
 	cli/ending.c \
 	cli/env.c \
 	cli/eval.c \
+	cli/exit.h \
 	cli/export.c \
 	cli/facts.c cli/facts.h \
 	cli/fields.c \
@@ -24,6 +25,19 @@ shardweave_SOURCES = \
 	cli/hub.c \
 	cli/inspect.c \
 	cli/job.c cli/job.h \
+	cli/launch/attempt.c cli/launch/supervisor.h \
+	cli/launch/child.c cli/launch/child.h \
+	cli/launch/hosts.c cli/launch/hosts.h \
+	cli/launch/launch.c cli/launch/launch.h \
+	cli/launch/launcher.c cli/launch/launcher.h \
+	cli/launch/mpiexec.c \
+	cli/launch/probe.c cli/launch/probe.h \
+	cli/launch/protocol.h \
+	cli/launch/reaper.c cli/launch/reaper.h \
+	cli/launch/requests.c cli/launch/requests.h \
+	cli/launch/srun.c \
+	cli/launch/supervised.c cli/launch/supervised.h \
+	cli/launch/words.c cli/launch/words.h \
 	cli/main.c \
 	cli/marks.c cli/marks.h \
 	cli/metrics.c cli/metrics.h \
@@ -36,6 +50,7 @@ shardweave_SOURCES = \
 	cli/print.c cli/print.h \
 	cli/progress.c \
 	cli/report.c cli/report.h \
+	cli/restarts.c cli/restarts.h \
 	cli/resume.c cli/resume.h \
 	cli/room.c cli/room.h \
 	cli/signals.c cli/signals.h \

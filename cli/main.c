@@ -1,7 +1,9 @@
 /* The shardweave command. Failures are agreed between the ranks, so rank 0 speaks for the job. */
 #include "base/openmp.h"
+#include "cli/exit.h"
 #include "cli/guard.h"
-#include "cli/job.h"
+#include "cli/launch/supervised.h"
+#include "cli/launch/words.h"
 #include "cli/print.h"
 
 #include <errno.h>
@@ -10,7 +12,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_WRONG_FLAG = 2, EXIT_STOPPED = 75 };
+/* MPI_Abort asks the launcher's daemon, which may itself be waiting for a lost host. */
+enum { ABORT_PATIENCE_S = 5 };
 
 /* The first failure is said, by whichever thread comes to it. */
 static void say_failure(void)
@@ -24,30 +27,75 @@ static void say_failure(void)
  * and rank 1 after it. */
 static void abandon(void *argument, sw_status status)
 {
-    (void)status;
     const cli_job *job = argument;
     for (unsigned left_s = job->rank == 0 ? 0 : job->rank == 1 ? 3 : 4; left_s > 0;)
         left_s = sleep(left_s);
-    say_failure();
-    sw_job_abort(EXIT_FAILED);
+    if (status == SW_ERR_PEER_LOST && cli_is_supervised()) {
+        cli_tell_supervisor(CLI_LOST, "%s", sw_last_error());
+    } else {
+        say_failure();
+        cli_tell_supervisor(CLI_ENDED, "%d 0", CLI_EXIT_FAILED);
+    }
+    alarm(ABORT_PATIENCE_S);
+    sw_job_abort(CLI_EXIT_FAILED);
 }
 
 static sw_status run(cli_job *job)
 {
     const cli_flags *flags = &job->flags;
+    if (job->rank == 0)
+        cli_tell_supervisor(CLI_JOINED, "%s", "");
     if (!flags->help && !flags->version) {
         SW_TRY(cli_job_agree(job, cli_check_fields(job)));
         SW_TRY(cli_job_locate_model(job));
         SW_TRY(cli_guard_outputs(job));
         SW_TRY(flags->command->run(job));
-    } else if (job->rank == 0 && flags->help)
-        cli_print_help(stdout, flags->command);
-    else if (job->rank == 0)
-        printf("shardweave %s\n", sw_version());
-
+    } else if (job->rank == 0) {
+        cli_print_about(flags);
+    }
     if (fflush(stdout) != 0 || ferror(stdout))
         return sw_fail(SW_ERR_IO, "cannot write to standard output: %s", strerror(errno));
     return SW_OK;
+}
+
+/* launch takes the exit status from a status line. The launcher would answer any other than 0 with a page of
+ * its own, and by killing the ranks that are still tidying up. */
+static int run_as_rank(int argc, char **argv)
+{
+    cli_job job = {0};
+    sw_status status = cli_supervised_begin();
+    if (status == SW_OK)
+        status = cli_job_start(&job, argc, argv);
+    sw_context_set_last_resort(job.context, abandon, &job);
+    if (status == SW_OK)
+        status = run(&job);
+
+    if (status == SW_ERR_PEER_LOST)
+        abandon(&job, status);
+    if (status != SW_OK && job.rank == 0)
+        say_failure();
+    bool has_stopped = status == SW_OK && job.has_stopped;
+    int exit_status = has_stopped ? CLI_EXIT_STOPPED : cli_exit_status(status);
+    if (job.rank == 0)
+        cli_tell_supervisor(CLI_ENDED, "%d %d", exit_status,
+                            has_stopped ? cli_supervised_stop_cause(&job) : 0);
+    cli_job_end(&job);
+    return cli_is_supervised() ? CLI_EXIT_DONE : exit_status;
+}
+
+static int run_alone(int argc, char **argv)
+{
+    cli_flags flags;
+    sw_status status = cli_parse(argc, argv, &flags);
+    int exit_status = cli_exit_status(status);
+    if (status != SW_OK)
+        say_failure();
+    else if (flags.help || flags.version)
+        cli_print_about(&flags);
+    else
+        exit_status = flags.command->run_alone(&flags);
+    cli_flags_free(&flags);
+    return exit_status;
 }
 
 int main(int argc, char **argv)
@@ -57,19 +105,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     sw_openmp_unbind();
 
-    cli_job job = {0};
-    sw_status status = cli_job_start(&job, argc, argv);
-    sw_context_set_last_resort(job.context, abandon, &job);
-    if (status == SW_OK)
-        status = run(&job);
-
-    if (status == SW_ERR_PEER_LOST)
-        abandon(&job, status);
-    if (status != SW_OK && job.rank == 0)
-        say_failure();
-    cli_job_end(&job);
-
-    if (status == SW_OK)
-        return job.has_stopped ? EXIT_STOPPED : EXIT_DONE;
-    return status == SW_ERR_SETTING ? EXIT_WRONG_FLAG : EXIT_FAILED;
+    cli_words_decode(&argc, &argv);
+    const cli_command *command = argc > 1 ? cli_command_named(argv[1]) : NULL;
+    return command && command->run_alone ? run_alone(argc, argv) : run_as_rank(argc, argv);
 }

@@ -65,12 +65,12 @@ static void format_line(char *line, size_t capacity, const cli_step *step)
     snprintf(line, capacity,
              "{\"step\": %" PRId64 ", \"loss\": %s, \"grad_norm\": %s, \"lr\": %s, \"tokens\": %" PRId64
              ", \"positions\": %" PRId64
-             ", \"step_s\": %s, \"wait_s\": %s, \"tokens_per_s\": %s, \"peak_rss_mib\": %s",
+             ", \"step_s\": %s, \"wait_s\": %s, \"tokens_per_s\": %s, \"peak_rss_mib\": %s, \"ranks\": %d",
              step->number, cli_json_real(result->loss).text, cli_json_real(result->grad_norm).text,
              cli_json_real(step->lr).text, result->n_targets, step->n_positions,
              cli_json_real(result->step_s).text, cli_json_real(result->wait_s).text,
              cli_json_real((double)step->n_positions / result->step_s).text,
-             cli_json_real(result->peak_rss_mib).text);
+             cli_json_real(result->peak_rss_mib).text, step->n_ranks);
     if (step->is_validated)
         sw_append(line, capacity, ", \"val_loss\": %s", cli_json_real(step->val_loss).text);
     sw_append(line, capacity, "%s}\n", result->skipped ? ", \"skipped\": true" : "");

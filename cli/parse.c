@@ -24,16 +24,22 @@ static bool holds_texts(const cli_flag *flag)
 
 enum { MAX_NAME = 64 };
 
+const cli_command *cli_command_named(const char *name)
+{
+    for (const cli_command *command = cli_commands; command->name; command++)
+        if (strcmp(command->name, name) == 0)
+            return command;
+    return NULL;
+}
+
 static sw_status find_command(const char *name, const cli_command **found)
 {
+    if ((*found = cli_command_named(name)))
+        return SW_OK;
     sw_nearest nearest = {.word = name};
-    for (const cli_command *command = cli_commands; command->name; command++) {
-        if (strcmp(command->name, name) == 0) {
-            *found = command;
-            return SW_OK;
-        }
-        sw_nearest_offer(&nearest, command->name);
-    }
+    for (const cli_command *command = cli_commands; command->name; command++)
+        if (command->summary)
+            sw_nearest_offer(&nearest, command->name);
     if (name[0] == '-')
         return sw_fail(SW_ERR_SETTING, "a subcommand must come before '%s'; 'shardweave --help' lists them",
                        name);
@@ -216,6 +222,12 @@ static sw_status parse_flag(cli_flags *flags, char ***rest)
     return SW_OK;
 }
 
+/* Whether launch's own flags end at this argument. */
+static bool starts_job(const cli_flags *flags, const char *argument)
+{
+    return flags->command->id == CLI_LAUNCH && (argument[0] != '-' || strcmp(argument, "--") == 0);
+}
+
 static sw_status set_defaults(cli_flags *flags)
 {
     *flags = (cli_flags){0};
@@ -237,6 +249,9 @@ static sw_status check_complete(cli_flags *flags)
             return sw_fail(SW_ERR_SETTING, "%s needs %s %s", flags->command->name, flag->name,
                            flag->placeholder ? flag->placeholder : "after its flags");
     }
+    if (flags->command->id == CLI_LAUNCH && !*flags->job_words)
+        return sw_fail(SW_ERR_SETTING,
+                       "launch needs a subcommand to run, as in 'shardweave launch -- train ...'");
     if (flags->steps && flags->epochs)
         return sw_fail(SW_ERR_SETTING, "--steps and --epochs both give the length of the run; keep one");
     if (flags->val_every && flags->val_data.n == 0)
@@ -265,9 +280,31 @@ sw_status cli_parse(int argc, char **argv, cli_flags *flags)
         return SW_OK;
 
     SW_TRY(find_command(argv[1], &flags->command));
-    for (char **rest = argv + 2; *rest;)
+    char **rest = argv + 2;
+    while (*rest && !starts_job(flags, *rest))
         SW_TRY(parse_flag(flags, &rest));
+    flags->job_words = rest + (*rest && strcmp(*rest, "--") == 0);
     return flags->help || flags->version ? SW_OK : check_complete(flags);
+}
+
+sw_status cli_flags_make_settings(const cli_flags *flags, sw_settings **settings)
+{
+    SW_TRY(sw_settings_create(settings));
+    for (const cli_flag *flag = cli_flag_table; flag->name; flag++) {
+        const char *text = flag->setting ? *(const char *const *)((const char *)flags + flag->offset) : NULL;
+        if (text && sw_settings_set(*settings, flag->setting, text) != SW_OK)
+            return sw_fail(SW_ERR_SETTING, "%s: %s", flag->name, sw_last_error());
+    }
+    return SW_OK;
+}
+
+const char *cli_setting(const sw_settings *settings, const char *name)
+{
+    sw_setting_info info = {.size = sizeof info};
+    for (size_t i = 0; i < sw_settings_count(); i++)
+        if (sw_settings_describe(settings, i, &info) == SW_OK && strcmp(info.name, name) == 0)
+            return info.value;
+    return NULL;
 }
 
 void cli_flags_free(cli_flags *flags)

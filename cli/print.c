@@ -37,6 +37,34 @@ void cli_print_wrapped(FILE *out, const char *text, int column, int indent)
     fputc('\n', out);
 }
 
+static void write_shell_word(FILE *out, const char *word)
+{
+    const char *plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=:,./@%";
+    const char *quote = *word && !word[strspn(word, plain)] ? "" : "'";
+    fputs(quote, out);
+    for (; *word; word++)
+        if (*word == '\'')
+            fputs("'\\''", out);
+        else
+            fputc(*word, out);
+    fputs(quote, out);
+}
+
+char *cli_shell_line(char *const *words, size_t n)
+{
+    char *line = NULL;
+    size_t length;
+    FILE *out = open_memstream(&line, &length);
+    if (!out)
+        return NULL;
+    for (size_t i = 0; i < n; i++) {
+        fputs(i > 0 ? " " : "", out);
+        write_shell_word(out, words[i]);
+    }
+    fclose(out);
+    return line;
+}
+
 cli_word cli_quantity(double count)
 {
     static const char *const units[] = {"", "k", "M", "B", "T", NULL};

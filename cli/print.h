@@ -19,6 +19,10 @@ void cli_progress(double done, const char *format, ...) __attribute__((format(pr
 /* Prints words from column `indent` to the right margin, on a line that already reaches `column`. */
 void cli_print_wrapped(FILE *out, const char *text, int column, int indent);
 
+/* Returns the words as one command, quoted where a shell would need that, to be freed. NULL without memory.
+ */
+char *cli_shell_line(char *const *words, size_t n);
+
 typedef struct cli_word {
     char text[32];
 } cli_word;

@@ -1,6 +1,7 @@
 /* Standard error: messages, and below them a progress bar. The bar is redrawn with carriage returns and
- * spaces alone, so it suits any terminal. */
+ * spaces alone, so it suits any terminal. A rank that launch has started leaves the bar to launch. */
 #include "base/clock.h"
+#include "cli/launch/supervised.h"
 #include "cli/print.h"
 #include "cli/terminal.h"
 
@@ -105,7 +106,7 @@ static void draw_bar(double done, const char *text)
 void cli_progress(double done, const char *format, ...)
 {
     double now_s = sw_now_s();
-    if (done < 1 && now_s - screen.shown_s < (on_terminal() ? 0.1 : 1))
+    if (done < 1 && now_s - screen.shown_s < (cli_is_supervised() || on_terminal() ? 0.1 : 1))
         return;
     screen.shown_s = now_s;
 
@@ -114,7 +115,9 @@ void cli_progress(double done, const char *format, ...)
     va_start(arguments, format);
     format_line(line, format, arguments);
     va_end(arguments);
-    if (on_terminal())
+    if (cli_is_supervised())
+        cli_tell_supervisor(CLI_PROGRESS, "%.17g %s", done, line);
+    else if (on_terminal())
         draw_bar(done, line);
     else
         fprintf(stderr, "%s\n", line);

@@ -3,6 +3,7 @@
 #include "base/stream.h"
 #include "cli/html.h"
 #include "cli/print.h"
+#include "cli/restarts.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -87,8 +88,16 @@ sw_status cli_report_create(const cli_job *job, cli_report **report)
     if (!made)
         return sw_fail_memory("the report");
     made->job = job;
+    made->restarts = json_array();
     errno = ENAMETOOLONG;
     return cli_report_path(flags, made->path) ? check_writable(made->path) : fail_errno(made->path);
+}
+
+void cli_report_destroy(cli_report *report)
+{
+    if (report)
+        json_decref(report->restarts);
+    free(report);
 }
 
 void cli_report_add(cli_report *report, const cli_step *step)
@@ -248,11 +257,11 @@ static void write_command(FILE *out, const cli_job *job)
 {
     fputs("<section class='wide'><h2>Command</h2><pre>", out);
     int n_words = 0;
-    for (; job->argv[n_words]; n_words++)
-        if (n_words < MOST_WORDS) {
-            fputs(n_words > 0 ? " " : "", out);
-            cli_html_shell_word(out, job->argv[n_words]);
-        }
+    while (job->argv[n_words])
+        n_words++;
+    char *line = cli_shell_line(job->argv, (size_t)sw_min(n_words, MOST_WORDS));
+    cli_html_text(out, line ? line : "");
+    free(line);
     if (n_words > MOST_WORDS)
         fprintf(out, " &hellip; and %d more words", n_words - MOST_WORDS);
     fputs("</pre><table class='list'>\n", out);
@@ -293,6 +302,7 @@ sw_status cli_report_write(const cli_report *report, const cli_totals *totals, c
                 totals->latest.number);
     write_totals(out, totals);
     write_charts(out, report, totals->latest.number);
+    cli_restarts_draw(out, report->restarts);
     if (summary->n_steps > 0)
         write_times(out, summary, job->n_ranks);
     cli_timeline_draw(out, &report->timeline);

@@ -6,12 +6,13 @@
 #include "cli/health.h"
 #include "cli/timeline.h"
 
-/* Its size is the same for any length of run. */
+/* Its size does not grow with the number of steps. */
 typedef struct cli_report {
     char path[PATH_MAX];
     const cli_job *job;
     cli_series loss, val_loss, grad_norm, tokens_per_s, lr, peak_rss_mib;
     cli_timeline timeline;
+    struct json_t *restarts; /* as in cli/restarts.h */
 } cli_report;
 
 /* The run so far. */
@@ -25,9 +26,9 @@ typedef struct cli_totals {
 /* Gives the report's path, which is empty if the flags ask for none. False if it had to be cut. */
 bool cli_report_path(const cli_flags *flags, char path[PATH_MAX]);
 
-/* Local. Makes one if the flags ask for it, to be given to free(), and finds out whether it can be written.
- */
+/* Local. Makes one if the flags ask for it, and finds out whether it can be written. */
 sw_status cli_report_create(const cli_job *job, cli_report **report);
+void cli_report_destroy(cli_report *report);
 
 void cli_report_add(cli_report *report, const cli_step *step);
 

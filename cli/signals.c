@@ -9,10 +9,13 @@
 #include <string.h>
 #include <unistd.h>
 
+static volatile sig_atomic_t has_caught_stop;
+
 static void on_signal(int number)
 {
     static const char words[] = "\nstopping once the step is saved; Ctrl-C again stops at once\n";
     int reason = errno;
+    has_caught_stop = true;
     sw_request_stop();
     if (number == SIGINT && write(STDERR_FILENO, words, sizeof words - 1) < 0)
         errno = reason;
@@ -40,6 +43,11 @@ void cli_catch_all_stops(void)
     if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN) /* as it is under nohup */
         take(SIGHUP, 0);
     take(SIGINT, SA_RESETHAND);
+}
+
+bool cli_has_caught_stop(void)
+{
+    return has_caught_stop;
 }
 
 void cli_note_deaf_launcher(void)

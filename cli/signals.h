@@ -2,6 +2,8 @@
 #ifndef SW_CLI_SIGNALS_H
 #define SW_CLI_SIGNALS_H
 
+#include <stdbool.h>
+
 /* SIGUSR1, which can wait for the first step. */
 void cli_catch_notice(void);
 
@@ -9,6 +11,9 @@ void cli_catch_notice(void);
  * other schedulers send, SIGUSR2 and SIGXCPU. Until there is something to save, these are better left to end
  * the process. */
 void cli_catch_all_stops(void);
+
+/* Whether this process has had one of them. */
+bool cli_has_caught_stop(void);
 
 /* Says so if the launcher has loaded PoCL, whose compiler takes SIGUSR1 from it. */
 void cli_note_deaf_launcher(void);

@@ -1,6 +1,7 @@
 /* The training loop. */
 #include "cli/training.h"
 
+#include "cli/launch/supervised.h"
 #include "cli/print.h"
 
 #include <inttypes.h>
@@ -45,6 +46,7 @@ static void report_step(cli_training *run)
 
     cli_drift_watch(&run->drift, run->job->context, result);
     cli_metrics_write(&run->metrics, step);
+    cli_supervised_note_step(run->job, step->number);
     if (run->report)
         cli_report_add(run->report, step);
     cli_progress((double)step->number / (double)run->n_steps,
@@ -103,7 +105,10 @@ static sw_status validate(cli_training *run, cli_step *step)
 static sw_status finish_step(cli_training *run, int64_t number, sw_ticket ticket)
 {
     cli_job *job = run->job;
-    cli_step step = {.number = number, .lr = cli_lr_at(run, 0, number), .result.size = sizeof step.result};
+    cli_step step = {.number = number,
+                     .lr = cli_lr_at(run, 0, number),
+                     .n_ranks = job->n_ranks,
+                     .result.size = sizeof step.result};
     SW_TRY(sw_trainer_wait(job->trainer, ticket, &step.result));
     step.n_positions = cli_batch_count_positions(job, job->dataset, number + job->data_offset);
     step.train_s = step.result.step_s - (run->totals.latest.is_validated ? run->val_s : 0);

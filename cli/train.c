@@ -2,8 +2,10 @@
 #include "cli/training.h"
 
 #include "cli/history.h"
+#include "cli/launch/supervised.h"
 #include "cli/optimizer.h"
 #include "cli/print.h"
+#include "cli/restarts.h"
 #include "cli/signals.h"
 #include "cli/summing_up.h"
 
@@ -115,6 +117,7 @@ static sw_status open_inputs(cli_training *run)
     const cli_flags *flags = &job->flags;
     if (flags->resume)
         SW_TRY(cli_earlier_run_open(job, &run->earlier));
+    SW_TRY(cli_supervised_check_folder(job));
     SW_TRY(cli_resume_settings(job));
     SW_TRY(cli_job_declare(job));
     SW_TRY(cli_job_take_data(job, !flags->no_shuffle));
@@ -129,6 +132,8 @@ static sw_status set_up(cli_training *run)
     SW_TRY(create_trainer(run));
     if (job->checkpoint)
         SW_TRY(take_up_history(run));
+    if (run->report)
+        cli_restarts_merge(run->report->restarts, cli_supervised_restarts());
     if (job->rank == 0)
         announce_rates(run);
     if (!job->flags.out) {
@@ -173,11 +178,14 @@ static sw_status train(cli_training *run)
         SW_TRY(cli_output_prepare(&run->output, run->n_steps));
     SW_TRY(set_up(run));
     run->has_begun = true;
+    cli_supervised_note_step(job, run->totals.latest.number);
     SW_TRY(cli_end_run(run, cli_job_explain(job, cli_run_steps(run))));
+    cli_supervised_note_step(job, run->totals.latest.number);
     SW_TRY(sw_trainer_summarise(job->trainer, &run->summary));
-    if (job->rank == 0 && run->n_taken > 0)
+    bool sums_up = job->rank == 0 && !cli_supervised_regroups(job);
+    if (sums_up && run->n_taken > 0)
         cli_sum_up_time(&run->summary, job->n_ranks);
-    if (job->rank == 0)
+    if (sums_up)
         cli_sum_up_run(job, &run->totals, run->n_steps);
     return sw_trainer_write_trace(job->trainer);
 }
@@ -185,7 +193,8 @@ static sw_status train(cli_training *run)
 /* Also of a run that failed on the way, as that is when its curves are most wanted. */
 static sw_status write_report(const cli_training *run, const sw_error *failure)
 {
-    if (!run->report || !run->has_begun || run->totals.latest.number == 0)
+    if (!run->report || !run->has_begun || run->totals.latest.number == 0 ||
+        cli_supervised_regroups(run->job))
         return SW_OK;
     SW_TRY(cli_report_write(run->report, &run->totals, &run->summary, failure));
     cli_say("the report is in '%s'", run->report->path);
@@ -201,7 +210,7 @@ sw_status cli_train(cli_job *job)
     sw_error_keep(&failure, train(&run));
     sw_error_keep(&unwritten, cli_metrics_close(&run.metrics));
     sw_error_keep(&unwritten, write_report(&run, &failure));
-    free(run.report);
+    cli_report_destroy(run.report);
     sw_checkpoint_destroy(run.earlier.spare);
     SW_TRY(sw_error_raise(&failure));
     return cli_job_agree(job, sw_error_raise(&unwritten));

@@ -11,6 +11,8 @@ COMMAND_TESTS = \
 	tests/command/test_checkpoint_files.py \
 	tests/command/test_private_folders.py \
 	tests/command/test_interruptions.py \
+	tests/command/test_launch.py \
+	tests/command/test_healing.py \
 	tests/command/test_autosave.py \
 	tests/command/test_endings.py \
 	tests/command/test_eval.py \
@@ -34,7 +36,7 @@ COMMAND_TESTS = \
 	tests/command/test_report.py \
 	tests/command/test_bad_input.py
 TESTS += $(COMMAND_TESTS)
-EXTRA_DIST += $(COMMAND_TESTS) tests/command/support.py tests/data tests/reference
+EXTRA_DIST += $(COMMAND_TESTS) tests/command/launching.py tests/command/support.py tests/data tests/reference
 
 # The command, with allocations that fail on request.
 check_PROGRAMS += tests/command/starved

@@ -1,0 +1,18 @@
+/* shardweave launch: the supervisor, which starts a job through the cluster's own launcher and starts it
+ * again when a rank or a host is lost. It is no rank itself, uses no MPI and opens no port.
+ *
+ *     launch --- reaper --- mpirun or srun --- ranks
+ *
+ * launch.c decides when to start and when to give up, and attempt.c watches one start of the job. The ranks'
+ * side is in supervised.c, and protocol.h lists what the two sides tell each other. */
+#ifndef SW_CLI_LAUNCH_LAUNCH_H
+#define SW_CLI_LAUNCH_LAUNCH_H
+
+#include "cli/flags.h"
+
+enum { CLI_MOST_RANKS = 1 << 16 };
+
+/* Returns the exit status of the job. */
+int cli_launch(const cli_flags *flags);
+
+#endif

@@ -1,0 +1,46 @@
+/* The command lines of Open MPI's mpirun and MPICH's mpiexec. */
+#include "cli/launch/launcher.h"
+
+#include <limits.h>
+#include <string.h>
+#include <unistd.h>
+
+static bool has_rank_0_here(const cli_hosts *hosts)
+{
+    char own[HOST_NAME_MAX + 1] = "";
+    gethostname(own, sizeof own - 1);
+    const char *first = cli_hosts_find_rank(hosts, 0)->name;
+    return strcmp(first, "localhost") == 0 || strcmp(first, own) == 0;
+}
+
+/* Open MPI gives the first ranks to its own host, wherever that is in the list, unless it maps in sequence.
+ */
+static void add_open_mpi_options(const cli_hosts *hosts, const cli_words *variables, cli_words *line)
+{
+    bool in_sequence = !has_rank_0_here(hosts);
+    cli_words_add(line, "--host");
+    cli_launcher_add_hosts(hosts, in_sequence, line);
+    cli_words_add(line, "--map-by");
+    cli_words_add(line, in_sequence ? "seq" : "slot");
+    if (geteuid() == 0)
+        cli_words_add(line, "--allow-run-as-root");
+    SW_EACH (name, variables->list) {
+        cli_words_add(line, "-x");
+        cli_words_add(line, "%s", *name);
+    }
+}
+
+void cli_mpiexec_words(const cli_hosts *hosts, const cli_words *variables, cli_words *line)
+{
+    cli_words_add(line, SW_MPIEXEC);
+    cli_words_add(line, "-n");
+    cli_words_add(line, "%d", cli_hosts_count_ranks(hosts));
+    cli_words_add(line, "--bind-to");
+    cli_words_add(line, "none");
+    if (SW_MPI_IS_OPEN_MPI) {
+        add_open_mpi_options(hosts, variables, line);
+    } else {
+        cli_words_add(line, "-hosts");
+        cli_launcher_add_hosts(hosts, false, line);
+    }
+}

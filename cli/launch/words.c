@@ -1,0 +1,110 @@
+#include "cli/launch/words.h"
+
+#include "cli/flags.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define ENCODED "--encoded"
+
+static void take(cli_words *words, char *word)
+{
+    if (word && sw_list_reserve(&words->list.at, &words->list.capacity, words->list.n + 2, sizeof word)) {
+        words->list.at[words->list.n++] = word;
+        words->list.at[words->list.n] = NULL;
+        return;
+    }
+    free(word);
+    words->lacks_memory = true;
+}
+
+void cli_words_add(cli_words *words, const char *format, ...)
+{
+    char *word;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&word, format, arguments);
+    va_end(arguments);
+    take(words, length < 0 ? NULL : word);
+}
+
+void cli_words_free(cli_words *words)
+{
+    SW_EACH (word, words->list)
+        free(*word);
+    free(words->list.at);
+    *words = (cli_words){0};
+}
+
+/* ---- The encoding. An empty word is a lone percent sign. ---- */
+
+static bool is_our_flag(const char *word)
+{
+    char name[64];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
+    return cli_flag_named(name) != NULL;
+}
+
+static bool is_at_risk(const char *word, const char *at)
+{
+    if (at == word && ((*word == '-' && !is_our_flag(word)) || strcmp(word, ":") == 0))
+        return true;
+    return iscntrl((unsigned char)*at) || strchr(" \"'\\", *at);
+}
+
+static bool needs_encoding(const char *word)
+{
+    for (const char *at = word; *at; at++)
+        if (is_at_risk(word, at))
+            return true;
+    return !*word;
+}
+
+static char *encode(const char *word)
+{
+    char *encoded = malloc(3 * strlen(word) + 2), *end = encoded;
+    if (!encoded)
+        return NULL;
+    memcpy(encoded, "%", sizeof "%");
+    for (const char *at = word; *at; at++)
+        end += sprintf(end, *at == '%' || is_at_risk(word, at) ? "%%%02X" : "%c", (unsigned char)*at);
+    return encoded;
+}
+
+void cli_words_add_arguments(cli_words *words, char *const *arguments)
+{
+    bool encodes = false;
+    for (char *const *word = arguments; *word; word++)
+        encodes |= needs_encoding(*word);
+    if (encodes)
+        cli_words_add(words, ENCODED);
+    for (char *const *word = arguments; *word; word++)
+        take(words, encodes ? encode(*word) : strdup(*word));
+}
+
+static void decode(char *word)
+{
+    char *end = word;
+    for (const char *at = word; *at; at++)
+        if (*at != '%') {
+            *end++ = *at;
+        } else if (isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2])) {
+            *end++ = (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16);
+            at += 2;
+        }
+    *end = '\0';
+}
+
+void cli_words_decode(int *argc, char ***argv)
+{
+    char **words = *argv;
+    if (*argc < 2 || strcmp(words[1], ENCODED) != 0)
+        return;
+    for (int i = 2; i < *argc; i++)
+        decode(words[i]);
+    words[1] = words[0];
+    ++*argv;
+    --*argc;
+}
