@@ -63,7 +63,10 @@ static sw_status add_adapters(cli_job *job)
 
 sw_status cli_job_open_model(cli_job *job)
 {
-    SW_TRY(sw_model_open(job->context, job->flags.model, &job->model));
+    /* Without a context, the weights are not sent to ranks that would never load them. */
+    sw_context *context = job->flags.command->id & (CLI_PLAN | CLI_DATA) ? NULL : job->context;
+    sw_status status = sw_model_open(context, job->flags.model, &job->model);
+    SW_TRY(context ? status : cli_job_agree(job, status));
     SW_TRY(cli_job_agree(job, add_adapters(job)));
     job->model_info.size = sizeof job->model_info;
     SW_TRY(sw_model_describe(job->model, &job->model_info));

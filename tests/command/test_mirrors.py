@@ -192,6 +192,7 @@ class Mirrors(CommandTest):
 
         job = self.succeed(flags, **self.on_hosts(1, 1))
         self.assertIn("sending the data", job.stderr)
+        self.assertEqual(self.copies("*.safetensors"), [])
         self.assertLess(self.sent_mib(), 7)
         (copy,) = self.copies("*large.bin")
         self.assertTrue(copy.read_bytes() == (self.first / "large.bin").read_bytes())
@@ -199,6 +200,16 @@ class Mirrors(CommandTest):
 
         self.assertNotIn("sending", self.succeed(flags, **self.on_hosts(1, 1)).stderr)
         self.assertLess(self.sent_mib(), 0.5)
+
+    def test_ranks_that_share_rank_0s_cache_leave_its_checksum_to_it(self):
+        text = self.write("long.txt", b"The loom weaves. " * 50000)
+        flags = ("data --limit 1", self.give_chat_model(), "--cache cache --data", text)
+        self.succeed(*flags, wrapper=["env", "-C", str(self.first)])
+        count_reads = 'cd "$0" && "$@" && grep rchar /proc/$$/io >reads-$OMPI_COMM_WORLD_RANK'
+        self.succeed(*flags, ranks=2, wrapper=["sh", "-c", count_reads, str(self.first)])
+        first, second = (int((self.first / f"reads-{rank}").read_text().split()[1]) for rank in (0, 1))
+        (entry,) = (self.first / "cache").iterdir()
+        self.assertGreater(first - second, text.stat().st_size + 0.9 * entry.stat().st_size)
 
     def test_no_room_is_said_before_anything_is_sent(self):
         self.give_gpt2(self.first)
