@@ -65,7 +65,7 @@ const cli_flag cli_flag_table[] = {
     {"--limit", "N", AT(limit), CLI_COUNT, CLI_DATA,
      .help = "Show the first N examples (default: 5, or all with --json)"},
     {"--cache", "DIR", AT(cache), CLI_TEXT, BATCHES, .per_rank = true,
-     .help = "Where tokenized text is kept for later runs (default: ~/.cache/shardweave)"},
+     .help = "Where tokenized text and files from rank 0 are kept (default: ~/.cache/shardweave)"},
     {"--out", "FILE.bin", AT(out), CLI_TEXT, CLI_TOKENIZE, .required = CLI_TOKENIZE, .per_rank = true,
      .help = "The token file to write"},
     {CLI_ARGUMENTS, NULL, AT(files), CLI_REPEATED, CLI_TOKENIZE, .required = CLI_TOKENIZE, .per_rank = true,

@@ -191,8 +191,9 @@ typedef struct sw_load_options {
 } sw_load_options;
 
 /* Collective. Sets the parameters from the F32, F16 or BF16 tensors of their names in a safetensors file, of
- * which each rank reads its own shards. Names, shapes and types are checked before anything changes, and the
- * optimizer's state stays. `options` may be NULL. */
+ * which each rank reads its own shards. A rank that lacks the file gets rank 0's, as mirror.h describes.
+ * Names, shapes and types are checked before anything changes, and the optimizer's state stays. `options` may
+ * be NULL. */
 SW_API sw_status sw_trainer_load(sw_trainer *trainer, const char *path, const sw_load_options *options);
 
 /* Collective. Rank 0 writes all parameters to a safetensors file, as SW_F32 or SW_BF16, without ever holding

@@ -11,7 +11,18 @@ import subprocess
 import time
 import unittest
 
-from support import DATA, TESTS, CommandTest, Reference, finish, main, read_safetensors, run, start, token_file
+from support import (
+    DATA,
+    TESTS,
+    CommandTest,
+    Reference,
+    finish,
+    main,
+    read_safetensors,
+    run,
+    start,
+    token_file,
+)
 
 GPT2 = Reference("gpt2")
 HOSTS = str(TESTS / "hosts")
