@@ -38,6 +38,8 @@ static void show_wait(void *user, double wait_s)
 
 static void show_sending(const char *what, int64_t done_bytes, int64_t total_bytes)
 {
+    if (total_bytes < 4 * SW_MIB) /* it takes a moment on any link */
+        return;
     cli_progress((double)done_bytes / (double)total_bytes,
                  "sending %s to the hosts that lack it  %.1f of %.1f MB", what, (double)done_bytes / 1e6,
                  (double)total_bytes / 1e6);

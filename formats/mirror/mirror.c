@@ -337,7 +337,7 @@ sw_status sw_mirror_open(sw_context *context, const sw_mirror_request *request, 
                   .lacks = calloc(request->n, sizeof *t.lacks),
                   .someone_lacks = calloc(request->n, sizeof *t.someone_lacks),
                   .first_lacking = INT64_MAX,
-                  .meter = {is_source ? request->options.progress : NULL, request->options.user}};
+                  .meter = {is_source ? request->options.progress : NULL, .user = request->options.user}};
     bool has_memory = t.block && t.originals && t.lacks && t.someone_lacks;
     sw_status status = sw_agree(context, has_memory ? SW_OK : sw_fail_memory("sending files"));
     if (status == SW_OK && has_memory)

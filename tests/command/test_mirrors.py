@@ -145,13 +145,13 @@ class Mirrors(CommandTest):
         received = [path.name for path in self.copies()]
         self.assertEqual(received, ["adapter_config.json", "adapter_model.safetensors"])
 
-    def test_a_run_resumes_where_ranks_get_their_inputs_another_way(self):
-        flags = (*self.give_gpt2(self.first), "--lora-rank 2 --schedule constant --out", self.scratch / "out")
+    def test_a_run_resumes_on_other_ranks_that_get_their_inputs_another_way(self):
+        flags = (*self.give_gpt2(self.first), "--lora-rank 2 --schedule constant --out out")
         self.train(*flags, "--steps 2 --save-every 2", **self.on_hosts(1, 1))
         self.give_gpt2(self.second)
-        steps = self.train(*flags, "--steps 3 --resume", **self.on_hosts(1, 1))
+        steps = self.train(*flags, "--steps 3 --resume", **self.on_hosts(1, 1, 1))
         self.assertEqual([step["step"] for step in steps], [3])
-        config = json.loads((self.scratch / "out" / "adapter" / "adapter_config.json").read_text())
+        config = json.loads((self.first / "out" / "adapter" / "adapter_config.json").read_text())
         self.assertEqual(config["base_model_name_or_path"], str(self.private / "model"))
 
     def test_a_changed_source_and_a_damaged_copy_are_sent_again(self):
