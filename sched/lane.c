@@ -12,6 +12,9 @@
 /* While a worker is idle, naps start this short and grow with the silence, up to the longest. */
 static const double SHORTEST_NAP_S = 10e-6, LONGEST_IDLE_NAP_S = 250e-6;
 
+/* The longest wait for a failed lane, since aborting a fabric can hang. The last resort comes later. */
+static const double GIVING_UP_S = 1.5;
+
 static const int64_t SMALL_BYTES = 256 * SW_KIB;
 
 struct sw_lane {
@@ -247,6 +250,15 @@ void sw_lane_note_progress(sw_lane *lane, double now_s)
 bool sw_lane_was_busy_since(const sw_lane *lane, double then_s)
 {
     return lane->busy || lane->last_end_s > then_s;
+}
+
+void sw_lane_await_giving_up(sw_lane *lane)
+{
+    for (double until_s = sw_now_s() + GIVING_UP_S; lane->busy && sw_now_s() < until_s; sw_sleep_s(100e-6)) {
+        pthread_mutex_lock(&lane->mutex);
+        pthread_cond_signal(&lane->changed);
+        pthread_mutex_unlock(&lane->mutex);
+    }
 }
 
 bool sw_lane_has_failed(const sw_lane *lane)

@@ -35,6 +35,9 @@ void sw_lane_note_progress(sw_lane *lane, double now_s);
 /* Whether a collective has been in flight at any time since then. */
 bool sw_lane_was_busy_since(const sw_lane *lane, double then_s);
 
+/* Once the job has failed, waits a moment for the lane to give up its transfers and abort the fabric. */
+void sw_lane_await_giving_up(sw_lane *lane);
+
 /* It fails with the job, as the watchdog knows it. */
 bool sw_lane_has_failed(const sw_lane *lane);
 

@@ -92,6 +92,8 @@ sw_status sw_context_break(sw_context *context, sw_status status)
         sw_error_keep(&context->broken, status);
     sw_watchdog_alarm(context->watchdog, sw_error_raise(&failure));
     sw_error_keep(&context->broken, context->watchdog ? sw_watchdog_status(context->watchdog) : status);
+    if (context->runtime.lane) /* the program may end the process as soon as it knows */
+        sw_lane_await_giving_up(context->runtime.lane);
     return sw_error_raise(&context->broken);
 }
 

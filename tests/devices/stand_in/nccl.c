@@ -167,6 +167,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm)
 
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
+    usleep(100000); /* it takes a while, so a process that ends without waiting for it is noticed */
     note("ncclCommAbort");
     comm->aborted = true;
     if (comm->looks_left)
