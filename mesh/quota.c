@@ -31,14 +31,14 @@ static bool is_under(const sw_seat *seat, const sw_quota *quota)
     return false;
 }
 
-static int count_spare(const sharer *one, const sharer *all, int n)
+static int count_spare(const sw_seat *seat, const sharer *all, int n)
 {
     double n_spare = SW_MAX_CPUS;
-    for (int i = 0; i < SW_MOST_QUOTAS && one->seat->quotas[i].cores > 0; i++) {
+    for (int i = 0; i < SW_MOST_QUOTAS && seat->quotas[i].cores > 0; i++) {
         int n_busy = 0;
         for (const sharer *other = all; other < all + n; other++)
-            n_busy += is_under(other->seat, &one->seat->quotas[i]) ? other->n_busy : 0;
-        n_spare = fmin(n_spare, ceil(one->seat->quotas[i].cores) - n_busy);
+            n_busy += is_under(other->seat, &seat->quotas[i]) ? other->n_busy : 0;
+        n_spare = fmin(n_spare, ceil(seat->quotas[i].cores) - n_busy);
     }
     return (int)fmax(n_spare, 0);
 }
@@ -49,7 +49,7 @@ static void deal(sharer *all, int n)
     for (bool has_dealt = true; has_dealt;) {
         has_dealt = false;
         for (sharer *one = all; one < all + n; one++)
-            if (one->n_busy < one->n_own && count_spare(one, all, n) > 0) {
+            if (one->n_busy < one->n_own && count_spare(one->seat, all, n) > 0) {
                 one->n_busy++;
                 has_dealt = true;
             }
@@ -70,7 +70,7 @@ sw_status sw_quota_share(const sw_seat *seats, const int *n_own, int n_ranks, in
     }
     deal(all, n);
     *n_busy = all[own].n_busy;
-    *n_spare = count_spare(&all[own], all, n);
+    *n_spare = count_spare(&seats[rank], all, n);
     free(all);
     return SW_OK;
 }

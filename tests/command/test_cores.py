@@ -3,6 +3,7 @@
 import os
 import subprocess
 import unittest
+from pathlib import Path
 
 from support import TESTS, CommandTest, Reference, main, parse_json, run
 
@@ -44,7 +45,14 @@ class Cgroups(CoresTest):
         (self.scratch / "cpu").mkdir(exist_ok=True)
         for name, value in files.items():
             self.write(name, f"{value}\n".encode())
-        return ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /sys/fs/cgroup && exec "$@"', self.scratch.as_posix()]
+        return [
+            "unshare",
+            "--mount",
+            "sh",
+            "-c",
+            'mount --bind "$0" /sys/fs/cgroup && exec "$@"',
+            self.scratch.as_posix(),
+        ]
 
     def test_a_quota_limits_the_workers_and_leaves_them_all_cores_to_run_on(self):
         free = self.ranks()[0]
@@ -63,9 +71,8 @@ class Cgroups(CoresTest):
         self.assertEqual(self.notes("topology", around=around), [])
 
     def test_memory_high_limits_the_budget(self):
-        with open("/proc/self/cgroup") as groups:
-            if "0::" not in groups.read():
-                self.skipTest("there is no cgroup of version 2")
+        if "0::" not in Path("/proc/self/cgroup").read_text():
+            self.skipTest("there is no cgroup of version 2")
         self.assertAlmostEqual(self.ranks(around=self.limits(high_mib=1000))[0]["budget_mib"], 900, delta=1)
 
 

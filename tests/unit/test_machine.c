@@ -92,6 +92,14 @@ static void put(const char *folder, const char *name, const char *text)
     CU_ASSERT_FATAL(text ? file && fputs(text, file) >= 0 && fclose(file) == 0 : mkdir(path, 0700) == 0);
 }
 
+/* `root` is a template for mkdtemp(). A file without a text is a folder. */
+static void make_tree(char *root, const char *const files[][2], size_t n)
+{
+    CU_ASSERT_FATAL(mkdtemp(root) != NULL);
+    for (size_t i = 0; i < n; i++)
+        put(root, files[i][0], files[i][1]);
+}
+
 TEST(quotas_and_soft_limits_are_read_from_both_versions_and_all_ancestors)
 {
     static const char *const files[][2] = {
@@ -114,9 +122,7 @@ TEST(quotas_and_soft_limits_are_read_from_both_versions_and_all_ancestors)
         {"version1", "4:cpuset:/\n3:cpu,cpuacct:/job/gone\n0::/\n"},
     };
     char root[] = "/tmp/shardweave-test-XXXXXX", path[256];
-    CU_ASSERT_FATAL(mkdtemp(root) != NULL);
-    for (size_t i = 0; i < SW_COUNT(files); i++)
-        put(root, files[i][0], files[i][1]);
+    make_tree(root, files, SW_COUNT(files));
     sw_quota found[3][SW_MOST_QUOTAS];
     for (size_t i = 0; i < SW_COUNT(found); i++) {
         snprintf(path, sizeof path, "%s/%s", root, files[SW_COUNT(files) - SW_COUNT(found) + i][0]);
@@ -143,9 +149,7 @@ TEST(a_cgroups_tightest_ancestor_limits_memory)
         {"none", "0::/\n"},
     };
     char root[] = "/tmp/shardweave-test-XXXXXX", path[256];
-    CU_ASSERT_FATAL(mkdtemp(root) != NULL);
-    for (size_t i = 0; i < SW_COUNT(files); i++)
-        put(root, files[i][0], files[i][1]);
+    make_tree(root, files, SW_COUNT(files));
     const int64_t limits[] = {3000, 2000, INT64_MAX};
     for (size_t i = SW_COUNT(files); i-- > 0;) {
         snprintf(path, sizeof path, "%s/%s", root, files[i][0]);
