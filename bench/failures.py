@@ -40,7 +40,7 @@ class Run:
 
     def __init__(self, case: Case, args: argparse.Namespace) -> None:
         self.folder = Path(case.model)
-        self.out, self.log = self.folder / "out", self.folder / "log"
+        self.out, self.log = self.folder / "out", args.log or self.folder / "log"
         flags = ["--model", self.folder, "--data", self.folder / "tokens.bin", *case.flags(), *RUN.split()]
         self.train = [str(word) for word in ["train", *flags]]
         saving = ["--steps", "1000000000", "--save-minutes", str(args.save_every / 60)]
@@ -207,6 +207,7 @@ def main() -> None:
     parser.add_argument("--ssh", action="store_true", help="reach the hosts through OpenSSH's server")
     parser.add_argument("--linger", type=float, default=10, help="seconds that processes get to end")
     parser.add_argument("--seed", type=int, default=0, help="picks the moments, the kinds and the hosts")
+    parser.add_argument("--log", type=Path, help="where to keep what launch says")
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.inside:

@@ -19,6 +19,9 @@
 
 static const double TICK_S = 0.1, LONGEST_HEARTBEAT_S = 2;
 
+/* Before its first heartbeat a rank has some times as long as a probe took, and more in a large job. */
+static const double START_UP_ANSWERS = 3, START_UP_S_A_RANK = 0.02;
+
 enum { HEARTBEATS_IN_TIMEOUT = 8, NO_STATUS = -1 };
 
 typedef struct attempt {
@@ -253,10 +256,9 @@ sw_status cli_attempt_run(cli_supervisor *supervisor, cli_attempt_result *result
     a.due_s = calloc((size_t)a.n_ranks, sizeof *a.due_s);
     if (!a.due_s)
         return sw_fail_memory("the list of ranks");
-    /* Starting them all may take some times as long as starting one probe did. */
+    double start_up_s = START_UP_ANSWERS * cli_hosts_answer_s(&supervisor->hosts) + START_UP_S_A_RANK * a.n_ranks;
     for (int rank = 0; rank < a.n_ranks; rank++)
-        a.due_s[rank] =
-            supervisor->peer_timeout_s + 4 * supervisor->prober.slowest_answer_s + 0.02 * a.n_ranks;
+        a.due_s[rank] = start_up_s + supervisor->peer_timeout_s;
     sw_status status = start(&a);
     bool has_run = status == SW_OK && watch(&a);
     cli_child_end(&a.launcher);

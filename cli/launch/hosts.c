@@ -110,6 +110,14 @@ int cli_hosts_count_ranks(const cli_hosts *hosts)
     return n_ranks;
 }
 
+double cli_hosts_answer_s(const cli_hosts *hosts)
+{
+    double slowest_s = 0;
+    SW_EACH (host, *hosts)
+        slowest_s = host->is_used && host->answer_s > slowest_s ? host->answer_s : slowest_s;
+    return slowest_s;
+}
+
 const cli_host *cli_hosts_find_rank(const cli_hosts *hosts, int rank)
 {
     SW_EACH (host, *hosts)

@@ -11,6 +11,7 @@ typedef struct cli_host {
 
     bool answers;        /* it has answered a probe since the job last ended */
     char excuse[400];    /* why its latest probe failed; empty until one has, and once it answers */
+    double answer_s; /* the least time that it has taken to answer */
     double next_probe_s; /* on sw_now_s()'s clock */
 
     bool is_used;    /* by the current attempt */
@@ -26,6 +27,9 @@ sw_status cli_hosts_choose(const cli_flags *flags, cli_hosts *hosts);
 
 /* The ranks of the hosts that are used. */
 int cli_hosts_count_ranks(const cli_hosts *hosts);
+
+/* How long the slowest of the hosts that are used takes to answer. */
+double cli_hosts_answer_s(const cli_hosts *hosts);
 
 /* The host that has this rank of the current attempt, or NULL. */
 const cli_host *cli_hosts_find_rank(const cli_hosts *hosts, int rank);

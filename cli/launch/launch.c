@@ -128,7 +128,7 @@ static void call_hosts_again(cli_supervisor *supervisor)
         }
     double n_waves = ceil((double)supervisor->hosts.n / CLI_MOST_PROBES);
     await_answers(supervisor,
-                  fmax(n_waves * ANSWER_TIMES * supervisor->prober.slowest_answer_s, LEAST_ANSWER_WAIT_S));
+                  fmax(n_waves * ANSWER_TIMES * cli_hosts_answer_s(&supervisor->hosts), LEAST_ANSWER_WAIT_S));
 }
 
 static size_t count_answers(const cli_supervisor *supervisor)

@@ -81,6 +81,11 @@ void cli_launcher_prepare(void)
     sw_environment_lend(for_good, SW_COUNT(for_good));
 }
 
+bool cli_launcher_leaves_files(void)
+{
+    return SW_MPI_IS_OPEN_MPI && !cli_is_in_allocation();
+}
+
 /* The path is read once, since the link changes if the program is rebuilt or upgraded during the job. */
 sw_status cli_launcher_line(const cli_hosts *hosts, char *const *arguments, cli_words *line)
 {

@@ -14,6 +14,9 @@ sw_status cli_launcher_line(const cli_hosts *hosts, char *const *arguments, cli_
 /* Gives this process the variables that its launchers need. */
 void cli_launcher_prepare(void);
 
+/* Whether the launcher keeps files in TMPDIR, which it leaves there if it is killed. */
+bool cli_launcher_leaves_files(void);
+
 /* ---- For each launcher, the words before the program's name ---- */
 
 /* Adds one word that lists the hosts that are used, as in "a:2,b:1", or `by_rank` as in "a,a,b". */

@@ -91,8 +91,7 @@ static void start(const cli_prober *prober, cli_probe *probe, cli_host *host, bo
         snprintf(probe->words, sizeof probe->words, "%s", sw_last_error());
 }
 
-/* Launchers that start and end at the same moment can trip over each other's temporary folders, so a failure
- * is believed only the second time. */
+/* A single failure may be a dropped connection, so a host is given up only after the second. */
 static void conclude(cli_prober *prober, cli_probe *probe)
 {
     cli_host *host = probe->host;
@@ -104,7 +103,8 @@ static void conclude(cli_prober *prober, cli_probe *probe)
     host->next_probe_s = sw_now_s() + PAUSE_SHARE * prober->patience_s;
     if (probe->has_answered) {
         *host->excuse = '\0';
-        prober->slowest_answer_s = fmax(prober->slowest_answer_s, sw_now_s() - probe->began_s);
+        double answer_s = sw_now_s() - probe->began_s;
+        host->answer_s = host->answer_s > 0 ? fmin(host->answer_s, answer_s) : answer_s;
     } else if (probe->is_overdue) {
         snprintf(host->excuse, sizeof host->excuse, "nothing came within %s",
                  cli_duration(prober->patience_s).text);

@@ -22,7 +22,6 @@ typedef struct cli_prober {
     const cli_flags *job_flags;
     double patience_s;
 
-    double slowest_answer_s;
     cli_probe probes[CLI_MOST_PROBES];
 } cli_prober;
 

@@ -1,9 +1,13 @@
 #include "cli/launch/reaper.h"
 
 #include "base/clock.h"
+#include "base/disk.h"
+#include "base/environment.h"
+#include "cli/launch/launcher.h"
 
 #include <errno.h>
 #include <glob.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -79,18 +83,14 @@ static void end_all(pid_t launcher, int *status)
     }
 }
 
-void cli_reaper_run(pid_t supervisor, char *const *words, bool has_terminal)
+/* Returns the launcher's status. */
+static int run_launcher(char *const *words, bool has_terminal)
 {
-    prctl(PR_SET_NAME, "sw-reaper");
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
-    prctl(PR_SET_PDEATHSIG, CLI_END_SIGNAL);
-    if (!has_terminal)
-        setsid();
-    pid_t launcher = getppid() == supervisor ? fork() : -1;
+    pid_t launcher = fork();
     if (launcher == 0)
         become_launcher(words);
     if (launcher < 0)
-        _exit(CANNOT_RUN);
+        return CANNOT_RUN;
 
     sigset_t all;
     sigfillset(&all);
@@ -102,5 +102,25 @@ void cli_reaper_run(pid_t supervisor, char *const *words, bool has_terminal)
     }
     if (status != 0) /* what a good job leaves is meant to stay, such as a shared ssh connection */
         end_all(launcher, &status);
-    _exit(status < 0 ? BY_SIGNAL + SIGKILL : status);
+    return status < 0 ? BY_SIGNAL + SIGKILL : status;
+}
+
+void cli_reaper_run(pid_t supervisor, char *const *words, bool has_terminal)
+{
+    prctl(PR_SET_NAME, "sw-reaper");
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    prctl(PR_SET_PDEATHSIG, CLI_END_SIGNAL);
+    if (getppid() != supervisor)
+        _exit(CANNOT_RUN);
+    if (!has_terminal)
+        setsid();
+
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s/shardweave-XXXXXX", sw_environment_temporary_folder());
+    bool has_folder = cli_launcher_leaves_files() && mkdtemp(folder);
+    sw_environment_lend(&(sw_loan){"TMPDIR", folder, .overrides = true}, has_folder);
+    int status = run_launcher(words, has_terminal);
+    if (has_folder)
+        sw_remove_tree(folder);
+    _exit(status);
 }

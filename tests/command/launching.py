@@ -30,11 +30,14 @@ class LaunchTest(ResumeTest):
     def setUp(self):
         super().setUp()
         self.out, self.log, self.mark = self.scratch / "cut", self.scratch / "log", uuid.uuid4().hex
+        self.temporary = self.scratch / "tmp"
+        self.temporary.mkdir()
         self.addCleanup(self.kill_what_is_left)
 
     def start_launch(self, *words, env=None, stdin=subprocess.DEVNULL):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("SHARDWEAVE_")}
         quick = {"OMPI_MCA_pml": "ob1", "SHARDWEAVE_DELAY": "norm=5ms", "STARPU_TEST_MARK": self.mark}
+        quick["TMPDIR"] = str(self.temporary)
         with self.log.open("w") as log:
             self.job = subprocess.Popen(
                 [COMMAND, "launch", *map(str, words)],
@@ -96,13 +99,14 @@ class LaunchTest(ResumeTest):
                 os.kill(pid, 9)
 
     def assert_ends(self, status, input_text=None):
-        """Also that it leaves no process."""
+        """Also that it leaves no process and no temporary file."""
         output, _ = self.job.communicate(input_text, timeout=90)
         self.assertEqual(self.job.returncode, status, self.said())
         deadline = time.monotonic() + 10
         while self.processes():
             self.assertLess(time.monotonic(), deadline, "a process is left")
             time.sleep(0.02)
+        self.assertEqual(list(self.temporary.iterdir()), [])
         return Job(self.job.args, status, output, self.said())
 
     def launch(self, *words, status=0, env=None):
