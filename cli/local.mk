@@ -27,6 +27,7 @@ shardweave_SOURCES = \
 	cli/job.c cli/job.h \
 	cli/launch/attempt.c cli/launch/supervisor.h \
 	cli/launch/child.c cli/launch/child.h \
+	cli/launch/complaints.c cli/launch/complaints.h \
 	cli/launch/hosts.c cli/launch/hosts.h \
 	cli/launch/launch.c cli/launch/launch.h \
 	cli/launch/launcher.c cli/launch/launcher.h \

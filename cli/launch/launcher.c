@@ -13,13 +13,15 @@
 #include <unistd.h>
 
 /* What tunes the command and the libraries under it. Variables that describe one host, such as
- * CUDA_VISIBLE_DEVICES or HOME, stay there. MPI's launchers pass on their own. */
+ * CUDA_VISIBLE_DEVICES or HOME, stay there. Open MPI passes on its own. */
 static const char *const passed_on[] = {CLI_BRIEFING_VARIABLE,
                                         "SHARDWEAVE_*",
                                         "STARPU_*",
                                         "HWLOC_COMPONENTS",
                                         "LD_LIBRARY_PATH",
                                         "NCCL_*",
+                                        "MPIR_CVAR_*",
+                                        "MPICH_*",
                                         "UCX_*",
                                         "FI_*",
                                         "ONEDNN_*",
@@ -83,7 +85,6 @@ void cli_launcher_prepare(void)
 
 bool cli_launcher_leaves_files(void)
 {
-    return SW_MPI_IS_OPEN_MPI && !cli_is_in_allocation();
 }
 
 /* The path is read once, since the link changes if the program is rebuilt or upgraded during the job. */
@@ -92,7 +93,6 @@ sw_status cli_launcher_line(const cli_hosts *hosts, char *const *arguments, cli_
     static char program[PATH_MAX];
     if (!*program && readlink("/proc/self/exe", program, sizeof program - 1) < 0)
         return sw_fail(SW_ERR_IO, "cannot find this program's own path: %s", strerror(errno));
-    if (cli_is_in_allocation())
         SW_TRY(cli_srun_words(hosts, line));
     else
         add_mpiexec(hosts, line);

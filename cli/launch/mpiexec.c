@@ -1,6 +1,8 @@
 /* The command lines of Open MPI's mpirun and MPICH's mpiexec. */
 #include "cli/launch/launcher.h"
 
+#include "base/numbers.h"
+
 #include <limits.h>
 #include <string.h>
 #include <unistd.h>
@@ -30,6 +32,26 @@ static void add_open_mpi_options(const cli_hosts *hosts, const cli_words *variab
     }
 }
 
+/* MPICH would pass on every variable, and fail on a host that lacks the working folder. There a rank starts
+ * in the home folder instead, as under Open MPI. */
+static void add_mpich_options(const cli_hosts *hosts, const cli_words *variables, cli_words *line)
+{
+    cli_words_add(line, "-hosts");
+    cli_launcher_add_hosts(hosts, false, line);
+    cli_words_add(line, "-genvlist");
+    cli_words_add_joined(line, variables);
+
+    char folder[PATH_MAX];
+    const char *const in_folder[] = {"-wdir",
+                                     "/",
+                                     "/bin/sh",
+                                     "-c",
+                                     "cd \"$0\" 2>/dev/null || cd; exec \"$@\"",
+                                     getcwd(folder, sizeof folder) ? folder : "/"};
+    for (size_t i = 0; i < SW_COUNT(in_folder); i++)
+        cli_words_add(line, "%s", in_folder[i]);
+}
+
 void cli_mpiexec_words(const cli_hosts *hosts, const cli_words *variables, cli_words *line)
 {
     cli_words_add(line, SW_MPIEXEC);
@@ -37,10 +59,8 @@ void cli_mpiexec_words(const cli_hosts *hosts, const cli_words *variables, cli_w
     cli_words_add(line, "%d", cli_hosts_count_ranks(hosts));
     cli_words_add(line, "--bind-to");
     cli_words_add(line, "none");
-    if (SW_MPI_IS_OPEN_MPI) {
+    if (SW_MPI_IS_OPEN_MPI)
         add_open_mpi_options(hosts, variables, line);
-    } else {
-        cli_words_add(line, "-hosts");
-        cli_launcher_add_hosts(hosts, false, line);
-    }
+    else
+        add_mpich_options(hosts, variables, line);
 }

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/disk.h"
 #include "base/environment.h"
+#include "cli/launch/complaints.h"
 #include "cli/launch/launcher.h"
 
 #include <errno.h>
@@ -83,14 +84,25 @@ static void end_all(pid_t launcher, int *status)
     }
 }
 
+/* A slow reader may keep it waiting for long, so launch can still call it off. */
+static void await_copier(pid_t copier)
+{
+    sigset_t all;
+    sigfillset(&all);
+    while (waitpid(copier, NULL, WNOHANG) == 0)
+        if (sigwaitinfo(&all, NULL) == CLI_END_SIGNAL)
+            kill(copier, SIGKILL);
+}
+
 /* Returns the launcher's status. */
 static int run_launcher(char *const *words, bool has_terminal)
 {
-    pid_t launcher = fork();
+    pid_t copier = cli_divert_complaints(), launcher = fork();
     if (launcher == 0)
         become_launcher(words);
     if (launcher < 0)
         return CANNOT_RUN;
+    close(STDOUT_FILENO);
 
     sigset_t all;
     sigfillset(&all);
@@ -102,7 +114,9 @@ static int run_launcher(char *const *words, bool has_terminal)
     }
     if (status != 0) /* what a good job leaves is meant to stay, such as a shared ssh connection */
         end_all(launcher, &status);
-    return status < 0 ? BY_SIGNAL + SIGKILL : status;
+    else if (copier > 0)
+        await_copier(copier);
+    return status < 0 ? BY_SIGNAL + SIGKILL : cli_launcher_status(status);
 }
 
 void cli_reaper_run(pid_t supervisor, char *const *words, bool has_terminal)

@@ -30,6 +30,17 @@ void cli_words_add(cli_words *words, const char *format, ...)
     take(words, length < 0 ? NULL : word);
 }
 
+void cli_words_add_joined(cli_words *words, const cli_words *others)
+{
+    char *joined = NULL;
+    size_t length;
+    FILE *text = open_memstream(&joined, &length);
+    for (size_t i = 0; text && i < others->list.n; i++)
+        fprintf(text, "%s%s", i > 0 ? "," : "", others->list.at[i]);
+    words->lacks_memory |= !text || fclose(text) != 0 || others->lacks_memory;
+    take(words, joined);
+}
+
 void cli_words_free(cli_words *words)
 {
     SW_EACH (word, words->list)

@@ -15,6 +15,9 @@ typedef struct cli_words {
 
 void cli_words_add(cli_words *words, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* Adds one word that holds the others, parted by commas. */
+void cli_words_add_joined(cli_words *words, const cli_words *others);
+
 /* Adds the command's own arguments, which end with NULL, encoded if they need that. */
 void cli_words_add_arguments(cli_words *words, char *const *arguments);
 

@@ -6,6 +6,7 @@ COMMAND_TESTS = \
 	tests/command/test_cores.py \
 	tests/command/test_hosts.py \
 	tests/command/test_mirrors.py \
+	tests/command/test_launchers.py \
 	tests/command/test_slurm.py \
 	tests/command/test_resume.py \
 	tests/command/test_checkpoint_files.py \
