@@ -25,6 +25,7 @@ shardweave_SOURCES = \
 	cli/hub.c \
 	cli/inspect.c \
 	cli/job.c cli/job.h \
+	cli/launch/allocation.c cli/launch/allocation.h \
 	cli/launch/attempt.c cli/launch/supervisor.h \
 	cli/launch/child.c cli/launch/child.h \
 	cli/launch/complaints.c cli/launch/complaints.h \

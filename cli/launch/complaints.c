@@ -1,7 +1,7 @@
 #include "cli/launch/complaints.h"
 
 #include "base/numbers.h"
-#include "cli/launch/launcher.h"
+#include "cli/launch/allocation.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "cli/launch/allocation.h"
 #include "cli/launch/launch.h"
-#include "cli/launch/launcher.h"
 #include "cli/print.h"
 
 #include <inttypes.h>
@@ -56,7 +56,7 @@ static sw_status find_hosts(const cli_flags *flags, cli_hosts *hosts)
     if (!cli_is_in_allocation())
         return add_hosts(hosts, "localhost");
     char *list = NULL;
-    sw_status status = cli_srun_list_hosts(&list);
+    sw_status status = cli_allocation_list_hosts(&list);
     if (status == SW_OK)
         status = add_hosts(hosts, list);
     free(list);

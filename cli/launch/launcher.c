@@ -3,6 +3,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/numbers.h"
+#include "cli/launch/allocation.h"
 #include "cli/launch/protocol.h"
 
 #include <errno.h>
@@ -85,6 +86,7 @@ void cli_launcher_prepare(void)
 
 bool cli_launcher_leaves_files(void)
 {
+    return SW_MPI_IS_OPEN_MPI && !cli_is_in_allocation();
 }
 
 /* The path is read once, since the link changes if the program is rebuilt or upgraded during the job. */
@@ -93,6 +95,7 @@ sw_status cli_launcher_line(const cli_hosts *hosts, char *const *arguments, cli_
     static char program[PATH_MAX];
     if (!*program && readlink("/proc/self/exe", program, sizeof program - 1) < 0)
         return sw_fail(SW_ERR_IO, "cannot find this program's own path: %s", strerror(errno));
+    if (cli_is_in_allocation())
         SW_TRY(cli_srun_words(hosts, line));
     else
         add_mpiexec(hosts, line);

@@ -26,9 +26,5 @@ void cli_launcher_add_hosts(const cli_hosts *hosts, bool by_rank, cli_words *lin
 void cli_mpiexec_words(const cli_hosts *hosts, const cli_words *variables, cli_words *line);
 
 sw_status cli_srun_words(const cli_hosts *hosts, cli_words *line);
-bool cli_is_in_allocation(void);
-
-/* Gives the allocation's hosts, parted by commas, to be freed by the caller. */
-sw_status cli_srun_list_hosts(char **list);
 
 #endif

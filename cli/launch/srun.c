@@ -1,44 +1,114 @@
-/* The command line of Slurm's srun, and the hosts of an allocation. */
+/* The command line of Slurm's srun, for a step that has all that the allocation holds on its hosts. */
 #include "cli/launch/launcher.h"
 
 #include "base/environment.h"
-#include "base/error.h"
+#include "base/numbers.h"
+#include "cli/launch/allocation.h"
+#include "cli/print.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-bool cli_is_in_allocation(void)
+static const char *const fixed_options[] = {
+    "--whole",
+    "--mem=0",
+    "--overcommit", /* there may be more ranks than CPUs */
+    "--cpu-bind=none",
+    "--kill-on-bad-exit",
+    "--input=0",
+    "--export=ALL",
+    "--distribution=arbitrary",
+};
+
+/* srun takes these for options. They would divide the allocation as its own tasks were to have it, or change
+ * the lines that the ranks write. */
+static const char *const unwanted_variables[] = {
+    "SLURM_NTASKS_PER_NODE", "SLURM_NTASKS_PER_GPU",  "SLURM_NTASKS_PER_TRES", "SLURM_TRES_PER_TASK",
+    "SLURM_CPUS_PER_TASK",   "SRUN_CPUS_PER_TASK",    "SLURM_CPUS_PER_GPU",    "SLURM_GPUS",
+    "SLURM_GPUS_PER_NODE",   "SLURM_GPUS_PER_SOCKET", "SLURM_GPUS_PER_TASK",   "SLURM_GPU_BIND",
+    "SLURM_MEM_BIND",        "SLURM_EXACT",           "SLURM_EXCLUSIVE",       "SLURM_HINT",
+    "SLURM_NO_KILL",         "SLURM_LABELIO",         "SLURM_STDOUTMODE",      "SLURM_STDERRMODE",
+};
+
+static void add_unsetting(cli_words *line)
 {
-    return sw_environment_value("SLURM_JOB_ID") && sw_environment_value("SLURM_JOB_NODELIST");
+    size_t n_before = line->list.n;
+    for (size_t i = 0; i < SW_COUNT(unwanted_variables); i++)
+        if (sw_environment_value(unwanted_variables[i])) {
+            if (line->list.n == n_before)
+                cli_words_add(line, "env");
+            cli_words_add(line, "--unset=%s", unwanted_variables[i]);
+        }
 }
 
-/* scontrol expands the list in SLURM_JOB_NODELIST, one name a line. */
-sw_status cli_srun_list_hosts(char **list)
+static bool is_used(const cli_hosts *hosts, const char *name)
 {
-    FILE *names = popen("scontrol show hostnames", "re");
-    ssize_t length = names ? getdelim(list, &(size_t){0}, '\0', names) : 0;
-    if ((names && pclose(names) != 0) || length < 2)
-        return sw_fail(SW_ERR_RUNTIME,
-                       "'scontrol show hostnames' did not list the hosts of the Slurm allocation");
-    (*list)[length - 1] = '\0';
-    for (char *end = *list; (end = strchr(end, '\n'));)
-        *end = ',';
-    return SW_OK;
+    SW_EACH (host, *hosts)
+        if (host->is_used && strcmp(host->name, name) == 0)
+            return true;
+    return false;
+}
+
+/* Slurm 22.05 refuses a step for the GPUs that other hosts of the allocation lack, unless it excludes those.
+ */
+static sw_status add_exclusion(const cli_hosts *hosts, cli_words *line)
+{
+    char *list = NULL;
+    sw_status status = cli_allocation_list_hosts(&list);
+    cli_words others = {0};
+    for (char *rest = list, *name; status == SW_OK && (name = strsep(&rest, ","));)
+        if (!is_used(hosts, name))
+            cli_words_add(&others, "%s", name);
+    if (others.list.n > 0) {
+        cli_words_add(line, "--exclude");
+        cli_words_add_joined(line, &others);
+    }
+    cli_words_free(&others);
+    free(list);
+    return status;
+}
+
+/* Unless a step asks for GPUs, it repeats the job's request. That suits only the job's own hosts and tasks,
+ * and leaves out the GPUs that came with --exclusive.
+ *
+ * A step overlaps others, so that one which lingers on a lost host does not block it. But hosts that differ
+ * can only be asked for their total, of which a step that overlaps gets one GPU on every host but the last.
+ */
+static sw_status add_resources(const cli_hosts *hosts, cli_words *line)
+{
+    const cli_allocated_gpus *gpus;
+    SW_TRY(cli_allocation_find_gpus(&gpus));
+    int n_hosts = 0, n_without = 0, n_gpus = 0;
+    SW_EACH (host, *hosts)
+        if (host->is_used) {
+            n_hosts++;
+            n_without += cli_allocation_count_gpus(gpus, host->name) == 0;
+            n_gpus += cli_allocation_count_gpus(gpus, host->name);
+        }
+    if (n_gpus > 0 && n_without > 0)
+        cli_say(
+            "launch: warning: srun can give the job no GPUs, as the allocation has none on %d of its hosts; "
+            "leave those out with --hosts",
+            n_without);
+    bool asks_for_total = gpus->are_uneven && n_without == 0;
+    if (asks_for_total)
+        cli_words_add(line, "--gpus=%d", n_gpus);
+    else if (gpus->groups.n > 0)
+        cli_words_add(line, "--gres=gpu:%d", n_without > 0 ? 0 : gpus->groups.at[0].n_gpus);
+    if (!asks_for_total || n_hosts == 1)
+        cli_words_add(line, "--overlap");
+    return gpus->are_uneven ? add_exclusion(hosts, line) : SW_OK;
 }
 
 sw_status cli_srun_words(const cli_hosts *hosts, cli_words *line)
 {
-    const char *const fixed[] = {"srun",
-                                 SW_MPI_IS_OPEN_MPI ? "--mpi=pmix" : "--mpi=pmi2",
-                                 "--overlap",
-                                 "--whole",
-                                 "--cpu-bind=none",
-                                 "--kill-on-bad-exit",
-                                 "--input=0",
-                                 "--export=ALL",
-                                 "--distribution=arbitrary"};
-    for (size_t i = 0; i < sizeof fixed / sizeof *fixed; i++)
-        cli_words_add(line, "%s", fixed[i]);
+    add_unsetting(line);
+    cli_words_add(line, "srun");
+    if (!sw_environment_value("SLURM_MPI_TYPE"))
+        cli_words_add(line, "--mpi=%s", SW_MPI_IS_OPEN_MPI ? "pmix" : "pmi2");
+    for (size_t i = 0; i < SW_COUNT(fixed_options); i++)
+        cli_words_add(line, "%s", fixed_options[i]);
+    SW_TRY(add_resources(hosts, line));
     cli_words_add(line, "--ntasks=%d", cli_hosts_count_ranks(hosts));
     cli_words_add(line, "--nodelist");
     cli_launcher_add_hosts(hosts, true, line);

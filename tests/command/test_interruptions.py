@@ -168,7 +168,9 @@ class Failures(InterruptionTest):
         self.begin("--save-every 2", env={**self.IMPATIENT, "SW_TEST_QUIET": ""})
         os.kill(self.pids[1], signal.SIGKILL)
         job = self.assert_fails_in_time("")
-        self.assertRegex(job.stdout + job.stderr, r"Killed \(signal 9\)" if IS_MPICH else r"rank 1 .*\ssignal 9")
+        self.assertRegex(
+            job.stdout + job.stderr, r"Killed \(signal 9\)" if IS_MPICH else r"rank 1 .*\ssignal 9"
+        )
 
     def test_a_task_that_never_ends(self):
         stuck = [

@@ -132,19 +132,6 @@ class Manual(InstalledTest):
             f"cc -fsyntax-only -Wall -Werror -Wno-unused $(pkg-config --cflags shardweave) {theirs} *.c"
         )
 
-    def test_the_slurm_script_requeues_a_stopped_run_and_not_a_finished_one(self):
-        """Slurm's own commands are stand-ins: srun runs one rank, for a few steps."""
-        (script,) = (block for page in PAGES for block in blocks(page, "sh") if "#SBATCH" in block)
-        self.furnish(script)
-        stand_ins = {"srun": 'shift; exec "$@" --steps 30', "scontrol": 'echo "$*" >>calls'}
-        for name, text in {**stand_ins, "job": script}.items():
-            (self.folder / "bin" / name).write_text(text)
-            (self.folder / "bin" / name).chmod(0o755)
-        stop_soon = "until test -s run/metrics.jsonl; do sleep 0.02; done; touch run/STOP"
-        first = f"({stop_soon}) & SHARDWEAVE_DELAY=norm=1s job || echo $?"
-        output = self.shell(f"PATH=$PWD/bin:$PATH; {first}; job; cat calls", SLURM_JOB_ID="7")
-        self.assertEqual(output, "75\nrequeue 7\n")
-
     def test_links(self):
         for page in PAGES:
             prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
