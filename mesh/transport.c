@@ -9,8 +9,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Long messages go in pieces, so that even a slow link shows every few seconds that it is moving. */
-static const int64_t LARGEST_PIECE_BYTES = 16 * SW_MIB, LEAST_BULK_BYTES = 16 * SW_KIB;
+/* MPI counts are ints, so longer messages go in pieces. */
+static const int64_t LARGEST_PIECE_BYTES = SW_GIB;
 
 enum { STAGING_BYTES = 64 << 10 };
 
@@ -33,7 +33,6 @@ struct sw_pending {
     struct {
         MPI_Request request;
         int peer; /* negative for one of MPI's own collectives */
-        bool is_bulk;
     } at[];
 };
 
@@ -252,17 +251,9 @@ static sw_status pending_create(size_t n_requests, sw_pending **pending)
     return sw_fail(SW_ERR_PEER_LOST, "out of memory for MPI requests");
 }
 
-static _Atomic uint64_t n_bulk_pieces;
-
-uint64_t sw_transport_bulk_count(void)
-{
-    return n_bulk_pieces;
-}
-
-static MPI_Request *next_request(sw_pending *pending, int peer, int bytes)
+static MPI_Request *next_request(sw_pending *pending, int peer)
 {
     pending->at[pending->n].peer = peer;
-    pending->at[pending->n].is_bulk = bytes >= LEAST_BULK_BYTES;
     pending->at[pending->n].request = MPI_REQUEST_NULL;
     return &pending->at[pending->n++].request;
 }
@@ -282,10 +273,7 @@ sw_status sw_pending_test(sw_pending **pending)
             check(MPI_Test(&requests->at[requests->n_done].request, &done, MPI_STATUS_IGNORE), "a transfer"));
         if (!done && --looks == 0)
             return SW_OK;
-        if (done && requests->at[requests->n_done++].is_bulk) {
-            n_bulk_pieces++;
-            sw_note_progress();
-        }
+        requests->n_done += done != 0;
     }
     free(requests);
     *pending = NULL;
@@ -353,8 +341,8 @@ sw_status sw_transport_broadcast(sw_transport *transport, int root, void *data, 
         sw_pending *pending;
         SW_TRY(pending_create(1, &pending));
         int piece = (int)sw_min((int64_t)bytes - at, LARGEST_PIECE_BYTES);
-        int code = MPI_Ibcast(staged + at, piece, MPI_BYTE, root, transport->control,
-                              next_request(pending, -1, piece));
+        int code =
+            MPI_Ibcast(staged + at, piece, MPI_BYTE, root, transport->control, next_request(pending, -1));
         SW_TRY(finish(transport, check(code, "MPI_Ibcast"), pending));
     }
     return transport->rank == root ? SW_OK : unstage(SW_OK, data, staged, bytes);
@@ -370,7 +358,7 @@ sw_status sw_transport_all_gather(sw_transport *transport, const void *mine, siz
     sw_pending *pending;
     SW_TRY(pending_create(1, &pending));
     int code = MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, staged, (int)bytes, MPI_BYTE, transport->control,
-                              next_request(pending, -1, (int)bytes));
+                              next_request(pending, -1));
     return unstage(finish(transport, check(code, "MPI_Iallgather"), pending), all, staged, all_bytes);
 }
 
@@ -381,7 +369,7 @@ sw_status sw_transport_start_max(sw_transport *transport, int64_t *values, int n
         return SW_OK;
     SW_TRY(pending_create(1, pending));
     return check(MPI_Iallreduce(MPI_IN_PLACE, values, n, MPI_INT64_T, MPI_MAX, transport->control,
-                                next_request(*pending, -1, 0)),
+                                next_request(*pending, -1)),
                  "MPI_Iallreduce");
 }
 
@@ -405,7 +393,7 @@ static sw_status post(MPI_Comm communicator, const sw_message *message, char *da
 {
     for (int64_t at = 0; at < message->bytes; at += LARGEST_PIECE_BYTES) {
         int bytes = (int)sw_min(message->bytes - at, LARGEST_PIECE_BYTES);
-        MPI_Request *request = next_request(pending, message->peer, bytes);
+        MPI_Request *request = next_request(pending, message->peer);
         if (message->send)
             SW_TRY(check(MPI_Isend(data + at, bytes, MPI_BYTE, message->peer, 0, communicator, request),
                          "MPI_Isend"));

@@ -64,10 +64,6 @@ sw_status sw_pending_test(sw_pending **pending);
 sw_status sw_transport_start(sw_transport *transport, const sw_message *messages, size_t n,
                              void *const *addresses, sw_pending **pending);
 
-/* How many large pieces of messages this process has sent or received. While the count rises, a short message
- * may be late only because it is queued behind them. */
-uint64_t sw_transport_bulk_count(void);
-
 /* A rank that an unfinished transfer waits for. */
 int sw_pending_peer(const sw_pending *pending);
 

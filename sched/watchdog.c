@@ -4,6 +4,7 @@
 #include "base/guest.h"
 #include "base/progress.h"
 #include "base/text.h"
+#include "mesh/traffic.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -52,7 +53,8 @@ struct sw_watchdog {
     line *lines; /* the thread's, as is the rest of this paragraph */
     int n_lines;
     double since_beat_s, since_failure_s, since_awaited_s;
-    uint64_t n_bulk_pieces;
+    int64_t traffic_bytes; /* at the latest look during a silence, or 0 */
+    double since_traffic_s;
 
     atomic_int awaited; /* by anyone, since the last tick */
     atomic_bool has_failed, is_overdue;
@@ -190,19 +192,28 @@ static void time_stall(sw_watchdog *w, bool is_awaited, bool has_progressed, dou
     w->since_awaited_s = is_awaited ? 0 : w->since_awaited_s + elapsed_s;
 }
 
-/* On a slow link a beat waits behind the transfers, so silence counts only from when the last of them moved.
- */
-static void excuse_silence(sw_watchdog *w)
+/* On a slow link a beat waits behind large messages. So while one is late, the connections are looked at once
+ * in a beat's time, and the silence starts anew if far more has moved over them than beats account for. */
+static void excuse_silence(sw_watchdog *w, double elapsed_s)
 {
-    uint64_t n_bulk_pieces = sw_transport_bulk_count();
-    for (line *l = w->lines; l < w->lines + w->n_lines && n_bulk_pieces != w->n_bulk_pieces; l++)
+    bool is_late = false;
+    for (const line *l = w->lines; l < w->lines + w->n_lines; l++)
+        is_late |= l->silent_s > 2 * w->beat_s;
+    w->traffic_bytes = is_late ? w->traffic_bytes : 0;
+    w->since_traffic_s += elapsed_s;
+    if (!is_late || w->since_traffic_s < w->beat_s)
+        return;
+    int64_t bytes = sw_tcp_traffic_bytes(), beats_bytes = 16 * (int64_t)sizeof(news) * w->n_lines;
+    bool has_moved = w->traffic_bytes > 0 && bytes - w->traffic_bytes > beats_bytes;
+    for (line *l = w->lines; l < w->lines + w->n_lines && has_moved; l++)
         l->silent_s = 0;
-    w->n_bulk_pieces = n_bulk_pieces;
+    w->traffic_bytes = bytes;
+    w->since_traffic_s = 0;
 }
 
 static void tick(sw_watchdog *w, double elapsed_s)
 {
-    excuse_silence(w);
+    excuse_silence(w, elapsed_s);
     int awaited = atomic_exchange(&w->awaited, 0);
     news sum = {.progress = sw_progress_count(),
                 .aloof = awaited & SW_OTHER_RANKS ? NOBODY : w->rank,

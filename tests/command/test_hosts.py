@@ -58,6 +58,19 @@ class Hosts(CommandTest):
                 crossed = sum(map(int, count.read_text().split())) / n_steps
                 self.assertTrue(0.95 * least < crossed < 1.15 * least, crossed / least)
 
+    def test_a_link_that_is_full_is_not_taken_for_a_silent_rank(self):
+        """A matrix takes longer to cross than the time-out, and the watchdog's beats wait behind it."""
+        model = self.copy_model(GPT2.model, weights=False, n_layer=1, n_embd=128, n_head=4, n_inner=16384)
+        flags = (
+            "--model",
+            model,
+            "--data",
+            GPT2.tokens,
+            "--seq-len 23 --precision fp32 --mesh shard=2 --json",
+        )
+        impatient = {"SHARDWEAVE_PEER_TIMEOUT": "1.5"}
+        self.succeed("eval", *flags, "--batch 32", env=impatient, **on_hosts(1, 1, rate="25mbit"))
+
     def test_the_planner_says_which_mesh_it_picked(self):
         job = self.succeed("train", *GPT2.inputs, RUN, "--steps 1", **on_hosts(2, 2, rate="200mbit"))
         found = re.search(r"the mesh (\S+), for ([\d.]+) Gbit/s between hosts", job.stderr)
