@@ -64,7 +64,9 @@ class Cluster:
         self.servers[host] = subprocess.Popen(["/run/hosts", "--on", host, server])
 
     def ranks(self) -> list[Process]:
-        return [process for host in HOSTS for process in processes_on(host) if process.words[1:2] == ["train"]]
+        return [
+            process for host in HOSTS for process in processes_on(host) if process.words[1:2] == ["train"]
+        ]
 
     def take_down(self, host: str, keeps_processes: bool) -> None:
         subprocess.run(["ip", "-n", host, "link", "set", "eth0", "down"], check=True)

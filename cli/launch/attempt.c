@@ -256,7 +256,8 @@ sw_status cli_attempt_run(cli_supervisor *supervisor, cli_attempt_result *result
     a.due_s = calloc((size_t)a.n_ranks, sizeof *a.due_s);
     if (!a.due_s)
         return sw_fail_memory("the list of ranks");
-    double start_up_s = START_UP_ANSWERS * cli_hosts_answer_s(&supervisor->hosts) + START_UP_S_A_RANK * a.n_ranks;
+    double start_up_s =
+        START_UP_ANSWERS * cli_hosts_answer_s(&supervisor->hosts) + START_UP_S_A_RANK * a.n_ranks;
     for (int rank = 0; rank < a.n_ranks; rank++)
         a.due_s[rank] = start_up_s + supervisor->peer_timeout_s;
     sw_status status = start(&a);

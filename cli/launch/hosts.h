@@ -11,7 +11,7 @@ typedef struct cli_host {
 
     bool answers;        /* it has answered a probe since the job last ended */
     char excuse[400];    /* why its latest probe failed; empty until one has, and once it answers */
-    double answer_s; /* the least time that it has taken to answer */
+    double answer_s;     /* the least time that it has taken to answer */
     double next_probe_s; /* on sw_now_s()'s clock */
 
     bool is_used;    /* by the current attempt */

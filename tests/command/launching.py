@@ -4,19 +4,21 @@ import os
 import subprocess
 import time
 import uuid
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from support import COMMAND, Job
-from test_resume import GPT2, SGD, ResumeTest
+from support import COMMAND, CommandTest, Job, Reference
 
 STOPPED = 75
-FLAGS = [*map(str, GPT2.inputs), *SGD.split(), "--lr", "0.02", "--batch", "5", "--seq-len", "37"]
-FLAGS += ["--dropout", "0.1", "--schedule", "constant", "--workers", "1"]
+RUN = "--precision fp32 --optimizer sgd:momentum=0.9 --lr 0.02 --schedule constant --dropout 0.1 --workers 1"
+FLAGS = [*map(str, Reference("gpt2").inputs), *RUN.split(), "--batch", "5", "--seq-len", "37"]
 ENDLESS = ["--steps", "1000000"]
 
+Variables = Mapping[str, str] | None
 
-def variables_of(pid):
+
+def variables_of(pid: int) -> dict[str, str]:
     try:
         entries = Path(f"/proc/{pid}/environ").read_bytes().decode(errors="replace").split("\0")
     except OSError:
@@ -24,17 +26,21 @@ def variables_of(pid):
     return dict(entry.split("=", 1) for entry in entries if "=" in entry)
 
 
-class LaunchTest(ResumeTest):
+class LaunchTest(CommandTest):
     """Every process of a case's job has a mark in its environment, by which it is found."""
 
-    def setUp(self):
+    def setUp(self) -> None:
         super().setUp()
         self.out, self.log, self.mark = self.scratch / "cut", self.scratch / "log", uuid.uuid4().hex
         self.temporary = self.scratch / "tmp"
         self.temporary.mkdir()
         self.addCleanup(self.kill_what_is_left)
 
-    def start_launch(self, *words, env=None, stdin=subprocess.DEVNULL):
+    def into(self, name: str) -> tuple[object, ...]:
+        out = self.scratch / name
+        return "--out", out, "--metrics", out / "metrics.jsonl"
+
+    def start_launch(self, *words: object, env: Variables = None, stdin: int = subprocess.DEVNULL) -> None:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("SHARDWEAVE_")}
         quick = {"OMPI_MCA_pml": "ob1", "SHARDWEAVE_DELAY": "norm=5ms", "STARPU_TEST_MARK": self.mark}
         quick["TMPDIR"] = str(self.temporary)
@@ -50,42 +56,42 @@ class LaunchTest(ResumeTest):
                 start_new_session=True,
             )
 
-    def begin(self, *launch_flags, flags=ENDLESS, env=None):
+    def begin(self, *launch_flags: object, flags: Sequence[object] = ENDLESS, env: Variables = None) -> None:
         """Starts to train, and returns after three steps more."""
         n_before = len(self.lines())
         self.start_launch(*launch_flags, "--", "train", *FLAGS, *flags, *self.into("cut"), env=env)
         self.wait_for(lambda: len(self.lines()) >= n_before + 3)
 
-    def said(self):
+    def said(self) -> str:
         return self.log.read_text(errors="replace")
 
-    def lines(self):
+    def lines(self) -> list[str]:
         """The whole lines of the metrics."""
         with suppress(FileNotFoundError):
             return (self.out / "metrics.jsonl").read_text().split("\n")[:-1]
         return []
 
-    def wait_for(self, condition, limit_s=90):
+    def wait_for(self, condition: Callable[[], object], limit_s: float = 90) -> None:
         deadline = time.monotonic() + limit_s
         while not condition():
             self.assertTrue(self.job.poll() is None or condition(), self.said())
             self.assertLess(time.monotonic(), deadline, self.said())
             time.sleep(0.01)
 
-    def wait_for_steps_after(self, words, times=1):
+    def wait_for_steps_after(self, words: str, times: int = 1) -> None:
         """Until the log has these words so many times, and the job has made a step since."""
 
-        def has_stepped():
+        def has_stepped() -> bool:
             parts = self.said().split(words)
             return len(parts) > times and "\nstep " in parts[times] and "  loss " in parts[times]
 
         self.wait_for(has_stepped)
 
-    def processes(self):
+    def processes(self) -> list[int]:
         pids = [int(path.name) for path in Path("/proc").glob("[0-9]*")]
         return [pid for pid in pids if variables_of(pid).get("STARPU_TEST_MARK") == self.mark]
 
-    def rank(self, number):
+    def rank(self, number: int) -> int | None:
         """The process of one of train's ranks, or None."""
         for pid in self.processes():
             known = variables_of(pid)
@@ -93,12 +99,12 @@ class LaunchTest(ResumeTest):
                 return pid
         return None
 
-    def kill_what_is_left(self):
+    def kill_what_is_left(self) -> None:
         for pid in self.processes():
             with suppress(ProcessLookupError):
                 os.kill(pid, 9)
 
-    def assert_ends(self, status, input_text=None):
+    def assert_ends(self, status: int, input_text: str | None = None) -> Job:
         """Also that it leaves no process and no temporary file."""
         output, _ = self.job.communicate(input_text, timeout=90)
         self.assertEqual(self.job.returncode, status, self.said())
@@ -109,6 +115,6 @@ class LaunchTest(ResumeTest):
         self.assertEqual(list(self.temporary.iterdir()), [])
         return Job(self.job.args, status, output, self.said())
 
-    def launch(self, *words, status=0, env=None):
+    def launch(self, *words: object, status: int = 0, env: Variables = None) -> Job:
         self.start_launch(*words, env=env)
         return self.assert_ends(status)

@@ -55,13 +55,17 @@ class Healing(LaunchTest):
         self.succeed("export --checkpoint", self.out, "--out", self.scratch / "healed")
         self.assert_same_steps(steps, metrics_of(self.scratch / "whole"), loss=1e-4)
         start, wanted = read_weights(GPT2.model), read_weights(self.scratch / "whole")
-        error = distance(read_weights(self.scratch / "healed"), wanted, start) / distance(start, wanted, start)
+        error = distance(read_weights(self.scratch / "healed"), wanted, start) / distance(
+            start, wanted, start
+        )
         print(f"weights within {error:.1e}", end=" ", file=sys.stderr)
         self.assertLess(error, 1e-4)
 
     def test_a_host_is_lost_and_taken_in_again(self):
         flags = [*ENDLESS, "--save-every", "5", "--mesh", "shard=3", "--shares", "2,2,1", "--json"]
-        self.begin("--hosts", "host0,host1,host2", flags=flags, env={**IMPATIENT, "SHARDWEAVE_DELAY": "norm=30ms"})
+        self.begin(
+            "--hosts", "host0,host1,host2", flags=flags, env={**IMPATIENT, "SHARDWEAVE_DELAY": "norm=30ms"}
+        )
         self.wait_for(lambda: (self.out / "checkpoints/step-5").exists())
         lost_s = time.monotonic()
         lose("host1")

@@ -159,10 +159,10 @@ class Failures(InterruptionTest):
     IMPATIENT = {"SHARDWEAVE_TIMEOUT": str(TIMEOUT_S)}  # noqa: RUF012
 
     def test_a_stopped_rank(self):
-        for rank in (2, 0):
-            self.begin("--resume --save-every 2", env=self.IMPATIENT)
+        for rank, setting in ((2, "SHARDWEAVE_TIMEOUT"), (0, "SHARDWEAVE_PEER_TIMEOUT")):
+            self.begin("--resume --save-every 2", env={setting: str(TIMEOUT_S)})
             os.kill(self.pids[rank], signal.SIGSTOP)
-            self.assert_fails_in_time(rf"waits for .*, but rank {rank} on \S+ has not answered")
+            self.assert_fails_in_time(rf"waits for .*, but rank {rank} on \S+ has not answered .*\({setting}")
 
     def test_a_killed_rank(self):
         self.begin("--save-every 2", env={**self.IMPATIENT, "SW_TEST_QUIET": ""})

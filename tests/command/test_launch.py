@@ -143,7 +143,9 @@ class Losses(LaunchTest):
     def test_killed_and_silent_ranks_cost_no_bit(self):
         flags = ["--steps", "150", "--save-every", "7", "--json"]
         self.succeed("train", *FLAGS, *flags, *self.into("whole"), ranks=2)
-        self.begin("--ranks", 2, flags=flags, env={"SHARDWEAVE_PEER_TIMEOUT": "2", "SHARDWEAVE_DELAY": "norm=15ms"})
+        self.begin(
+            "--ranks", 2, flags=flags, env={"SHARDWEAVE_PEER_TIMEOUT": "2", "SHARDWEAVE_DELAY": "norm=15ms"}
+        )
         for times, (rank, number) in enumerate([(1, signal.SIGKILL), (0, signal.SIGSTOP)], 1):
             os.kill(self.rank(rank), number)
             self.wait_for_steps_after("launch: restart", times)

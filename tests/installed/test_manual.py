@@ -18,7 +18,7 @@ PAGES = [*ROOT.glob("*.md"), ROOT / "examples" / "README.md", *sorted(ROOT.glob(
 BUILDS = r"\./bootstrap|\./configure|(sudo )?make|deps/|bench/|(python )?tests/|\.ci/|tar "
 NOT_RUN = re.compile(rf"^(\S+=\S+ )*({BUILDS}|module|sbatch)|cuda")
 NEEDS = {
-    "--host ": [ROOT / "tests" / "hosts", "1", "none", "true"],
+    "--hosts host0": [ROOT / "tests" / "hosts", "1", "none", "true"],
     "--device opencl": [BUILD / "shardweave", "topology", "--device", "opencl"],
 }
 
@@ -33,11 +33,6 @@ TEMPLATE = (
 MESSAGES = [{"role": "user", "content": "Who jumps?"}, {"role": "assistant", "content": "The fox."}]
 HUB_MODELS = ["openai-community/gpt2", "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M"]
 HUB_MODELS += ["HuggingFaceTB/SmolLM2-135M-Instruct"]
-MPIRUN = """\
-#!/bin/sh
-case " $* " in *" --host "*) exec "{root}/tests/hosts" 2 none {mpirun} "$@" ;; esac
-exec {mpirun} "$@"
-"""
 
 
 def blocks(page, language):
@@ -82,7 +77,7 @@ class Manual(InstalledTest):
         (self.folder / "examples").symlink_to(ROOT / "examples")
         (self.folder / "bin").mkdir()
         mpirun = f"{shutil.which('mpirun')} --allow-run-as-root --oversubscribe --mca pml ob1"
-        (self.folder / "bin" / "mpirun").write_text(MPIRUN.format(root=ROOT, mpirun=mpirun))
+        (self.folder / "bin" / "mpirun").write_text(f'#!/bin/sh\nexec {mpirun} "$@"\n')
         (self.folder / "bin" / "mpirun").chmod(0o755)
         self.shell(
             "gzip --keep chats.jsonl; cp examples/mlp.c .; "
@@ -106,6 +101,7 @@ class Manual(InstalledTest):
             if word in script and subprocess.run(probe, capture_output=True, check=False).returncode != 0:
                 self.skipTest(f"{word} does not work here")
         self.furnish(script)
+        script = re.sub(r"(?m)^(?=shardweave launch --hosts)", f"'{ROOT}/tests/hosts' 2 none ", script)
         self.write_programs(page)
         homes = {"HF_HOME": f"{self.folder}/hf", "XDG_CACHE_HOME": f"{self.folder}/cache"}
         self.shell(

@@ -100,6 +100,8 @@ class Package(InstalledTest):
         self.assertEqual(complete("train", "--val"), ["--val-data", "--val-every"])
         self.assertEqual(complete("train", "--schedule", "c"), ["constant", "cosine"])
         self.assertEqual(complete("train", "--model", ""), [])
+        self.assertEqual(complete("launch", "--ranks", "2", "--", "tr"), ["train"])
+        self.assertEqual(complete("launch", "--", "train", "--val-e"), ["--val-every"])
 
 
 if __name__ == "__main__":
