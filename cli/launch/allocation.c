@@ -14,7 +14,7 @@ bool cli_is_in_allocation(void)
 /* Gives the output without its last line end, to be freed by the caller whatever the result. */
 static sw_status ask(const char *command, char **answer)
 {
-    FILE *output = popen(command, "re");
+    FILE *output = popen(command, "re"); /* NOLINT(cert-env33-c): its words are ours, or checked */
     ssize_t length = output ? getdelim(answer, &(size_t){0}, '\0', output) : 0;
     if ((output && pclose(output) != 0) || length < 2)
         return sw_fail(SW_ERR_RUNTIME, "cannot find out what the Slurm allocation holds: '%.200s' failed",

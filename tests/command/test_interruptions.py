@@ -167,7 +167,7 @@ class Failures(InterruptionTest):
     def test_a_killed_rank(self):
         self.begin("--save-every 2", env={**self.IMPATIENT, "SW_TEST_QUIET": ""})
         os.kill(self.pids[1], signal.SIGKILL)
-        job = self.assert_fails_in_time("")
+        job = self.assert_fails_in_time("model: gpt2")
         self.assertRegex(
             job.stdout + job.stderr, r"Killed \(signal 9\)" if IS_MPICH else r"rank 1 .*\ssignal 9"
         )
