@@ -32,6 +32,11 @@ int64_t sw_host_memory_bytes(void)
     return sw_min(installed, sw_cgroup_limit_bytes(SW_OWN_CGROUPS, SW_CGROUP_ROOT));
 }
 
+int64_t sw_available_memory_bytes(void)
+{
+    return read_number("/proc/meminfo", "MemAvailable:", 0) * SW_KIB;
+}
+
 int64_t sw_resident_bytes(void)
 {
     return read_number("/proc/self/status", "VmRSS:", 0) * SW_KIB;

@@ -55,6 +55,10 @@ struct sw_context {
     uint64_t n_trainers_made;
     size_t n_holders; /* trainers; each calls sw_context_destroy(), as the program does */
 
+    /* The pace of training, from which a saver tells what a save has cost. */
+    _Atomic int64_t n_ended_steps;
+    _Atomic double shortest_step_s; /* since the latest save began, or 0 */
+
     sw_call_kind call;               /* the latest */
     struct sw_roll_call *roll_calls; /* of steps; not yet known to have matched; oldest first */
     bool was_unanimous;              /* the latest of those that has matched */
@@ -123,6 +127,9 @@ sw_status sw_context_join_fabric(sw_context *context);
 /* Gives sw_memory_check() the context's budget and the part of it that is for MPI's shared memory, or zeros
  * once there is no context. */
 void sw_memory_set_budget(int64_t bytes, int64_t shared_bytes);
+
+/* As sw_memory_room(), but it counts loans as taken and does not wait for them. */
+int64_t sw_memory_room_at_once(void);
 
 /* A rank's budget where the settings give none. Its host has `n_processes`, of which `ranks_on_host` are
  * ranks of its context. */

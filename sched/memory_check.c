@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "mesh/host_memory.h"
+#include "sched/loan.h"
 #include "sched/settings.h"
 
 #include <inttypes.h>
@@ -35,19 +36,26 @@ static int64_t find_taken(void)
 {
     int64_t shared_bytes = context_shared_bytes;
     int64_t untouched_bytes = shared_bytes > 0 ? sw_max(0, shared_bytes - sw_resident_shared_bytes()) : 0;
+    untouched_bytes += sw_loans_untouched_bytes(); /* first, as they may be becoming resident */
     return sw_resident_bytes() + untouched_bytes + MARGIN_BYTES;
+}
+
+int64_t sw_memory_room_at_once(void)
+{
+    return sw_max(0, find_budget() - find_taken());
 }
 
 int64_t sw_memory_room(void)
 {
-    return sw_max(0, find_budget() - find_taken());
+    sw_loans_await();
+    return sw_memory_room_at_once();
 }
 
 sw_status sw_memory_check(int64_t bytes, const char *what)
 {
     if (bytes < 0 || !what)
         return sw_fail(SW_ERR_ARGUMENT, "sw_memory_check: bytes is negative, or what is NULL");
-    if (bytes <= sw_memory_room())
+    if (bytes <= sw_memory_room_at_once())
         return SW_OK;
     malloc_trim(0);
     if (bytes <= sw_memory_room())

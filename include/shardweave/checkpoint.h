@@ -120,7 +120,8 @@ typedef struct sw_saver_options {
     size_t n_facts;
 
     /* The saver chooses the interval, so that saving takes under 2% of the time. It starts short and doubles
-     * up to ten minutes, but is never less than 64 times as long as a save takes. */
+     * up to ten minutes, but is never less than 64 times as long as a save takes. Where parts travel to rank
+     * 0, the steps that end meanwhile are taken off that time. */
     bool auto_interval;
 
     /* Checkpoints up to this step are never removed to make way for newer ones, nor counted among `keep`. */
@@ -153,7 +154,8 @@ SW_API sw_status sw_saver_check(sw_saver *saver, const sw_trainer *trainer);
 
 /* Collective. Starts a checkpoint of the trainer as the steps submitted so far leave it, with rank 0's
  * `caller_data`, which is copied. It waits for the save before and for the steps in flight, but not for
- * the disk, and copies no tensor: a task that would change one waits until that is written.
+ * the disk: a task that would change a tensor waits until that is written. Only a rank that sends its part to
+ * rank 0 copies tensors, as far as its budget has room, so that its tasks need not wait for the link.
  *
  * If the save before has failed, it returns that failure and starts none; the steps' results have
  * `should_save` until then. After a failure the earlier checkpoints are whole and training may go on. */

@@ -47,7 +47,8 @@ SW_API sw_status sw_broadcast(sw_context *context, void *data, size_t bytes);
  * starts with `what`, such as "the record". The library's readers ask before they hold anything large. */
 SW_API sw_status sw_memory_check(int64_t bytes, const char *what);
 
-/* The most bytes that sw_memory_check() would grant now. */
+/* The most bytes that sw_memory_check() would grant now. While a saver holds a copy of a checkpoint's part
+ * for rank 0, this waits until that is freed, and so does sw_memory_check() before it refuses. */
 SW_API int64_t sw_memory_room(void);
 
 /* Tells how far a download or a tokenization has come, on the caller's thread and perhaps many times a

@@ -18,4 +18,5 @@ libcore_la_SOURCES += \
 	tasks/checkpoint/saver_thread.c \
 	tasks/checkpoint/shelf.c tasks/checkpoint/shelf.h \
 	tasks/checkpoint/snapshot.c tasks/checkpoint/snapshot.h \
+	tasks/checkpoint/spool.c tasks/checkpoint/spool.h \
 	tasks/checkpoint/upload.c tasks/checkpoint/upload.h

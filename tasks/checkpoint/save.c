@@ -61,6 +61,8 @@ sw_status sw_save_prepare(sw_save *save, const sw_save_rules *rules, sw_trainer 
     SW_TRY(sw_save_measure(save, rules, trainer));
     SW_TRY(sw_agree(context, context->rank == 0 ? take_record(save, rules, trainer, caller_data, caller_bytes)
                                                 : SW_OK));
+    if (context->rank > 0)
+        sw_spool_reserve(&save->spool, trainer, save->snapshot.bytes);
     sw_error_keep(&save->refusal, sw_snapshot_submit(&save->snapshot));
     return SW_OK;
 }
@@ -130,6 +132,11 @@ static sw_status find_uploads(sw_save *save, const sw_save_rules *rules, const c
     return SW_OK;
 }
 
+bool sw_save_has_uploads(const sw_save *save, const sw_save_rules *rules)
+{
+    return save->uploads && memchr(save->uploads, true, (size_t)rules->context->n_ranks);
+}
+
 /* Collective. `status` is this rank's result so far. */
 static sw_status open_draft(sw_save *save, const sw_save_rules *rules, sw_path *draft, sw_status status)
 {
@@ -142,7 +149,7 @@ static sw_status open_draft(sw_save *save, const sw_save_rules *rules, sw_path *
         status = sw_make_folder(draft->text);
     SW_TRY(agree(rules, status));
     SW_TRY(find_uploads(save, rules, draft->text));
-    if (!memchr(save->uploads, true, (size_t)context->n_ranks))
+    if (!sw_save_has_uploads(save, rules))
         return SW_OK;
     int n_chunks = context->rank == 0 ? SW_MOST_CHUNKS : save->uploads[context->rank];
     save->chunks = n_chunks ? sw_chunks_create(n_chunks) : NULL;
@@ -161,7 +168,7 @@ static sw_status append(void *user, const void *data, int64_t bytes)
     return sw_write_summed(&part->file, &part->written, part->checksums, data, bytes);
 }
 
-/* Collective. Rank 0 syncs its own part last, because the updates of those that upload wait for it. */
+/* Collective. Rank 0 syncs its own part last, because the updates of those that upload may wait for it. */
 static sw_status write_parts(sw_save *save, const sw_save_rules *rules, const char *draft)
 {
     int rank = rules->context->rank;
@@ -243,11 +250,14 @@ sw_status sw_save_carry_out(sw_save *save, const sw_save_rules *rules)
     sw_path draft = {""};
     sw_status status = room ? sw_error_raise(&save->refusal) : sw_fail_memory("a checkpoint's checksums");
     status = open_draft(save, rules, &draft, status);
+    if (status != SW_OK || !save->uploads[context->rank])
+        sw_spool_close(&save->spool);
     if (status == SW_OK)
         status = write_parts(save, rules, draft.text);
     else
         sw_snapshot_write(&save->snapshot, NULL, NULL, status);
     sw_chunks_destroy(save->chunks, context);
+    save->chunks = NULL;
     if (status == SW_OK && room) {
         status = list_parts(save, rules, room);
         if (status == SW_OK && context->rank == 0)

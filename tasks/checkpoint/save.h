@@ -2,7 +2,7 @@
  *
  *   rank 0       makes the draft, and finds out which ranks can write there
  *   those        write their parts into it, and sync them
- *   the others   upload theirs to rank 0, which writes and syncs them
+ *   the others   copy theirs into a spool, and upload them to rank 0, which writes and syncs them
  *   all          find out whether one has failed
  *   rank 0       collects the checksums, adds the manifest, renames the draft, and removes old checkpoints
  *   all          learn how that went */
@@ -11,6 +11,7 @@
 
 #include "tasks/checkpoint/chunk.h"
 #include "tasks/checkpoint/snapshot.h"
+#include "tasks/checkpoint/spool.h"
 
 /* What is the same for all the saves into one folder. */
 typedef struct sw_save_rules {
@@ -33,6 +34,7 @@ typedef struct sw_save {
     } * sizes;        /* by rank */
     bool *uploads;    /* likewise, once the draft exists: whether the rank's part travels to rank 0 */
     sw_chunk *chunks; /* while parts do, at both ends */
+    sw_spool spool;   /* of a rank that uploads, or may yet have to */
 
     /* Rank 0's */
     json_t *fields;
@@ -49,6 +51,9 @@ sw_status sw_save_prepare(sw_save *save, const sw_save_rules *rules, sw_trainer 
 
 /* Collective over the rules' transport, and the same on every rank unless the job has failed. */
 sw_status sw_save_carry_out(sw_save *save, const sw_save_rules *rules);
+
+/* Whether any rank's part travels to rank 0. It is false until the draft exists. */
+bool sw_save_has_uploads(const sw_save *save, const sw_save_rules *rules);
 
 /* The ranks cannot agree on a failure of the thread's transport, so this makes it the job's. Returns
  * `status`.

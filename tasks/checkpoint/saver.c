@@ -305,6 +305,8 @@ sw_status sw_saver_save(sw_saver *saver, sw_trainer *trainer, const void *caller
     if (!saver->is_told_sound)
         saver->sound_step = guess_sound_step(&saver->save);
     saver->saved_s = sw_now_s();
+    saver->n_ended_steps = trainer->context->n_ended_steps;
+    saver->shortest_step_s = atomic_exchange(&trainer->context->shortest_step_s, 0);
     sw_withdraw_requests(SW_REQUEST_SAVE);
     pthread_cond_broadcast(&saver->changed);
     pthread_mutex_unlock(&saver->mutex);

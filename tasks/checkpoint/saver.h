@@ -14,7 +14,8 @@ struct sw_saver {
     int64_t checkpoint_bytes, n_found;
     int stray_rank; /* this and the next are as in sw_saver_info */
     int64_t stray_step;
-    sw_save save; /* the thread's while it is busy */
+    sw_save save;    /* the thread's while it is busy */
+    double looked_s; /* the thread's: when it last looked for the STOP file */
 
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t changed;
@@ -26,6 +27,8 @@ struct sw_saver {
     bool auto_interval;
     double interval_s;
     double started_s, saved_s; /* when training began, and when the latest save did */
+    int64_t n_ended_steps;     /* this and the next are the context's, from when the latest save began */
+    double shortest_step_s;
 };
 
 /* Collective. */

@@ -1,4 +1,4 @@
-/* The saver's thread. Between saves it watches the clock and looks for the STOP file. */
+/* The saver's thread. It looks for the STOP file, and between saves it watches the clock. */
 #include "tasks/checkpoint/saver.h"
 
 #include "base/clock.h"
@@ -11,20 +11,29 @@
 
 static const double TICK_S = 0.1, CHECK_INTERVAL_S = 20e-3;
 
-static void look_for_stop_file(const sw_saver *saver)
+static void look_for_stop_file(sw_saver *saver)
 {
+    saver->looked_s = sw_now_s();
     if (saver->rules.context->rank == 0 && sw_path_exists(saver->stop_file.text))
         sw_request(SW_REQUEST_STOP);
 }
 
-/* The mutex is held in this function and the next two. */
+/* The mutex is held in this function and the next three. */
+static double find_cost_s(const sw_saver *saver)
+{
+    double save_s = sw_now_s() - saver->saved_s;
+    if (!sw_save_has_uploads(&saver->save, &saver->rules))
+        return save_s;
+    return sw_upload_cost_s(save_s, saver->rules.context->n_ended_steps - saver->n_ended_steps,
+                            saver->shortest_step_s);
+}
+
 static void note_success(sw_saver *saver, int64_t step)
 {
     saver->newest_step = step;
     saver->has_surplus = saver->rules.context->rank == 0 && saver->rules.retention.sound_step < step;
     if (saver->auto_interval)
-        saver->interval_s =
-            sw_next_interval_s(saver->saved_s - saver->started_s, sw_now_s() - saver->saved_s);
+        saver->interval_s = sw_next_interval_s(saver->saved_s - saver->started_s, find_cost_s(saver));
 }
 
 static bool has_work(const sw_saver *saver)
@@ -95,9 +104,13 @@ static void stop(void *saver)
     sw_saver_stop_thread(saver);
 }
 
-static sw_status await_parts(void *context)
+/* Uploads may take minutes while training goes on, and a stop must not wait for their end to be noticed. */
+static sw_status await_parts(void *argument)
 {
-    return sw_watchdog_check(((sw_context *)context)->watchdog, SW_OTHER_RANKS,
+    sw_saver *saver = argument;
+    if (sw_now_s() - saver->looked_s > TICK_S)
+        look_for_stop_file(saver);
+    return sw_watchdog_check(saver->rules.context->watchdog, SW_OTHER_RANKS,
                              "waits for the other ranks to write a checkpoint");
 }
 
@@ -105,7 +118,7 @@ sw_status sw_saver_start_thread(sw_saver *saver)
 {
     sw_save_rules *rules = &saver->rules;
     SW_TRY(sw_transport_duplicate(rules->context->transport, &rules->transport));
-    sw_transport_set_patience(rules->transport, await_parts, rules->context);
+    sw_transport_set_patience(rules->transport, await_parts, saver);
     look_for_stop_file(saver);
     int code = sw_thread_start(&saver->thread, serve, saver);
     if (code != 0)

@@ -1,6 +1,7 @@
 /* A snapshot: one rank's part of a checkpoint while it is still in the trainer's slots. Nothing is copied.
- * Readings keep each slot as it is until its bytes are in the file, and the file has them in the order in
- * which the next step wants to write them: the counters, the weights, and last the optimizer's state. */
+ * Readings keep each slot as it is until its bytes are in the file or a spool, and the file has them in the
+ * order in which the next step wants to write them: the counters, the weights, and last the optimizer's
+ * state. */
 #ifndef SW_TASKS_CHECKPOINT_SNAPSHOT_H
 #define SW_TASKS_CHECKPOINT_SNAPSHOT_H
 
@@ -41,7 +42,7 @@ void sw_snapshot_free(sw_snapshot *snapshot);
 /* For the thread that submits tasks. sw_snapshot_write() must follow, even after a failure. */
 sw_status sw_snapshot_submit(sw_snapshot *snapshot);
 
-/* Takes the next bytes of a part, and extends the snapshot's checksums by them. */
+/* Takes the next bytes of a part. Its owner sets the snapshot's checksums. */
 typedef sw_status sw_sink_fn(void *user, const void *data, int64_t bytes);
 
 /* For any other; it needs the trainer no more. Passes the whole file to `sink`. Whatever fails, it lets go of

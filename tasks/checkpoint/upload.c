@@ -1,5 +1,7 @@
 #include "tasks/checkpoint/upload.h"
 
+#include "base/progress.h"
+
 #include <inttypes.h>
 
 /* A chunk carries the checksum of its block up to its own end, which the sender needs anyway. */
@@ -19,9 +21,10 @@ static sw_status exchange(const sw_save_rules *rules, sw_chunk *chunks, const sw
 typedef struct sender {
     const sw_save_rules *rules;
     sw_snapshot *snapshot;
+    sw_spool *spool;
     sw_chunk *chunk;
-    int64_t written; /* of the part, with what is still in the chunk */
-    bool has_ended;
+    int64_t sent;   /* bytes of the part */
+    bool has_ended; /* rank 0 will ask for no more */
 } sender;
 
 static sw_status send_chunk(sender *s)
@@ -32,34 +35,63 @@ static sw_status send_chunk(sender *s)
     if (!chunk->request.is_wanted)
         return sw_fail(SW_ERR_IO, "rank 0 could not take this rank's part");
     SW_TRY(exchange(s->rules, chunk, (sw_message[]){sw_chunk_answer(0, 0, true, chunk->bytes)}, 1));
-    s->has_ended = s->written == s->snapshot->bytes;
+    return SW_OK;
+}
+
+static sw_status send_data(sender *s)
+{
+    sw_chunk *chunk = s->chunk;
+    uint32_t *checksum = &s->snapshot->checksums[s->sent / SW_CHECKSUM_BLOCK_BYTES];
+    chunk->checksum = *checksum = sw_checksum_extend(*checksum, chunk->data, chunk->bytes);
+    SW_TRY(send_chunk(s));
+    s->sent += chunk->bytes;
+    s->has_ended = s->sent == s->snapshot->bytes;
     chunk->bytes = 0;
     return SW_OK;
 }
 
+static sw_status send_from_spool(sender *s)
+{
+    s->chunk->bytes = sw_spool_take(s->spool, s->chunk->data);
+    return send_data(s);
+}
+
+/* Nothing is sent until the spool is full, so the slots wait for the link as little as they can. */
+static sw_status fill_spool(void *user, const void *data, int64_t bytes)
+{
+    sender *s = user;
+    for (int64_t done = 0, n; done < bytes; done += n)
+        if ((n = sw_spool_put(s->spool, (const char *)data + done, bytes - done)) == 0)
+            SW_TRY(send_from_spool(s));
+    sw_note_progress();
+    return SW_OK;
+}
+
+/* For a rank whose spool has no capacity. */
 static sw_status fill_chunks(void *user, const void *data, int64_t bytes)
 {
     sender *s = user;
     sw_chunk *chunk = s->chunk;
     for (int64_t done = 0, n; done < bytes; done += n) {
         n = sw_min(bytes - done, SW_CHUNK_BYTES - chunk->bytes);
-        const char *run = (const char *)data + done;
-        uint32_t *checksum = &s->snapshot->checksums[s->written / SW_CHECKSUM_BLOCK_BYTES];
-        chunk->checksum = *checksum = sw_checksum_extend(*checksum, run, n);
-        memcpy((char *)chunk->data + chunk->bytes, run, (size_t)n);
+        memcpy((char *)chunk->data + chunk->bytes, (const char *)data + done, (size_t)n);
         chunk->bytes += n;
-        s->written += n;
-        if (chunk->bytes == SW_CHUNK_BYTES || s->written == s->snapshot->bytes)
-            SW_TRY(send_chunk(s));
+        if (chunk->bytes == SW_CHUNK_BYTES || s->sent + chunk->bytes == s->snapshot->bytes)
+            SW_TRY(send_data(s));
     }
     return SW_OK;
 }
 
 sw_status sw_upload_send(sw_save *save, const sw_save_rules *rules)
 {
-    sender s = {rules, &save->snapshot, .chunk = save->chunks};
+    sender s = {rules, &save->snapshot, &save->spool, .chunk = save->chunks};
+    sw_spool_open(s.spool);
+    sw_status status = sw_snapshot_write(s.snapshot, s.spool->capacity ? fill_spool : fill_chunks, &s, SW_OK);
+    while (status == SW_OK && !s.has_ended)
+        status = send_from_spool(&s);
     sw_error failure = {0};
-    sw_error_keep(&failure, sw_snapshot_write(&save->snapshot, fill_chunks, &s, SW_OK));
+    sw_error_keep(&failure, status);
+    sw_spool_close(s.spool);
     if (!s.has_ended) {
         s.chunk->bytes = -1;
         sw_error_keep(&failure, send_chunk(&s));

@@ -6,7 +6,8 @@
 
 #include "tasks/checkpoint/save.h"
 
-/* For a rank that uploads. Writes its snapshot, and returns once the last chunk has left. */
+/* For a rank that uploads. Passes its snapshot through its spool, and closes that once the last chunk has
+ * left. */
 sw_status sw_upload_send(sw_save *save, const sw_save_rules *rules);
 
 /* For rank 0. Returns once the parts of all ranks that upload are on disk. A sender reports its own failure.

@@ -12,6 +12,13 @@ static const double CHECK_INTERVAL_S = 20e-3;
 
 /* ---- As runs end, on any thread ---- */
 
+static void note_pace(sw_context *context, double step_s)
+{
+    double shortest_s = context->shortest_step_s;
+    context->shortest_step_s = shortest_s > 0 ? fmin(shortest_s, step_s) : step_s;
+    context->n_ended_steps++;
+}
+
 /* With the mutex held. */
 static void keep_result(sw_trainer *trainer, const sw_step *step)
 {
@@ -28,6 +35,7 @@ static void keep_result(sw_trainer *trainer, const sw_step *step)
     if (step->number > 0) {
         totals->last_training_end_s = now_s;
         totals->n_steps++;
+        note_pace(trainer->context, kept->result.step_s);
         totals->step_s += busy_s;
         totals->wait_s += kept->result.wait_s;
     }

@@ -11,8 +11,9 @@ tests_checkpoints_alone_LDFLAGS = $(checkpoint_test_wraps)
 tests_checkpoints_alone_LDADD = tests/optimizers/libnetwork.la
 
 tests_checkpoints_together_mpi4_SOURCES = $(checkpoint_test_sources) tests/checkpoints/test_resume.c
-tests_checkpoints_together_mpi4_SOURCES += tests/checkpoints/test_private_folders.c
+tests_checkpoints_together_mpi4_SOURCES += tests/checkpoints/test_private_folders.c tests/checkpoints/test_spool.c
 tests_checkpoints_together_mpi4_LDFLAGS = $(checkpoint_test_wraps) -Wl,--wrap=sw_file_open,--wrap=sw_transport_exchange
+tests_checkpoints_together_mpi4_LDFLAGS += -Wl,--wrap=sw_chunk_answer,--wrap=sw_available_memory_bytes,--wrap=sw_loans_await
 tests_checkpoints_together_mpi4_LDADD = tests/optimizers/libnetwork.la
 
 EXTRA_DIST += tests/races tests/races.supp

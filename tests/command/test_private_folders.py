@@ -1,14 +1,16 @@
 """Checkpoints and results on hosts that share no folder."""
 
 import os
+import re
 import shutil
 import signal
 import time
+import unittest
 
-from support import finish, main, parse_json, read_weights, run, start
+from support import COMMAND, finish, main, parse_json, read_weights, run, start, token_file
 from test_hosts import on_hosts, setUpModule  # noqa: F401
 from test_interruptions import STOPPED, InterruptionTest, is_alive
-from test_resume import GPT2, bits_of, listing
+from test_resume import GPT2, bits_of, listing, metrics_of
 
 SMALL = "--batch 3 --seq-len 8 --precision fp32 --schedule constant"
 
@@ -82,6 +84,20 @@ class PrivateFolders(InterruptionTest):
                 (self.private / "host0/exported" / name).read_bytes(), (self.out / name).read_bytes()
             )
         self.assertEqual(listing(self.private / "host1"), before)
+
+    @unittest.skipIf(b"__asan_init" in COMMAND.read_bytes(), "the sanitizer takes memory of its own")
+    def test_a_part_is_copied_only_as_far_as_the_budget_allows(self):
+        """A part has 49 MiB, and the steps and validations go on while its end is on the link."""
+        flags = (*self.inputs(n_inner=16384), "--mesh tensor=2 --workers 1 --steps 5 --save-every 3")
+        (self.scratch / "val.bin").write_bytes(token_file(range(30)))
+        flags += ("--val-data", self.scratch / "val.bin", "--val-every 1", *self.outputs)
+        refusal = run("train", *flags, env={"SHARDWEAVE_MEMORY": "60M"}, **self.apart(1, 1))
+        budget_mib = int(re.search(r"set SHARDWEAVE_MEMORY=(\d+)M", refusal.stderr)[1]) + 32
+        self.succeed("train", *flags, env={"SHARDWEAVE_MEMORY": f"{budget_mib}M"}, **self.apart(1, 1))
+        peaks_mib = [step["peak_rss_mib"] for step in metrics_of(self.out)]
+        self.assertGreater(peaks_mib[-1], peaks_mib[2] + 12, "too little was copied")
+        self.assertLess(peaks_mib[-1], budget_mib)
+        self.succeed("inspect --checkpoint", self.out / "checkpoints/step-3")
 
     def test_a_slow_link_is_progress_and_a_lost_sender_is_not(self):
         """Under tensor parallelism a step sends little, so the link is slow only for the saves."""
