@@ -282,6 +282,8 @@ static sw_status read_whole(const char *path, int64_t most_bytes, char **text, i
     return status;
 }
 
+static char *volatile abandoned; /* MPI may yet write there, so it stays until the process ends */
+
 /* Collective. Rank 0 reads a file for all. Free the text, which ends with a zero, even after a failure. */
 static sw_status share_file(sw_context *context, const char *path, int64_t most_bytes, char **text,
                             int64_t *bytes)
@@ -292,7 +294,12 @@ static sw_status share_file(sw_context *context, const char *path, int64_t most_
     if (!reads)
         *text = calloc((size_t)*bytes + 1, 1);
     SW_TRY(sw_ranks_agree(context, *text ? SW_OK : sw_fail_memory(path)));
-    return sw_ranks_broadcast(context, *text, (size_t)*bytes);
+    sw_status status = sw_ranks_broadcast(context, *text, (size_t)*bytes);
+    if (status != SW_OK) {
+        abandoned = *text;
+        *text = NULL;
+    }
+    return status;
 }
 
 sw_status sw_manifest_read(sw_context *context, sw_manifest *manifest, const char *folder)
