@@ -24,7 +24,7 @@ from turns import conclude, print_table
 
 STEPS, EVERY = 12, 2
 RUN = f"--steps {STEPS} --save-every {EVERY} --keep-checkpoints 2 --resume --dropout 0.1 --workers 1"
-SIGN = 'echo $$ $PPID >"$0/rank-$OMPI_COMM_WORLD_RANK"; exec "$@"'
+SIGN = 'echo $$ $PPID >"$0/rank-$OMPI_COMM_WORLD_RANK$PMI_RANK"; exec "$@"'
 
 
 class Job:

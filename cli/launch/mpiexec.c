@@ -54,6 +54,10 @@ static void add_mpich_options(const cli_hosts *hosts, const cli_words *variables
 
 void cli_mpiexec_words(const cli_hosts *hosts, const cli_words *variables, cli_words *line)
 {
+    if (!SW_MPI_IS_OPEN_MPI) { /* MPICH's -genvlist overlooks the last variable of the environment */
+        cli_words_add(line, "env");
+        cli_words_add(line, "SW_LAST_VARIABLE=");
+    }
     cli_words_add(line, SW_MPIEXEC);
     cli_words_add(line, "-n");
     cli_words_add(line, "%d", cli_hosts_count_ranks(hosts));

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from support import COMMAND, IS_MPICH, TESTS, finish, main, run, start
@@ -220,7 +221,8 @@ class Failures(InterruptionTest):
         self.set_link("eth0", "down")
         self.assert_ranks_end(time.monotonic() + TIMEOUT_S + 10)
         for launcher in self.parents:
-            os.kill(launcher, signal.SIGKILL)
+            with suppress(ProcessLookupError):  # MPICH's may have ended
+                os.kill(launcher, signal.SIGKILL)
         self.assert_fails_in_time(cause)
 
     def test_a_thread_that_gets_no_memory(self):
