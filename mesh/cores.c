@@ -43,6 +43,7 @@ sw_status sw_seat_find(hwloc_topology_t topology, sw_seat *seat)
     hwloc_bitmap_free(allowed);
     hwloc_bitmap_free(before);
     sw_cgroup_quotas(SW_OWN_CGROUPS, SW_CGROUP_ROOT, seat->quotas);
+    sw_cgroup_memory_limits(SW_OWN_CGROUPS, SW_CGROUP_ROOT, seat->memory_limits);
     return SW_OK;
 }
 

@@ -16,7 +16,7 @@ enum { SW_HOST_NAME_BYTES = 64 };
 typedef struct sw_seat {
     char host[SW_HOST_NAME_BYTES];
     unsigned long allowed[SW_MAX_CPUS / (8 * sizeof(unsigned long))]; /* hardware threads, as an hwloc mask */
-    sw_quota quotas[SW_MOST_QUOTAS];
+    sw_group_limit quotas[SW_MOST_LIMITS], memory_limits[SW_MOST_LIMITS];
 } sw_seat;
 
 /* This machine, without its I/O devices. */

@@ -26,10 +26,14 @@ static int64_t read_number(const char *path, const char *label, int64_t otherwis
     return number;
 }
 
+int64_t sw_installed_memory_bytes(void)
+{
+    return (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+}
+
 int64_t sw_host_memory_bytes(void)
 {
-    int64_t installed = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    return sw_min(installed, sw_cgroup_limit_bytes(SW_OWN_CGROUPS, SW_CGROUP_ROOT));
+    return sw_min(sw_installed_memory_bytes(), sw_cgroup_limit_bytes(SW_OWN_CGROUPS, SW_CGROUP_ROOT));
 }
 
 int64_t sw_available_memory_bytes(void)

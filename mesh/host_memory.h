@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+int64_t sw_installed_memory_bytes(void);
+
 /* The machine's memory, or the tightest limit of this process's cgroups if that is less. */
 int64_t sw_host_memory_bytes(void);
 

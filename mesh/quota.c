@@ -5,9 +5,9 @@
 
 double sw_quota_tightest(const sw_seat *seat)
 {
-    double cores = seat->quotas[0].cores;
-    for (int i = 1; i < SW_MOST_QUOTAS && seat->quotas[i].cores > 0; i++)
-        cores = fmin(cores, seat->quotas[i].cores);
+    double cores = seat->quotas[0].amount;
+    for (int i = 1; i < SW_MOST_LIMITS && seat->quotas[i].amount > 0; i++)
+        cores = fmin(cores, seat->quotas[i].amount);
     return cores;
 }
 
@@ -23,22 +23,14 @@ typedef struct sharer {
     int n_own, n_busy; /* cores */
 } sharer;
 
-static bool is_under(const sw_seat *seat, const sw_quota *quota)
-{
-    for (int i = 0; i < SW_MOST_QUOTAS && seat->quotas[i].cores > 0; i++)
-        if (seat->quotas[i].group == quota->group)
-            return true;
-    return false;
-}
-
 static int count_spare(const sw_seat *seat, const sharer *all, int n)
 {
     double n_spare = SW_MAX_CPUS;
-    for (int i = 0; i < SW_MOST_QUOTAS && seat->quotas[i].cores > 0; i++) {
+    for (int i = 0; i < SW_MOST_LIMITS && seat->quotas[i].amount > 0; i++) {
         int n_busy = 0;
         for (const sharer *other = all; other < all + n; other++)
-            n_busy += is_under(other->seat, &seat->quotas[i]) ? other->n_busy : 0;
-        n_spare = fmin(n_spare, ceil(seat->quotas[i].cores) - n_busy);
+            n_busy += sw_group_limits_include(other->seat->quotas, seat->quotas[i].group) ? other->n_busy : 0;
+        n_spare = fmin(n_spare, ceil(seat->quotas[i].amount) - n_busy);
     }
     return (int)fmax(n_spare, 0);
 }

@@ -3,7 +3,6 @@
 #include <shardweave/mpi.h>
 
 #include "base/environment.h"
-#include "mesh/host_memory.h"
 
 #include <stdlib.h>
 
@@ -73,14 +72,6 @@ void sw_job_abort(int exit_status)
     sw_transport_abort(exit_status);
 }
 
-/* A tenth is left to the system, and MPI's shared memory is there only once. Each process gets an equal part
- * of the rest, and on top of that the shared memory which its own budget will have to set aside. */
-int64_t sw_default_budget_bytes(int n_processes, int ranks_on_host)
-{
-    int64_t rest_bytes = sw_max(0, sw_host_memory_bytes() / 10 * 9 - sw_transport_shared_bytes(n_processes));
-    return rest_bytes / n_processes + sw_transport_shared_bytes(ranks_on_host);
-}
-
 /* Collective. */
 static sw_status start_runtime(sw_context *context)
 {
@@ -109,7 +100,7 @@ static sw_status settle_in(sw_context *context)
         context->n_outsiders = (int)sw_max(0, sw_environment_local_rank().count - ranks_on_host);
     context->budget_bytes = context->config->memory_bytes;
     if (context->budget_bytes == SW_AUTO)
-        context->budget_bytes = sw_default_budget_bytes(ranks_on_host + context->n_outsiders, ranks_on_host);
+        context->budget_bytes = sw_context_default_budget_bytes(context);
     sw_memory_set_budget(context->budget_bytes, sw_transport_shared_bytes(ranks_on_host));
     SW_TRY(start_runtime(context));
     sw_transport_before_finalising(context->transport, sw_context_part_from_mpi, context);

@@ -97,6 +97,13 @@ void sw_context_part_from_mpi(void *argument);
 /* Collective. Sets `cpus`, `n_cores` and `n_stranded_cores`, once the seats and the outsiders are known. */
 sw_status sw_context_take_cores(sw_context *context);
 
+/* This rank's budget where the settings give none. It divides each limit with the ranks that are under it. */
+int64_t sw_context_default_budget_bytes(const sw_context *context);
+
+/* The same for a described job, whose processes are all under this one's limits. Its host has `n_processes`,
+ * of which `ranks_on_host` are ranks of its context. */
+int64_t sw_default_budget_bytes(int n_processes, int ranks_on_host);
+
 /* ---- site.c ---- */
 
 /* Collective. Sets `sites` and `roster`, once the runtime has started. */
@@ -130,9 +137,5 @@ void sw_memory_set_budget(int64_t bytes, int64_t shared_bytes);
 
 /* As sw_memory_room(), but it counts loans as taken and does not wait for them. */
 int64_t sw_memory_room_at_once(void);
-
-/* A rank's budget where the settings give none. Its host has `n_processes`, of which `ranks_on_host` are
- * ranks of its context. */
-int64_t sw_default_budget_bytes(int n_processes, int ranks_on_host);
 
 #endif

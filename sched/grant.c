@@ -1,10 +1,14 @@
-/* What a rank takes of the cores that its job was granted, and how many of them no rank can use. */
+/* What a rank takes of the cores and the memory that its job was granted, and how many cores no rank can use.
+ */
 #include "sched/context.h"
 
 #include "base/environment.h"
+#include "mesh/host_memory.h"
 #include "mesh/quota.h"
 
 #include <stdlib.h>
+
+/* ---- Cores ---- */
 
 /* `offered` has the cores that the launcher could give out on this host. srun's own process is not confined
  * to the job's, but Slurm says how many those are. */
@@ -56,4 +60,38 @@ sw_status sw_context_take_cores(sw_context *context)
     free(n_own);
     hwloc_bitmap_free(offered);
     return status;
+}
+
+/* ---- Memory ---- */
+
+/* A tenth is left to the system, and MPI's shared memory is there only once. Each of the `n_sharing`
+ * processes gets an equal part of the rest, and on top of that the shared memory which its own budget will
+ * have to set aside. */
+static int64_t part_of(int64_t bytes, int n_sharing, int n_processes, int ranks_on_host)
+{
+    int64_t rest_bytes = sw_max(0, bytes / 10 * 9 - sw_transport_shared_bytes(n_processes));
+    return rest_bytes / n_sharing + sw_transport_shared_bytes(ranks_on_host);
+}
+
+int64_t sw_default_budget_bytes(int n_processes, int ranks_on_host)
+{
+    return part_of(sw_host_memory_bytes(), n_processes, n_processes, ranks_on_host);
+}
+
+/* The outsiders' groups are not known, so they are taken to be under every limit. */
+int64_t sw_context_default_budget_bytes(const sw_context *context)
+{
+    const sw_seat *seats = context->seats;
+    const int ranks_on_host = sw_ranks_on_host(seats, context->n_ranks, context->rank),
+              n_processes = ranks_on_host + context->n_outsiders;
+    int64_t bytes = part_of(sw_installed_memory_bytes(), n_processes, n_processes, ranks_on_host);
+    const sw_group_limit *limits = seats[context->rank].memory_limits;
+    for (int i = 0; i < SW_MOST_LIMITS && limits[i].amount > 0; i++) {
+        int n_sharing = context->n_outsiders + 1;
+        for (int other = 0; other < context->n_ranks; other++)
+            n_sharing += other != context->rank && sw_share_host(seats, context->rank, other) &&
+                         sw_group_limits_include(seats[other].memory_limits, limits[i].group);
+        bytes = sw_min(bytes, part_of((int64_t)limits[i].amount, n_sharing, n_processes, ranks_on_host));
+    }
+    return bytes;
 }

@@ -75,6 +75,18 @@ class Cgroups(CoresTest):
             self.skipTest("there is no cgroup of version 2")
         self.assertAlmostEqual(self.ranks(around=self.limits(high_mib=1000))[0]["budget_mib"], 900, delta=1)
 
+    def test_ranks_divide_a_memory_limit_only_if_they_share_it(self):
+        if "0::" not in Path("/proc/self/cgroup").read_text():
+            self.skipTest("there is no cgroup of version 2")
+        shared = self.ranks(ranks=2, around=self.limits(high_mib=1000))
+        self.assertLess(max(rank["budget_mib"] for rank in shared), 500)
+        own_group = (
+            'own=$(mktemp -d -p "$0") && cp "$0/memory.high" "$own" && mount --bind "$own" /sys/fs/cgroup'
+        )
+        wrapper = ["unshare", "--mount", "sh", "-c", f'{own_group} && exec "$@"', str(self.scratch)]
+        for rank in self.ranks(ranks=2, wrapper=wrapper):
+            self.assertAlmostEqual(rank["budget_mib"], 900, delta=1)
+
 
 class UnusedCores(CoresTest):
     def test_a_binding_is_kept_and_named_once_even_behind_a_script(self):

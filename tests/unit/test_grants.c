@@ -23,7 +23,7 @@ static void open_host(host *h, const char *description, const int n_cores[N_NODE
         for (int core = 0; core < n_cores[node]; core++)
             hwloc_bitmap_set(h->granted, (unsigned)(node * NODE_CORES + core));
     for (int rank = 0; rank < MOST_RANKS; rank++)
-        h->seats[rank] = (sw_seat){"a", {hwloc_bitmap_to_ulong(h->granted)}, {{1, quota}}};
+        h->seats[rank] = (sw_seat){"a", {hwloc_bitmap_to_ulong(h->granted)}, .quotas = {{1, quota}}};
 }
 
 static void close_host(host *h)
@@ -126,11 +126,11 @@ TEST(ranks_divide_the_quotas_that_they_share_and_keep_their_own)
 
     const double own[] = {1, 5, 20};
     for (int rank = 0; rank < 3; rank++)
-        h.seats[rank].quotas[0] = (sw_quota){(uint64_t)rank + 10, own[rank]};
+        h.seats[rank].quotas[0] = (sw_group_limit){(uint64_t)rank + 10, own[rank]};
     CU_ASSERT(share_of(&h, 3, 0) == 1 && share_of(&h, 3, 1) == 5 && share_of(&h, 3, 2) == 12);
 
     for (int rank = 0; rank < 3; rank++)
-        h.seats[rank].quotas[1] = (sw_quota){1, 9};
+        h.seats[rank].quotas[1] = (sw_group_limit){1, 9};
     CU_ASSERT(share_of(&h, 3, 0) == 1 && share_of(&h, 3, 1) == 4 && share_of(&h, 3, 2) == 4);
     close_host(&h);
 }

@@ -123,15 +123,15 @@ TEST(quotas_and_soft_limits_are_read_from_both_versions_and_all_ancestors)
     };
     char root[] = "/tmp/shardweave-test-XXXXXX", path[256];
     make_tree(root, files, SW_COUNT(files));
-    sw_quota found[3][SW_MOST_QUOTAS];
+    sw_group_limit found[3][SW_MOST_LIMITS];
     for (size_t i = 0; i < SW_COUNT(found); i++) {
         snprintf(path, sizeof path, "%s/%s", root, files[SW_COUNT(files) - SW_COUNT(found) + i][0]);
         sw_cgroup_quotas(path, root, found[i]);
         CU_ASSERT_EQUAL(sw_cgroup_limit_bytes(path, root), i < 2 ? 2500 : INT64_MAX);
     }
-    CU_ASSERT(found[0][0].cores == 1.5 && found[0][1].cores == 4 && found[0][2].cores == 0);
+    CU_ASSERT(found[0][0].amount == 1.5 && found[0][1].amount == 4 && found[0][2].amount == 0);
     CU_ASSERT(found[1][0].group == found[0][1].group && found[1][0].group != found[0][0].group);
-    CU_ASSERT(found[2][0].cores == 2.5 && found[2][1].cores == 0);
+    CU_ASSERT(found[2][0].amount == 2.5 && found[2][1].amount == 0);
     sw_remove_tree(root);
 }
 
