@@ -16,6 +16,9 @@
  * -1 restarts       the latest restarts, as cli/restarts.h describes them */
 #define CLI_BRIEFING_VARIABLE "SW_LAUNCH"
 
+/* The launcher gets a TMPDIR that is removed after it. Ranks that inherit that find the user's own here. */
+#define CLI_TMPDIR_VARIABLE "SW_LAUNCH_TMPDIR"
+
 #define CLI_STATUS_MARK '\036'
 
 /* The character after the mark, and what follows it. Rank 0 writes those that name no other writer. */

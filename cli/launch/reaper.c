@@ -5,6 +5,7 @@
 #include "base/environment.h"
 #include "cli/launch/complaints.h"
 #include "cli/launch/launcher.h"
+#include "cli/launch/protocol.h"
 
 #include <errno.h>
 #include <glob.h>
@@ -132,6 +133,8 @@ void cli_reaper_run(pid_t supervisor, char *const *words, bool has_terminal)
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "%s/shardweave-XXXXXX", sw_environment_temporary_folder());
     bool has_folder = cli_launcher_leaves_files() && mkdtemp(folder);
+    sw_environment_lend(&(sw_loan){CLI_TMPDIR_VARIABLE, sw_environment_temporary_folder(), .overrides = true},
+                        has_folder);
     sw_environment_lend(&(sw_loan){"TMPDIR", folder, .overrides = true}, has_folder);
     int status = run_launcher(words, has_terminal);
     if (has_folder)

@@ -98,6 +98,8 @@ sw_status cli_supervised_begin(void)
         json_decref(briefing);
         return sw_fail(SW_ERR_SETTING, CLI_BRIEFING_VARIABLE " is for 'shardweave launch' to set; unset it");
     }
+    const char *temporary = sw_environment_value(CLI_TMPDIR_VARIABLE);
+    sw_environment_lend(&(sw_loan){"TMPDIR", temporary, .overrides = true}, temporary != NULL);
     self.briefing = briefing;
     self.rank = rank_by_launcher();
     self.parent = getppid();
