@@ -212,7 +212,8 @@ static sw_status take_digest(const sw_dataset *dataset, sw_shared_digest *digest
     return SW_OK;
 }
 
-static sw_status compare_ranks(sw_dataset *dataset, sw_context *context, const sw_dataset_options *options)
+static sw_status compare_ranks(sw_dataset *dataset, sw_context *context, const sw_dataset_options *options,
+                               const sw_inputs *inputs)
 {
     sw_shared_digest digest = {.rank = sw_ranks_own(context), .n_ranks = sw_ranks_count(context)};
     SW_TRY(sw_ranks_agree(context, take_digest(dataset, &digest)));
@@ -226,7 +227,8 @@ static sw_status compare_ranks(sw_dataset *dataset, sw_context *context, const s
     uint64_t sizes = 0;
     SW_EACH (tokens, dataset->stream.files)
         sizes = sw_random(sizes, (uint64_t)tokens->file.bytes);
-    return sw_ranks_compare(context, sizes, "the sizes of its data files");
+    SW_TRY(sw_ranks_compare(context, sizes, "the sizes of its data files"));
+    return sw_inputs_compare_tokens(context, inputs, what);
 }
 
 /* Collective. Each rank has read a part of the stream, and gets the checksums of the rest from the others. */
@@ -270,7 +272,7 @@ static sw_status open_files(sw_dataset *dataset, sw_context *context, const sw_d
     SW_TRY(sw_ranks_agree(context, keep_mirror(dataset, &mirror, status)));
     SW_TRY(add_files(dataset, context, options, inputs));
     SW_TRY(sw_ranks_agree(context, count_sequences(dataset, options)));
-    SW_TRY(compare_ranks(dataset, context, options));
+    SW_TRY(compare_ranks(dataset, context, options, inputs));
     return sw_ranks_count(context) > 1 ? share_checksums(&dataset->stream, context) : SW_OK;
 }
 

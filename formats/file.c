@@ -252,6 +252,14 @@ uint64_t sw_file_stamp(const sw_file *file)
     return sw_digest(0, stamp, sizeof stamp);
 }
 
+uint64_t sw_path_stamp(const char *path)
+{
+    sw_file file;
+    uint64_t stamp = sw_file_open(&file, path) == SW_OK ? sw_file_stamp(&file) : 0;
+    sw_file_close(&file);
+    return stamp;
+}
+
 sw_status sw_file_duplicate(sw_file *copy, const sw_file *file)
 {
     *copy = (sw_file){strdup(file->path), file->bytes, .descriptor = -1};

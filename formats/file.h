@@ -67,6 +67,9 @@ sw_status sw_file_checksum(const sw_file *file, int64_t bytes, uint32_t *checksu
 /* A digest of which file this is and of when it was last changed, or 0 if that is unknown. */
 uint64_t sw_file_stamp(const sw_file *file);
 
+/* The same of the file at a path. It opens that, which makes NFS ask its server. */
+uint64_t sw_path_stamp(const char *path);
+
 /* Makes a second handle of a file that is not parked. It has the same checksums. */
 sw_status sw_file_duplicate(sw_file *copy, const sw_file *file);
 

@@ -3,6 +3,7 @@
 
 #include "base/guest.h"
 #include "base/numbers.h"
+#include "formats/mirror/contents.h"
 #include "formats/ranks.h"
 
 #include <errno.h>
@@ -116,13 +117,36 @@ static sw_status open_here(sw_model *model, digests *seen)
     return SW_OK;
 }
 
-static sw_status compare_ranks(sw_context *context, const char *folder, digests seen)
+static sw_status list_files(const sw_safetensors *set, sw_file_list *paths)
 {
+    SW_EACH (file, set->files)
+        SW_TRY(sw_file_list_append(paths, file->path));
+    return SW_OK;
+}
+
+/* Collective. */
+static sw_status compare_weights(const sw_model *model, const char *what)
+{
+    sw_file_list paths = {0};
+    sw_status status = list_files(&model->weights, &paths);
+    status = sw_ranks_agree(model->context,
+                            status == SW_OK ? list_files(&model->adapter.tensors, &paths) : status);
+    if (status == SW_OK)
+        status = sw_contents_compare(model->context, (const char *const *)paths.at, paths.n, what);
+    sw_file_list_free(&paths);
+    return status;
+}
+
+/* Collective. */
+static sw_status compare_ranks(const sw_model *model, const char *folder, digests seen)
+{
+    sw_context *context = model->context;
     char what[SW_MESSAGE_BYTES];
     snprintf(what, sizeof what, "the config.json of its model, '%s'", folder);
     SW_TRY(sw_ranks_compare(context, seen.config, what));
     snprintf(what, sizeof what, "the weights of its model, '%s'", folder);
-    return sw_ranks_compare(context, seen.weights, what);
+    SW_TRY(sw_ranks_compare(context, seen.weights, what));
+    return compare_weights(model, what);
 }
 
 /* Collective. */
@@ -134,7 +158,7 @@ static sw_status open_together(sw_context *context, const char *folder, sw_model
                                 &model->folder));
     digests seen = {0};
     SW_TRY(sw_ranks_agree(context, open_here(model, &seen)));
-    return compare_ranks(context, folder, seen);
+    return compare_ranks(model, folder, seen);
 }
 
 sw_status sw_model_open(sw_context *context, const char *folder, sw_model **model)

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "base/shape.h"
 #include "base/turn.h"
+#include "formats/mirror/contents.h"
 #include "formats/mirror/mirror.h"
 #include "formats/ranks.h"
 
@@ -84,6 +85,8 @@ sw_status sw_trainer_load(sw_trainer *trainer, const char *path, const sw_load_o
         char what[SW_MESSAGE_BYTES];
         snprintf(what, sizeof what, "the weights in its file '%s'", path);
         status = sw_ranks_compare(context, digest, what);
+        if (status == SW_OK)
+            status = sw_contents_compare(context, &(const char *){found.text}, 1, what);
     }
     for (size_t i = 0; status == SW_OK && i < sw_graph_n_parameters(graph); i++)
         if (sw_safetensors_find(&set, sw_value_name(sw_graph_parameter(graph, i))))

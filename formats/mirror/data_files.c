@@ -1,6 +1,7 @@
 #include "formats/mirror/data_files.h"
 
 #include "base/error.h"
+#include "formats/mirror/contents.h"
 #include "formats/ranks.h"
 
 #include <stdio.h>
@@ -72,9 +73,9 @@ static bool has_only_part(const sw_dataset_options *options, const sw_file_list 
     if (n_shared == paths->n)
         return false;
     sw_file_list own = {0};
+    /* A folder that the listing refuses, such as an empty one, counts with the files found so far. */
     for (size_t i = 0; i < options->n_files; i++)
-        if (sw_mirror_finds(
-                options->files[i])) /* a folder that is refused, as an empty one is, still counts */
+        if (sw_mirror_finds(options->files[i]))
             sw_list_data_files(&options->files[i], 1, NULL, &own);
     bool has_others = own.n > n_shared;
     sw_file_list_free(&own);
@@ -177,6 +178,16 @@ sw_status sw_mirror_open_tokens(sw_context *context, const sw_dataset_options *o
     if (status == SW_OK)
         status = sw_agree(context, *mirror->folder.text ? list_copies(mirror, &names, inputs) : SW_OK);
     sw_file_list_free(&names);
+    sw_file_list_free(&paths);
+    return status;
+}
+
+sw_status sw_inputs_compare_tokens(sw_context *context, const sw_inputs *inputs, const char *what)
+{
+    sw_file_list paths = {0};
+    sw_status status = sw_ranks_agree(context, list_tokens(inputs, &paths, NULL));
+    if (status == SW_OK)
+        status = sw_contents_compare(context, (const char *const *)paths.at, paths.n, what);
     sw_file_list_free(&paths);
     return status;
 }

@@ -17,6 +17,9 @@ sw_status sw_inputs_open_together(sw_context *context, const sw_dataset_options 
 sw_status sw_mirror_open_tokens(sw_context *context, const sw_dataset_options *options, sw_inputs *inputs,
                                 sw_mirror *mirror);
 
+/* Collective. Fails unless each rank's token files have all the bytes of rank 0's. */
+sw_status sw_inputs_compare_tokens(sw_context *context, const sw_inputs *inputs, const char *what);
+
 static inline sw_mirror_options sw_mirror_options_of(const sw_dataset_options *options)
 {
     return (sw_mirror_options){sizeof(sw_mirror_options), options->cache, options->sending, options->user};

@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "formats/bytes.h"
 #include "formats/meter.h"
+#include "formats/mirror/contents.h"
 #include "formats/outputs/location.h"
 #include "formats/ranks.h"
 
@@ -18,18 +19,13 @@
 
 enum { BLOCK_BYTES = 1 << 20, MOST_ATTEMPTS = 2 };
 
-typedef struct contents {
-    int64_t bytes;
-    uint64_t digest;
-} contents;
-
 typedef struct transfer {
     sw_context *context;
     const sw_mirror_request *request;
     sw_mirror *mirror;
     bool is_source, writes;
     char *block;
-    contents *originals;    /* rank 0's files */
+    sw_contents *originals; /* rank 0's files */
     int64_t *lacks;         /* for each file, 1 if this rank is to write it */
     int64_t *someone_lacks; /* likewise for any rank */
     int64_t first_lacking;
@@ -77,50 +73,37 @@ sw_status sw_mirror_share_names(sw_context *context, sw_file_list *names)
 
 /* ---- Contents ---- */
 
-static sw_status measure(const transfer *t, const sw_file *file, contents *found)
+static sw_status measure_originals(transfer *t)
 {
-    sw_shared_digest digest = {0};
-    for (int64_t at = 0; at < file->bytes; at += BLOCK_BYTES) {
-        int64_t bytes = sw_min(BLOCK_BYTES, file->bytes - at);
-        SW_TRY(sw_file_read(file, at, bytes, t->block));
-        sw_digest_add_to_rest(&digest, at, t->block, (size_t)bytes);
-    }
-    *found = (contents){file->bytes, digest.rest};
+    for (size_t i = 0; i < t->request->n; i++)
+        SW_TRY(sw_contents_of(t->request->paths[i], &t->originals[i]));
     return SW_OK;
 }
 
-static sw_status measure_originals(transfer *t)
+static bool equals_original(const transfer *t, size_t index, sw_contents found)
 {
-    sw_status status = SW_OK;
-    for (size_t i = 0; i < t->request->n && status == SW_OK; i++) {
-        sw_file file;
-        SW_TRY(sw_file_open(&file, t->request->paths[i]));
-        status = measure(t, &file, &t->originals[i]);
-        sw_file_close(&file);
-    }
-    return status;
-}
-
-static bool equals_original(const transfer *t, size_t index, const sw_file *file)
-{
-    contents found = {0};
-    return file->bytes == t->originals[index].bytes && measure(t, file, &found) == SW_OK &&
-           found.digest == t->originals[index].digest;
+    return found.bytes == t->originals[index].bytes && found.digest == t->originals[index].digest;
 }
 
 static bool holds_original(const transfer *t, size_t index, const char *path)
 {
-    sw_file file;
-    bool is_equal = sw_file_open(&file, path) == SW_OK && equals_original(t, index, &file);
-    sw_file_close(&file);
-    return is_equal;
+    sw_contents found = {0};
+    return sw_contents_of(path, &found) == SW_OK && equals_original(t, index, found);
 }
 
+/* A link to one of this rank's own files would lead nowhere on another host that shares the cache, so such a
+ * mirror is only for the ranks of this host that have the same files. */
 static uint64_t key_of(const transfer *t)
 {
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, sizeof host - 1);
     uint64_t key = sw_digest(0, t->originals, t->request->n * sizeof *t->originals);
-    for (size_t i = 0; i < t->request->n; i++)
+    for (size_t i = 0; i < t->request->n; i++) {
+        sw_path own;
         key = sw_random_named(key, t->request->names[i]);
+        if (realpath(t->request->paths[i], own.text))
+            key = sw_random_named(sw_random_named(key, host), own.text);
+    }
     return key;
 }
 
@@ -249,10 +232,14 @@ static sw_status open_ends(const transfer *t, size_t index, sw_file *source, sw_
 static sw_status publish_if_sound(transfer *t, size_t index, sw_draft *draft)
 {
     const sw_file written = sw_draft_view(draft);
-    t->lacks[index] = !equals_original(t, index, &written);
-    sw_status status = t->lacks[index] ? SW_OK : sw_draft_publish(draft);
-    sw_draft_close(draft);
-    return status;
+    sw_contents found;
+    SW_TRY(sw_contents_read(&written, &found));
+    if (!equals_original(t, index, found))
+        return SW_OK;
+    SW_TRY(sw_draft_publish(draft));
+    sw_contents_remember(&written, found);
+    t->lacks[index] = 0;
+    return SW_OK;
 }
 
 /* Collective. */

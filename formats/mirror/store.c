@@ -24,7 +24,7 @@ enum { KEY_DIGITS = 16, MOST_KEPT = 16, KEPT_S = 7 * 24 * 3600 };
 /* ---- Using a mirror ---- */
 
 /* A model may be gated and data may be secret, so this folder is private even in a cache that is not. */
-static sw_status make_store(const char *cache, sw_path *store)
+sw_status sw_mirror_make_store(const char *cache, sw_path *store)
 {
     sw_cache_folders folders;
     const char *folder = NULL;
@@ -62,7 +62,7 @@ sw_status sw_mirror_hold(sw_mirror *mirror, const char *cache, uint64_t key)
 {
     sw_path store, lock, folder;
     char name[32];
-    SW_TRY(make_store(cache, &store));
+    SW_TRY(sw_mirror_make_store(cache, &store));
     snprintf(name, sizeof name, "%016" PRIx64 ".lock", key);
     SW_TRY(sw_path_join(&lock, store.text, name));
     name[KEY_DIGITS] = '\0';

@@ -1,7 +1,8 @@
 /* Where a host keeps its mirrors, and which of them it gives up.
  *
  *   CACHE/copies-UID/KEY/        one mirror's files
- *                    KEY.lock    locked by the processes that use them; its date is that of their last use */
+ *                    KEY.lock    locked by the processes that use them; its date is that of their last use
+ *                    digests     what contents.h remembers, in the default cache alone */
 #ifndef SW_FORMATS_MIRROR_STORE_H
 #define SW_FORMATS_MIRROR_STORE_H
 
@@ -13,8 +14,11 @@ typedef struct sw_mirror {
     int lock;
 } sw_mirror;
 
+/* Makes CACHE/copies-UID unless it exists. `cache` may be NULL, for the default folder. */
+sw_status sw_mirror_make_store(const char *cache, sw_path *store);
+
 /* Makes the folder of the mirror with this key unless it exists, and keeps other jobs from removing it until
- * it is closed. `cache` may be NULL, for the default folder. */
+ * it is closed. */
 sw_status sw_mirror_hold(sw_mirror *mirror, const char *cache, uint64_t key);
 void sw_mirror_close(sw_mirror *mirror);
 

@@ -8,15 +8,6 @@
 
 enum { MOST_ATTEMPTS = 2 };
 
-/* It opens the file, since only that makes NFS ask its server. A file that is gone has the stamp 0. */
-static uint64_t stamp_of(const char *path)
-{
-    sw_file file;
-    uint64_t stamp = sw_file_open(&file, path) == SW_OK ? sw_file_stamp(&file) : 0;
-    sw_file_close(&file);
-    return stamp;
-}
-
 typedef struct attempt {
     sw_corpus *corpus;
     const sw_input_run *run;
@@ -44,7 +35,7 @@ static sw_status try_once(attempt *a)
     a->has_changed = false;
     a->changed_file = NULL;
     for (size_t i = 0; i < a->run->n; i++)
-        a->stamps[i] = stamp_of(a->run->files[i]);
+        a->stamps[i] = sw_path_stamp(a->run->files[i]);
     SW_TRY(sw_entry_keys_make(a->corpus, a->run, a->keys));
     SW_TRY(a->open(a->state, *a->keys));
     if (!a->corpus->sinks[SW_SECTION_STREAM].draft.path)
@@ -52,7 +43,7 @@ static sw_status try_once(attempt *a)
     sw_error failure = {0};
     sw_error_keep(&failure, tokenize(a));
     for (size_t i = 0; i < a->run->n && !a->changed_file; i++)
-        if (stamp_of(a->run->files[i]) != a->stamps[i])
+        if (sw_path_stamp(a->run->files[i]) != a->stamps[i])
             a->changed_file = a->run->files[i];
     a->has_changed |= a->changed_file != NULL;
     return sw_error_raise(&failure);

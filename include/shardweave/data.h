@@ -46,7 +46,7 @@ typedef struct sw_dataset_info {
     int64_t steps_per_epoch;
     int64_t n_examples;      /* among the sequences */
     int64_t n_truncated;     /* among the examples: those that lose their end */
-    uint64_t digest;         /* of the tokens that the ranks compare, and likewise of the examples */
+    uint64_t digest;         /* of up to 2^26 tokens, evenly spread, and likewise of the examples */
     int64_t longest;         /* the most positions of any sequence; an example of n ids has n - 1 */
     int64_t n_positions;     /* in one epoch */
     int64_t n_conversations; /* records that went through the chat template */
@@ -59,8 +59,8 @@ typedef struct sw_dataset_info {
 } sw_dataset_info;
 
 /* Collective. Checks every id against the vocabulary, with the ranks sharing the work, and fails if they
- * differ in options or data. Up to 2^26 tokens they compare all of the data; beyond, its length and a sample
- * of about that size. With a NULL context this process does it alone.
+ * differ in options or data. They compare all of each token file, and a sample of the text. With a NULL
+ * context this process does it alone.
  *
  * It fails if cutting the examples would lose over half of the targets.
  *

@@ -14,7 +14,7 @@ typedef struct sw_model sw_model;
 /* ---- Opening ---- */
 
 /* Collective. Reads config.json and the weights' headers, checks that they fit each other, and that all ranks
- * see the same config and the same sample of each tensor. A folder with no weights at all is valid.
+ * see the same config and the same weights. A folder with no weights at all is valid.
  *
  * A rank that lacks the config or the weights gets rank 0's, as mirror.h describes. To choose their place, to
  * see their progress, or to have the tokenizer on every rank too, take the folder from sw_hub_locate().
@@ -40,7 +40,7 @@ typedef struct sw_model_info {
 
     /* What tells it from other models, for a checkpoint's facts: */
     const char *config;      /* a line for each field, but for those on how and by what it was stored */
-    uint64_t weights_digest; /* of the sample that the ranks compare */
+    uint64_t weights_digest; /* of a sample of each tensor */
 
     bool has_adapter; /* the folder has a PEFT adapter */
 } sw_model_info;

@@ -185,6 +185,72 @@ class Mirrors(CommandTest):
         (self.first / "b.txt").write_text("weaves")
         self.refused("rank 1 differs .* 'a.txt'", "eval", self.give_chat_model(), "--data a.txt b.txt")
 
+    def test_own_files_are_compared_beyond_their_samples(self):
+        flags = self.give_gpt2(self.first)
+        self.give_gpt2(self.second)
+        weights = self.second / "model" / "model.safetensors"
+        changed = bytearray(weights.read_bytes())
+        changed[len(changed) // 2] ^= 1
+        weights.write_bytes(changed)
+        self.refused("rank 1 differs from rank 0 in the weights .* remove", "eval", *flags)
+
+        n_tokens, header = (1 << 26) + 1, bytearray(token_file([]))
+        header[8:12] = n_tokens.to_bytes(4, "little")
+        for host, last_id in (self.first, b"\1\0"), (self.second, b"\2\0"):
+            with (host / "sparse.bin").open("wb") as file:
+                file.write(header)
+                file.seek(len(header) + 2 * (n_tokens - 2))
+                file.write(last_id + bytes(2))
+        self.refused(
+            "rank 1 differs from rank 0 in its data", "data --limit 1 --model model --data sparse.bin"
+        )
+
+    def test_hosts_that_share_a_cache_may_each_have_other_files(self):
+        self.give_gpt2(self.first)
+        third = self.private / "host2"
+        third.mkdir()
+        for host, names in (self.first, "ab"), (self.second, "a"), (third, "b"):
+            (host / "cache").symlink_to(self.scratch)
+            for name in names:
+                (host / f"{name}.bin").write_bytes(token_file([ord(name) % 32] * 50))
+        flags = ("--model model --data a.bin b.bin", EXACT)
+        self.assertEqual(self.evaluate(*flags, **self.on_hosts(1, 1, 1))["tokens"], 99)
+
+    def test_a_second_start_reads_large_files_only_if_they_have_changed(self):
+        model = self.copy_model(GPT2.model, weights=False)
+        shutil.copytree(model, self.first / "model")
+        large = self.first / "model" / "merges.txt"
+        large.write_bytes(bytes(32 * MIB))
+        shutil.copy(GPT2.tokens, self.first)
+        flags = "data --json --limit 1 --model model --data tokens.bin"
+        hosts = self.on_hosts(1, 1)
+        hosts["wrapper"] += ["sh", "-c", '"$0" "$@" && grep rchar /proc/$$/io >reads']
+        time.sleep(2)  # the date of a file that is younger does not prove that it is complete
+        self.succeed(flags, **hosts)
+        self.succeed(flags, **hosts)
+        for host in self.first, self.second:
+            self.assertLess(int((host / "reads").read_text().split()[1]), 16 * MIB)
+
+        (copy,) = self.copies("merges.txt")
+        for path in copy, large:
+            dates = path.stat()
+            with path.open("r+b") as file:
+                file.seek(MIB + 12345)
+                file.write(b"!")
+            os.utime(path, ns=(dates.st_atime_ns, dates.st_mtime_ns))
+            self.succeed(flags, **hosts)
+            self.assertTrue(large.read_bytes() in [each.read_bytes() for each in self.copies("merges.txt")])
+
+    def test_launch_keeps_the_cache_of_a_user_without_a_home_folder(self):
+        model = self.give_chat_model()
+        (self.first / "a.txt").write_text("The loom weaves. " * 9)
+        around = [HOSTS, "--private", str(self.private), "2", "none", "env", "-C", str(self.private)]
+        env = {"HOME": "/proc/none", "XDG_CACHE_HOME": "", "TMPDIR": str(self.private)}
+        self.succeed("launch --hosts host0:1,host1:1 -- eval --data a.txt", model, around=around, env=env)
+        cache = f"shardweave-{os.geteuid()}"
+        self.assertEqual(len(list(self.first.glob(f"{cache}/*.tokens"))), 1)
+        self.assertEqual(len(list(self.second.glob(f"{cache}/copies-*/*/*.tokens"))), 1)
+
     def test_what_rank_0_lacks_is_named(self):
         flags = self.give_gpt2(self.second)
         shutil.copytree(GPT2.model, self.first / "model")
