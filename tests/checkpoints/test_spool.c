@@ -28,6 +28,19 @@ sw_message __real_sw_chunk_answer(int index, int peer, bool send, int64_t bytes)
     __wrap_sw_chunk_answer(int index, int peer, bool send, int64_t bytes);
 int64_t __real_sw_available_memory_bytes(void), __wrap_sw_available_memory_bytes(void);
 void __real_sw_loans_await(void), __wrap_sw_loans_await(void);
+sw_chunk *__real_sw_chunks_create(int n), *__wrap_sw_chunks_create(int n);
+__attribute__((weak)) void AnnotateBenignRaceSized(const char *file, int line, const volatile void *address,
+                                                   size_t bytes, const char *description);
+
+/* ThreadSanitizer takes each word that MPI delivers for a race, and would need minutes to suppress them all.
+ */
+sw_chunk *__wrap_sw_chunks_create(int n)
+{
+    sw_chunk *chunks = __real_sw_chunks_create(n);
+    if (AnnotateBenignRaceSized)
+        AnnotateBenignRaceSized(__FILE__, __LINE__, chunks, (size_t)n * sizeof *chunks, "written by MPI");
+    return chunks;
+}
 
 sw_message __wrap_sw_chunk_answer(int index, int peer, bool send, int64_t bytes)
 {
