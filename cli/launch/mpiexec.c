@@ -24,6 +24,9 @@ static void add_open_mpi_options(const cli_hosts *hosts, const cli_words *variab
     cli_launcher_add_hosts(hosts, in_sequence, line);
     cli_words_add(line, "--map-by");
     cli_words_add(line, in_sequence ? "seq" : "slot");
+    if (SW_OPEN_MPI_VERSION >=
+        5) /* or it holds an unfinished line back, and may move it to the other stream */
+        cli_words_add(line, "--output=:raw");
     if (geteuid() == 0)
         cli_words_add(line, "--allow-run-as-root");
     SW_EACH (name, variables->list) {

@@ -1,12 +1,14 @@
-"""What `shardweave launch` gives the ranks on another host, whichever MPI it starts them with."""
+"""What `shardweave launch` passes to and from the ranks on another host, with any MPI."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
 from launching import STOPPED, LaunchTest, variables_of
 from support import TESTS, main
 from test_healing import run_on_hosts
+from test_resume import GPT2
 
 REMOTE_SHELLS = ("OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent", "HYDRA_LAUNCHER_EXEC")
 
@@ -32,6 +34,14 @@ class AnotherHost(LaunchTest):
         self.assertEqual([self.folder_of(rank) for rank in range(3)], [here, self.scratch, here])
         self.job.terminate()
         self.assert_ends(STOPPED)
+
+    def test_heartbeats_take_no_part_of_an_unfinished_line(self):
+        model = self.copy_model(GPT2.model, weights=False, vocab_size=257, eos_token_id=256, bos_token_id=256)
+        shutil.copyfile(TESTS.parent / "demo/tokenizer.json", model / "tokenizer.json")
+        words = ["generate", "--model", model, "--prompt", "Hi", "--max-tokens", 8, "--temperature", 0]
+        slow = {"SHARDWEAVE_PEER_TIMEOUT": "4", "SHARDWEAVE_DELAY": "forward=40ms"}
+        got = self.launch("--hosts", "host1:1", *words, env=slow).stdout
+        self.assertEqual(got, self.succeed(*words).stdout)
 
 
 if __name__ == "__main__":

@@ -207,7 +207,9 @@ class PlainSrun(ResumeTest):
         self.assert_same_steps(metrics_of(self.scratch / "out"), self.train(*self.RUN[1:]), loss=1e-4)
 
     def test_tasks_that_mpi_sees_alone_are_refused(self):
-        job = call("srun", "--mpi=none", "-w", "host0,host1", COMMAND, *self.RUN, *self.into("out"), check=False)
+        job = call(
+            "srun", "--mpi=none", "-w", "host0,host1", COMMAND, *self.RUN, *self.into("out"), check=False
+        )
         self.assertEqual(job.returncode, 1, job.stderr)
         self.assertIn("srun started 2 tasks", job.stderr)
         self.assertIn(MPI, job.stderr)
