@@ -180,9 +180,7 @@ def measure(args: argparse.Namespace, cluster: Cluster) -> None:
         if (times := outages.get(name))
     ]
     print_table(["Failure", "Count", "Until training goes on, s", "At most"], rows)
-    print(
-        f"{len(steps)} steps in {wall_s:.0f} s and {run.n_starts()} starts; {useful:.1%} of the time was useful"
-    )
+    print(f"{len(steps)} steps in {wall_s:.0f} s and {run.n_starts()} starts: {useful:.1%} useful time")
     claims = {
         "the run lasted until it was stopped": status == STOPPED,
         "the metrics list each step once": [s["step"] for s in steps] == list(range(1, len(steps) + 1)),

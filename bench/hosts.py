@@ -1,4 +1,4 @@
-"""Takes test hosts down and brings them back. It is for a script that tests/hosts runs on the first of them."""
+"""Takes test hosts down and brings them back. It is for scripts that run under tests/hosts."""
 
 import os
 import signal
@@ -42,7 +42,7 @@ class Cluster:
             Path(self.keys.name, "known").write_text(f"* {Path(f'{key}.pub').read_text()}")
             Path("/run/sshd").mkdir()  # the hosts' /run is their own
             agent = f"ssh -F none -i {key} -o UserKnownHostsFile={self.keys.name}/known"
-            os.environ["OMPI_MCA_plm_rsh_agent"] = agent
+            os.environ.update(OMPI_MCA_plm_rsh_agent=agent)
             for host in HOSTS[1:]:
                 self.start_server(host)
 
