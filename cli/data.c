@@ -189,7 +189,7 @@ static sw_status print_for_people(const cli_job *job, display *d)
         cli_say("note: ids are shown in place of text: %s", sw_last_error());
     const char *terminal = sw_environment_value("TERM"), *refusal = sw_environment_value("NO_COLOR");
     d->has_colour =
-        isatty(STDOUT_FILENO) && terminal && strcmp(terminal, "dumb") != 0 && !(refusal && *refusal);
+        cli_is_terminal(STDOUT_FILENO) && terminal && strcmp(terminal, "dumb") != 0 && !(refusal && *refusal);
     puts("Targets are between [[ and ]].\n");
     sw_status status =
         sw_dataset_visit(job->dataset, job->flags.limit ? job->flags.limit : DEFAULT_LIMIT, print_item, d);

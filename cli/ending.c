@@ -109,6 +109,10 @@ static sw_status finish(cli_training *run)
         return SW_OK;
     cli_output_watch(&run->output);
     cli_metrics_sync(&run->metrics);
+    /* Once the run is marked as finished, no later job would write the report that a kill cut off. This draft
+     * lacks only the times, and a failure to write it shows with the whole one. */
+    if (run->report && !run->job->flags.report)
+        cli_report_write(run->report, &run->totals, &run->summary, &(sw_error){0});
     return cli_output_finish(&run->output);
 }
 

@@ -204,10 +204,10 @@ static sw_status answer(generation *g, const char *question, size_t bytes)
 /* Reads the next line that is not empty. It leaves none at the end of the input. */
 static sw_status read_line(generation *g)
 {
-    bool is_typed = isatty(STDIN_FILENO);
+    bool is_typed = cli_is_terminal(STDIN_FILENO);
     for (int c = 0; g->line.n == 0 && c != EOF;) {
         if (is_typed)
-            fputs("> ", stderr);
+            cli_prompt("> ");
         while ((c = getchar()) != EOF && c != '\n') {
             if (g->line.n == MAX_LINE_BYTES)
                 return sw_fail(SW_ERR_FORMAT, "a line of standard input is longer than the limit of 1 MiB");
@@ -245,7 +245,7 @@ static sw_status chat(generation *g)
     SW_TRY(sw_agree(job->context, sw_dialogue_create(flags->model, &options, &g->dialogue)));
     if (flags->prompt)
         return answer(g, flags->prompt, strlen(flags->prompt));
-    if (g->prints && isatty(STDIN_FILENO))
+    if (g->prints && cli_is_terminal(STDIN_FILENO))
         cli_say("Each line is a message to the model. Ctrl-D ends the dialogue.");
     for (;;) {
         SW_TRY(share_line(g));

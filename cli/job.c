@@ -1,6 +1,6 @@
 #include "cli/job.h"
 
-#include "cli/launch/supervised.h"
+#include "cli/launch/resumption.h"
 #include "cli/print.h"
 #include "cli/signals.h"
 
@@ -26,7 +26,7 @@ static sw_status read_flags_and_settings(cli_job *job, int argc, char **argv)
 {
     SW_TRY(cli_parse(argc, argv, &job->flags));
     SW_TRY(cli_flags_make_settings(&job->flags, &job->settings));
-    return cli_supervised_adapt(job);
+    return cli_resumption_adapt(job);
 }
 
 /* The trainer would refuse it too, but only once a model has been fetched and the data read. */

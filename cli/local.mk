@@ -28,15 +28,16 @@ shardweave_SOURCES = \
 	cli/launch/allocation.c cli/launch/allocation.h \
 	cli/launch/attempt.c cli/launch/supervisor.h \
 	cli/launch/child.c cli/launch/child.h \
-	cli/launch/complaints.c cli/launch/complaints.h \
 	cli/launch/hosts.c cli/launch/hosts.h \
 	cli/launch/launch.c cli/launch/launch.h \
 	cli/launch/launcher.c cli/launch/launcher.h \
+	cli/launch/membership.c cli/launch/membership.h \
 	cli/launch/mpiexec.c \
 	cli/launch/probe.c cli/launch/probe.h \
-	cli/launch/protocol.h \
+	cli/launch/protocol.c cli/launch/protocol.h \
 	cli/launch/reaper.c cli/launch/reaper.h \
 	cli/launch/requests.c cli/launch/requests.h \
+	cli/launch/resumption.c cli/launch/resumption.h \
 	cli/launch/srun.c \
 	cli/launch/supervised.c cli/launch/supervised.h \
 	cli/launch/words.c cli/launch/words.h \

@@ -2,6 +2,7 @@
 #include "base/openmp.h"
 #include "cli/exit.h"
 #include "cli/guard.h"
+#include "cli/launch/resumption.h"
 #include "cli/launch/supervised.h"
 #include "cli/launch/words.h"
 #include "cli/print.h"
@@ -30,11 +31,12 @@ static void abandon(void *argument, sw_status status)
     const cli_job *job = argument;
     for (unsigned left_s = job->rank == 0 ? 0 : job->rank == 1 ? 3 : 4; left_s > 0;)
         left_s = sleep(left_s);
-    if (status == SW_ERR_PEER_LOST && cli_is_supervised()) {
+    if (status == SW_ERR_PEER_LOST && cli_supervisor_briefing()) {
         cli_tell_supervisor(CLI_LOST, "%s", sw_last_error());
+        sleep(1); /* launch ends the job, and does it without the launcher's page of words */
     } else {
         say_failure();
-        cli_tell_supervisor(CLI_ENDED, "%d 0", CLI_EXIT_FAILED);
+        cli_tell_supervisor(CLI_ENDED, "%d %d 0", CLI_EXIT_FAILED, status);
     }
     alarm(ABORT_PATIENCE_S);
     sw_job_abort(CLI_EXIT_FAILED);
@@ -43,8 +45,10 @@ static void abandon(void *argument, sw_status status)
 static sw_status run(cli_job *job)
 {
     const cli_flags *flags = &job->flags;
-    if (job->rank == 0)
+    if (job->rank == 0) {
         cli_tell_supervisor(CLI_JOINED, "%s", "");
+        cli_resumption_note_folder();
+    }
     if (!flags->help && !flags->version) {
         SW_TRY(cli_job_agree(job, cli_check_fields(job)));
         SW_TRY(cli_job_locate_model(job));
@@ -76,11 +80,12 @@ static int run_as_rank(int argc, char **argv)
         say_failure();
     bool has_stopped = status == SW_OK && job.has_stopped;
     int exit_status = has_stopped ? CLI_EXIT_STOPPED : cli_exit_status(status);
+    fflush(stdout);
     if (job.rank == 0)
-        cli_tell_supervisor(CLI_ENDED, "%d %d", exit_status,
-                            has_stopped ? cli_supervised_stop_cause(&job) : 0);
+        cli_tell_supervisor(CLI_ENDED, "%d %d %d", exit_status, status,
+                            has_stopped ? cli_resumption_stop_cause(&job) : 0);
     cli_job_end(&job);
-    return cli_is_supervised() ? CLI_EXIT_DONE : exit_status;
+    return cli_supervisor_briefing() ? CLI_EXIT_DONE : exit_status;
 }
 
 static int run_alone(int argc, char **argv)

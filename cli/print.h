@@ -8,7 +8,10 @@
 /* One line on standard error, of printable characters. */
 void cli_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* The same on standard output. */
+/* The start of a line on standard error, after which the user types. */
+void cli_prompt(const char *text);
+
+/* One line on standard output, of printable characters. */
 void cli_print_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Progress on standard error, with `done` from 0 to 1. On a terminal it is a bar that replaces the one

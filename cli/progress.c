@@ -76,6 +76,17 @@ void cli_say(const char *format, ...)
     fprintf(stderr, "%s\n", line);
 }
 
+void cli_prompt(const char *text)
+{
+    char line[LINE_BYTES];
+    snprintf(line, sizeof line, "%s", text);
+    cli_make_printable(line);
+    if (cli_supervisor_briefing())
+        cli_tell_supervisor(CLI_PROMPT, "%s", line);
+    else
+        fputs(line, stderr);
+}
+
 /* The length of the whole fields that fit, or else of what fits of the first. */
 static int fitting_length(const char *text, int room)
 {
@@ -106,7 +117,7 @@ static void draw_bar(double done, const char *text)
 void cli_progress(double done, const char *format, ...)
 {
     double now_s = sw_now_s();
-    if (done < 1 && now_s - screen.shown_s < (cli_is_supervised() || on_terminal() ? 0.1 : 1))
+    if (done < 1 && now_s - screen.shown_s < (cli_supervisor_briefing() || on_terminal() ? 0.1 : 1))
         return;
     screen.shown_s = now_s;
 
@@ -115,7 +126,7 @@ void cli_progress(double done, const char *format, ...)
     va_start(arguments, format);
     format_line(line, format, arguments);
     va_end(arguments);
-    if (cli_is_supervised())
+    if (cli_supervisor_briefing())
         cli_tell_supervisor(CLI_PROGRESS, "%.17g %s", done, line);
     else if (on_terminal())
         draw_bar(done, line);

@@ -2,6 +2,7 @@
 
 #include <shardweave.h>
 
+#include "base/clock.h"
 #include "cli/print.h"
 
 #include <errno.h>
@@ -11,38 +12,53 @@
 
 static volatile sig_atomic_t has_caught_stop;
 
+/* `timeout` sends its signal twice, to its child and to the child's group. */
+bool cli_is_second_interrupt(void)
+{
+    static const double SAME_INTERRUPT_S = 0.2;
+    static _Atomic double first_s;
+    double now_s = sw_now_s();
+    if (first_s == 0)
+        first_s = now_s;
+    return now_s - first_s > SAME_INTERRUPT_S;
+}
+
 static void on_signal(int number)
 {
     static const char words[] = "\nstopping once the step is saved; Ctrl-C again stops at once\n";
     int reason = errno;
+    if (number == SIGINT && cli_is_second_interrupt()) {
+        signal(SIGINT, SIG_DFL);
+        raise(SIGINT);
+        return;
+    }
     has_caught_stop = true;
     sw_request_stop();
     if (number == SIGINT && write(STDERR_FILENO, words, sizeof words - 1) < 0)
         errno = reason;
 }
 
-static void take(int number, unsigned flags)
+static void take(int number)
 {
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = (int)(SA_RESTART | flags)};
-    sigaction(number, &action, NULL);
+    sigaction(number, &(struct sigaction){.sa_handler = on_signal, .sa_flags = SA_RESTART}, NULL);
 }
 
 void cli_catch_notice(void)
 {
-    take(SIGUSR1, 0);
+    take(SIGUSR1);
 }
 
 /* A launcher and its scheduler may each send a SIGTERM, so a second one means nothing more. */
 void cli_catch_all_stops(void)
 {
     cli_catch_notice();
-    take(SIGTERM, 0);
-    take(SIGUSR2, 0);
-    take(SIGXCPU, 0);
+    take(SIGTERM);
+    take(SIGUSR2);
+    take(SIGXCPU);
     struct sigaction hang_up;
     if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN) /* as it is under nohup */
-        take(SIGHUP, 0);
-    take(SIGINT, SA_RESETHAND);
+        take(SIGHUP);
+    take(SIGINT);
 }
 
 bool cli_has_caught_stop(void)

@@ -12,7 +12,10 @@ void cli_catch_notice(void);
  * the process. */
 void cli_catch_all_stops(void);
 
-/* Whether this process has had one of them. */
+/* For a handler of SIGINT. Whether this one follows an earlier one, rather than being its echo. */
+bool cli_is_second_interrupt(void);
+
+/* Whether this process has been asked to stop by a signal. */
 bool cli_has_caught_stop(void);
 
 /* Says so if the launcher has loaded PoCL, whose compiler takes SIGUSR1 from it. */

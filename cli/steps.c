@@ -1,7 +1,7 @@
 /* The training loop. */
 #include "cli/training.h"
 
-#include "cli/launch/supervised.h"
+#include "cli/launch/resumption.h"
 #include "cli/print.h"
 
 #include <inttypes.h>
@@ -46,7 +46,7 @@ static void report_step(cli_training *run)
 
     cli_drift_watch(&run->drift, run->job->context, result);
     cli_metrics_write(&run->metrics, step);
-    cli_supervised_note_step(run->job, step->number);
+    cli_resumption_note_step(run->job, step->number);
     if (run->report)
         cli_report_add(run->report, step);
     cli_progress((double)step->number / (double)run->n_steps,

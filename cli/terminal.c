@@ -1,6 +1,7 @@
 #include "cli/terminal.h"
 
 #include "base/environment.h"
+#include "cli/launch/supervised.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -47,8 +48,16 @@ int cli_find_terminal(int stream)
     return is_passed_on ? open_parents_terminal(stream) : -1;
 }
 
+bool cli_is_terminal(int stream)
+{
+    const cli_briefing *briefing = cli_supervisor_briefing();
+    return !briefing ? isatty(stream) : stream == STDIN_FILENO ? briefing->is_typed : briefing->is_shown;
+}
+
 bool cli_output_may_reach_terminal(void)
 {
+    if (cli_supervisor_briefing())
+        return cli_is_terminal(STDOUT_FILENO);
     struct stat ours;
     if (fstat(STDOUT_FILENO, &ours) == 0 && S_ISREG(ours.st_mode))
         return false;

@@ -9,6 +9,9 @@
 /* Returns a descriptor of the terminal that shows a standard stream, also through mpirun, or -1. */
 int cli_find_terminal(int stream);
 
+/* As isatty(), for standard input or output. Under launch it tells of launch's own. */
+bool cli_is_terminal(int stream);
+
 /* False only if standard output is known to go to a file or a pipe. A launcher may pass it on from afar. */
 bool cli_output_may_reach_terminal(void);
 

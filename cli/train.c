@@ -2,6 +2,7 @@
 #include "cli/training.h"
 
 #include "cli/history.h"
+#include "cli/launch/resumption.h"
 #include "cli/launch/supervised.h"
 #include "cli/optimizer.h"
 #include "cli/print.h"
@@ -117,7 +118,6 @@ static sw_status open_inputs(cli_training *run)
     const cli_flags *flags = &job->flags;
     if (flags->resume)
         SW_TRY(cli_earlier_run_open(job, &run->earlier));
-    SW_TRY(cli_supervised_check_folder(job));
     SW_TRY(cli_resume_settings(job));
     SW_TRY(cli_job_declare(job));
     SW_TRY(cli_job_take_data(job, !flags->no_shuffle));
@@ -132,8 +132,8 @@ static sw_status set_up(cli_training *run)
     SW_TRY(create_trainer(run));
     if (job->checkpoint)
         SW_TRY(take_up_history(run));
-    if (run->report)
-        cli_restarts_merge(run->report->restarts, cli_supervised_restarts());
+    if (run->report && cli_supervisor_briefing())
+        cli_restarts_merge(run->report->restarts, cli_supervisor_briefing()->restarts);
     if (job->rank == 0)
         announce_rates(run);
     if (!job->flags.out) {
@@ -171,6 +171,7 @@ static sw_status confirm_finished(cli_training *run)
 static sw_status train(cli_training *run)
 {
     cli_job *job = run->job;
+    SW_TRY(cli_resumption_check_folder(job));
     SW_TRY(open_inputs(run));
     if (run->earlier.n_finished == run->n_steps)
         return confirm_finished(run);
@@ -178,11 +179,12 @@ static sw_status train(cli_training *run)
         SW_TRY(cli_output_prepare(&run->output, run->n_steps));
     SW_TRY(set_up(run));
     run->has_begun = true;
-    cli_supervised_note_step(job, run->totals.latest.number);
+    cli_resumption_mark_folder(job);
+    cli_resumption_note_step(job, run->totals.latest.number);
     SW_TRY(cli_end_run(run, cli_job_explain(job, cli_run_steps(run))));
-    cli_supervised_note_step(job, run->totals.latest.number);
+    cli_resumption_note_step(job, run->totals.latest.number);
     SW_TRY(sw_trainer_summarise(job->trainer, &run->summary));
-    bool sums_up = job->rank == 0 && !cli_supervised_regroups(job);
+    bool sums_up = job->rank == 0 && !cli_resumption_regroups(job);
     if (sums_up && run->n_taken > 0)
         cli_sum_up_time(&run->summary, job->n_ranks);
     if (sums_up)
@@ -194,7 +196,7 @@ static sw_status train(cli_training *run)
 static sw_status write_report(const cli_training *run, const sw_error *failure)
 {
     if (!run->report || !run->has_begun || run->totals.latest.number == 0 ||
-        cli_supervised_regroups(run->job))
+        cli_resumption_regroups(run->job))
         return SW_OK;
     SW_TRY(cli_report_write(run->report, &run->totals, &run->summary, failure));
     cli_say("the report is in '%s'", run->report->path);
@@ -212,6 +214,8 @@ sw_status cli_train(cli_job *job)
     sw_error_keep(&unwritten, write_report(&run, &failure));
     cli_report_destroy(run.report);
     sw_checkpoint_destroy(run.earlier.spare);
+    if (failure.status == SW_OK || (run.has_begun && failure.status != SW_ERR_PEER_LOST))
+        cli_resumption_unmark_folder(job);
     SW_TRY(sw_error_raise(&failure));
     return cli_job_agree(job, sw_error_raise(&unwritten));
 }

@@ -14,6 +14,6 @@ libcore_la_SOURCES += \
 	mesh/roster.c mesh/roster.h \
 	mesh/spread.c mesh/spread.h \
 	mesh/stripe.h \
-	mesh/traffic.c mesh/traffic.h \
+	mesh/tcp.c mesh/tcp.h \
 	mesh/transport.c mesh/transport.h \
 	mesh/weights.c mesh/weights.h

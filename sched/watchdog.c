@@ -4,7 +4,7 @@
 #include "base/guest.h"
 #include "base/progress.h"
 #include "base/text.h"
-#include "mesh/traffic.h"
+#include "mesh/tcp.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -53,8 +53,7 @@ struct sw_watchdog {
     line *lines; /* the thread's, as is the rest of this paragraph */
     int n_lines;
     double since_beat_s, since_failure_s, since_awaited_s;
-    int64_t traffic_bytes; /* at the latest look during a silence, or 0 */
-    double since_traffic_s;
+    double since_look_s; /* at the connections */
 
     atomic_int awaited; /* by anyone, since the last tick */
     atomic_bool has_failed, is_overdue;
@@ -62,7 +61,9 @@ struct sw_watchdog {
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t changed;
     news job;
-    double stalled_s; /* for which this rank has waited and no rank has made progress */
+    double stalled_s;    /* for which this rank has waited and no rank has made progress */
+    sw_tcp_state tcp;    /* at the latest look, while something is late */
+    double unanswered_s; /* for which every look has found a connection that gets no answer */
     bool leaving;
     sw_last_resort_fn *last_resort;
     void *user;
@@ -103,6 +104,10 @@ static bool diagnose(const sw_watchdog *w, sw_awaited awaited, char *why, size_t
         sw_append(why, capacity, "rank %d on %s has not answered for %.1f s (%s)", job->silent,
                   w->seats[job->silent].host, job->silent_s,
                   w->peer_timeout_s < w->timeout_s ? "SHARDWEAVE_PEER_TIMEOUT" : "SHARDWEAVE_TIMEOUT");
+    } else if (awaited == SW_OTHER_RANKS && w->stalled_s > w->peer_timeout_s + 2 * w->beat_s &&
+               w->unanswered_s > w->peer_timeout_s / 2) {
+        sw_append(why, capacity, "the link from %s to %s has been down for %.1f s", w->seats[w->rank].host,
+                  w->tcp.unanswered, w->stalled_s);
     } else if (awaited == SW_OTHER_RANKS && job->gone != NOBODY && w->stalled_s > GRACE_S) {
         sw_append(why, capacity, "rank %d on %s has left the job", job->gone, w->seats[job->gone].host);
     } else if (w->stalled_s > limit_s) {
@@ -192,28 +197,31 @@ static void time_stall(sw_watchdog *w, bool is_awaited, bool has_progressed, dou
     w->since_awaited_s = is_awaited ? 0 : w->since_awaited_s + elapsed_s;
 }
 
-/* On a slow link a beat waits behind large messages. So while one is late, the connections are looked at once
- * in a beat's time, and the silence starts anew if far more has moved over them than beats account for. */
-static void excuse_silence(sw_watchdog *w, double elapsed_s)
+/* While a beat is late or the job stands still, the connections are looked at once in a beat's time. On a
+ * slow link a beat waits behind large messages, so a silence starts anew if far more has moved than beats
+ * account for. And a link between two other ranks than rank 0 carries no beats, so only this shows that it is
+ * down. */
+static void look_at_connections(sw_watchdog *w, double elapsed_s)
 {
-    bool is_late = false;
+    bool is_late = w->stalled_s > 2 * w->beat_s;
     for (const line *l = w->lines; l < w->lines + w->n_lines; l++)
         is_late |= l->silent_s > 2 * w->beat_s;
-    w->traffic_bytes = is_late ? w->traffic_bytes : 0;
-    w->since_traffic_s += elapsed_s;
-    if (!is_late || w->since_traffic_s < w->beat_s)
+    w->since_look_s += elapsed_s;
+    if (is_late && w->since_look_s < w->beat_s)
         return;
-    int64_t bytes = sw_tcp_traffic_bytes(), beats_bytes = 16 * (int64_t)sizeof(news) * w->n_lines;
-    bool has_moved = w->traffic_bytes > 0 && bytes - w->traffic_bytes > beats_bytes;
+    sw_tcp_state now = is_late && w->n_lines > 0 ? sw_tcp_look() : (sw_tcp_state){0};
+    int64_t beats_bytes = 16 * (int64_t)sizeof(news) * w->n_lines;
+    bool has_moved = w->tcp.moved_bytes > 0 && now.moved_bytes - w->tcp.moved_bytes > beats_bytes;
     for (line *l = w->lines; l < w->lines + w->n_lines && has_moved; l++)
         l->silent_s = 0;
-    w->traffic_bytes = bytes;
-    w->since_traffic_s = 0;
+    w->unanswered_s = *now.unanswered && !has_moved ? w->unanswered_s + w->since_look_s : 0;
+    w->tcp = now;
+    w->since_look_s = 0;
 }
 
 static void tick(sw_watchdog *w, double elapsed_s)
 {
-    excuse_silence(w, elapsed_s);
+    look_at_connections(w, elapsed_s);
     int awaited = atomic_exchange(&w->awaited, 0);
     news sum = {.progress = sw_progress_count(),
                 .aloof = awaited & SW_OTHER_RANKS ? NOBODY : w->rank,

@@ -9,7 +9,8 @@
 #include "cli/launch/requests.h"
 #include "cli/print.h"
 
-#include <jansson.h>
+#include <errno.h>
+#include <limits.h>
 #include <math.h>
 #include <poll.h>
 #include <stdarg.h>
@@ -21,6 +22,9 @@ static const double TICK_S = 0.1, LONGEST_HEARTBEAT_S = 2;
 
 /* Before its first heartbeat a rank has some times as long as a probe took, and more in a large job. */
 static const double START_UP_ANSWERS = 3, START_UP_S_A_RANK = 0.02;
+
+/* The ranks' watchdog starts only once they have reached each other, so launch limits that wait. */
+static const double JOIN_IN_PATIENCES = 3, JOIN_S_A_RANK = 0.2;
 
 enum { HEARTBEATS_IN_TIMEOUT = 8, NO_STATUS = -1 };
 
@@ -37,6 +41,7 @@ typedef struct attempt {
     int order;       /* the latest that was given, or 0 */
     int exit_status; /* as the job told it */
     cli_stop_cause stop_cause;
+    bool has_heard, passes_input;
 } attempt;
 
 static bool takes_orders(const cli_supervisor *supervisor)
@@ -48,20 +53,20 @@ static bool takes_orders(const cli_supervisor *supervisor)
 
 static char *write_briefing(const cli_supervisor *supervisor)
 {
-    bool lacks_hosts = false;
+    cli_briefing briefing = {
+        .id = supervisor->id,
+        .heartbeat_s = fmin(supervisor->peer_timeout_s / HEARTBEATS_IN_TIMEOUT, LONGEST_HEARTBEAT_S),
+        .lock_s = supervisor->n_attempts > 0 ? 2 * supervisor->prober.patience_s : 0,
+        .takes_orders = takes_orders(supervisor),
+        .is_typed = isatty(STDIN_FILENO),
+        .is_shown = isatty(STDOUT_FILENO),
+        .has_moved = !supervisor->hosts.at[0].is_used,
+        .folder_hash = cli_hash_working_folder(),
+        .restarts = supervisor->restarts,
+    };
     SW_EACH (host, supervisor->hosts)
-        lacks_hosts |= !host->is_used;
-    bool has_moved = cli_job_saves(supervisor) && !supervisor->hosts.at[0].is_used;
-    json_t *briefing =
-        json_pack("{sf,sb,sf,sb,sI,sO}", "heartbeat_s",
-                  fmin(supervisor->peer_timeout_s / HEARTBEATS_IN_TIMEOUT, LONGEST_HEARTBEAT_S),
-                  "takes_orders", takes_orders(supervisor), "lock_s",
-                  supervisor->n_attempts > 0 ? 2 * supervisor->prober.patience_s : 0, "lacks_hosts",
-                  lacks_hosts, "least_step", (json_int_t)(has_moved ? supervisor->saved_step : -1),
-                  "restarts", supervisor->restarts);
-    char *text = json_dumps(briefing, JSON_COMPACT | JSON_ENSURE_ASCII);
-    json_decref(briefing);
-    return text;
+        briefing.lacks_hosts |= !host->is_used;
+    return cli_briefing_write(&briefing);
 }
 
 /* --resume is added only once --out is known to be this run's. Before that it might be another's. */
@@ -92,7 +97,7 @@ static sw_status start(attempt *a)
     if (shown)
         cli_say("launch: %s", shown);
     if (status == SW_OK)
-        status = cli_child_start(&a->launcher, &line, !takes_orders(a->supervisor));
+        status = cli_child_start(&a->launcher, &line);
     sw_environment_take_back(&loan, 1);
     cli_words_free(&line);
     free(shown);
@@ -112,6 +117,19 @@ __attribute__((format(printf, 2, 3))) static void note_loss(attempt *a, const ch
     va_end(arguments);
 }
 
+/* A cause names ranks as in "rank 2 on b". The last of them that is not on rank 0's host is suspected. */
+static cli_host *find_suspect(const attempt *a)
+{
+    const cli_hosts *hosts = &a->supervisor->hosts;
+    cli_host *suspect = NULL;
+    for (const char *at = a->result->cause; (at = strstr(at, "rank ")); at++) {
+        long rank = strtol(at + strlen("rank "), NULL, 10);
+        cli_host *host = rank > 0 && rank < a->n_ranks ? cli_hosts_find_rank(hosts, (int)rank) : NULL;
+        suspect = host && host != cli_hosts_find_rank(hosts, 0) ? host : suspect;
+    }
+    return suspect;
+}
+
 static void note_step(attempt *a, int64_t step, int64_t saved_step)
 {
     a->result->has_stepped |= a->result->has_begun && step > a->supervisor->step;
@@ -126,7 +144,14 @@ static void pass_on(const char *text)
     cli_say("%*s%s", 4 * n_tabs, "", text + n_tabs);
 }
 
-static void take_line(void *user, int kind, const char *text)
+static void write_result(cli_supervisor *supervisor, char *encoded)
+{
+    size_t bytes = cli_percent_decode(encoded);
+    if (!supervisor->output_errno && (fwrite(encoded, 1, bytes, stdout) != bytes || fflush(stdout) != 0))
+        supervisor->output_errno = errno;
+}
+
+static void take_line(void *user, int kind, char *text)
 {
     attempt *a = user;
     char *rest;
@@ -135,16 +160,22 @@ static void take_line(void *user, int kind, const char *text)
         pass_on(text);
     } else if (kind == CLI_HEARTBEAT && number >= 0 && number < a->n_ranks) {
         a->due_s[(int)number] = a->clock_s + a->supervisor->peer_timeout_s;
+        a->has_heard = true;
     } else if (kind == CLI_JOINED) {
         a->has_joined = true;
     } else if (kind == CLI_STEP) {
         note_step(a, strtoll(text, NULL, 10), strtoll(rest, NULL, 10));
     } else if (kind == CLI_PROGRESS) {
         cli_progress(number, "%s", rest + (*rest == ' '));
+    } else if (kind == CLI_PROMPT) {
+        cli_prompt(text);
+    } else if (kind == CLI_RESULT) {
+        write_result(a->supervisor, text);
     } else if (kind == CLI_LOST) {
         note_loss(a, "%s", text);
     } else if (kind == CLI_ENDED && a->exit_status == NO_STATUS) {
         a->exit_status = (int)strtol(text, NULL, 10);
+        a->result->failure = (sw_status)strtol(rest, &rest, 10);
         a->stop_cause = (cli_stop_cause)strtol(rest, NULL, 10);
     }
 }
@@ -155,21 +186,41 @@ static void look_for_silence(attempt *a)
     int first = 0;
     for (int rank = 1; rank < a->n_ranks; rank++)
         first = a->due_s[rank] < a->due_s[first] ? rank : first;
-    if (a->clock_s > a->due_s[first])
+    if (a->clock_s > a->due_s[first] && !a->has_heard)
+        note_loss(a, "no rank has started in %s", cli_duration(a->clock_s).text);
+    else if (a->clock_s > a->due_s[first])
         note_loss(a, "rank %d on %s has been silent for %s", first,
                   cli_hosts_find_rank(&supervisor->hosts, first)->name,
                   cli_duration(supervisor->peer_timeout_s).text);
-    else if (!a->has_joined && a->clock_s > supervisor->timeout_s + 2 * supervisor->prober.patience_s)
+    else if (!a->has_joined &&
+             a->clock_s > JOIN_IN_PATIENCES * supervisor->prober.patience_s + JOIN_S_A_RANK * a->n_ranks)
         note_loss(a, "the ranks have not reached each other in %s", cli_duration(a->clock_s).text);
 }
 
-/* A launcher passes on nothing while it waits for the reader of its standard output. */
-static bool output_is_blocked(void)
+/* ---- The job's standard input: orders for train, and the user's input for the others ---- */
+
+/* A terminal is read only for a dialogue, since reading it would suspend a job in the background. */
+static bool wants_input(const cli_supervisor *supervisor)
 {
-    return poll(&(struct pollfd){STDOUT_FILENO, .events = POLLOUT}, 1, 0) == 0;
+    const cli_flags *flags = &supervisor->job_flags;
+    return !takes_orders(supervisor) && (!isatty(STDIN_FILENO) || (flags->chat && !flags->prompt));
 }
 
-/* ---- Orders ---- */
+static bool is_ready(int descriptor, short event)
+{
+    return poll(&(struct pollfd){descriptor, .events = event}, 1, 0) > 0;
+}
+
+static void pass_on_input(attempt *a)
+{
+    char bytes[PIPE_BUF];
+    while (a->passes_input && is_ready(STDIN_FILENO, POLLIN) && is_ready(a->launcher.input, POLLOUT)) {
+        ssize_t n = read(STDIN_FILENO, bytes, sizeof bytes);
+        a->passes_input = n > 0 && write(a->launcher.input, bytes, (size_t)n) == n;
+    }
+    if (!a->passes_input && !takes_orders(a->supervisor))
+        cli_child_close_input(&a->launcher);
+}
 
 static void give_order(attempt *a, cli_order order)
 {
@@ -216,13 +267,14 @@ static bool watch(attempt *a)
         cli_child_await(&a->launcher, TICK_S);
         cli_suspend_if_asked(&a->launcher);
         double now_s = sw_now_s();
-        a->clock_s += output_is_blocked() ? 0 : fmin(now_s - last_s, 4 * TICK_S);
+        a->clock_s += fmin(now_s - last_s, 4 * TICK_S);
         last_s = now_s;
         cli_child_read(&a->launcher, take_line, a);
         if (!a->launcher.reaper)
             break;
-        if (!pass_on_stop(a))
+        if (!pass_on_stop(a) || (a->supervisor->output_errno && !cli_job_saves(a->supervisor)))
             return false;
+        pass_on_input(a);
         look_for_silence(a);
         take_in_hosts(a);
     }
@@ -240,6 +292,7 @@ static void judge(attempt *a)
         if (result->status > 128 && sigabbrev_np(result->status - 128))
             note_loss(a, "a process of the job was ended by SIG%s", sigabbrev_np(result->status - 128));
         note_loss(a, "the launcher ended with status %d before the job had", result->status);
+        result->suspect = find_suspect(a);
         result->outcome = CLI_WAS_LOST;
         return;
     }
@@ -252,7 +305,7 @@ sw_status cli_attempt_run(cli_supervisor *supervisor, cli_attempt_result *result
 {
     *result = (cli_attempt_result){.outcome = CLI_WAS_CUT_SHORT};
     attempt a = {supervisor, result, .n_ranks = cli_hosts_count_ranks(&supervisor->hosts),
-                 .exit_status = NO_STATUS};
+                 .exit_status = NO_STATUS, .passes_input = wants_input(supervisor)};
     a.due_s = calloc((size_t)a.n_ranks, sizeof *a.due_s);
     if (!a.due_s)
         return sw_fail_memory("the list of ranks");

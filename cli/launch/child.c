@@ -12,43 +12,51 @@
 
 enum { READ_END, WRITE_END };
 
-static pid_t fork_reaper(const cli_words *words, bool has_terminal, int input, int errors)
+static pid_t fork_reaper(const cli_words *words, int input, int output)
 {
     sigset_t all, before;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &before);
     pid_t supervisor = getpid(), reaper = fork();
     if (reaper == 0) {
-        if (!has_terminal)
-            dup2(input, STDIN_FILENO);
-        dup2(errors, STDERR_FILENO);
-        cli_reaper_run(supervisor, words->list.at, has_terminal);
+        dup2(input, STDIN_FILENO);
+        dup2(output, STDOUT_FILENO);
+        dup2(output, STDERR_FILENO);
+        closefrom(STDERR_FILENO + 1); /* or the launcher's input would never end */
+        cli_reaper_run(supervisor, words->list.at);
     }
     sigprocmask(SIG_SETMASK, &before, NULL);
     return reaper;
 }
 
-sw_status cli_child_start(cli_child *child, const cli_words *words, bool has_terminal)
+sw_status cli_child_start(cli_child *child, const cli_words *words)
 {
     if (words->lacks_memory)
         return sw_fail_memory("a command line");
-    int input[2] = {-1, -1}, errors[2] = {-1, -1};
-    pid_t reaper = pipe2(input, O_CLOEXEC) == 0 && pipe2(errors, O_CLOEXEC) == 0
-                       ? fork_reaper(words, has_terminal, input[READ_END], errors[WRITE_END])
+    int input[2] = {-1, -1}, output[2] = {-1, -1};
+    pid_t reaper = pipe2(input, O_CLOEXEC) == 0 && pipe2(output, O_CLOEXEC) == 0
+                       ? fork_reaper(words, input[READ_END], output[WRITE_END])
                        : -1;
     sw_status status =
         reaper > 0 ? SW_OK
                    : sw_fail(SW_ERR_RUNTIME, "cannot start '%s': %s", *words->list.at, strerror(errno));
     close(input[READ_END]);
-    close(errors[WRITE_END]);
+    close(output[WRITE_END]);
     if (status != SW_OK) {
         close(input[WRITE_END]);
-        close(errors[READ_END]);
+        close(output[READ_END]);
         return status;
     }
-    fcntl(errors[READ_END], F_SETFL, O_NONBLOCK);
-    *child = (cli_child){reaper, .errors = errors[READ_END], .input = input[WRITE_END]};
+    fcntl(output[READ_END], F_SETFL, O_NONBLOCK);
+    *child = (cli_child){reaper, .output = output[READ_END], .input = input[WRITE_END]};
     return SW_OK;
+}
+
+void cli_child_close_input(cli_child *child)
+{
+    if (child->input >= 0)
+        close(child->input);
+    child->input = -1;
 }
 
 /* Passes on the text before `end`, and removes it together with the byte there. A launcher may put one rank's
@@ -82,7 +90,7 @@ void cli_child_read(cli_child *child, cli_line_fn *take, void *user)
     int how;
     bool has_ended = waitpid(child->reaper, &how, WNOHANG) == child->reaper;
     const size_t room = sizeof child->unread - 1;
-    for (ssize_t n; (n = read(child->errors, child->unread + child->n_unread, room - child->n_unread)) > 0;) {
+    for (ssize_t n; (n = read(child->output, child->unread + child->n_unread, room - child->n_unread)) > 0;) {
         child->n_unread += (size_t)n;
         for (char *end; (end = memchr(child->unread, '\n', child->n_unread));)
             pass_line(child, end, take, user);
@@ -93,15 +101,15 @@ void cli_child_read(cli_child *child, cli_line_fn *take, void *user)
         return;
     if (child->n_unread > 0)
         cut_line(child, take, user);
-    close(child->errors);
-    close(child->input);
+    close(child->output);
+    cli_child_close_input(child);
     child->reaper = 0;
     child->status = WIFEXITED(how) ? WEXITSTATUS(how) : 128 + WTERMSIG(how);
 }
 
 void cli_child_await(const cli_child *child, double seconds)
 {
-    poll(&(struct pollfd){child->reaper ? child->errors : -1, .events = POLLIN}, 1, (int)(seconds * 1e3));
+    poll(&(struct pollfd){child->reaper ? child->output : -1, .events = POLLIN}, 1, (int)(seconds * 1e3));
 }
 
 void cli_child_signal(const cli_child *child, int number)

@@ -1,4 +1,4 @@
-/* A launcher that launch has started, under a reaper, and the lines of its standard error. */
+/* A launcher that launch has started, under a reaper, and the lines that it writes. */
 #ifndef SW_CLI_LAUNCH_CHILD_H
 #define SW_CLI_LAUNCH_CHILD_H
 
@@ -13,16 +13,17 @@ enum { CLI_LINE_BYTES = 8192 };
 typedef struct cli_child {
     pid_t reaper; /* 0 once it has ended */
     int status;   /* the launcher's then, as a shell would give it */
-    int errors, input;
+    int output, input;
     char unread[CLI_LINE_BYTES];
     size_t n_unread;
 } cli_child;
 
 /* Takes a line without its end. `kind` is a cli_status_kind, or 0 for words that are meant for people. */
-typedef void cli_line_fn(void *user, int kind, const char *text);
+typedef void cli_line_fn(void *user, int kind, char *text);
 
-/* With `has_terminal` it reads our standard input. Otherwise it reads what is written to `input`. */
-sw_status cli_child_start(cli_child *child, const cli_words *words, bool has_terminal);
+/* It reads what is written to `input`, until that is closed. */
+sw_status cli_child_start(cli_child *child, const cli_words *words);
+void cli_child_close_input(cli_child *child);
 
 /* Passes on the lines that have come, without waiting, and notices if it has ended. */
 void cli_child_read(cli_child *child, cli_line_fn *take, void *user);

@@ -118,7 +118,7 @@ double cli_hosts_answer_s(const cli_hosts *hosts)
     return slowest_s;
 }
 
-const cli_host *cli_hosts_find_rank(const cli_hosts *hosts, int rank)
+cli_host *cli_hosts_find_rank(const cli_hosts *hosts, int rank)
 {
     SW_EACH (host, *hosts)
         if (host->is_used && (rank -= host->n_ranks) < 0)

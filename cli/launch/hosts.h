@@ -32,6 +32,6 @@ int cli_hosts_count_ranks(const cli_hosts *hosts);
 double cli_hosts_answer_s(const cli_hosts *hosts);
 
 /* The host that has this rank of the current attempt, or NULL. */
-const cli_host *cli_hosts_find_rank(const cli_hosts *hosts, int rank);
+cli_host *cli_hosts_find_rank(const cli_hosts *hosts, int rank);
 
 #endif

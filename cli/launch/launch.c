@@ -1,35 +1,36 @@
-/* When launch starts the job, on which hosts, and when it gives up. */
+/* When launch starts the job, and when it gives up. */
 #include "cli/launch/launch.h"
 
-#include "base/clock.h"
 #include "base/environment.h"
 #include "base/text.h"
 #include "cli/exit.h"
 #include "cli/launch/launcher.h"
+#include "cli/launch/membership.h"
 #include "cli/launch/requests.h"
-#include "cli/launch/supervisor.h"
 #include "cli/print.h"
 #include "cli/restarts.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
 
-/* A shorter time-out than the first would take a busy launcher for a lost one. A probe gets the second. */
-static const double LEAST_PEER_TIMEOUT_S = 2, LEAST_PROBE_PATIENCE_S = 10;
+/* A shorter time-out would take a busy launcher for a lost one. */
+static const double LEAST_PEER_TIMEOUT_S = 2;
 
-/* After a loss, the job waits for hosts some times as long as they took to answer before. */
-static const double ANSWER_TIMES = 3, LEAST_ANSWER_WAIT_S = 2;
-
-static const double LONGEST_PAUSE_S = 8, LONGEST_REST_S = 3600, TICK_S = 0.02;
+static const double LONGEST_PAUSE_S = 8;
 
 /* What launch remembers of the attempts that failed. */
 typedef struct setbacks {
     int64_t n_in_a_row; /* since the run reached `saved_step` */
     int64_t saved_step;
     int64_t crashed_step; /* of the attempt before, if it crashed; otherwise -1 */
+    cli_host *suspect;    /* of the latest loss that had one */
 } setbacks;
 
 /* ---- Setting up ---- */
@@ -65,129 +66,31 @@ static sw_status read_job_flags(cli_supervisor *supervisor)
     return SW_OK;
 }
 
+/* A pipe would otherwise take the place of a standard stream that is closed. Writes to these still fail. */
+static void fill_standard_streams(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
+            return;
+}
+
 static sw_status set_up(cli_supervisor *supervisor)
 {
     if (sw_environment_value("OMPI_COMM_WORLD_SIZE") || sw_environment_value("MPI_LOCALNRANKS") ||
         sw_environment_slurm_tasks() > 1)
         return sw_fail(SW_ERR_SETTING, "launch starts mpirun or srun itself, so run it without them");
+    fill_standard_streams();
+    if (getrandom(&supervisor->id, sizeof supervisor->id, 0) < 0)
+        return sw_fail(SW_ERR_RUNTIME, "cannot draw a random number: %s", strerror(errno));
     SW_TRY(read_timeouts(supervisor));
     SW_TRY(cli_hosts_choose(supervisor->flags, &supervisor->hosts));
     supervisor->prober.hosts = &supervisor->hosts;
     supervisor->prober.job_flags = &supervisor->job_flags;
-    supervisor->prober.patience_s = fmax(supervisor->peer_timeout_s, LEAST_PROBE_PATIENCE_S);
+    supervisor->prober.patience_s = fmax(supervisor->peer_timeout_s, CLI_LEAST_PROBE_PATIENCE_S);
     supervisor->restarts = json_array();
     cli_launcher_prepare();
     cli_requests_catch();
     return supervisor->restarts ? SW_OK : sw_fail_memory("the list of restarts");
-}
-
-/* ---- Finding hosts. Every wait ends early when launch is asked to stop. ---- */
-
-static bool probe_a_while(cli_supervisor *supervisor)
-{
-    cli_prober_advance(&supervisor->prober);
-    sw_sleep_s(TICK_S);
-    cli_suspend_if_asked(NULL);
-    return !cli_stop_request();
-}
-
-/* Rank 0 has the run's folder. Another host can take over only a run that is known to have made one. */
-static bool has_enough_hosts(const cli_supervisor *supervisor)
-{
-    bool any_will_do = supervisor->n_attempts > 0 && (supervisor->has_begun || !cli_job_saves(supervisor));
-    SW_EACH (host, supervisor->hosts)
-        if (host->answers)
-            return host == supervisor->hosts.at || any_will_do;
-    return false;
-}
-
-static bool is_awaited(const cli_host *host)
-{
-    return !host->answers && !*host->excuse;
-}
-
-/* Returns once each host has answered or failed to, or after `seconds` if those that have answered will do.
- */
-static void await_answers(cli_supervisor *supervisor, double seconds)
-{
-    double until_s = sw_now_s() + seconds;
-    for (bool waits = true; waits && probe_a_while(supervisor);) {
-        waits = false;
-        SW_EACH (host, supervisor->hosts)
-            waits |= is_awaited(host) && (sw_now_s() < until_s || !has_enough_hosts(supervisor));
-    }
-}
-
-/* Asks the hosts of the attempt that has ended whether they are still there. */
-static void call_hosts_again(cli_supervisor *supervisor)
-{
-    SW_EACH (host, supervisor->hosts)
-        if (host->is_used && host->answers) {
-            host->answers = false;
-            host->next_probe_s = 0;
-        }
-    double n_waves = ceil((double)supervisor->hosts.n / CLI_MOST_PROBES);
-    await_answers(supervisor,
-                  fmax(n_waves * ANSWER_TIMES * cli_hosts_answer_s(&supervisor->hosts), LEAST_ANSWER_WAIT_S));
-}
-
-static size_t count_answers(const cli_supervisor *supervisor)
-{
-    size_t n = 0;
-    SW_EACH (host, supervisor->hosts)
-        n += host->answers;
-    return n;
-}
-
-/* Returns whether another host has come within SHARDWEAVE_TIMEOUT, and they are enough. */
-static bool await_more_hosts(cli_supervisor *supervisor)
-{
-    cli_say("launch: the job cannot go on with the hosts that answer; waiting up to %s for the others",
-            cli_duration(supervisor->timeout_s).text);
-    size_t n_before = count_answers(supervisor);
-    for (double until_s = sw_now_s() + supervisor->timeout_s;
-         sw_now_s() < until_s && probe_a_while(supervisor);)
-        if (count_answers(supervisor) > n_before && has_enough_hosts(supervisor))
-            return true;
-    return false;
-}
-
-static void use_hosts_that_answer(cli_supervisor *supervisor)
-{
-    SW_EACH (host, supervisor->hosts) {
-        if (!host->answers && (host->is_used || supervisor->n_attempts == 0))
-            cli_say("launch: warning: going on without %s until it answers%s%s", host->name,
-                    *host->excuse ? ": " : "", host->excuse);
-        host->is_used = host->answers;
-    }
-}
-
-/* A host that has returned may be broken in a way that a probe does not show. If the job then makes no step,
- * the host is left out, for twice as long each time. Returns whether there was one. */
-static bool rest_newcomers(cli_supervisor *supervisor)
-{
-    bool has_veterans = false, has_newcomers = false;
-    SW_EACH (host, supervisor->hosts)
-        has_veterans |= host->has_served;
-    SW_EACH (host, supervisor->hosts)
-        if (has_veterans && host->is_used && !host->has_served && host != supervisor->hosts.at) {
-            host->rest_s = fmin(fmax(2 * host->rest_s, supervisor->peer_timeout_s), LONGEST_REST_S);
-            host->next_probe_s = sw_now_s() + host->rest_s;
-            host->answers = false;
-            snprintf(host->excuse, sizeof host->excuse,
-                     "the job failed as it joined, so it is asked again in %s",
-                     cli_duration(host->rest_s).text);
-            has_newcomers = true;
-        }
-    return has_newcomers;
-}
-
-static void note_service(cli_supervisor *supervisor)
-{
-    SW_EACH (host, supervisor->hosts) {
-        host->has_served = host->is_used;
-        host->rest_s = host->is_used ? 0 : host->rest_s;
-    }
 }
 
 /* ---- After an attempt ---- */
@@ -203,7 +106,7 @@ static sw_status count_loss(const cli_supervisor *supervisor, const cli_attempt_
                             setbacks *so_far)
 {
     if (supervisor->saved_step > so_far->saved_step)
-        *so_far = (setbacks){0, supervisor->saved_step, so_far->crashed_step};
+        *so_far = (setbacks){0, supervisor->saved_step, so_far->crashed_step, so_far->suspect};
     if (supervisor->job_flags.command->id == CLI_GENERATE)
         return sw_fail(SW_ERR_PEER_LOST, "%s", result->cause);
     if (is_crash(result) && so_far->crashed_step == supervisor->step)
@@ -218,51 +121,36 @@ static sw_status count_loss(const cli_supervisor *supervisor, const cli_attempt_
     return SW_OK;
 }
 
-static bool lacks_hosts(const cli_supervisor *supervisor)
-{
-    return count_answers(supervisor) < supervisor->hosts.n;
-}
-
-static sw_status fail_for_hosts(const cli_supervisor *supervisor)
-{
-    const cli_host *host = supervisor->hosts.at;
-    while (host->answers && host + 1 < supervisor->hosts.at + supervisor->hosts.n)
-        host++;
-    return sw_fail(SW_ERR_PEER_LOST, "the job cannot run without %s, which does not answer: %s", host->name,
-                   host->excuse);
-}
-
 /* If every host is still there, the cause may be too, so the pauses between such restarts grow. */
 static sw_status recover(cli_supervisor *supervisor, const cli_attempt_result *result, setbacks *so_far)
 {
     SW_TRY(count_loss(supervisor, result, so_far));
     cli_say("launch: %s; looking for the hosts that answer", result->cause);
-    if (!result->has_stepped)
-        rest_newcomers(supervisor);
-    size_t n_before = count_answers(supervisor);
-    double pause_s = fmin(exp2((double)so_far->n_in_a_row - 2), LONGEST_PAUSE_S), lost_s = sw_now_s();
-    call_hosts_again(supervisor);
-    while (so_far->n_in_a_row > 1 && count_answers(supervisor) == n_before && sw_now_s() < lost_s + pause_s &&
-           probe_a_while(supervisor))
-        continue;
-    if (cli_stop_request() || has_enough_hosts(supervisor) || await_more_hosts(supervisor))
-        return SW_OK;
-    return fail_for_hosts(supervisor);
+    cli_host *earlier_suspect = result->has_stepped ? NULL : so_far->suspect;
+    so_far->suspect = result->suspect ? result->suspect : earlier_suspect;
+    bool has_rested = !result->has_stepped && cli_membership_rest_newcomers(supervisor);
+    if (!has_rested && earlier_suspect && earlier_suspect == so_far->suspect && earlier_suspect->is_used)
+        cli_membership_rest(supervisor, earlier_suspect);
+    double pause_s = so_far->n_in_a_row > 1 ? exp2((double)so_far->n_in_a_row - 2) : 0;
+    return cli_membership_regather(supervisor, fmin(pause_s, LONGEST_PAUSE_S));
 }
 
 /* A run that has been going is refused when it starts again. That may be for its new set of hosts: one that
- * has returned may be broken, and those that are left may lack the memory or the folder. */
+ * has returned may be broken, and those that are left may lack the memory or the run's folder. */
 static bool try_other_hosts(cli_supervisor *supervisor, cli_attempt_result *result)
 {
-    if (result->status == CLI_EXIT_DONE || result->status == CLI_EXIT_STOPPED || result->has_begun ||
-        !supervisor->has_begun)
+    if (result->failure == SW_OK || result->has_begun || !supervisor->has_begun)
         return false;
     snprintf(result->cause, sizeof result->cause, "the job could not start on its new set of hosts");
+    if (cli_membership_rest_newcomers(supervisor))
+        return true;
+    if (result->failure != SW_ERR_MEMORY && supervisor->hosts.at[0].is_used)
+        return false;
     SW_EACH (host, supervisor->hosts)
         if (host->answers && !host->is_used)
             return true;
-    return rest_newcomers(supervisor) || (lacks_hosts(supervisor) && await_more_hosts(supervisor)) ||
-           cli_stop_request();
+    bool lacks_hosts = cli_membership_count(supervisor) < supervisor->hosts.n;
+    return lacks_hosts && (cli_membership_await_more(supervisor) || cli_stop_request());
 }
 
 static void record_restart(cli_supervisor *supervisor, const cli_attempt_result *result)
@@ -272,30 +160,32 @@ static void record_restart(cli_supervisor *supervisor, const cli_attempt_result 
     cli_restarts_add(supervisor->restarts, supervisor->step, n_ranks, cause);
     cli_say("launch: restart %" PRId64 ", after step %" PRId64 ", with %d rank%s on %zu of %zu host%s",
             supervisor->n_attempts, supervisor->step, n_ranks, n_ranks == 1 ? "" : "s",
-            count_answers(supervisor), supervisor->hosts.n, supervisor->hosts.n == 1 ? "" : "s");
+            cli_membership_count(supervisor), supervisor->hosts.n, supervisor->hosts.n == 1 ? "" : "s");
 }
 
 /* ---- The whole run ---- */
 
-/* Leaves `*exit_status` as it is if launch is asked to stop and the job has not saved. */
+/* Leaves `*exit_status` as it is if the job has not come to an end of its own. */
 static sw_status supervise(cli_supervisor *supervisor, int *exit_status)
 {
-    await_answers(supervisor, INFINITY);
-    if (!has_enough_hosts(supervisor) && !cli_stop_request())
-        return fail_for_hosts(supervisor);
+    SW_TRY(cli_membership_gather(supervisor));
     setbacks so_far = {.crashed_step = -1};
-    for (cli_attempt_result result; !cli_stop_request();) {
-        use_hosts_that_answer(supervisor);
+    for (cli_attempt_result result = {0}; !cli_stop_request();) {
+        cli_membership_choose(supervisor);
         if (supervisor->n_attempts > 0)
             record_restart(supervisor, &result);
         SW_TRY(cli_attempt_run(supervisor, &result));
         if (result.has_stepped)
-            note_service(supervisor);
+            cli_membership_note_service(supervisor);
         if (result.outcome == CLI_HAS_ENDED && !try_other_hosts(supervisor, &result)) {
             *exit_status = result.status;
             break;
         }
-        if (result.outcome == CLI_WAS_LOST && !cli_stop_request())
+        if (result.outcome == CLI_WAS_CUT_SHORT)
+            break;
+        if (result.outcome == CLI_WAS_LOST && cli_stop_request())
+            cli_say("launch: warning: the job could not save, as %s", result.cause);
+        else if (result.outcome == CLI_WAS_LOST)
             SW_TRY(recover(supervisor, &result, &so_far));
     }
     return SW_OK;
@@ -303,9 +193,14 @@ static sw_status supervise(cli_supervisor *supervisor, int *exit_status)
 
 static void say_where_it_stands(const cli_supervisor *supervisor)
 {
-    if (cli_job_saves(supervisor) && supervisor->saved_step > 0)
-        cli_say("launch: step %" PRId64 " is saved in '%s', and --resume goes on from there",
-                supervisor->saved_step, supervisor->job_flags.out);
+    if (!cli_job_saves(supervisor) || !supervisor->has_begun)
+        return;
+    if (supervisor->saved_step > 0)
+        cli_say("launch: the run reached step %" PRId64 "; step %" PRId64
+                " is saved in '%s', and --resume goes on from there",
+                supervisor->step, supervisor->saved_step, supervisor->job_flags.out);
+    else
+        cli_say("launch: the run has no checkpoint, so --resume starts it again");
 }
 
 static int run(cli_supervisor *supervisor)
@@ -322,6 +217,10 @@ static int run(cli_supervisor *supervisor)
     if (status == SW_OK)
         status = supervise(supervisor, &exit_status);
     cli_prober_end(&supervisor->prober);
+    if (supervisor->output_errno && exit_status <= CLI_EXIT_DONE) {
+        cli_say("shardweave: cannot write to standard output: %s", strerror(supervisor->output_errno));
+        return CLI_EXIT_FAILED;
+    }
     if (exit_status >= 0)
         return exit_status;
     if (cli_stop_request())

@@ -3,8 +3,9 @@
  *
  *     launch --- reaper --- mpirun or srun --- ranks
  *
- * launch.c decides when to start and when to give up, and attempt.c watches one start of the job. The ranks'
- * side is in supervised.c, and protocol.h lists what the two sides tell each other. */
+ * launch.c decides when to start and when to give up, membership.c on which hosts, and attempt.c watches one
+ * start of the job. The ranks' side is in supervised.c and resumption.c, and protocol.h lists what the two
+ * sides tell each other. */
 #ifndef SW_CLI_LAUNCH_LAUNCH_H
 #define SW_CLI_LAUNCH_LAUNCH_H
 

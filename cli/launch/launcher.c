@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -88,6 +89,13 @@ void cli_launcher_prepare(void)
 bool cli_launcher_leaves_files(void)
 {
     return SW_MPI_IS_OPEN_MPI && !cli_is_in_allocation();
+}
+
+/* For a rank that was killed, MPICH gives the bare number of the signal, with which no rank of ours exits. */
+int cli_launcher_status(int status)
+{
+    bool is_mpichs = !SW_MPI_IS_OPEN_MPI && !cli_is_in_allocation();
+    return is_mpichs && status > SIGINT && status < SIGRTMIN ? 128 + status : status;
 }
 
 /* The path is read once, since the link changes if the program is rebuilt or upgraded during the job. */

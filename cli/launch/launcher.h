@@ -17,6 +17,9 @@ void cli_launcher_prepare(void);
 /* Whether the launcher keeps files in TMPDIR, which it leaves there if it is killed. */
 bool cli_launcher_leaves_files(void);
 
+/* Gives the launcher's exit status as a shell would. */
+int cli_launcher_status(int status);
+
 /* ---- For each launcher, the words before the program's name ---- */
 
 /* Adds one word that lists the hosts that are used, as in "a:2,b:1", or `by_rank` as in "a,a,b". */

@@ -15,6 +15,9 @@
 /* The pause between the probes of a missing host is a part of the patience. */
 static const double PAUSE_SHARE = 1.0 / 6;
 
+/* A host that has answered before gets only some times as long as that took. */
+static const double PATIENCE_IN_ANSWERS = 10;
+
 /* ---- On the host ---- */
 
 int cli_probe_answer(const cli_flags *flags)
@@ -49,7 +52,7 @@ static void take_answer(cli_probe *probe, const char *text)
 }
 
 /* The first message has the cause. Open MPI puts each of its own between rows of dashes. */
-static void take_line(void *user, int kind, const char *text)
+static void take_line(void *user, int kind, char *text)
 {
     cli_probe *probe = user;
     text += strspn(text, " \t");
@@ -78,7 +81,7 @@ static sw_status start_launcher(const cli_flags *job_flags, cli_probe *probe)
     cli_words line = {0};
     sw_status status = cli_launcher_line(&(cli_hosts){&alone, 1, 1}, (char *const *)arguments, &line);
     if (status == SW_OK)
-        status = cli_child_start(&probe->child, &line, false);
+        status = cli_child_start(&probe->child, &line);
     cli_words_free(&line);
     return status;
 }
@@ -86,6 +89,9 @@ static sw_status start_launcher(const cli_flags *job_flags, cli_probe *probe)
 static void start(const cli_prober *prober, cli_probe *probe, cli_host *host, bool is_repeated)
 {
     *probe = (cli_probe){host, .began_s = sw_now_s(), .is_repeated = is_repeated};
+    probe->patience_s = host->answer_s > 0
+                            ? fmax(PATIENCE_IN_ANSWERS * host->answer_s, CLI_LEAST_PROBE_PATIENCE_S)
+                            : prober->patience_s;
     host->next_probe_s = INFINITY;
     if (start_launcher(prober->job_flags, probe) != SW_OK)
         snprintf(probe->words, sizeof probe->words, "%s", sw_last_error());
@@ -107,7 +113,7 @@ static void conclude(cli_prober *prober, cli_probe *probe)
         host->answer_s = host->answer_s > 0 ? fmin(host->answer_s, answer_s) : answer_s;
     } else if (probe->is_overdue) {
         snprintf(host->excuse, sizeof host->excuse, "nothing came within %s",
-                 cli_duration(prober->patience_s).text);
+                 cli_duration(probe->patience_s).text);
     } else {
         snprintf(host->excuse, sizeof host->excuse, "%s",
                  *probe->words ? probe->words : "its launcher ended");
@@ -120,7 +126,7 @@ static void watch(cli_prober *prober, cli_probe *probe)
     cli_child_read(&probe->child, take_line, probe);
     if (!probe->child.reaper) {
         conclude(prober, probe);
-    } else if (!probe->is_overdue && sw_now_s() - probe->began_s > prober->patience_s) {
+    } else if (!probe->is_overdue && sw_now_s() - probe->began_s > probe->patience_s) {
         probe->is_overdue = true;
         cli_child_signal(&probe->child, CLI_END_SIGNAL);
     }

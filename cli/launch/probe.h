@@ -7,11 +7,12 @@
 #include "cli/launch/hosts.h"
 
 enum { CLI_MOST_PROBES = 32 }; /* at a time */
+enum { CLI_LEAST_PROBE_PATIENCE_S = 10 };
 
 typedef struct cli_probe {
     cli_host *host; /* NULL while the place is free */
     cli_child child;
-    double began_s;
+    double began_s, patience_s;
     bool is_repeated, has_answered, is_overdue, has_cause;
     char words[sizeof(cli_host){0}.excuse]; /* of the launcher, or of the probe about its failure */
 } cli_probe;
@@ -20,7 +21,7 @@ typedef struct cli_probe {
 typedef struct cli_prober {
     cli_hosts *hosts;
     const cli_flags *job_flags;
-    double patience_s;
+    double patience_s; /* with a host that has never answered */
 
     cli_probe probes[CLI_MOST_PROBES];
 } cli_prober;

@@ -1,20 +1,37 @@
 /* What launch and the ranks tell each other. All of it travels through the launcher.
  *
- * The ranks get a briefing, a JSON object in a variable. They write status lines on standard error, which
- * start with a control character that no message for people holds. Rank 0 of train reads orders, of one byte
- * each, from standard input. */
+ * The ranks get a briefing in a variable. They write status lines on standard error, which start with a
+ * control character that no message for people holds. Rank 0 of train reads orders, of one byte each, from
+ * standard input. Results travel as status lines too, because some launchers put their own words on standard
+ * output, and none tells the job when a write there fails. */
 #ifndef SW_CLI_LAUNCH_PROTOCOL_H
 #define SW_CLI_LAUNCH_PROTOCOL_H
 
-/* Its keys:
- *
- *     heartbeat_s    the time between a rank's heartbeats
- *     takes_orders   whether standard input carries orders
- *     lock_s         how long to wait for a lost rank 0 to let go of --out
- *     lacks_hosts    whether some hosts are missing, so that a layout for all of them cannot be used
- *     least_step     if rank 0 is on another host than it was, the checkpoint that it must find there; else
- * -1 restarts       the latest restarts, as cli/restarts.h describes them */
+#include <jansson.h>
+#include <stdbool.h>
+
 #define CLI_BRIEFING_VARIABLE "SW_LAUNCH"
+
+/* Its truths are ints, as Jansson wants them. */
+typedef struct cli_briefing {
+    json_int_t id;      /* of this run of launch */
+    double heartbeat_s; /* the time between a rank's heartbeats */
+    double lock_s;      /* how long to wait for a lost rank 0 to let go of --out */
+    int takes_orders;
+    int is_typed, is_shown; /* launch's standard input is a terminal, and so is its standard output */
+    int lacks_hosts;        /* so a layout that was given for all of them cannot be used */
+    int has_moved;          /* rank 0 is not on the first host */
+    json_int_t folder_hash; /* cli_hash_working_folder() in launch */
+    json_t *restarts;       /* the latest ones, as cli/restarts.h describes them */
+} cli_briefing;
+
+/* Returns the variable's value, to be freed, or NULL without memory. */
+char *cli_briefing_write(const cli_briefing *briefing);
+
+/* The caller then owns `restarts`. */
+bool cli_briefing_read(const char *text, cli_briefing *briefing);
+
+json_int_t cli_hash_working_folder(void);
 
 /* The launcher gets a TMPDIR that is removed after it. Ranks that inherit that find the user's own here. */
 #define CLI_TMPDIR_VARIABLE "SW_LAUNCH_TMPDIR"
@@ -28,8 +45,10 @@ typedef enum cli_status_kind {
     CLI_JOINED = 'J',    /* the ranks have found each other */
     CLI_STEP = 'S',      /* STEP CHECKPOINT, once --out is the job's and after each step */
     CLI_PROGRESS = 'P',  /* DONE TEXT, as for cli_progress() */
+    CLI_PROMPT = 'Q',    /* a text after which the user types */
+    CLI_RESULT = 'R',    /* bytes for standard output, percent-encoded */
     CLI_LOST = 'L',      /* from any rank: why the job has lost a rank */
-    CLI_ENDED = 'E',     /* STATUS CAUSE, with the job's exit status and the cli_stop_cause of a stop */
+    CLI_ENDED = 'E',     /* the job's exit status, its sw_status, and the cli_stop_cause of a stop */
 } cli_status_kind;
 
 typedef enum cli_stop_cause {

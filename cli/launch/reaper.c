@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/disk.h"
 #include "base/environment.h"
-#include "cli/launch/complaints.h"
 #include "cli/launch/launcher.h"
 #include "cli/launch/protocol.h"
 
@@ -85,50 +84,36 @@ static void end_all(pid_t launcher, int *status)
     }
 }
 
-/* A slow reader may keep it waiting for long, so launch can still call it off. */
-static void await_copier(pid_t copier)
-{
-    sigset_t all;
-    sigfillset(&all);
-    while (waitpid(copier, NULL, WNOHANG) == 0)
-        if (sigwaitinfo(&all, NULL) == CLI_END_SIGNAL)
-            kill(copier, SIGKILL);
-}
-
 /* Returns the launcher's status. */
-static int run_launcher(char *const *words, bool has_terminal)
+static int run_launcher(char *const *words)
 {
-    pid_t copier = cli_divert_complaints(), launcher = fork();
+    pid_t launcher = fork();
     if (launcher == 0)
         become_launcher(words);
     if (launcher < 0)
         return CANNOT_RUN;
-    close(STDOUT_FILENO);
 
     sigset_t all;
     sigfillset(&all);
     int status = -1;
     for (int number = 0; status < 0 && number != CLI_END_SIGNAL; reap(launcher, &status)) {
         number = sigwaitinfo(&all, NULL);
-        if (!has_terminal && (number == SIGTSTP || number == SIGCONT))
+        if (number == SIGTSTP || number == SIGCONT)
             kill(launcher, number);
     }
     if (status != 0) /* what a good job leaves is meant to stay, such as a shared ssh connection */
         end_all(launcher, &status);
-    else if (copier > 0)
-        await_copier(copier);
     return status < 0 ? BY_SIGNAL + SIGKILL : cli_launcher_status(status);
 }
 
-void cli_reaper_run(pid_t supervisor, char *const *words, bool has_terminal)
+void cli_reaper_run(pid_t supervisor, char *const *words)
 {
     prctl(PR_SET_NAME, "sw-reaper");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     prctl(PR_SET_PDEATHSIG, CLI_END_SIGNAL);
     if (getppid() != supervisor)
         _exit(CANNOT_RUN);
-    if (!has_terminal)
-        setsid();
+    setsid();
 
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "%s/shardweave-XXXXXX", sw_environment_temporary_folder());
@@ -136,7 +121,7 @@ void cli_reaper_run(pid_t supervisor, char *const *words, bool has_terminal)
     sw_environment_lend(&(sw_loan){CLI_TMPDIR_VARIABLE, sw_environment_temporary_folder(), .overrides = true},
                         has_folder);
     sw_environment_lend(&(sw_loan){"TMPDIR", folder, .overrides = true}, has_folder);
-    int status = run_launcher(words, has_terminal);
+    int status = run_launcher(words);
     if (has_folder)
         sw_remove_tree(folder);
     _exit(status);

@@ -4,14 +4,13 @@
 #define SW_CLI_LAUNCH_REAPER_H
 
 #include <signal.h>
-#include <stdbool.h>
 
 /* Has the reaper end the launcher and all that it has started. SIGTSTP and SIGCONT are passed on to the
  * launcher, and other signals have no effect. */
 #define CLI_END_SIGNAL SIGRTMIN
 
 /* For a child of `supervisor` that has all signals blocked. Runs the launcher, and exits with its status, or
- * with 128 and the number of the signal that ended it. Unless it `has_terminal`, Ctrl-C does not reach it. */
-void cli_reaper_run(pid_t supervisor, char *const *words, bool has_terminal) __attribute__((noreturn));
+ * with 128 and the number of the signal that ended it. The terminal's signals do not reach it. */
+void cli_reaper_run(pid_t supervisor, char *const *words) __attribute__((noreturn));
 
 #endif

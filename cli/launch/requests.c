@@ -1,8 +1,9 @@
 #include "cli/launch/requests.h"
 
 #include "base/numbers.h"
+#include "cli/signals.h"
 
-static volatile sig_atomic_t stop_signal, n_interrupts, must_suspend;
+static volatile sig_atomic_t stop_signal, is_urgent, must_suspend;
 
 static void on_signal(int number)
 {
@@ -11,7 +12,7 @@ static void on_signal(int number)
         return;
     }
     stop_signal = number;
-    n_interrupts += number == SIGINT;
+    is_urgent |= number == SIGINT && cli_is_second_interrupt();
 }
 
 void cli_requests_catch(void)
@@ -32,7 +33,7 @@ int cli_stop_request(void)
 
 bool cli_stop_is_urgent(void)
 {
-    return n_interrupts > 1;
+    return is_urgent;
 }
 
 void cli_suspend_if_asked(const cli_child *job)

@@ -1,4 +1,4 @@
-/* The state of `shardweave launch`, which launch.c and attempt.c share. */
+/* The state of `shardweave launch`, which its files share. */
 #ifndef SW_CLI_LAUNCH_SUPERVISOR_H
 #define SW_CLI_LAUNCH_SUPERVISOR_H
 
@@ -7,6 +7,7 @@
 typedef struct cli_supervisor {
     const cli_flags *flags; /* launch's own */
     cli_flags job_flags;
+    int64_t id; /* a random number */
     double timeout_s, peer_timeout_s;
     cli_hosts hosts;
     cli_prober prober;
@@ -15,6 +16,7 @@ typedef struct cli_supervisor {
     int64_t step, saved_step; /* the latest that the job told of, and that of its newest checkpoint */
     int64_t n_attempts;
     struct json_t *restarts; /* the latest of them */
+    int output_errno;        /* why a write to standard output failed, or 0 */
 } cli_supervisor;
 
 /* Whether the job has something to save when it is asked to stop. */
@@ -27,14 +29,16 @@ typedef enum cli_outcome {
     CLI_HAS_ENDED,     /* by itself, well or badly, with an exit status */
     CLI_WAS_LOST,      /* a rank or a host was */
     CLI_HAS_REGROUPED, /* it has saved and ended, to go on with hosts that have returned */
-    CLI_WAS_CUT_SHORT, /* launch was asked to stop, and ended it without a save */
+    CLI_WAS_CUT_SHORT, /* launch ended it without a save, on request or as its results have no reader */
 } cli_outcome;
 
 typedef struct cli_attempt_result {
     cli_outcome outcome;
-    int status; /* the job's if it has ended, and the launcher's if it was lost */
+    int status;        /* the job's if it has ended, and the launcher's if it was lost */
+    sw_status failure; /* the job's if it has ended */
     bool has_begun, has_stepped;
     char cause[SW_MESSAGE_BYTES]; /* of a loss */
+    cli_host *suspect;            /* the host that the cause names, or NULL */
 } cli_attempt_result;
 
 /* Runs the job once, on the hosts that are used. When it returns, no process of the job is left here. */

@@ -49,7 +49,35 @@ void cli_words_free(cli_words *words)
     *words = (cli_words){0};
 }
 
-/* ---- The encoding. An empty word is a lone percent sign. ---- */
+/* ---- Percent-encoding ---- */
+
+static bool is_at_risk(char byte)
+{
+    return iscntrl((unsigned char)byte) || strchr(" \"'\\", byte);
+}
+
+void cli_percent_encode(const char *bytes, size_t n, char *text)
+{
+    for (const char *at = bytes; at < bytes + n; at++)
+        text += sprintf(text, *at == '%' || is_at_risk(*at) ? "%%%02X" : "%c", (unsigned char)*at);
+    *text = '\0';
+}
+
+size_t cli_percent_decode(char *text)
+{
+    char *end = text;
+    for (const char *at = text; *at; at++)
+        if (*at != '%') {
+            *end++ = *at;
+        } else if (isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2])) {
+            *end++ = (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16);
+            at += 2;
+        }
+    *end = '\0';
+    return (size_t)(end - text);
+}
+
+/* ---- Arguments. An empty one is encoded as a lone percent sign. ---- */
 
 static bool is_our_flag(const char *word)
 {
@@ -58,29 +86,28 @@ static bool is_our_flag(const char *word)
     return cli_flag_named(name) != NULL;
 }
 
-static bool is_at_risk(const char *word, const char *at)
+static bool looks_like_launchers_own(const char *word)
 {
-    if (at == word && ((*word == '-' && !is_our_flag(word)) || strcmp(word, ":") == 0))
-        return true;
-    return iscntrl((unsigned char)*at) || strchr(" \"'\\", *at);
+    return (*word == '-' && !is_our_flag(word)) || strcmp(word, ":") == 0;
 }
 
 static bool needs_encoding(const char *word)
 {
     for (const char *at = word; *at; at++)
-        if (is_at_risk(word, at))
+        if (is_at_risk(*at))
             return true;
-    return !*word;
+    return !*word || looks_like_launchers_own(word);
 }
 
 static char *encode(const char *word)
 {
-    char *encoded = malloc(3 * strlen(word) + 2), *end = encoded;
-    if (!encoded)
-        return NULL;
-    memcpy(encoded, "%", sizeof "%");
-    for (const char *at = word; *at; at++)
-        end += sprintf(end, *at == '%' || is_at_risk(word, at) ? "%%%02X" : "%c", (unsigned char)*at);
+    char *encoded = malloc(3 * strlen(word) + 2);
+    if (encoded && !*word)
+        memcpy(encoded, "%", sizeof "%");
+    else if (encoded && looks_like_launchers_own(word))
+        cli_percent_encode(word + 1, strlen(word + 1), encoded + sprintf(encoded, "%%%02X", *word));
+    else if (encoded)
+        cli_percent_encode(word, strlen(word), encoded);
     return encoded;
 }
 
@@ -95,26 +122,13 @@ void cli_words_add_arguments(cli_words *words, char *const *arguments)
         take(words, encodes ? encode(*word) : strdup(*word));
 }
 
-static void decode(char *word)
-{
-    char *end = word;
-    for (const char *at = word; *at; at++)
-        if (*at != '%') {
-            *end++ = *at;
-        } else if (isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2])) {
-            *end++ = (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16);
-            at += 2;
-        }
-    *end = '\0';
-}
-
 void cli_words_decode(int *argc, char ***argv)
 {
     char **words = *argv;
     if (*argc < 2 || strcmp(words[1], ENCODED) != 0)
         return;
     for (int i = 2; i < *argc; i++)
-        decode(words[i]);
+        cli_percent_decode(words[i]);
     words[1] = words[0];
     ++*argv;
     --*argc;

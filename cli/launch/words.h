@@ -23,6 +23,12 @@ void cli_words_add_arguments(cli_words *words, char *const *arguments);
 
 void cli_words_free(cli_words *words);
 
+/* Writes the bytes as one word without quotes or control characters. `text` needs room for 3 n + 1. */
+void cli_percent_encode(const char *bytes, size_t n, char *text);
+
+/* Undoes that in place, and returns the number of bytes. */
+size_t cli_percent_decode(char *text);
+
 /* Undoes the encoding of a process's own arguments, in place. */
 void cli_words_decode(int *argc, char ***argv);
 

@@ -40,13 +40,19 @@ class LaunchTest(CommandTest):
         out = self.scratch / name
         return "--out", out, "--metrics", out / "metrics.jsonl"
 
-    def start_launch(self, *words: object, env: Variables = None, stdin: int = subprocess.DEVNULL) -> None:
+    def start_launch(
+        self,
+        *words: object,
+        env: Variables = None,
+        stdin: int = subprocess.DEVNULL,
+        around: Sequence[str] = (),
+    ) -> None:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("SHARDWEAVE_")}
         quick = {"OMPI_MCA_pml": "ob1", "SHARDWEAVE_DELAY": "norm=5ms", "STARPU_TEST_MARK": self.mark}
         quick["TMPDIR"] = str(self.temporary)
         with self.log.open("w") as log:
             self.job = subprocess.Popen(
-                [COMMAND, "launch", *map(str, words)],
+                [*around, COMMAND, "launch", *map(str, words)],
                 env={**inherited, **quick, **(env or {})},
                 stdin=stdin,
                 stdout=subprocess.PIPE,

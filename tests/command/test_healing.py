@@ -66,7 +66,7 @@ class Healing(LaunchTest):
         self.begin(
             "--hosts", "host0,host1,host2", flags=flags, env={**IMPATIENT, "SHARDWEAVE_DELAY": "norm=30ms"}
         )
-        self.wait_for(lambda: (self.out / "checkpoints/step-5").exists())
+        self.wait_for((self.out / "checkpoints/step-5").exists)
         lost_s = time.monotonic()
         lose("host1")
         self.wait_for_step_on(2)
@@ -90,8 +90,10 @@ class Healing(LaunchTest):
         self.assert_is_unbroken_run()
 
     def test_the_job_waits_for_the_host_that_has_its_folder(self):
+        """The next host has a folder of the same name, from an earlier run."""
         out = Path(os.environ["SW_TEST_PRIVATE"], "run")
         self.into = lambda _: ("--out", out, "--metrics", out / "metrics.jsonl")
+        self.launch("--hosts", "host2", "train", *FLAGS, "--steps", 1, *self.into(""))
         self.out = Path("/run/folders/host1/run")
         self.begin("--hosts", "host1,host2", flags=[*ENDLESS, "--save-every", "2"], env=IMPATIENT)
         self.wait_for(lambda: len(self.lines()) > 6)
@@ -103,13 +105,37 @@ class Healing(LaunchTest):
         self.stop()
         self.assertEqual({step["ranks"] for step in metrics_of(self.out)}, {2})
 
+    def test_a_stop_file_ends_the_wait_for_hosts(self):
+        self.begin("--hosts", "host1", env=IMPATIENT)
+        lose("host1")
+        self.wait_for(lambda: "looking for the hosts" in self.said())
+        (self.out / "STOP").touch()
+        self.assert_ends(STOPPED)
+        self.assertFalse((self.out / "STOP").exists())
+
+    def test_a_failure_that_no_host_would_cure_does_not_wait_for_one(self):
+        data = self.write("more.bin", GPT2.tokens.read_bytes())
+        self.begin("--hosts", "host0,host1", flags=[*ENDLESS, "--data", data], env=IMPATIENT)
+        data.rename(self.scratch / "gone.bin")
+        lose("host1")
+        self.assertNotIn("waiting up to", self.assert_ends(1).stderr)
+
+    def test_a_link_between_two_other_hosts_than_the_first(self):
+        self.begin("--hosts", "host0,host1,host2", flags=[*ENDLESS, "--mesh", "shard=3"], env=IMPATIENT)
+        for host, other in (("host1", "10.213.0.3"), ("host2", "10.213.0.2")):
+            neighbour = ["ip", "-n", host, "neighbour"]
+            subprocess.run([*neighbour, "replace", other, "lladdr", "2:0:0:0:0:9", "dev", "eth0"], check=True)
+            self.addCleanup(subprocess.run, [*neighbour, "delete", other, "dev", "eth0"], check=True)
+        self.wait_for_step_on(2)
+        self.assertRegex(self.stop().stderr, r"the link from host[12] to 10\.213\.0\.[23] has been down")
+
     def test_a_host_that_is_missing_at_the_start(self):
         job = self.launch("--hosts", "host1:2,host0,nowhere", "topology", "--json")
         self.assertRegex(job.stderr, "going on without nowhere until it answers: .*nowhere")
         ranks = sorted((rank["rank"], rank["host"]) for rank in parse_json(job.stdout)["ranks"])
         self.assertEqual([host for _, host in ranks][:3], ["host1", "host1", "host0"])
         job = self.launch("--hosts", "nowhere,host0", "topology", status=1)
-        self.assertIn("cannot run without nowhere", job.stderr)
+        self.assertIn("cannot run on its first host, nowhere", job.stderr)
 
     def test_ranks_are_dealt_evenly(self):
         job = self.launch("--hosts", "host0,host1,host2", "--ranks", 4, "topology", "--json")

@@ -130,10 +130,13 @@ class Requests(InterruptionTest):
         self.assertEqual("will not pass SIGUSR1 on" in finish(self.job).stderr, has_pocl)
 
     def test_a_second_interrupt_stops_at_once(self):
-        self.begin("--no-autosave", ranks=1, env={"SHARDWEAVE_DELAY": "norm=400ms"})
+        self.begin("--no-autosave", ranks=1, env={"SHARDWEAVE_DELAY": "norm=600ms"})
         os.kill(self.pids[0], signal.SIGINT)
         while "Ctrl-C again" not in self.job.stderr.readline():
             self.assertIsNone(self.job.poll())
+        os.kill(self.pids[0], signal.SIGINT)  # as `timeout` does, whose second is the same request
+        self.assertIn("Ctrl-C again", self.job.stderr.readline() + self.job.stderr.readline())
+        time.sleep(0.25)
         os.kill(self.pids[0], signal.SIGINT)
         self.assertIn(finish(self.job).returncode, (-signal.SIGINT, 128 + signal.SIGINT))
         self.assertFalse((self.out / "checkpoints").exists())

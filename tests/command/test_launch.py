@@ -58,6 +58,23 @@ class Starting(LaunchTest):
         self.assertEqual(self.assert_ends(0, "Hi\n").stdout.encode(errors="surrogateescape"), direct.stdout)
         self.assertTrue(direct.stdout.strip())
 
+    def test_results_that_cannot_be_written_fail_the_job_and_cost_no_model(self):
+        words = ["--ranks", 2, "train", *FLAGS, "--steps", 3, "--out", self.out, "--metrics", "/dev/stdout"]
+        self.start_launch(*words, around=["sh", "-c", 'exec "$@" >/dev/full', "sh"])
+        said = self.assert_ends(1).stderr
+        self.assertIn("cannot write to standard output: No space left", said)
+        self.assertNotIn("restart", said)
+        self.assertEqual(
+            sorted(path.name for path in self.out.iterdir() if path.name != "checkpoints"),
+            ["FINISHED", "config.json", "model.safetensors", "report.html"],
+        )
+
+    def test_long_results_arrive_whole(self):
+        words = ["data", *map(str, GPT2.inputs[:3]), *[str(GPT2.tokens)] * 200, "--seq-len", "37", "--json"]
+        wanted = self.succeed(*map(Path, words)).stdout
+        self.assertGreater(len(wanted), 500_000)
+        self.assertTrue(self.launch("--ranks", 2, *words, env={"SHARDWEAVE_TIMEOUT": "2"}).stdout == wanted)
+
     def test_wrong_command_lines_start_nothing(self):
         cases = {
             "": "launch needs a subcommand",
@@ -109,7 +126,7 @@ class Signals(LaunchTest):
         self.assert_last_step_is_saved()
 
     def test_a_stop_file_or_a_signal_to_a_rank_is_no_reason_to_restart(self):
-        for stop in (lambda: (self.out / "STOP").touch(), lambda: os.kill(self.rank(1), signal.SIGUSR1)):
+        for stop in ((self.out / "STOP").touch, lambda: os.kill(self.rank(1), signal.SIGUSR1)):
             self.begin("--ranks", 2, flags=[*ENDLESS, "--resume"])
             stop()
             self.assert_last_step_is_saved()
@@ -119,8 +136,26 @@ class Signals(LaunchTest):
         os.kill(self.rank(1), signal.SIGSTOP)
         self.job.send_signal(signal.SIGINT)
         self.wait_for(lambda: "Ctrl-C again" in self.said())
+        time.sleep(0.3)  # a quicker one counts as the same
         self.job.send_signal(signal.SIGINT)
         self.assert_ends(-signal.SIGINT)
+
+    def test_timeout_sends_one_interrupt_twice_and_standard_input_may_be_closed(self):
+        words = ["--ranks", 2, "train", *FLAGS, *ENDLESS, *self.into("cut")]
+        self.start_launch(*words, around=["sh", "-c", 'exec "$@" <&-', "sh"])
+        self.wait_for(self.lines)
+        for _ in range(2):
+            self.job.send_signal(signal.SIGINT)
+            time.sleep(0.002)
+        self.assert_last_step_is_saved()
+
+    def test_a_loss_during_a_stop_is_named(self):
+        self.begin("--ranks", 2, flags=[*ENDLESS, "--no-autosave"])
+        os.kill(self.rank(1), signal.SIGSTOP)
+        self.job.terminate()
+        self.wait_for(lambda: "stopping once" in self.said())
+        os.kill(self.rank(1), signal.SIGKILL)
+        self.assertRegex(self.assert_ends(STOPPED).stderr, "(?s)could not save, as .* has no checkpoint")
 
     def test_the_job_ends_with_a_launch_that_is_killed(self):
         self.begin("--ranks", 2)
