@@ -68,6 +68,7 @@ void cli_say(const char *format, ...)
     va_start(arguments, format);
     format_line(line, format, arguments);
     va_end(arguments);
+    cli_pass_on_results();
     if (screen.drawn_columns > 0) {
         fprintf(stderr, "\r%*s\r", screen.drawn_columns, "");
         screen.drawn_columns = 0;

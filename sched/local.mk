@@ -12,7 +12,7 @@ libcore_la_SOURCES += \
 	sched/idle.c sched/idle.h \
 	sched/lane.c sched/lane.h \
 	sched/links.c \
-	sched/loan.c sched/loan.h \
+	sched/memory_loan.c sched/memory_loan.h \
 	sched/memory_check.c \
 	sched/policy.c sched/policy.h \
 	sched/reading.c sched/reading.h \

@@ -3,7 +3,7 @@
 
 #include "base/numbers.h"
 #include "mesh/host_memory.h"
-#include "sched/loan.h"
+#include "sched/memory_loan.h"
 #include "sched/settings.h"
 
 #include <inttypes.h>
@@ -36,7 +36,7 @@ static int64_t find_taken(void)
 {
     int64_t shared_bytes = context_shared_bytes;
     int64_t untouched_bytes = shared_bytes > 0 ? sw_max(0, shared_bytes - sw_resident_shared_bytes()) : 0;
-    untouched_bytes += sw_loans_untouched_bytes(); /* first, as they may be becoming resident */
+    untouched_bytes += sw_memory_loans_untouched_bytes(); /* first, as they may be becoming resident */
     return sw_resident_bytes() + untouched_bytes + MARGIN_BYTES;
 }
 
@@ -47,7 +47,7 @@ int64_t sw_memory_room_at_once(void)
 
 int64_t sw_memory_room(void)
 {
-    sw_loans_await();
+    sw_memory_loans_await();
     return sw_memory_room_at_once();
 }
 

@@ -52,7 +52,7 @@ static void write_line(cli_status_kind kind, const char *text)
     dprintf(STDERR_FILENO, "%c%c%s\n", CLI_STATUS_MARK, kind, text);
 }
 
-static void pass_on_results(void)
+void cli_pass_on_results(void)
 {
     char bytes[RESULT_BYTES], encoded[3 * RESULT_BYTES + 1];
     pthread_mutex_lock(&self.results_mutex);
@@ -73,7 +73,7 @@ void cli_tell_supervisor(cli_status_kind kind, const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     cli_make_printable(text);
-    pass_on_results();
+    cli_pass_on_results();
     write_line(kind, text);
 }
 
@@ -105,7 +105,7 @@ static void *keep_in_touch(void *unused)
         poll(inputs, SW_COUNT(inputs), (int)sw_max(1, (int64_t)((due_s - sw_now_s()) * 1e3)));
         if (inputs[0].revents)
             take_order(&inputs[0]);
-        pass_on_results();
+        cli_pass_on_results();
     }
     _exit(CLI_EXIT_FAILED);
 }

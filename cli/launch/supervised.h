@@ -12,7 +12,10 @@ sw_status cli_supervised_begin(void);
 /* NULL in a job that launch did not start. */
 const cli_briefing *cli_supervisor_briefing(void);
 
-/* Writes a status line, after all that has reached standard output so far. Any thread may. */
+/* Sends launch all that has reached standard output so far, so that what follows stays behind it. */
+void cli_pass_on_results(void);
+
+/* Does that, and writes a status line. Any thread may. */
 void cli_tell_supervisor(cli_status_kind kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* On rank 0, the cli_order that counts, or 0. */

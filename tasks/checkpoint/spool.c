@@ -12,7 +12,7 @@ static int64_t find_spare_bytes(const sw_trainer *trainer)
 {
     const sw_context *context = trainer->context;
     int64_t peak_bytes = sw_plan_peak_bytes(&trainer->job, &trainer->plan);
-    int64_t by_plan = context->budget_bytes - trainer->process_bytes - peak_bytes - sw_loans_bytes();
+    int64_t by_plan = context->budget_bytes - trainer->process_bytes - peak_bytes - sw_memory_loans_bytes();
     int64_t by_process = sw_memory_room_at_once() - (peak_bytes - trainer->plan.host_bytes);
     int n_processes =
         sw_ranks_on_host(context->seats, context->n_ranks, context->rank) + context->n_outsiders;
@@ -24,7 +24,7 @@ void sw_spool_reserve(sw_spool *spool, const sw_trainer *trainer, int64_t part_b
 {
     int64_t n_chunks =
         sw_min(sw_ceil_div(part_bytes, SW_CHUNK_BYTES), find_spare_bytes(trainer) / SW_CHUNK_BYTES);
-    *spool = (sw_spool){sw_loan_take(n_chunks * SW_CHUNK_BYTES), .total_bytes = part_bytes};
+    *spool = (sw_spool){sw_memory_loan_take(n_chunks * SW_CHUNK_BYTES), .total_bytes = part_bytes};
 }
 
 void sw_spool_open(sw_spool *spool)
@@ -33,19 +33,19 @@ void sw_spool_open(sw_spool *spool)
                                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0)
                                    : MAP_FAILED;
     if (ring == MAP_FAILED) {
-        sw_loan_return(&spool->loan);
+        sw_memory_loan_return(&spool->loan);
         return;
     }
     spool->ring = ring;
     spool->capacity = spool->loan.bytes;
-    sw_loan_note_resident(&spool->loan);
+    sw_memory_loan_note_resident(&spool->loan);
 }
 
 void sw_spool_close(sw_spool *spool)
 {
     if (spool->ring)
         munmap(spool->ring, (size_t)spool->capacity);
-    sw_loan_return(&spool->loan);
+    sw_memory_loan_return(&spool->loan);
     *spool = (sw_spool){0};
 }
 

@@ -3,12 +3,12 @@
 #ifndef SW_TASKS_CHECKPOINT_SPOOL_H
 #define SW_TASKS_CHECKPOINT_SPOOL_H
 
-#include "sched/loan.h"
+#include "sched/memory_loan.h"
 #include "tasks/trainer/trainer.h"
 
 /* A zeroed one is closed. */
 typedef struct sw_spool {
-    sw_loan loan;
+    sw_memory_loan loan;
     char *ring; /* of `capacity` bytes, which is a multiple of SW_CHUNK_BYTES */
     int64_t capacity;
     int64_t n_put, n_taken; /* bytes so far */

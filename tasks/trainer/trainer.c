@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "mesh/host_memory.h"
-#include "sched/loan.h"
+#include "sched/memory_loan.h"
 #include "tasks/choice/tuning.h"
 #include "tasks/program/lower.h"
 
@@ -61,7 +61,7 @@ static sw_status make_plan(sw_trainer *trainer)
     int64_t typical = sw_typical_process_bytes(context->n_ranks);
     int ranks_on_host = sw_ranks_on_host(context->seats, context->n_ranks, context->rank);
     int64_t shared = sw_transport_shared_bytes(ranks_on_host);
-    sw_loans_await(); /* so that a save in flight does not change the plan */
+    sw_memory_loans_await(); /* so that a save in flight does not change the plan */
     int64_t resident = sw_resident_bytes() - shared / 32; /* MPI has touched that much of it as it started */
     int64_t extra = count_extra_bytes(trainer, resident - typical);
     trainer->process_bytes = typical + extra + shared;

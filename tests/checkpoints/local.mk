@@ -13,7 +13,7 @@ tests_checkpoints_alone_LDADD = tests/optimizers/libnetwork.la
 tests_checkpoints_together_mpi4_SOURCES = $(checkpoint_test_sources) tests/checkpoints/test_resume.c
 tests_checkpoints_together_mpi4_SOURCES += tests/checkpoints/test_private_folders.c tests/checkpoints/test_spool.c
 tests_checkpoints_together_mpi4_LDFLAGS = $(checkpoint_test_wraps) -Wl,--wrap=sw_file_open,--wrap=sw_transport_exchange
-tests_checkpoints_together_mpi4_LDFLAGS += -Wl,--wrap=sw_chunk_answer,--wrap=sw_available_memory_bytes,--wrap=sw_loans_await
+tests_checkpoints_together_mpi4_LDFLAGS += -Wl,--wrap=sw_chunk_answer,--wrap=sw_available_memory_bytes,--wrap=sw_memory_loans_await
 tests_checkpoints_together_mpi4_LDFLAGS += -Wl,--wrap=sw_chunks_create
 tests_checkpoints_together_mpi4_LDADD = tests/optimizers/libnetwork.la
 

@@ -131,7 +131,7 @@ static void end_save(session *s)
     n_passing = n_spare_chunks = UNLIMITED;
     REQUIRE_OK(sw_saver_wait(s->saver));
     CHECK(!has_timed_out, "the program waited for the link");
-    CHECK(sw_loans_bytes() == 0, "%lld bytes are still borrowed", (long long)sw_loans_bytes());
+    CHECK(sw_memory_loans_bytes() == 0, "%lld bytes are still borrowed", (long long)sw_memory_loans_bytes());
 }
 
 static int64_t count_resident_bytes(const sw_spool *spool)
@@ -166,9 +166,10 @@ TEST(training_waits_only_for_the_chunks_that_the_spool_cannot_hold)
             REQUIRE_OK(sw_saver_describe(s.saver, &info));
             CHECK(info.newest_step < step, "case %zu: the save ended before the steps", i);
             int64_t bytes = has_timed_out ? 0 : count_resident_bytes(&s.saver->save.spool);
-            CHECK(sw_loans_bytes() == (uploads(&s) ? (int64_t)cases[i].capacity * SW_CHUNK_BYTES : 0) &&
+            CHECK(sw_memory_loans_bytes() ==
+                          (uploads(&s) ? (int64_t)cases[i].capacity * SW_CHUNK_BYTES : 0) &&
                       bytes <= (int64_t)(PART_CHUNKS - cases[i].n_passing) * SW_CHUNK_BYTES,
-                  "case %zu borrows %lld bytes and holds %lld", i, (long long)sw_loans_bytes(),
+                  "case %zu borrows %lld bytes and holds %lld", i, (long long)sw_memory_loans_bytes(),
                   (long long)bytes);
         }
         end_save(&s);
@@ -189,13 +190,13 @@ TEST(a_request_for_the_spools_memory_waits_and_is_granted)
     session s = begin_with_table();
     begin_save(&s, 0);
     await_stopped_link(&s);
-    int64_t spool_bytes = sw_loans_bytes();
+    int64_t spool_bytes = sw_memory_loans_bytes();
     opens_for_a_waiter = true;
     if (uploads(&s)) {
         REQUIRE_OK(sw_memory_check(SW_MIB, "a little"));
         CHECK(opens_for_a_waiter, "a request that fits has waited");
         REQUIRE_OK(sw_memory_check(sw_memory_room_at_once() + spool_bytes / 2, "much"));
-        CHECK(sw_loans_bytes() == 0, "the same memory is granted twice");
+        CHECK(sw_memory_loans_bytes() == 0, "the same memory is granted twice");
     }
     opens_for_a_waiter = false;
     end_save(&s);
