@@ -26,6 +26,7 @@ CPPFLAGS="$CPPFLAGS $MPI_CFLAGS"
 dnl Debian's mpirun and mpiexec are links to whichever MPI was installed last, so the specific names come first.
 AC_CHECK_DECL([OPEN_MPI], [is_open_mpi=1 mpi_launchers="mpirun.openmpi mpirun"],
               [is_open_mpi=0 mpi_launchers="mpiexec.mpich mpiexec.hydra mpiexec"], [[#include <mpi.h>]])
+AC_COMPUTE_INT([open_mpi_version], [OMPI_MAJOR_VERSION], [[#include <mpi.h>]], [open_mpi_version=0])
 dnl A prefix that other packages share, such as conda's, may hide the C library's iconv.h behind that of GNU libiconv.
 AC_CHECK_DECL([libiconv_open], [MPI_LIBS="$MPI_LIBS -liconv"], [], [[#include <iconv.h>]])
 CPPFLAGS=$save_CPPFLAGS
@@ -39,4 +40,5 @@ AS_IF([test -z "$MPIEXEC"],
       [AC_MSG_ERROR([none of $mpi_launchers is in $mpi_bin; install MPI's launcher (Debian: openmpi-bin) or set MPIEXEC])])
 
 AC_DEFINE_UNQUOTED([SW_MPIEXEC], ["$MPIEXEC"], [The launcher that belongs to the MPI library.])
+AC_DEFINE_UNQUOTED([SW_OPEN_MPI_VERSION], [$open_mpi_version], [The major version of Open MPI, or 0.])
 AC_DEFINE_UNQUOTED([SW_MPI_IS_OPEN_MPI], [$is_open_mpi], [1 for Open MPI, and 0 for MPICH and its relatives.])])
