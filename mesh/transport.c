@@ -7,6 +7,8 @@
 #include <math.h>
 #include <mpi.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* MPI counts are ints, so longer messages go in pieces. */
@@ -92,8 +94,21 @@ sw_status sw_transport_join(bool launched, int *rank, int *n_ranks)
     return SW_OK;
 }
 
+/* On an abort, MPICH's launcher drops what it has not yet read from a rank's standard error. */
+static void await_reader_of_errors(void)
+{
+    struct stat errors;
+    if (fstat(STDERR_FILENO, &errors) != 0 || !S_ISFIFO(errors.st_mode))
+        return;
+    int n_unread;
+    for (double until_s = sw_now_s() + 2;
+         ioctl(STDERR_FILENO, FIONREAD, &n_unread) == 0 && n_unread > 0 && sw_now_s() < until_s;)
+        sw_sleep_s(1e-3);
+}
+
 void sw_transport_abort(int exit_status)
 {
+    await_reader_of_errors();
     if (mpi_is_running())
         MPI_Abort(MPI_COMM_WORLD, exit_status);
     _exit(exit_status);

@@ -75,6 +75,11 @@ class InterruptionTest(ResumeTest):
         ]
         self.pids, self.parents = zip(*signed, strict=True)
 
+    def launcher(self):
+        """MPICH's has a daemon between itself and the ranks, on its own host too."""
+        above = Path(f"/proc/{self.parents[0]}/stat").read_text().rpartition(")")[2].split()[1]
+        return int(above) if IS_MPICH else self.parents[0]
+
     def assert_ranks_end(self, deadline):
         while any(map(is_alive, self.pids)):
             self.assertLess(time.monotonic(), deadline, "a rank is left")
@@ -107,7 +112,7 @@ class Requests(InterruptionTest):
 
     def test_each_way_to_ask_saves_the_last_step(self):
         ways = [
-            lambda: os.kill(self.parents[0], signal.SIGUSR1),
+            lambda: os.kill(self.launcher(), signal.SIGUSR1),
             lambda: os.kill(self.pids[2], signal.SIGUSR1),
             (self.out / "STOP").touch,
             lambda: os.kill(self.pids[1], signal.SIGTERM),
