@@ -19,6 +19,9 @@ SECOND_NETWORK = """ip link add fast type veth peer name fast netns host1
     for n in 0 1; do
         ip -n host$n address add 10.214.0.$((n + 1))/24 dev fast && ip -n host$n link set fast up
     done
+    for n in 0 1; do
+        until ip -n host$n link show fast | grep -q "state UP"; do sleep 0.05; done
+    done
     exec "$@"
 """
 
