@@ -204,7 +204,7 @@ def main() -> None:
     parser.add_argument("--every", type=float, default=0, help="seconds between them; 0 is a few")
     parser.add_argument("--timeout", type=float, default=5, help="SHARDWEAVE_PEER_TIMEOUT")
     parser.add_argument("--save-every", type=float, default=3, help="seconds between checkpoints")
-    parser.add_argument("--ssh", action="store_true", help="reach the hosts through OpenSSH's server")
+    parser.add_argument("--ssh", action="store_true", help="reach the hosts by ssh; needs openssh-server")
     parser.add_argument("--linger", type=float, default=10, help="seconds that processes get to end")
     parser.add_argument("--seed", type=int, default=0, help="picks the moments, the kinds and the hosts")
     parser.add_argument("--log", type=Path, help="where to keep what launch says")

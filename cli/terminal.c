@@ -21,7 +21,8 @@ static bool parent_is_mpirun(void)
         return false;
     bool named = fscanf(file, "%31[a-z]", name) == 1;
     fclose(file);
-    return named && (strcmp(name, "mpirun") == 0 || strcmp(name, "mpiexec") == 0);
+    return named &&
+           (strcmp(name, "mpirun") == 0 || strcmp(name, "mpiexec") == 0 || strcmp(name, "prterun") == 0);
 }
 
 /* mpirun copies a pipe or a pseudo-terminal from each rank to its own stream, so that is the one to ask. */
