@@ -6,6 +6,7 @@
 #include "cli/launch/supervised.h"
 #include "cli/launch/words.h"
 #include "cli/print.h"
+#include "cli/signals.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -32,6 +33,8 @@ static void abandon(void *argument, sw_status status)
     for (unsigned left_s = job->rank == 0 ? 0 : job->rank == 1 ? 3 : 4; left_s > 0;)
         left_s = sleep(left_s);
     if (status == SW_ERR_PEER_LOST && cli_supervisor_briefing()) {
+        if (cli_has_caught_notice())
+            cli_tell_supervisor(CLI_NOTICE, "%s", "");
         cli_tell_supervisor(CLI_LOST, "%s", sw_last_error());
         sleep(1); /* launch ends the job, and does it without the launcher's page of words */
     } else {
@@ -84,6 +87,8 @@ static int run_as_rank(int argc, char **argv)
     if (job.rank == 0)
         cli_tell_supervisor(CLI_ENDED, "%d %d %d", exit_status, status,
                             has_stopped ? cli_resumption_stop_cause(&job) : 0);
+    if (status == SW_OK)
+        cli_resumption_unmark_folder(&job);
     cli_job_end(&job);
     return cli_supervisor_briefing() ? CLI_EXIT_DONE : exit_status;
 }

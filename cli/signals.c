@@ -7,10 +7,12 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
 static volatile sig_atomic_t has_caught_stop;
+static atomic_bool has_caught_notice;
 
 /* `timeout` sends its signal twice, to its child and to the child's group. */
 bool cli_is_second_interrupt(void)
@@ -33,6 +35,8 @@ static void on_signal(int number)
         return;
     }
     has_caught_stop = true;
+    if (number == SIGUSR1 || number == SIGUSR2 || number == SIGXCPU)
+        has_caught_notice = true;
     sw_request_stop();
     if (number == SIGINT && write(STDERR_FILENO, words, sizeof words - 1) < 0)
         errno = reason;
@@ -64,6 +68,11 @@ void cli_catch_all_stops(void)
 bool cli_has_caught_stop(void)
 {
     return has_caught_stop;
+}
+
+bool cli_has_caught_notice(void)
+{
+    return has_caught_notice;
 }
 
 void cli_note_deaf_launcher(void)

@@ -18,6 +18,9 @@ bool cli_is_second_interrupt(void);
 /* Whether this process has been asked to stop by a signal. */
 bool cli_has_caught_stop(void);
 
+/* Whether one was a scheduler's notice, which no launcher sends of its own accord. Any thread may ask. */
+bool cli_has_caught_notice(void);
+
 /* Says so if the launcher has loaded PoCL, whose compiler takes SIGUSR1 from it. */
 void cli_note_deaf_launcher(void);
 

@@ -144,11 +144,12 @@ static sw_status set_up(cli_training *run)
     }
     SW_TRY(cli_output_begin(&run->output, &run->earlier));
     cli_catch_all_stops();
-    if (job->rank == 0)
+    if (job->rank == 0 && !cli_supervisor_briefing())
         cli_note_deaf_launcher();
     if (job->rank == 0 && !job->checkpoint && job->marked_facts)
-        cli_say("the run has no checkpoint to go on from, so it starts again; flags that are left out have "
-                "the values of its first start, unless --resume is left out too");
+        cli_say(
+            "the run has no checkpoint to go on from, so it starts again; with --resume, flags that are left "
+            "out have the values of its first start");
     return cli_job_agree(job, job->rank == 0 && job->checkpoint ? announce_checkpoint(run) : SW_OK);
 }
 
@@ -214,8 +215,6 @@ sw_status cli_train(cli_job *job)
     sw_error_keep(&unwritten, write_report(&run, &failure));
     cli_report_destroy(run.report);
     sw_checkpoint_destroy(run.earlier.spare);
-    if (failure.status == SW_OK || (run.has_begun && failure.status != SW_ERR_PEER_LOST))
-        cli_resumption_unmark_folder(job);
     SW_TRY(sw_error_raise(&failure));
     return cli_job_agree(job, sw_error_raise(&unwritten));
 }

@@ -60,7 +60,8 @@ static char *write_briefing(const cli_supervisor *supervisor)
         .takes_orders = takes_orders(supervisor),
         .is_typed = isatty(STDIN_FILENO),
         .is_shown = isatty(STDOUT_FILENO),
-        .has_moved = !supervisor->hosts.at[0].is_used,
+        .has_begun = supervisor->has_begun,
+        .saved_step = supervisor->hosts.at[0].is_used ? supervisor->saved_step : 0,
         .folder_hash = cli_hash_working_folder(),
         .restarts = supervisor->restarts,
     };
@@ -134,6 +135,7 @@ static void note_step(attempt *a, int64_t step, int64_t saved_step)
 {
     a->result->has_stepped |= a->result->has_begun && step > a->supervisor->step;
     a->result->has_begun = a->supervisor->has_begun = true;
+    cli_requests_pass_to(a->launcher.input);
     a->supervisor->step = step;
     a->supervisor->saved_step = saved_step;
 }
@@ -162,7 +164,7 @@ static void take_line(void *user, int kind, char *text)
         a->due_s[(int)number] = a->clock_s + a->supervisor->peer_timeout_s;
         a->has_heard = true;
     } else if (kind == CLI_JOINED) {
-        a->has_joined = true;
+        a->has_joined = a->supervisor->has_joined = true;
     } else if (kind == CLI_STEP) {
         note_step(a, strtoll(text, NULL, 10), strtoll(rest, NULL, 10));
     } else if (kind == CLI_PROGRESS) {
@@ -171,6 +173,8 @@ static void take_line(void *user, int kind, char *text)
         cli_prompt(text);
     } else if (kind == CLI_RESULT) {
         write_result(a->supervisor, text);
+    } else if (kind == CLI_NOTICE && cli_job_saves(a->supervisor)) {
+        raise(SIGUSR1);
     } else if (kind == CLI_LOST) {
         note_loss(a, "%s", text);
     } else if (kind == CLI_ENDED && a->exit_status == NO_STATUS) {
@@ -194,7 +198,8 @@ static void look_for_silence(attempt *a)
                   cli_duration(supervisor->peer_timeout_s).text);
     else if (!a->has_joined &&
              a->clock_s > JOIN_IN_PATIENCES * supervisor->prober.patience_s + JOIN_S_A_RANK * a->n_ranks)
-        note_loss(a, "the ranks have not reached each other in %s", cli_duration(a->clock_s).text);
+        note_loss(a, "the ranks have not found each other in %s (SHARDWEAVE_PEER_TIMEOUT raises that limit)",
+                  cli_duration(a->clock_s).text);
 }
 
 /* ---- The job's standard input: orders for train, and the user's input for the others ---- */
@@ -233,7 +238,7 @@ static bool pass_on_stop(attempt *a)
 {
     if (!cli_stop_request())
         return true;
-    if (cli_stop_is_urgent() || !cli_job_saves(a->supervisor) || !a->result->has_begun)
+    if (!a->result->has_begun)
         return false;
     if (a->order != CLI_ORDER_STOP) {
         cli_say("launch: stopping once the step is saved%s",
@@ -291,7 +296,7 @@ static void judge(attempt *a)
         result->status = *result->cause ? CLI_EXIT_FAILED : a->launcher.status;
         if (result->status > 128 && sigabbrev_np(result->status - 128))
             note_loss(a, "a process of the job was ended by SIG%s", sigabbrev_np(result->status - 128));
-        note_loss(a, "the launcher ended with status %d before the job had", result->status);
+        note_loss(a, "the launcher failed with status %d", result->status);
         result->suspect = find_suspect(a);
         result->outcome = CLI_WAS_LOST;
         return;
@@ -315,6 +320,7 @@ sw_status cli_attempt_run(cli_supervisor *supervisor, cli_attempt_result *result
         a.due_s[rank] = start_up_s + supervisor->peer_timeout_s;
     sw_status status = start(&a);
     bool has_run = status == SW_OK && watch(&a);
+    cli_requests_pass_to(-1);
     cli_child_end(&a.launcher);
     if (has_run || a.exit_status != NO_STATUS)
         judge(&a);

@@ -11,6 +11,9 @@
 #include <unistd.h>
 
 enum { READ_END, WRITE_END };
+enum {
+    MOST_READS = 16
+}; /* in one call, so that a job that writes much does not keep launch from its other work */
 
 static pid_t fork_reaper(const cli_words *words, int input, int output)
 {
@@ -90,7 +93,10 @@ void cli_child_read(cli_child *child, cli_line_fn *take, void *user)
     int how;
     bool has_ended = waitpid(child->reaper, &how, WNOHANG) == child->reaper;
     const size_t room = sizeof child->unread - 1;
-    for (ssize_t n; (n = read(child->output, child->unread + child->n_unread, room - child->n_unread)) > 0;) {
+    for (int n_reads = 0; has_ended || n_reads < MOST_READS; n_reads++) {
+        ssize_t n = read(child->output, child->unread + child->n_unread, room - child->n_unread);
+        if (n <= 0)
+            break;
         child->n_unread += (size_t)n;
         for (char *end; (end = memchr(child->unread, '\n', child->n_unread));)
             pass_line(child, end, take, user);

@@ -12,6 +12,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <math.h>
@@ -24,6 +25,9 @@
 static const double LEAST_PEER_TIMEOUT_S = 2;
 
 static const double LONGEST_PAUSE_S = 8;
+
+/* A job whose ranks have never found each other is more likely set up wrongly than unlucky. */
+enum { MOST_FIRST_STARTS = 3 };
 
 /* What launch remembers of the attempts that failed. */
 typedef struct setbacks {
@@ -51,6 +55,21 @@ static sw_status read_timeouts(cli_supervisor *supervisor)
     return status;
 }
 
+/* In a rank, such a name would lead to one of its own pipes or connections. */
+static sw_status refuse_descriptors(const cli_supervisor *supervisor)
+{
+    for (char **word = supervisor->flags->job_words; *word; word++) {
+        const char *value =
+            strncmp(*word, "--", 2) == 0 && strchr(*word, '=') ? strchr(*word, '=') + 1 : *word;
+        if (value != supervisor->job_flags.prompt &&
+            fnmatch("/@(dev|proc/self)/fd/!([012])", value, FNM_EXTMATCH) == 0)
+            return sw_fail(
+                SW_ERR_SETTING,
+                "'%s' is open only in this process and not in the ranks; give a file or a named pipe", value);
+    }
+    return SW_OK;
+}
+
 /* The word before the subcommand stands where the program's name would. */
 static sw_status read_job_flags(cli_supervisor *supervisor)
 {
@@ -63,7 +82,7 @@ static sw_status read_job_flags(cli_supervisor *supervisor)
     if (command && command->run_alone)
         return sw_fail(SW_ERR_SETTING, "launch cannot run '%s'; give it a subcommand such as train",
                        command->name);
-    return SW_OK;
+    return refuse_descriptors(supervisor);
 }
 
 /* A pipe would otherwise take the place of a standard stream that is closed. Writes to these still fail. */
@@ -89,7 +108,7 @@ static sw_status set_up(cli_supervisor *supervisor)
     supervisor->prober.patience_s = fmax(supervisor->peer_timeout_s, CLI_LEAST_PROBE_PATIENCE_S);
     supervisor->restarts = json_array();
     cli_launcher_prepare();
-    cli_requests_catch();
+    cli_requests_catch(cli_job_saves(supervisor));
     return supervisor->restarts ? SW_OK : sw_fail_memory("the list of restarts");
 }
 
@@ -107,11 +126,16 @@ static sw_status count_loss(const cli_supervisor *supervisor, const cli_attempt_
 {
     if (supervisor->saved_step > so_far->saved_step)
         *so_far = (setbacks){0, supervisor->saved_step, so_far->crashed_step, so_far->suspect};
-    if (supervisor->job_flags.command->id == CLI_GENERATE)
+    if (supervisor->job_flags.command->id == CLI_GENERATE || supervisor->flags->max_restarts == 0)
         return sw_fail(SW_ERR_PEER_LOST, "%s", result->cause);
     if (is_crash(result) && so_far->crashed_step == supervisor->step)
         return sw_fail(SW_ERR_PEER_LOST, "%s again after step %" PRId64 ", so another restart would not help",
                        result->cause, supervisor->step);
+    if (!supervisor->has_joined && supervisor->n_attempts == MOST_FIRST_STARTS)
+        return sw_fail(SW_ERR_PEER_LOST,
+                       "%s; giving up, as the job has not come up in %d starts. Check MPI's settings, and "
+                       "that each host can reach every other",
+                       result->cause, MOST_FIRST_STARTS);
     so_far->crashed_step = is_crash(result) ? supervisor->step : -1;
     if (so_far->n_in_a_row++ == supervisor->flags->max_restarts)
         return sw_fail(SW_ERR_PEER_LOST,
@@ -228,8 +252,6 @@ static int run(cli_supervisor *supervisor)
     else
         cli_say("shardweave: %s", sw_last_error());
     say_where_it_stands(supervisor);
-    if (cli_stop_request() && (cli_stop_is_urgent() || !cli_job_saves(supervisor)))
-        cli_die_of_request();
     return cli_stop_request() ? CLI_EXIT_STOPPED : cli_exit_status(status);
 }
 

@@ -43,10 +43,11 @@ size_t cli_membership_count(const cli_supervisor *supervisor)
     return n;
 }
 
-/* Rank 0 has the run's folder. Another host can take over only a run that is known to have made one. */
+/* The user's paths are those of the first host. Another can take over only a run whose folder it can
+ * recognise. */
 static bool has_enough_hosts(const cli_supervisor *supervisor)
 {
-    bool any_will_do = supervisor->n_attempts > 0 && (supervisor->has_begun || !cli_job_saves(supervisor));
+    bool any_will_do = supervisor->has_begun && cli_job_saves(supervisor);
     return supervisor->hosts.at[0].answers || (any_will_do && cli_membership_count(supervisor) > 0);
 }
 
@@ -128,8 +129,6 @@ void cli_membership_note_service(cli_supervisor *supervisor)
 
 void cli_membership_rest(cli_supervisor *supervisor, cli_host *host)
 {
-    if (host == supervisor->hosts.at)
-        return;
     host->rest_s = fmin(fmax(2 * host->rest_s, supervisor->peer_timeout_s), LONGEST_REST_S);
     host->next_probe_s = sw_now_s() + host->rest_s;
     host->answers = host->has_served = false;

@@ -23,8 +23,8 @@ size_t cli_membership_count(const cli_supervisor *supervisor);
 void cli_membership_note_service(cli_supervisor *supervisor);
 
 /* After one that made none. A host may be broken in a way that a probe does not show, so these leave hosts
- * out, for twice as long each time: those that had just joined, or one that is suspected. The first host
- * stays. The result says whether any was left out. */
+ * out, for twice as long each time: those that had just joined, or one that is suspected. The result says
+ * whether any was left out. */
 bool cli_membership_rest_newcomers(cli_supervisor *supervisor);
 void cli_membership_rest(cli_supervisor *supervisor, cli_host *host);
 

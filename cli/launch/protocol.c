@@ -7,8 +7,9 @@
 
 char *cli_briefing_write(const cli_briefing *b)
 {
-    json_t *list = json_pack("[IffbbbbbIO]", b->id, b->heartbeat_s, b->lock_s, b->takes_orders, b->is_typed,
-                             b->is_shown, b->lacks_hosts, b->has_moved, b->folder_hash, b->restarts);
+    json_t *list =
+        json_pack("[IffbbbbbIIO]", b->id, b->heartbeat_s, b->lock_s, b->takes_orders, b->is_typed,
+                  b->is_shown, b->lacks_hosts, b->has_begun, b->saved_step, b->folder_hash, b->restarts);
     char *text = json_dumps(list, JSON_COMPACT | JSON_ENSURE_ASCII);
     json_decref(list);
     return text;
@@ -17,9 +18,9 @@ char *cli_briefing_write(const cli_briefing *b)
 bool cli_briefing_read(const char *text, cli_briefing *b)
 {
     json_t *list = json_loads(text, 0, NULL);
-    int code =
-        json_unpack(list, "[IFFbbbbbIO]", &b->id, &b->heartbeat_s, &b->lock_s, &b->takes_orders, &b->is_typed,
-                    &b->is_shown, &b->lacks_hosts, &b->has_moved, &b->folder_hash, &b->restarts);
+    int code = json_unpack(list, "[IFFbbbbbIIO]", &b->id, &b->heartbeat_s, &b->lock_s, &b->takes_orders,
+                           &b->is_typed, &b->is_shown, &b->lacks_hosts, &b->has_begun, &b->saved_step,
+                           &b->folder_hash, &b->restarts);
     json_decref(list);
     return code == 0;
 }

@@ -20,7 +20,8 @@ typedef struct cli_briefing {
     int takes_orders;
     int is_typed, is_shown; /* launch's standard input is a terminal, and so is its standard output */
     int lacks_hosts;        /* so a layout that was given for all of them cannot be used */
-    int has_moved;          /* rank 0 is not on the first host */
+    int has_begun;          /* an earlier attempt has marked --out as this run's */
+    json_int_t saved_step;  /* its newest checkpoint if rank 0 is on the first host, or else 0 */
     json_int_t folder_hash; /* cli_hash_working_folder() in launch */
     json_t *restarts;       /* the latest ones, as cli/restarts.h describes them */
 } cli_briefing;
@@ -47,6 +48,7 @@ typedef enum cli_status_kind {
     CLI_PROGRESS = 'P',  /* DONE TEXT, as for cli_progress() */
     CLI_PROMPT = 'Q',    /* a text after which the user types */
     CLI_RESULT = 'R',    /* bytes for standard output, percent-encoded */
+    CLI_NOTICE = 'N',    /* from any rank: it has had a scheduler's notice to stop */
     CLI_LOST = 'L',      /* from any rank: why the job has lost a rank */
     CLI_ENDED = 'E',     /* the job's exit status, its sw_status, and the cli_stop_cause of a stop */
 } cli_status_kind;

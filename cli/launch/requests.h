@@ -1,4 +1,4 @@
-/* The signals that launch takes. */
+/* The signals that launch takes. If one ends it, the reaper ends the job. */
 #ifndef SW_CLI_LAUNCH_REQUESTS_H
 #define SW_CLI_LAUNCH_REQUESTS_H
 
@@ -6,18 +6,17 @@
 
 #include <signal.h>
 
-void cli_requests_catch(void);
+/* Takes Ctrl-Z, and for a job that saves also the requests to stop, up to a second Ctrl-C. */
+void cli_requests_catch(bool job_saves);
+
+/* Has each request to stop written to this descriptor as an order, even while launch waits for a reader of
+ * its output. -1 ends that. */
+void cli_requests_pass_to(int orders);
 
 /* The latest signal that asked launch to stop, or 0. */
 int cli_stop_request(void);
 
-/* Whether Ctrl-C has come twice. */
-bool cli_stop_is_urgent(void);
-
 /* After Ctrl-Z, suspends the job and this process, and returns when they go on. `job` may be NULL. */
 void cli_suspend_if_asked(const cli_child *job);
-
-/* Ends this process as the signal would have, so that a shell that runs it in a loop stops too. */
-void cli_die_of_request(void);
 
 #endif

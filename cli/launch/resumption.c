@@ -61,20 +61,29 @@ static json_int_t read_mark(const cli_job *job)
     return id;
 }
 
+/* Somebody may have tidied the mark away, so on the first host the checkpoint is proof enough. */
+static bool holds_run(const cli_job *job, const cli_briefing *briefing)
+{
+    char checkpoint[48];
+    snprintf(checkpoint, sizeof checkpoint, "checkpoints/step-%lld", briefing->saved_step);
+    return read_mark(job) == briefing->id ||
+           (briefing->saved_step > 0 && access(path_in_out(job, checkpoint).text, F_OK) == 0);
+}
+
 sw_status cli_resumption_check_folder(const cli_job *job)
 {
     const cli_briefing *briefing = cli_supervisor_briefing();
-    if (!briefing || !briefing->has_moved || !job->flags.out)
+    if (!briefing || !briefing->has_begun || !job->flags.out)
         return SW_OK;
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, sizeof host - 1);
     sw_status status = SW_OK;
-    if (job->rank == 0 && read_mark(job) != briefing->id)
-        status =
-            sw_fail(SW_ERR_STATE, "the first host is lost, and '%s' on the next host does not hold the run",
-                    job->flags.out);
+    if (job->rank == 0 && !holds_run(job, briefing))
+        status = sw_fail(SW_ERR_STATE, "'%s' on %s is not the folder in which the run was going on",
+                         job->flags.out, host);
     return sw_agree(job->context, status);
 }
 
-/* If it cannot be written, the run only loses the chance to move. */
 void cli_resumption_mark_folder(const cli_job *job)
 {
     const cli_briefing *briefing = cli_supervisor_briefing();
@@ -84,6 +93,8 @@ void cli_resumption_mark_folder(const cli_job *job)
     FILE *file = fopen(path_in_out(job, MARK).text, "wxe");
     if (file) {
         fprintf(file, "%lld\n", briefing->id);
+        fflush(file);
+        fsync(fileno(file));
         fclose(file);
     }
 }
@@ -92,7 +103,7 @@ void cli_resumption_unmark_folder(const cli_job *job)
 {
     const cli_briefing *briefing = cli_supervisor_briefing();
     bool may_restart = job->has_stopped && (cli_resumption_regroups(job) || cli_has_caught_stop());
-    if (briefing && job->rank == 0 && job->flags.out && !may_restart && read_mark(job) == briefing->id)
+    if (briefing && job->rank == 0 && job->saver && !may_restart && read_mark(job) == briefing->id)
         unlink(path_in_out(job, MARK).text);
 }
 

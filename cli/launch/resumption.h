@@ -13,10 +13,10 @@ sw_status cli_resumption_adapt(cli_job *job);
 /* Local, for rank 0. Says so if its host lacks the folder in which launch runs. */
 void cli_resumption_note_folder(void);
 
-/* A file in --out holds the id of the launch that runs there, so that another host can tell the run's folder
- * from one of the same name. The first call is collective, and fails if rank 0 has moved and does not find
- * it. The others are local: one writes it once --out is the job's, and one removes it when no restart will
- * follow. */
+/* A file in --out holds the id of the launch that runs there, so that a restarted job can tell the run's
+ * folder from another of the same name, as on another host or under a mount that is missing. The first call
+ * is collective, and fails if a restarted job does not find it. The others are local: one writes it once
+ * --out is the job's, and one removes it unless a restart may follow. */
 sw_status cli_resumption_check_folder(const cli_job *job);
 void cli_resumption_mark_folder(const cli_job *job);
 void cli_resumption_unmark_folder(const cli_job *job);

@@ -8,6 +8,7 @@
 #include "base/numbers.h"
 #include "cli/exit.h"
 #include "cli/launch/words.h"
+#include "cli/signals.h"
 #include "cli/terminal.h"
 
 #include <errno.h>
@@ -100,6 +101,9 @@ static void *keep_in_touch(void *unused)
     for (double due_s = 0; getppid() == self.parent;) {
         if (sw_now_s() >= due_s) {
             cli_tell_supervisor(CLI_HEARTBEAT, "%ld", self.rank);
+            if (cli_has_caught_notice()) /* so that it outlasts this job, if that is lost before it has saved
+                                          */
+                write_line(CLI_NOTICE, "");
             due_s = sw_now_s() + self.briefing.heartbeat_s;
         }
         poll(inputs, SW_COUNT(inputs), (int)sw_max(1, (int64_t)((due_s - sw_now_s()) * 1e3)));

@@ -12,6 +12,7 @@ typedef struct cli_supervisor {
     cli_hosts hosts;
     cli_prober prober;
 
+    bool has_joined;          /* in some attempt the ranks have found each other */
     bool has_begun;           /* some attempt has made --out its own, so the next ones resume */
     int64_t step, saved_step; /* the latest that the job told of, and that of its newest checkpoint */
     int64_t n_attempts;

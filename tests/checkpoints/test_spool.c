@@ -27,7 +27,7 @@ static atomic_bool is_stopped, has_timed_out, opens_for_a_waiter;
 sw_message __real_sw_chunk_answer(int index, int peer, bool send, int64_t bytes),
     __wrap_sw_chunk_answer(int index, int peer, bool send, int64_t bytes);
 int64_t __real_sw_available_memory_bytes(void), __wrap_sw_available_memory_bytes(void);
-void __real_sw_loans_await(void), __wrap_sw_loans_await(void);
+void __real_sw_memory_loans_await(void), __wrap_sw_memory_loans_await(void);
 sw_chunk *__real_sw_chunks_create(int n), *__wrap_sw_chunks_create(int n);
 __attribute__((weak)) void AnnotateBenignRaceSized(const char *file, int line, const volatile void *address,
                                                    size_t bytes, const char *description);
@@ -59,11 +59,11 @@ int64_t __wrap_sw_available_memory_bytes(void)
                                        : (int64_t)n_spare_chunks * SW_CHUNK_BYTES * 2 * N_RANKS;
 }
 
-void __wrap_sw_loans_await(void)
+void __wrap_sw_memory_loans_await(void)
 {
     if (atomic_exchange(&opens_for_a_waiter, false))
         n_passing = UNLIMITED;
-    __real_sw_loans_await();
+    __real_sw_memory_loans_await();
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 

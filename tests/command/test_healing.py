@@ -99,11 +99,31 @@ class Healing(LaunchTest):
         self.wait_for(lambda: len(self.lines()) > 6)
         lose("host1")
         self.wait_for(lambda: "waiting up to" in self.said())
-        self.assertIn("on the next host does not hold the run", self.said())
+        self.assertIn("on host2 is not the folder in which the run was going on", self.said())
         set_link("host1", "up")
         self.wait_for_steps_after("resuming after step")
         self.stop()
         self.assertEqual({step["ranks"] for step in metrics_of(self.out)}, {2})
+
+    def test_a_first_host_that_returns_without_the_folder_does_not_take_over(self):
+        shared, own = self.scratch / "shared", Path("/run/folders/host1/mount")
+        shared.mkdir()
+        for link in (own, Path("/run/folders/host0/mount")):
+            link.symlink_to(shared)
+        out = Path(os.environ["SW_TEST_PRIVATE"], "mount/run")
+        self.into = lambda _: ("--out", out, "--metrics", out / "metrics.jsonl")
+        self.out = shared / "run"
+        self.begin("--hosts", "host1,host0", flags=[*ENDLESS, "--save-every", "2"], env=IMPATIENT)
+        self.wait_for(lambda: len(self.lines()) > 6)
+        lose("host1")
+        own.unlink()
+        own.mkdir()
+        self.wait_for_step_on(1)
+        set_link("host1", "up")
+        self.wait_for_steps_after("on host1 is not the folder")
+        self.stop()
+        self.assertEqual(list(own.iterdir()), [])
+        self.assertEqual([n for n, _ in groupby(step["ranks"] for step in metrics_of(self.out))], [2, 1])
 
     def test_a_stop_file_ends_the_wait_for_hosts(self):
         self.begin("--hosts", "host1", env=IMPATIENT)

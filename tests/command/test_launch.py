@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import shlex
 import shutil
 import signal
@@ -82,6 +83,7 @@ class Starting(LaunchTest):
             "-- trian": "the nearest is 'train'",
             "-- train --model m": "train needs --data",
             "-- launch env": "launch cannot run 'launch'",
+            "-- train --model m --data d --metrics=/dev/fd/5": "'/dev/fd/5' is open only in this process",
             "--hosts a;b -- env": "'a;b', which is no host name",
             "--hosts=-oProxyCommand -- env": "which is no host name",
             "--hosts a,,b -- env": "which is no host name",
@@ -157,6 +159,22 @@ class Signals(LaunchTest):
         os.kill(self.rank(1), signal.SIGKILL)
         self.assertRegex(self.assert_ends(STOPPED).stderr, "(?s)could not save, as .* has no checkpoint")
 
+    def test_a_notice_to_the_ranks_outlasts_their_job(self):
+        self.begin("--ranks", 2, env={"SHARDWEAVE_PEER_TIMEOUT": "2"})
+        os.kill(self.rank(1), signal.SIGSTOP)
+        os.kill(self.rank(0), signal.SIGUSR1)
+        self.assertNotIn("launch: restart", self.assert_ends(STOPPED).stderr)
+
+    def test_a_stop_reaches_the_job_while_nobody_reads_its_output(self):
+        words = ["--ranks", 1, "train", *FLAGS, *ENDLESS, "--out", self.out, "--metrics", "/dev/stdout"]
+        self.start_launch(*words, env={"SHARDWEAVE_DELAY": ""})
+        with Path(f"/proc/{self.job.pid}/fd/1").open("wb") as pipe:
+            self.wait_for(lambda: not select.select([], [pipe], [], 0)[1])
+        time.sleep(0.2)  # for the rest of its last page
+        self.job.terminate()
+        self.wait_for((self.out / "report.html").exists)
+        self.assert_ends(STOPPED)
+
     def test_the_job_ends_with_a_launch_that_is_killed(self):
         self.begin("--ranks", 2)
         self.job.kill()
@@ -218,6 +236,11 @@ class Losses(LaunchTest):
         n_ended, said = self.end_each_attempt(signal.SIGSEGV)
         self.assertEqual(n_ended, 2)
         self.assertIn("SIGSEGV again after step 0, so another restart would not help", said)
+
+    def test_a_job_that_never_comes_up_is_soon_given_up(self):
+        wrong = {"OMPI_MCA_pml": "none", "MPIR_CVAR_CH4_NETMOD": "none"}
+        said = self.launch("--ranks", 2, "train", *FLAGS, status=1, env=wrong).stderr
+        self.assertIn("has not come up in 3 starts", said)
 
     def test_a_restart_does_not_resume_somebody_elses_run(self):
         self.succeed("train", *FLAGS, "--steps 2 --save-every 1", *self.into("cut"))
