@@ -168,6 +168,10 @@ class Signals(LaunchTest):
     def test_a_stop_reaches_the_job_while_nobody_reads_its_output(self):
         words = ["--ranks", 1, "train", *FLAGS, *ENDLESS, "--out", self.out, "--metrics", "/dev/stdout"]
         self.start_launch(*words, env={"SHARDWEAVE_DELAY": ""})
+        self.wait_for(self.said)
+        if "-genvlist" in self.said():
+            self.job.kill()
+            self.skipTest("MPICH's launcher passes on no input while it waits to write")
         with Path(f"/proc/{self.job.pid}/fd/1").open("wb") as pipe:
             self.wait_for(lambda: not select.select([], [pipe], [], 0)[1])
         time.sleep(0.2)  # for the rest of its last page
@@ -240,7 +244,8 @@ class Losses(LaunchTest):
     def test_a_job_that_never_comes_up_is_soon_given_up(self):
         wrong = {"OMPI_MCA_pml": "none", "MPIR_CVAR_CH4_NETMOD": "none"}
         said = self.launch("--ranks", 2, "train", *FLAGS, status=1, env=wrong).stderr
-        self.assertIn("has not come up in 3 starts", said)
+        is_mpich = "-genvlist" in said  # which crashes on its wrong setting
+        self.assertIn("SIGSEGV again" if is_mpich else "has not come up in 3 starts", said)
 
     def test_a_restart_does_not_resume_somebody_elses_run(self):
         self.succeed("train", *FLAGS, "--steps 2 --save-every 1", *self.into("cut"))
