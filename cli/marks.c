@@ -11,14 +11,10 @@
 
 #define SAVING ".saving"
 
-typedef struct path {
-    char text[PATH_MAX + 64];
-} path;
-
-static path path_in(const cli_job *job, const char *name)
+cli_path cli_path_in_out(const cli_flags *flags, const char *name)
 {
-    path joined;
-    snprintf(joined.text, sizeof joined.text, "%s/%s", job->flags.out, name);
+    cli_path joined;
+    snprintf(joined.text, sizeof joined.text, "%s/%s", flags->out, name);
     return joined;
 }
 
@@ -27,9 +23,10 @@ static path path_in(const cli_job *job, const char *name)
 /* Returns the number of bytes with the zero at their end, or 0. A finished run needs its weights too. */
 static size_t read_text(const cli_job *job, const char *name, char **text)
 {
-    if (strcmp(name, CLI_FINISHED) == 0 && access(path_in(job, "model.safetensors").text, F_OK) != 0)
+    if (strcmp(name, CLI_FINISHED) == 0 &&
+        access(cli_path_in_out(&job->flags, "model.safetensors").text, F_OK) != 0)
         return 0;
-    FILE *file = fopen(path_in(job, name).text, "re");
+    FILE *file = fopen(cli_path_in_out(&job->flags, name).text, "re");
     if (!file)
         return 0;
     ssize_t length = getdelim(text, &(size_t){0}, '\0', file);
@@ -55,7 +52,7 @@ static sw_status parse(const cli_job *job, const char *name, const char *text, c
     if (end[1] && !json_is_object(mark->facts))
         return sw_fail(SW_ERR_FORMAT,
                        "'%s' is damaged, so it does not say which run that is; choose another --out",
-                       path_in(job, name).text);
+                       cli_path_in_out(&job->flags, name).text);
     return SW_OK;
 }
 
@@ -75,7 +72,7 @@ sw_status cli_mark_read(const cli_job *job, const char *name, cli_mark *mark)
 
 bool cli_was_saving(const cli_job *job)
 {
-    return access(path_in(job, SAVING).text, F_OK) == 0;
+    return access(cli_path_in_out(&job->flags, SAVING).text, F_OK) == 0;
 }
 
 /* ---- Writing ---- */
@@ -124,7 +121,7 @@ sw_status cli_mark_start(const cli_job *job, int64_t n_steps)
 {
     char name[48];
     snprintf(name, sizeof name, "." CLI_STARTED ".%d-0.tmp", getpid());
-    path draft = path_in(job, name), mark = path_in(job, CLI_STARTED);
+    cli_path draft = cli_path_in_out(&job->flags, name), mark = cli_path_in_out(&job->flags, CLI_STARTED);
     json_t *facts = json_object();
     sw_status status = check_is_ours(job);
     if (status == SW_OK)
@@ -139,24 +136,25 @@ sw_status cli_mark_start(const cli_job *job, int64_t n_steps)
 /* The save goes ahead without the mark if that cannot be made, and reports what is wrong with the folder. */
 void cli_mark_saving(const cli_job *job)
 {
-    FILE *file = fopen(path_in(job, SAVING).text, "wxe");
+    FILE *file = fopen(cli_path_in_out(&job->flags, SAVING).text, "wxe");
     if (file)
         fclose(file);
 }
 
 sw_status cli_mark_finish(const cli_job *job, int64_t n_steps)
 {
-    path started = path_in(job, CLI_STARTED), mark = path_in(job, CLI_FINISHED);
+    cli_path started = cli_path_in_out(&job->flags, CLI_STARTED),
+             mark = cli_path_in_out(&job->flags, CLI_FINISHED);
     if (access(started.text, F_OK) != 0) /* somebody has tidied the folder */
         SW_TRY(cli_mark_start(job, n_steps));
     if (rename(started.text, mark.text) != 0)
         return sw_fail(SW_ERR_IO, "the model is saved, but '%s' cannot be written: %s", mark.text,
                        strerror(errno));
-    unlink(path_in(job, SAVING).text);
+    unlink(cli_path_in_out(&job->flags, SAVING).text);
     return SW_OK;
 }
 
 void cli_unmark(const cli_job *job, const char *name)
 {
-    unlink(path_in(job, name).text);
+    unlink(cli_path_in_out(&job->flags, name).text);
 }

@@ -11,6 +11,13 @@
 
 #define CLI_STARTED "STARTED"
 #define CLI_FINISHED "FINISHED"
+#define CLI_STOP "STOP" /* the user's, which the saver looks for */
+
+typedef struct cli_path {
+    char text[PATH_MAX + 64];
+} cli_path;
+
+cli_path cli_path_in_out(const cli_flags *flags, const char *name);
 
 typedef struct cli_mark {
     int64_t n_steps;      /* 0 if there is no such mark */

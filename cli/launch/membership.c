@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "cli/launch/requests.h"
+#include "cli/marks.h"
 #include "cli/print.h"
 
-#include <limits.h>
 #include <math.h>
 #include <unistd.h>
 
@@ -18,11 +18,8 @@ static const double LONGEST_REST_S = 3600, TICK_S = 0.02;
 /* No job runs that could find it. */
 static void look_for_stop_file(const cli_supervisor *supervisor)
 {
-    if (!supervisor->has_begun || !cli_job_saves(supervisor))
-        return;
-    char path[PATH_MAX + 8];
-    snprintf(path, sizeof path, "%s/STOP", supervisor->job_flags.out);
-    if (unlink(path) == 0)
+    if (supervisor->has_begun && cli_job_saves(supervisor) &&
+        unlink(cli_path_in_out(&supervisor->job_flags, CLI_STOP).text) == 0)
         raise(SIGUSR1);
 }
 

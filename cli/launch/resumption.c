@@ -1,6 +1,7 @@
 #include "cli/launch/resumption.h"
 
 #include "cli/launch/supervised.h"
+#include "cli/marks.h"
 #include "cli/print.h"
 #include "cli/signals.h"
 
@@ -11,17 +12,6 @@
 #include <unistd.h>
 
 #define MARK ".launch"
-
-typedef struct path {
-    char text[PATH_MAX + 16];
-} path;
-
-static path path_in_out(const cli_job *job, const char *name)
-{
-    path joined;
-    snprintf(joined.text, sizeof joined.text, "%s/%s", job->flags.out, name);
-    return joined;
-}
 
 /* ---- Other hosts than before ---- */
 
@@ -54,7 +44,7 @@ void cli_resumption_note_folder(void)
 static json_int_t read_mark(const cli_job *job)
 {
     char text[32] = "";
-    FILE *file = fopen(path_in_out(job, MARK).text, "re");
+    FILE *file = fopen(cli_path_in_out(&job->flags, MARK).text, "re");
     json_int_t id = file && fgets(text, sizeof text, file) ? strtoll(text, NULL, 10) : -1;
     if (file)
         fclose(file);
@@ -67,7 +57,7 @@ static bool holds_run(const cli_job *job, const cli_briefing *briefing)
     char checkpoint[48];
     snprintf(checkpoint, sizeof checkpoint, "checkpoints/step-%lld", briefing->saved_step);
     return read_mark(job) == briefing->id ||
-           (briefing->saved_step > 0 && access(path_in_out(job, checkpoint).text, F_OK) == 0);
+           (briefing->saved_step > 0 && access(cli_path_in_out(&job->flags, checkpoint).text, F_OK) == 0);
 }
 
 sw_status cli_resumption_check_folder(const cli_job *job)
@@ -89,8 +79,8 @@ void cli_resumption_mark_folder(const cli_job *job)
     const cli_briefing *briefing = cli_supervisor_briefing();
     if (!briefing || job->rank != 0 || !job->flags.out || read_mark(job) == briefing->id)
         return;
-    unlink(path_in_out(job, MARK).text);
-    FILE *file = fopen(path_in_out(job, MARK).text, "wxe");
+    unlink(cli_path_in_out(&job->flags, MARK).text);
+    FILE *file = fopen(cli_path_in_out(&job->flags, MARK).text, "wxe");
     if (file) {
         fprintf(file, "%lld\n", briefing->id);
         fflush(file);
@@ -104,7 +94,7 @@ void cli_resumption_unmark_folder(const cli_job *job)
     const cli_briefing *briefing = cli_supervisor_briefing();
     bool may_restart = job->has_stopped && (cli_resumption_regroups(job) || cli_has_caught_stop());
     if (briefing && job->rank == 0 && job->saver && !may_restart && read_mark(job) == briefing->id)
-        unlink(path_in_out(job, MARK).text);
+        unlink(cli_path_in_out(&job->flags, MARK).text);
 }
 
 /* ---- How far the job has come, and why it stops ---- */
@@ -121,7 +111,7 @@ void cli_resumption_note_step(const cli_job *job, int64_t step)
 
 cli_stop_cause cli_resumption_stop_cause(const cli_job *job)
 {
-    if (access(path_in_out(job, "STOP").text, F_OK) == 0)
+    if (access(cli_path_in_out(&job->flags, CLI_STOP).text, F_OK) == 0)
         return CLI_BY_STOP_FILE;
     return cli_supervisor_order() && !cli_has_caught_stop() ? CLI_BY_ORDER : CLI_BY_SIGNAL;
 }
