@@ -46,30 +46,18 @@ static sw_status take_mark(cli_job *job, const char *name, int64_t *n_steps)
     return status;
 }
 
-static void tell_of_stray_checkpoint(const cli_job *job)
-{
-    sw_saver_info saver = {.size = sizeof saver};
-    sw_rank_info holder = {.size = sizeof holder};
-    if (sw_saver_describe(job->saver, &saver) == SW_OK && saver.stray_rank > 0 &&
-        sw_context_describe_rank(job->context, saver.stray_rank, &holder) == SW_OK)
-        cli_say("warning: rank %d on %s has a checkpoint of step %" PRId64
-                " in an --out of its own, but only rank 0's folder counts; to go on from that checkpoint, "
-                "name %s first among the hosts",
-                saver.stray_rank, holder.host, saver.stray_step, holder.host);
-}
-
 sw_status cli_earlier_run_open(cli_job *job, cli_earlier_run *earlier)
 {
     const cli_flags *flags = &job->flags;
-    const sw_saver_options options = {.size = sizeof options, .lock_patience_s = job->lock_patience_s};
+    const sw_saver_options options = {.size = sizeof options,
+                                      .lock_patience_s = job->lock_patience_s,
+                                      .ignores_other_folders = job->is_restart};
     sw_status status = sw_saver_open(job->context, flags->out, &options, &job->saver,
                                      flags->resume ? &earlier->spare : NULL);
     if (status == SW_ERR_STATE)
         return sw_fail(status, "%s (--resume goes on from it)", sw_last_error());
     if (status != SW_OK || !flags->resume)
         return status;
-    if (job->rank == 0)
-        tell_of_stray_checkpoint(job);
     SW_TRY(take_mark(job, CLI_FINISHED, &earlier->n_finished));
     if (job->marked_facts)
         return SW_OK;

@@ -36,6 +36,7 @@ typedef struct cli_job {
 
     sw_saver *saver;
     double lock_patience_s;    /* how long it waits for an earlier job to release --out */
+    bool is_restart;           /* launch has resumed the run, and knows rank 0's --out to be the run's */
     sw_checkpoint *checkpoint; /* that it resumes, or works on */
     sw_checkpoint_info checkpoint_info;
     struct json_t *marked_facts; /* of an earlier job in --out, if it left no checkpoint to take them from */

@@ -3,6 +3,7 @@
 #include <shardweave.h>
 
 #include "base/clock.h"
+#include "base/numbers.h"
 #include "cli/print.h"
 
 #include <errno.h>
@@ -42,27 +43,30 @@ static void on_signal(int number)
         errno = reason;
 }
 
-static void take(int number)
+static void take(int number, void (*handler)(int))
 {
-    sigaction(number, &(struct sigaction){.sa_handler = on_signal, .sa_flags = SA_RESTART}, NULL);
+    sigaction(number, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESTART}, NULL);
 }
 
 void cli_catch_notice(void)
 {
-    take(SIGUSR1);
+    take(SIGUSR1, on_signal);
+}
+
+void cli_handle_all_stops(void (*handler)(int))
+{
+    const int numbers[] = {SIGUSR1, SIGTERM, SIGUSR2, SIGXCPU, SIGINT};
+    for (size_t i = 0; i < SW_COUNT(numbers); i++)
+        take(numbers[i], handler);
+    struct sigaction hang_up;
+    if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN) /* as it is under nohup */
+        take(SIGHUP, handler);
 }
 
 /* A launcher and its scheduler may each send a SIGTERM, so a second one means nothing more. */
 void cli_catch_all_stops(void)
 {
-    cli_catch_notice();
-    take(SIGTERM);
-    take(SIGUSR2);
-    take(SIGXCPU);
-    struct sigaction hang_up;
-    if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN) /* as it is under nohup */
-        take(SIGHUP);
-    take(SIGINT);
+    cli_handle_all_stops(on_signal);
 }
 
 bool cli_has_caught_stop(void)

@@ -12,6 +12,9 @@ void cli_catch_notice(void);
  * the process. */
 void cli_catch_all_stops(void);
 
+/* Gives those signals another handler. */
+void cli_handle_all_stops(void (*handler)(int));
+
 /* For a handler of SIGINT. Whether this one follows an earlier one, rather than being its echo. */
 bool cli_is_second_interrupt(void);
 

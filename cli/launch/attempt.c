@@ -118,6 +118,15 @@ __attribute__((format(printf, 2, 3))) static void note_loss(attempt *a, const ch
     va_end(arguments);
 }
 
+/* Does nothing unless the number is a signal's. */
+static void note_signal(attempt *a, int number)
+{
+    if (*a->result->cause || number <= 0 || !sigabbrev_np(number))
+        return;
+    a->result->signal = number;
+    note_loss(a, "a process of the job was ended by SIG%s", sigabbrev_np(number));
+}
+
 /* A cause names ranks as in "rank 2 on b". The last of them that is not on rank 0's host is suspected. */
 static cli_host *find_suspect(const attempt *a)
 {
@@ -160,6 +169,7 @@ static void take_line(void *user, int kind, char *text)
     double number = strtod(text, &rest);
     if (kind == 0) {
         pass_on(text);
+        note_signal(a, cli_srun_signal_in(text));
     } else if (kind == CLI_HEARTBEAT && number >= 0 && number < a->n_ranks) {
         a->due_s[(int)number] = a->clock_s + a->supervisor->peer_timeout_s;
         a->has_heard = true;
@@ -293,10 +303,8 @@ static void judge(attempt *a)
     bool is_clean = a->launcher.status == 0 && !*result->cause,
          has_stopped = a->exit_status == CLI_EXIT_STOPPED;
     if (a->exit_status == NO_STATUS || (has_stopped && a->stop_cause == CLI_BY_SIGNAL && !is_clean)) {
-        result->status = *result->cause ? CLI_EXIT_FAILED : a->launcher.status;
-        if (result->status > 128 && sigabbrev_np(result->status - 128))
-            note_loss(a, "a process of the job was ended by SIG%s", sigabbrev_np(result->status - 128));
-        note_loss(a, "the launcher failed with status %d", result->status);
+        note_signal(a, a->launcher.status - 128);
+        note_loss(a, "the launcher failed with status %d", a->launcher.status);
         result->suspect = find_suspect(a);
         result->outcome = CLI_WAS_LOST;
         return;

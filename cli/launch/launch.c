@@ -116,7 +116,7 @@ static sw_status set_up(cli_supervisor *supervisor)
 
 static bool is_crash(const cli_attempt_result *result)
 {
-    int number = result->status - 128;
+    int number = result->signal;
     return number == SIGSEGV || number == SIGBUS || number == SIGILL || number == SIGFPE || number == SIGABRT;
 }
 

@@ -20,6 +20,10 @@ bool cli_launcher_leaves_files(void);
 /* Gives the launcher's exit status as a shell would. */
 int cli_launcher_status(int status);
 
+/* Gives the signal that has ended a task, if this line of srun's tells of one, and otherwise 0. Its exit
+ * status comes only once the other tasks have ended, and may tell of the SIGTERM that it sent them. */
+int cli_srun_signal_in(const char *line);
+
 /* ---- For each launcher, the words before the program's name ---- */
 
 /* Adds one word that lists the hosts that are used, as in "a:2,b:1", or `by_rank` as in "a,a,b". */

@@ -1,6 +1,5 @@
 #include "cli/launch/requests.h"
 
-#include "base/numbers.h"
 #include "cli/launch/protocol.h"
 #include "cli/signals.h"
 
@@ -26,20 +25,11 @@ static void on_stop(int number)
     stop_signal = number;
 }
 
-static void take(int number, void (*handler)(int))
-{
-    sigaction(number, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESTART}, NULL);
-}
-
 void cli_requests_catch(bool job_saves)
 {
-    const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGXCPU};
-    struct sigaction hang_up;
-    bool is_under_nohup = sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler == SIG_IGN;
-    for (size_t i = 0; i < SW_COUNT(numbers) && job_saves; i++)
-        if (numbers[i] != SIGHUP || !is_under_nohup)
-            take(numbers[i], on_stop);
-    take(SIGTSTP, on_suspend);
+    if (job_saves)
+        cli_handle_all_stops(on_stop);
+    sigaction(SIGTSTP, &(struct sigaction){.sa_handler = on_suspend, .sa_flags = SA_RESTART}, NULL);
     signal(SIGCHLD, SIG_DFL); /* if it came ignored, children could not be waited for */
 }
 

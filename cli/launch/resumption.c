@@ -26,6 +26,7 @@ sw_status cli_resumption_adapt(cli_job *job)
     if (!briefing)
         return SW_OK;
     job->lock_patience_s = briefing->lock_s;
+    job->is_restart = briefing->has_begun;
     const char *const names[] = {"SHARDWEAVE_MESH", "SHARDWEAVE_SHARES", "SHARDWEAVE_SHARDS"};
     for (size_t i = 0; i < SW_COUNT(names) && briefing->lacks_hosts; i++)
         if (is_for_all_ranks(cli_setting(job->settings, names[i])))

@@ -1,4 +1,5 @@
-/* The command line of Slurm's srun, for a step that has all that the allocation holds on its hosts. */
+/* Slurm's srun: its command line, for a step that has all that the allocation holds on its hosts, and what it
+ * says of a task that was killed. */
 #include "cli/launch/launcher.h"
 
 #include "base/environment.h"
@@ -6,6 +7,8 @@
 #include "cli/launch/allocation.h"
 #include "cli/print.h"
 
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -113,4 +116,17 @@ sw_status cli_srun_words(const cli_hosts *hosts, cli_words *line)
     cli_words_add(line, "--nodelist");
     cli_launcher_add_hosts(hosts, true, line);
     return SW_OK;
+}
+
+/* Such a line reads "srun: error: a: task 0: Segmentation fault (core dumped)". */
+int cli_srun_signal_in(const char *line)
+{
+    int start = 0;
+    sscanf(line, "srun: error: %*s task%*[^:]: %n", &start);
+    for (int number = 1; start > 0 && number < SIGRTMIN; number++) {
+        const char *words = sigdescr_np(number);
+        if (words && strncmp(line + start, words, strlen(words)) == 0)
+            return number;
+    }
+    return 0;
 }

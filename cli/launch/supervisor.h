@@ -35,10 +35,11 @@ typedef enum cli_outcome {
 
 typedef struct cli_attempt_result {
     cli_outcome outcome;
-    int status;        /* the job's if it has ended, and the launcher's if it was lost */
-    sw_status failure; /* the job's if it has ended */
+    int status; /* this and the next are the job's, if it has ended */
+    sw_status failure;
     bool has_begun, has_stepped;
     char cause[SW_MESSAGE_BYTES]; /* of a loss */
+    int signal;                   /* that the cause names, or 0 */
     cli_host *suspect;            /* the host that the cause names, or NULL */
 } cli_attempt_result;
 

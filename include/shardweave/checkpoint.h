@@ -129,6 +129,10 @@ typedef struct sw_saver_options {
 
     /* How long sw_saver_open() waits for another job to release the folder. It waits at least 2 seconds. */
     double lock_patience_s;
+
+    /* sw_saver_open() takes rank 0's checkpoint even if another rank has a later one in a folder of its own.
+     */
+    bool ignores_other_folders;
 } sw_saver_options;
 
 /* Collective. Makes the folder and locks it, until the saver is destroyed or its process ends. A file named
@@ -136,7 +140,8 @@ typedef struct sw_saver_options {
  *
  * *latest gets the newest whole checkpoint, for the caller to destroy, or NULL if there never was one. The
  * call fails, and removes nothing, if none is whole, or the newest whole one records another value for one of
- * the facts, or there is a checkpoint and `latest` is NULL, which alone is SW_ERR_STATE. */
+ * the facts, or there is a checkpoint and `latest` is NULL, which alone is SW_ERR_STATE. It also fails if
+ * `latest` is given and another rank's own folder has a later checkpoint than rank 0's. */
 SW_API sw_status sw_saver_open(sw_context *context, const char *folder, const sw_saver_options *options,
                                sw_saver **saver, sw_checkpoint **latest);
 
@@ -173,11 +178,6 @@ typedef struct sw_saver_info {
     /* These are 0 until sw_saver_check() has found that the folder can be written. */
     int64_t checkpoint_bytes;
     int64_t n_found; /* checkpoints that were in the folder then, and count among `keep` */
-
-    /* If sw_saver_open() was asked for the latest checkpoint, and another rank has a later one than rank 0 in
-     * a folder of its own, these are that rank and that step. Otherwise both are 0. */
-    int stray_rank;
-    int64_t stray_step;
 } sw_saver_info;
 
 /* Says how things stand, without waiting for a save in flight. Only rank 0 has an interval. */

@@ -107,28 +107,31 @@ static sw_status check_vacant(const sw_saver *saver)
                    saver->folder.text, step);
 }
 
-/* Collective. Such a checkpoint is never used, as it may be of any run. But it is how a run looks whose hosts
- * have been given in another order. */
-static sw_status look_for_strays(sw_saver *saver)
+/* Collective. A checkpoint in another rank's own folder is never used, as it may be of any run. But it is
+ * also how a run looks whose hosts have been given in another order, and going on without it would lose its
+ * steps.
+ */
+static sw_status check_other_folders(const sw_saver *saver, const sw_saver_options *options)
 {
     sw_context *context = saver->rules.context;
     int64_t own = SW_NO_STEP;
     sw_shelf_latest(saver->rules.shelf.text, INT64_MAX, &own);
     int64_t steps[] = {own, context->rank == 0 ? own : SW_NO_STEP};
     SW_TRY(sw_agree_max(context, steps, SW_COUNT(steps)));
-    if (steps[0] == steps[1])
-        return SW_OK;
-    int64_t rank = own == steps[0] ? context->rank : 0;
-    SW_TRY(sw_agree_max(context, &rank, 1));
-    saver->stray_rank = (int)rank;
-    saver->stray_step = steps[0];
-    return SW_OK;
+    sw_status status = SW_OK;
+    if (own == steps[0] && own > steps[1] && !options->ignores_other_folders)
+        status = sw_fail(SW_ERR_MISMATCH,
+                         "'%s' holds a checkpoint of step %" PRId64
+                         " there, but the folder of rank 0 on %s has none so late. To go on from it, name %s "
+                         "first among the hosts; if it is of another run, move that folder away",
+                         saver->folder.text, own, context->seats[0].host, context->seats[context->rank].host);
+    return sw_agree(context, status);
 }
 
 static sw_status find_latest(sw_saver *saver, const sw_saver_options *options, sw_checkpoint **latest)
 {
     sw_save_rules *rules = &saver->rules;
-    SW_TRY(look_for_strays(saver));
+    SW_TRY(check_other_folders(saver, options));
     SW_TRY(
         sw_checkpoint_find(rules->context, rules->shelf.text, INT64_MAX, latest, &rules->retention.damaged));
     saver->newest_step = *latest ? (*latest)->manifest.step : SW_NO_STEP;
@@ -331,9 +334,7 @@ sw_status sw_saver_describe(sw_saver *saver, sw_saver_info *info)
     const sw_saver_info ours = {.newest_step = saver->newest_step,
                                 .interval_s = saver->interval_s,
                                 .checkpoint_bytes = saver->checkpoint_bytes,
-                                .n_found = saver->n_found,
-                                .stray_rank = saver->stray_rank,
-                                .stray_step = saver->stray_step};
+                                .n_found = saver->n_found};
     pthread_mutex_unlock(&saver->mutex);
     return sw_struct_export(info, &ours, sizeof ours, "sw_saver_info");
 }

@@ -12,8 +12,6 @@ struct sw_saver {
     bool running, has_saved;
     bool is_told_sound; /* by the program */
     int64_t checkpoint_bytes, n_found;
-    int stray_rank; /* this and the next are as in sw_saver_info */
-    int64_t stray_step;
     sw_save save;    /* the thread's while it is busy */
     double looked_s; /* the thread's: when it last looked for the STOP file */
 

@@ -105,6 +105,20 @@ class Healing(LaunchTest):
         self.stop()
         self.assertEqual({step["ranks"] for step in metrics_of(self.out)}, {2})
 
+    def test_a_restart_ignores_another_runs_later_checkpoint_on_another_host(self):
+        out = Path(os.environ["SW_TEST_PRIVATE"], "reused")
+        self.into = lambda _: ("--out", out, "--metrics", out / "metrics.jsonl")
+        Path("/run/folders/host1/reused/checkpoints/step-999999").mkdir(parents=True)
+        self.out = Path("/run/folders/host0/reused")
+        self.begin("--hosts", "host0,host1", flags=[*ENDLESS, "--save-every", "2"])
+        self.wait_for(lambda: len(self.lines()) > 6)
+        os.kill(self.rank(1), signal.SIGKILL)
+        self.wait_for_steps_after("resuming after step")
+        self.stop()
+        self.assertEqual({step["ranks"] for step in metrics_of(self.out)}, {2})
+        words = ["--hosts", "host0,host1", "train", "--resume", *FLAGS, *ENDLESS, *self.into("")]
+        self.assertIn("of step 999999", self.launch(*words, status=1).stderr)
+
     def test_a_first_host_that_returns_without_the_folder_does_not_take_over(self):
         shared, own = self.scratch / "shared", Path("/run/folders/host1/mount")
         shared.mkdir()

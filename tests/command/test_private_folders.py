@@ -63,17 +63,34 @@ class PrivateFolders(InterruptionTest):
         for host in ("host1", "host2"):
             self.assertEqual(list((self.private / host).iterdir()), [])
 
+    def test_a_later_checkpoint_on_another_host_is_not_passed_over(self):
+        flags = ("train --resume", *GPT2.inputs, SMALL, "--save-every 2 --steps")
+        self.succeed(*flags, 2, *self.outputs, **self.apart(1, 1))
+        earlier = shutil.copytree(self.out, self.scratch / "earlier")
+        self.succeed(*flags, 4, *self.outputs, **self.apart(1, 1))
+        later = self.out.rename(self.private / "host1/run")
+        before = listing(later)
+        for rank_0_has_one in (False, True):
+            if rank_0_has_one:
+                shutil.copytree(earlier, self.out, dirs_exist_ok=True)
+            job = run(*flags, 6, *self.outputs, **self.apart(1, 2))
+            self.assertEqual(job.returncode, 1, job.stderr)
+            self.assertRegex(job.stderr, r"rank 1 on host1: .* of step 4 .* name host1 first")
+            self.assertEqual(listing(later), before)
+            self.assertEqual(len(list(self.out.glob("checkpoints/*"))), rank_0_has_one)
+        later.rename(self.private / "host1/another")
+        job = self.succeed(*flags, 6, *self.outputs, **self.apart(1, 2))
+        self.assertIn("resuming after step 2", job.stderr)
+
     def test_adapters_are_inspected_and_exported_beside_a_stale_copy(self):
         flags = (*GPT2.inputs, SMALL, "--lora-rank 2 --save-every 2 --mesh shard --steps")
         self.succeed("train", *flags, 2, *self.outputs, **self.apart(1, 1))
         stale = shutil.copytree(self.out, self.private / "host1/run")
         (stale / "STOP").touch()
         (stale / "checkpoints/step-2/part-00001.safetensors").unlink()
-        shutil.copytree(stale / "checkpoints/step-2", stale / "checkpoints/step-3")
         before = listing(stale)
         job = self.succeed("train --resume", *flags, 4, *self.outputs, **self.apart(1, 1))
         self.assertIn("resuming after step 2", job.stderr)
-        self.assertIn("warning: rank 1 on host1 has a checkpoint of step 3", job.stderr)
 
         checkpoint = ("--checkpoint", self.run_folder / "checkpoints/step-4")
         job = self.succeed("inspect --json", *checkpoint, **self.apart(1, 1))

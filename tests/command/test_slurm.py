@@ -4,11 +4,12 @@ import json
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import time
 
-from launching import FLAGS
+from launching import FLAGS, LaunchTest
 from support import COMMAND, IS_MPICH, TESTS, main, parse_json
 from test_healing import IMPATIENT, lose
 from test_resume import GPT2, ResumeTest, bits_of, metrics_of
@@ -196,6 +197,25 @@ class NodeFailures(ResumeTest):
         job.wait_for_step_on(n_each)
         call("scancel", job.id)
         job.assert_ends_saved("CANCELLED")
+
+
+class Crashes(LaunchTest):
+    def crash_twice(self, *flags):
+        """srun then sends rank 0 SIGTERM, and SIGKILL only after 30 s."""
+        around = ["salloc", "-w", "host0,host1"]
+        self.start_launch("--ranks", 2, "train", *FLAGS, *flags, around=around, env={"SHARDWEAVE_DELAY": "norm=60s"})
+        for n_starts in (1, 2):
+            self.wait_for(lambda n=n_starts: self.said().count("\nsettings: ") == n)
+            os.kill(self.rank(1), signal.SIGSEGV)
+        said = self.assert_ends(1).stderr
+        self.assertIn("SIGSEGV again after step 0, so another restart would not help", said)
+        self.assertNotIn("task 0: Killed", said)
+
+    def test_a_crash_is_told_from_the_sigterm_that_ends_the_other_ranks(self):
+        self.crash_twice()
+
+    def test_ranks_that_try_to_save_after_a_crash_are_not_waited_for(self):
+        self.crash_twice(*self.into("cut"))
 
 
 class PlainSrun(ResumeTest):
