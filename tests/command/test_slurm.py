@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -34,6 +35,14 @@ def call(*words, env=None, check=True, **options):
     if check and job.returncode != 0:
         raise AssertionError(f"{shlex.join(job.args)}: status {job.returncode}\n{job.stderr}")
     return job
+
+
+def backtraces_in(folder):
+    """Open MPI's own backtrace is empty after a call through a null pointer, so gdb reads any core dumps."""
+    cores = folder.glob("core*") if shutil.which("gdb") else []
+    return "".join(
+        call("gdb", "-batch", "-ex", "thread apply all bt 12", COMMAND, core).stdout for core in cores
+    )
 
 
 class BatchJob:
@@ -96,7 +105,9 @@ class Allocations(ResumeTest):
         )
         prolog.chmod(0o755)
         launch = [COMMAND, "launch", "--max-restarts", 0, *launch_flags, "--", "topology", "--json"]
-        job = call("salloc", *allocation.split(), *launch, env={"SLURM_TASK_PROLOG": prolog, **(env or {})})
+        words = ["prlimit", "--core=unlimited", "salloc", *allocation.split(), *launch]
+        job = call(*words, env={"SLURM_TASK_PROLOG": prolog, **(env or {})}, check=False, cwd=self.scratch)
+        self.assertEqual(job.returncode, 0, job.stderr + backtraces_in(self.scratch))
         self.assertNotRegex(job.stderr, "srun: |warning")
         tasks = sorted(line.split() for line in notes.read_text().splitlines())
         ranks = sorted(parse_json(job.stdout)["ranks"], key=lambda rank: rank["rank"])
@@ -203,7 +214,9 @@ class Crashes(LaunchTest):
     def crash_twice(self, *flags):
         """srun then sends rank 0 SIGTERM, and SIGKILL only after 30 s."""
         around = ["salloc", "-w", "host0,host1"]
-        self.start_launch("--ranks", 2, "train", *FLAGS, *flags, around=around, env={"SHARDWEAVE_DELAY": "norm=60s"})
+        self.start_launch(
+            "--ranks", 2, "train", *FLAGS, *flags, around=around, env={"SHARDWEAVE_DELAY": "norm=60s"}
+        )
         for n_starts in (1, 2):
             self.wait_for(lambda n=n_starts: self.said().count("\nsettings: ") == n)
             os.kill(self.rank(1), signal.SIGSEGV)
