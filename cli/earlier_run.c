@@ -51,11 +51,14 @@ sw_status cli_earlier_run_open(cli_job *job, cli_earlier_run *earlier)
     const cli_flags *flags = &job->flags;
     const sw_saver_options options = {.size = sizeof options,
                                       .lock_patience_s = job->lock_patience_s,
-                                      .ignores_other_folders = job->is_restart};
+                                      .reached_step =
+                                          job->is_restart ? INT64_MAX : cli_finished_step_here(job)};
     sw_status status = sw_saver_open(job->context, flags->out, &options, &job->saver,
                                      flags->resume ? &earlier->spare : NULL);
     if (status == SW_ERR_STATE)
         return sw_fail(status, "%s (--resume goes on from it)", sw_last_error());
+    if (status == SW_ERR_MISMATCH && flags->resume)
+        return sw_fail(status, "%s (launch takes their order from --hosts)", sw_last_error());
     if (status != SW_OK || !flags->resume)
         return status;
     SW_TRY(take_mark(job, CLI_FINISHED, &earlier->n_finished));

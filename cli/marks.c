@@ -70,6 +70,14 @@ sw_status cli_mark_read(const cli_job *job, const char *name, cli_mark *mark)
     return status;
 }
 
+int64_t cli_finished_step_here(const cli_job *job)
+{
+    char *text = NULL;
+    int64_t n_steps = read_text(job, CLI_FINISHED, &text) > 0 ? strtoll(text, NULL, 10) : 0;
+    free(text);
+    return n_steps;
+}
+
 bool cli_was_saving(const cli_job *job)
 {
     return access(cli_path_in_out(&job->flags, SAVING).text, F_OK) == 0;

@@ -27,6 +27,9 @@ typedef struct cli_mark {
 /* Collective. Rank 0 reads it for all. */
 sw_status cli_mark_read(const cli_job *job, const char *name, cli_mark *mark);
 
+/* Local. The number of steps in FINISHED as this rank sees --out, or 0. */
+int64_t cli_finished_step_here(const cli_job *job);
+
 /* The rest are for rank 0. */
 sw_status cli_mark_start(const cli_job *job, int64_t n_steps);
 void cli_mark_saving(const cli_job *job);

@@ -26,6 +26,9 @@ static const double START_UP_ANSWERS = 3, START_UP_S_A_RANK = 0.02;
 /* The ranks' watchdog starts only once they have reached each other, so launch limits that wait. */
 static const double JOIN_IN_PATIENCES = 3, JOIN_S_A_RANK = 0.2;
 
+/* srun may tell of a task's end before it has passed on what the ranks wrote last. */
+static const double LAST_WORDS_S = 0.5;
+
 enum { HEARTBEATS_IN_TIMEOUT = 8, NO_STATUS = -1 };
 
 typedef struct attempt {
@@ -36,7 +39,8 @@ typedef struct attempt {
 
     /* It stands still while launch cannot listen, so that ranks are not blamed for that. */
     double clock_s;
-    double *due_s; /* for each rank, when it counts as silent */
+    double *due_s;          /* for each rank, when it counts as silent */
+    double listens_until_s; /* even if the job is lost */
     bool has_joined;
     int order;       /* the latest that was given, or 0 */
     int exit_status; /* as the job told it */
@@ -118,13 +122,29 @@ __attribute__((format(printf, 2, 3))) static void note_loss(attempt *a, const ch
     va_end(arguments);
 }
 
-/* Does nothing unless the number is a signal's. */
-static void note_signal(attempt *a, int number)
+static void note_task_failure(attempt *a, const char *line)
 {
-    if (*a->result->cause || number <= 0 || !sigabbrev_np(number))
+    cli_task_failure failure;
+    if (*a->result->cause || !cli_srun_read_failure(line, &failure) || failure.rank < 0 ||
+        failure.rank >= a->n_ranks)
         return;
-    a->result->signal = number;
-    note_loss(a, "a process of the job was ended by SIG%s", sigabbrev_np(number));
+    const char *host = cli_hosts_find_rank(&a->supervisor->hosts, (int)failure.rank)->name;
+    if (failure.signal)
+        note_loss(a, "rank %ld on %s was ended by SIG%s", failure.rank, host, sigabbrev_np(failure.signal));
+    else
+        note_loss(a, "rank %ld on %s has failed (%s)", failure.rank, host, failure.words);
+    a->result->signal = failure.signal;
+    a->listens_until_s = a->clock_s + LAST_WORDS_S;
+}
+
+static void note_launcher_failure(attempt *a)
+{
+    int number = a->launcher.status - 128;
+    if (!*a->result->cause && number > 0 && sigabbrev_np(number)) {
+        a->result->signal = number;
+        note_loss(a, "a process of the job was ended by SIG%s", sigabbrev_np(number));
+    }
+    note_loss(a, "the launcher failed with status %d", a->launcher.status);
 }
 
 /* A cause names ranks as in "rank 2 on b". The last of them that is not on rank 0's host is suspected. */
@@ -169,7 +189,7 @@ static void take_line(void *user, int kind, char *text)
     double number = strtod(text, &rest);
     if (kind == 0) {
         pass_on(text);
-        note_signal(a, cli_srun_signal_in(text));
+        note_task_failure(a, text);
     } else if (kind == CLI_HEARTBEAT && number >= 0 && number < a->n_ranks) {
         a->due_s[(int)number] = a->clock_s + a->supervisor->peer_timeout_s;
         a->has_heard = true;
@@ -278,7 +298,8 @@ static void take_in_hosts(attempt *a)
 /* Returns false if launch is to stop at once. */
 static bool watch(attempt *a)
 {
-    for (double last_s = sw_now_s(); a->launcher.reaper && !*a->result->cause;) {
+    for (double last_s = sw_now_s();
+         a->launcher.reaper && (!*a->result->cause || a->clock_s < a->listens_until_s);) {
         cli_child_await(&a->launcher, TICK_S);
         cli_suspend_if_asked(&a->launcher);
         double now_s = sw_now_s();
@@ -303,8 +324,7 @@ static void judge(attempt *a)
     bool is_clean = a->launcher.status == 0 && !*result->cause,
          has_stopped = a->exit_status == CLI_EXIT_STOPPED;
     if (a->exit_status == NO_STATUS || (has_stopped && a->stop_cause == CLI_BY_SIGNAL && !is_clean)) {
-        note_signal(a, a->launcher.status - 128);
-        note_loss(a, "the launcher failed with status %d", a->launcher.status);
+        note_launcher_failure(a);
         result->suspect = find_suspect(a);
         result->outcome = CLI_WAS_LOST;
         return;

@@ -20,9 +20,15 @@ bool cli_launcher_leaves_files(void);
 /* Gives the launcher's exit status as a shell would. */
 int cli_launcher_status(int status);
 
-/* Gives the signal that has ended a task, if this line of srun's tells of one, and otherwise 0. Its exit
- * status comes only once the other tasks have ended, and may tell of the SIGTERM that it sent them. */
-int cli_srun_signal_in(const char *line);
+typedef struct cli_task_failure {
+    long rank;
+    int signal;        /* that ended it, or 0 */
+    const char *words; /* for its end, within the line */
+} cli_task_failure;
+
+/* Unlike mpirun, srun lets the other tasks go on when one fails, and only says so. Returns whether this line
+ * of its output is of that kind. */
+bool cli_srun_read_failure(const char *line, cli_task_failure *failure);
 
 /* ---- For each launcher, the words before the program's name ---- */
 

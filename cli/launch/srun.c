@@ -1,5 +1,5 @@
 /* Slurm's srun: its command line, for a step that has all that the allocation holds on its hosts, and what it
- * says of a task that was killed. */
+ * says of a task that has failed. */
 #include "cli/launch/launcher.h"
 
 #include "base/environment.h"
@@ -17,7 +17,7 @@ static const char *const fixed_options[] = {
     "--mem=0",
     "--overcommit", /* there may be more ranks than CPUs */
     "--cpu-bind=none",
-    "--kill-on-bad-exit",
+    "--kill-on-bad-exit=0", /* or the other tasks could not be killed until the site's KillWait has passed */
     "--input=0",
     "--export=ALL",
     "--distribution=arbitrary",
@@ -118,15 +118,19 @@ sw_status cli_srun_words(const cli_hosts *hosts, cli_words *line)
     return SW_OK;
 }
 
-/* Such a line reads "srun: error: a: task 0: Segmentation fault (core dumped)". */
-int cli_srun_signal_in(const char *line)
+/* Such a line reads "srun: error: a: task 0: Segmentation fault (core dumped)", or "... tasks 2-3: Out Of
+ * Memory". */
+bool cli_srun_read_failure(const char *line, cli_task_failure *failure)
 {
-    int start = 0;
-    sscanf(line, "srun: error: %*s task%*[^:]: %n", &start);
-    for (int number = 1; start > 0 && number < SIGRTMIN; number++) {
+    int rank_at = 0, words_at = 0;
+    sscanf(line, "srun: error: %*s task%*[s ]%n%*[-0-9,]: %n", &rank_at, &words_at);
+    if (words_at == 0)
+        return false;
+    *failure = (cli_task_failure){.rank = strtol(line + rank_at, NULL, 10), .words = line + words_at};
+    for (int number = 1; number < SIGRTMIN; number++) {
         const char *words = sigdescr_np(number);
-        if (words && strncmp(line + start, words, strlen(words)) == 0)
-            return number;
+        if (words && strncmp(failure->words, words, strlen(words)) == 0)
+            failure->signal = number;
     }
-    return 0;
+    return true;
 }

@@ -130,9 +130,10 @@ typedef struct sw_saver_options {
     /* How long sw_saver_open() waits for another job to release the folder. It waits at least 2 seconds. */
     double lock_patience_s;
 
-    /* sw_saver_open() takes rank 0's checkpoint even if another rank has a later one in a folder of its own.
-     */
-    bool ignores_other_folders;
+    /* A step that the run in this rank's folder has reached although it may have no checkpoint of it, as when
+     * it has finished. sw_saver_open() compares the ranks' folders by it, so INT64_MAX on rank 0 ignores the
+     * others. */
+    int64_t reached_step;
 } sw_saver_options;
 
 /* Collective. Makes the folder and locks it, until the saver is destroyed or its process ends. A file named
@@ -141,7 +142,8 @@ typedef struct sw_saver_options {
  * *latest gets the newest whole checkpoint, for the caller to destroy, or NULL if there never was one. The
  * call fails, and removes nothing, if none is whole, or the newest whole one records another value for one of
  * the facts, or there is a checkpoint and `latest` is NULL, which alone is SW_ERR_STATE. It also fails if
- * `latest` is given and another rank's own folder has a later checkpoint than rank 0's. */
+ * `latest` is given and another rank's own folder has reached a later step than rank 0's, with
+ * SW_ERR_MISMATCH. */
 SW_API sw_status sw_saver_open(sw_context *context, const char *folder, const sw_saver_options *options,
                                sw_saver **saver, sw_checkpoint **latest);
 

@@ -107,31 +107,34 @@ static sw_status check_vacant(const sw_saver *saver)
                    saver->folder.text, step);
 }
 
-/* Collective. A checkpoint in another rank's own folder is never used, as it may be of any run. But it is
- * also how a run looks whose hosts have been given in another order, and going on without it would lose its
- * steps.
- */
-static sw_status check_other_folders(const sw_saver *saver, const sw_saver_options *options)
+/* Collective. Another rank's own folder is never used, as it may be of any run. But one that is ahead is also
+ * how a run looks whose hosts have been given in another order, and going on without it would repeat its
+ * steps. */
+static sw_status check_other_folders(const sw_saver *saver, int64_t reached_step)
 {
     sw_context *context = saver->rules.context;
     int64_t own = SW_NO_STEP;
     sw_shelf_latest(saver->rules.shelf.text, INT64_MAX, &own);
-    int64_t steps[] = {own, context->rank == 0 ? own : SW_NO_STEP};
+    own = sw_max(own, sw_max(reached_step, 0));
+    enum { FURTHEST, FIRST };
+    int64_t steps[] = {[FURTHEST] = own, [FIRST] = context->rank == 0 ? own : 0};
     SW_TRY(sw_agree_max(context, steps, SW_COUNT(steps)));
+    const char *host = context->seats[context->rank].host;
     sw_status status = SW_OK;
-    if (own == steps[0] && own > steps[1] && !options->ignores_other_folders)
-        status = sw_fail(SW_ERR_MISMATCH,
-                         "'%s' holds a checkpoint of step %" PRId64
-                         " there, but the folder of rank 0 on %s has none so late. To go on from it, name %s "
-                         "first among the hosts; if it is of another run, move that folder away",
-                         saver->folder.text, own, context->seats[0].host, context->seats[context->rank].host);
+    if (own == steps[FURTHEST] && own > steps[FIRST])
+        status =
+            sw_fail(SW_ERR_MISMATCH,
+                    "the run in '%s' on %s has reached step %" PRId64
+                    ", but rank 0 on %s would go on from step %" PRId64
+                    "; move the folder on %s away if you do not want its run, or else make %s the first host",
+                    saver->folder.text, host, own, context->seats[0].host, steps[FIRST], host, host);
     return sw_agree(context, status);
 }
 
 static sw_status find_latest(sw_saver *saver, const sw_saver_options *options, sw_checkpoint **latest)
 {
     sw_save_rules *rules = &saver->rules;
-    SW_TRY(check_other_folders(saver, options));
+    SW_TRY(check_other_folders(saver, options->reached_step));
     SW_TRY(
         sw_checkpoint_find(rules->context, rules->shelf.text, INT64_MAX, latest, &rules->retention.damaged));
     saver->newest_step = *latest ? (*latest)->manifest.step : SW_NO_STEP;

@@ -117,7 +117,7 @@ class Healing(LaunchTest):
         self.stop()
         self.assertEqual({step["ranks"] for step in metrics_of(self.out)}, {2})
         words = ["--hosts", "host0,host1", "train", "--resume", *FLAGS, *ENDLESS, *self.into("")]
-        self.assertIn("of step 999999", self.launch(*words, status=1).stderr)
+        self.assertIn("has reached step 999999", self.launch(*words, status=1).stderr)
 
     def test_a_first_host_that_returns_without_the_folder_does_not_take_over(self):
         shared, own = self.scratch / "shared", Path("/run/folders/host1/mount")

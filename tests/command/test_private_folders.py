@@ -75,12 +75,28 @@ class PrivateFolders(InterruptionTest):
                 shutil.copytree(earlier, self.out, dirs_exist_ok=True)
             job = run(*flags, 6, *self.outputs, **self.apart(1, 2))
             self.assertEqual(job.returncode, 1, job.stderr)
-            self.assertRegex(job.stderr, r"rank 1 on host1: .* of step 4 .* name host1 first")
+            self.assertRegex(job.stderr, f"on host1 has reached step 4, .* from step {2 * rank_0_has_one};")
             self.assertEqual(listing(later), before)
             self.assertEqual(len(list(self.out.glob("checkpoints/*"))), rank_0_has_one)
         later.rename(self.private / "host1/another")
         job = self.succeed(*flags, 6, *self.outputs, **self.apart(1, 2))
         self.assertIn("resuming after step 2", job.stderr)
+
+    def test_a_finished_run_counts_without_its_checkpoints(self):
+        flags = (*GPT2.inputs, SMALL, "--steps 6")
+        self.stop_early(*flags, **self.apart(1, 1))
+        other = shutil.copytree(self.out, self.private / "host1/run")
+        self.succeed("train --resume", *flags, *self.outputs, **self.apart(1, 1))
+        self.assertEqual(list(self.out.glob("checkpoints/*")), [])
+        finished = bits_of(self.out)
+        self.succeed("train --resume", *flags, *self.outputs, **self.apart(1, 1))
+        self.assertTrue(bits_of(self.out) == finished)
+
+        shutil.rmtree(other)
+        self.out.rename(other)
+        job = run("train --resume", *flags, *self.outputs, **self.apart(1, 1))
+        self.assertEqual(job.returncode, 1, job.stderr)
+        self.assertIn("on host1 has reached step 6", job.stderr)
 
     def test_adapters_are_inspected_and_exported_beside_a_stale_copy(self):
         flags = (*GPT2.inputs, SMALL, "--lora-rank 2 --save-every 2 --mesh shard --steps")

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 
-from launching import FLAGS, LaunchTest
+from launching import ENDLESS, FLAGS, STOPPED, LaunchTest
 from support import COMMAND, IS_MPICH, TESTS, main, parse_json
 from test_healing import IMPATIENT, lose
 from test_resume import GPT2, ResumeTest, bits_of, metrics_of
@@ -211,24 +211,39 @@ class NodeFailures(ResumeTest):
 
 
 class Crashes(LaunchTest):
-    def crash_twice(self, *flags):
-        """srun then sends rank 0 SIGTERM, and SIGKILL only after 30 s."""
-        around = ["salloc", "-w", "host0,host1"]
+    AROUND = ("salloc", "-w", "host0,host1")
+
+    def test_a_crash_is_named_and_is_not_repeated(self):
         self.start_launch(
-            "--ranks", 2, "train", *FLAGS, *flags, around=around, env={"SHARDWEAVE_DELAY": "norm=60s"}
+            "--ranks", 2, "train", *FLAGS, around=self.AROUND, env={"SHARDWEAVE_DELAY": "norm=60s"}
         )
         for n_starts in (1, 2):
             self.wait_for(lambda n=n_starts: self.said().count("\nsettings: ") == n)
             os.kill(self.rank(1), signal.SIGSEGV)
         said = self.assert_ends(1).stderr
-        self.assertIn("SIGSEGV again after step 0, so another restart would not help", said)
-        self.assertNotIn("task 0: Killed", said)
+        self.assertIn("rank 1 on host1 was ended by SIGSEGV again after step 0, so another restart", said)
 
-    def test_a_crash_is_told_from_the_sigterm_that_ends_the_other_ranks(self):
-        self.crash_twice()
+    def test_the_other_ranks_are_killed_without_slurms_grace(self):
+        """They would take its SIGTERM as a request to save, and keep the folder locked meanwhile."""
+        words = ["--ranks", 2, "train", *FLAGS, *ENDLESS, *self.into("cut")]
+        self.start_launch(*words, around=self.AROUND, env={"SHARDWEAVE_DELAY": "norm=50ms"})
+        self.wait_for_steps_after("\nsettings: ")
+        os.kill(self.rank(1), signal.SIGKILL)
+        self.wait_for_steps_after("\nsettings: ", 2)
+        (self.out / "STOP").touch()
+        said = self.assert_ends(STOPPED).stderr
+        self.assertIn("launch: rank 1 on host1 was ended by SIGKILL", said)
+        self.assertNotIn("Terminating StepId", said)
 
-    def test_ranks_that_try_to_save_after_a_crash_are_not_waited_for(self):
-        self.crash_twice(*self.into("cut"))
+    def test_a_task_that_fails_before_it_joins_is_not_waited_for(self):
+        prolog = self.write(
+            "prolog",
+            b'#!/bin/sh\n[ -z "$SW_LAUNCH" ] || [ "$SLURM_PROCID" = 0 ] || echo export SW_LAUNCH=x\n',
+        )
+        prolog.chmod(0o755)
+        words = ["--ranks", 2, "--max-restarts", 0, "topology"]
+        self.start_launch(*words, around=self.AROUND, env={"SLURM_TASK_PROLOG": str(prolog)})
+        self.assertIn("rank 1 on host1 has failed (Exited with exit code 2)", self.assert_ends(1).stderr)
 
 
 class PlainSrun(ResumeTest):
