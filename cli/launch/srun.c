@@ -33,15 +33,17 @@ static const char *const unwanted_variables[] = {
     "SLURM_NO_KILL",         "SLURM_LABELIO",         "SLURM_STDOUTMODE",      "SLURM_STDERRMODE",
 };
 
-static void add_unsetting(cli_words *line)
+/* By default, Slurm's PMIx passes a fence without data through a tree, which in a job of fewer nodes than
+ * TreeWidth has no edges and so waits for no other node. A rank of Open MPI may then get a message before
+ * MPI_Init has made it ready, and crash. */
+static void add_environment(cli_words *line)
 {
-    size_t n_before = line->list.n;
+    cli_words_add(line, "env");
     for (size_t i = 0; i < SW_COUNT(unwanted_variables); i++)
-        if (sw_environment_value(unwanted_variables[i])) {
-            if (line->list.n == n_before)
-                cli_words_add(line, "env");
+        if (sw_environment_value(unwanted_variables[i]))
             cli_words_add(line, "--unset=%s", unwanted_variables[i]);
-        }
+    if (!sw_environment_value("SLURM_PMIX_FENCE"))
+        cli_words_add(line, "SLURM_PMIX_FENCE=ring");
 }
 
 static bool is_used(const cli_hosts *hosts, const char *name)
@@ -105,7 +107,7 @@ static sw_status add_resources(const cli_hosts *hosts, cli_words *line)
 
 sw_status cli_srun_words(const cli_hosts *hosts, cli_words *line)
 {
-    add_unsetting(line);
+    add_environment(line);
     cli_words_add(line, "srun");
     if (!sw_environment_value("SLURM_MPI_TYPE"))
         cli_words_add(line, "--mpi=%s", SW_MPI_IS_OPEN_MPI ? "pmix" : "pmi2");

@@ -51,6 +51,12 @@ tests_command_killed_SOURCES = $(shardweave_SOURCES) tests/command/kill.c
 tests_command_killed_LDFLAGS = -Wl,--wrap=rename
 tests_command_killed_LDADD = libcore.la
 
+# The command, whose rank 0 falls behind in MPI_Init.
+check_PROGRAMS += tests/command/delayed
+tests_command_delayed_SOURCES = $(shardweave_SOURCES) tests/command/delay_fence.c
+tests_command_delayed_LDFLAGS = -Wl,--export-dynamic-symbol=PMIx_Fence_nb
+tests_command_delayed_LDADD = libcore.la
+
 # A longer run, against transformers: make check-real-model TORCH_PYTHON=/path/to/venv/bin/python
 .PHONY: check-real-model
 check-real-model: shardweave$(EXEEXT)

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -35,14 +34,6 @@ def call(*words, env=None, check=True, **options):
     if check and job.returncode != 0:
         raise AssertionError(f"{shlex.join(job.args)}: status {job.returncode}\n{job.stderr}")
     return job
-
-
-def backtraces_in(folder):
-    """Open MPI's own backtrace is empty after a call through a null pointer, so gdb reads any core dumps."""
-    cores = folder.glob("core*") if shutil.which("gdb") else []
-    return "".join(
-        call("gdb", "-batch", "-ex", "thread apply all bt 12", COMMAND, core).stdout for core in cores
-    )
 
 
 class BatchJob:
@@ -105,9 +96,7 @@ class Allocations(ResumeTest):
         )
         prolog.chmod(0o755)
         launch = [COMMAND, "launch", "--max-restarts", 0, *launch_flags, "--", "topology", "--json"]
-        words = ["prlimit", "--core=unlimited", "salloc", *allocation.split(), *launch]
-        job = call(*words, env={"SLURM_TASK_PROLOG": prolog, **(env or {})}, check=False, cwd=self.scratch)
-        self.assertEqual(job.returncode, 0, job.stderr + backtraces_in(self.scratch))
+        job = call("salloc", *allocation.split(), *launch, env={"SLURM_TASK_PROLOG": prolog, **(env or {})})
         self.assertNotRegex(job.stderr, "srun: |warning")
         tasks = sorted(line.split() for line in notes.read_text().splitlines())
         ranks = sorted(parse_json(job.stdout)["ranks"], key=lambda rank: rank["rank"])
@@ -139,6 +128,13 @@ class Allocations(ResumeTest):
         for_srun = {"SRUN_CPUS_PER_TASK": "2", "SLURM_LABELIO": "1"}
         got = self.granted("-w host0 --ntasks=1 --cpus-per-task=2 --mem=900", "--ranks", 2, env=for_srun)
         self.assertEqual(got, ([("host0", 2, "gpus=")] * 2, "mem=900M"))
+
+    def test_a_rank_that_starts_late_gets_no_message_before_it_is_ready(self):
+        delayed = COMMAND.parent / "tests/command/delayed"
+        job = call(
+            "salloc", "-w", "host0,host1", delayed, "launch", "--max-restarts", 0, "topology", "--json"
+        )
+        self.assertEqual(parse_json(job.stdout)["hosts"], 2)
 
     def test_the_site_may_name_another_kind_of_mpi(self):
         words = ["salloc", COMMAND, "launch", "topology"]
@@ -250,7 +246,8 @@ class PlainSrun(ResumeTest):
     RUN = ("train", *FLAGS, "--steps", "4")
 
     def test_it_gives_one_ranks_answer(self):
-        job = call("srun", MPI, "-w", "host0,host1", "--ntasks=3", COMMAND, *self.RUN, *self.into("out"))
+        words = ["srun", MPI, "-w", "host0,host1", "--ntasks=3", COMMAND, *self.RUN, *self.into("out")]
+        job = call(*words, env={"SLURM_PMIX_FENCE": "ring"})
         self.assertRegex(job.stderr, r"shares \d,\d,\d, 2 hosts")
         self.assert_same_steps(metrics_of(self.scratch / "out"), self.train(*self.RUN[1:]), loss=1e-4)
 
