@@ -35,6 +35,7 @@ struct sw_pending {
     struct {
         MPI_Request request;
         int peer; /* negative for one of MPI's own collectives */
+        bool is_receive;
     } at[];
 };
 
@@ -266,9 +267,11 @@ static sw_status pending_create(size_t n_requests, sw_pending **pending)
     return sw_fail(SW_ERR_PEER_LOST, "out of memory for MPI requests");
 }
 
-static MPI_Request *next_request(sw_pending *pending, int peer)
+/* `message` is NULL for one of MPI's own collectives. */
+static MPI_Request *next_request(sw_pending *pending, const sw_message *message)
 {
-    pending->at[pending->n].peer = peer;
+    pending->at[pending->n].peer = message ? message->peer : -1;
+    pending->at[pending->n].is_receive = message && !message->send;
     pending->at[pending->n].request = MPI_REQUEST_NULL;
     return &pending->at[pending->n++].request;
 }
@@ -300,6 +303,8 @@ int sw_pending_peer(const sw_pending *pending)
     return pending->at[pending->n_done].peer;
 }
 
+/* Only receives are cancelled. MPI cannot cancel a collective, Open MPI ignores that for a send, and MPICH
+ * over UCX crashes if the send is already complete. */
 void sw_pending_abandon(sw_pending **pending)
 {
     if (!*pending)
@@ -307,11 +312,11 @@ void sw_pending_abandon(sw_pending **pending)
     abandoned_something = true;
     for (int i = (*pending)->n_done; i < (*pending)->n; i++) {
         MPI_Request *request = &(*pending)->at[i].request;
-        if (*request != MPI_REQUEST_NULL &&
-            (*pending)->at[i].peer >= 0) { /* collectives cannot be cancelled */
+        if (*request == MPI_REQUEST_NULL || (*pending)->at[i].peer < 0)
+            continue;
+        if ((*pending)->at[i].is_receive)
             MPI_Cancel(request);
-            MPI_Request_free(request);
-        }
+        MPI_Request_free(request);
     }
     free(*pending);
     *pending = NULL;
@@ -357,7 +362,7 @@ sw_status sw_transport_broadcast(sw_transport *transport, int root, void *data, 
         SW_TRY(pending_create(1, &pending));
         int piece = (int)sw_min((int64_t)bytes - at, LARGEST_PIECE_BYTES);
         int code =
-            MPI_Ibcast(staged + at, piece, MPI_BYTE, root, transport->control, next_request(pending, -1));
+            MPI_Ibcast(staged + at, piece, MPI_BYTE, root, transport->control, next_request(pending, NULL));
         SW_TRY(finish(transport, check(code, "MPI_Ibcast"), pending));
     }
     return transport->rank == root ? SW_OK : unstage(SW_OK, data, staged, bytes);
@@ -373,7 +378,7 @@ sw_status sw_transport_all_gather(sw_transport *transport, const void *mine, siz
     sw_pending *pending;
     SW_TRY(pending_create(1, &pending));
     int code = MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, staged, (int)bytes, MPI_BYTE, transport->control,
-                              next_request(pending, -1));
+                              next_request(pending, NULL));
     return unstage(finish(transport, check(code, "MPI_Iallgather"), pending), all, staged, all_bytes);
 }
 
@@ -384,7 +389,7 @@ sw_status sw_transport_start_max(sw_transport *transport, int64_t *values, int n
         return SW_OK;
     SW_TRY(pending_create(1, pending));
     return check(MPI_Iallreduce(MPI_IN_PLACE, values, n, MPI_INT64_T, MPI_MAX, transport->control,
-                                next_request(*pending, -1)),
+                                next_request(*pending, NULL)),
                  "MPI_Iallreduce");
 }
 
@@ -408,7 +413,7 @@ static sw_status post(MPI_Comm communicator, const sw_message *message, char *da
 {
     for (int64_t at = 0; at < message->bytes; at += LARGEST_PIECE_BYTES) {
         int bytes = (int)sw_min(message->bytes - at, LARGEST_PIECE_BYTES);
-        MPI_Request *request = next_request(pending, message->peer);
+        MPI_Request *request = next_request(pending, message);
         if (message->send)
             SW_TRY(check(MPI_Isend(data + at, bytes, MPI_BYTE, message->peer, 0, communicator, request),
                          "MPI_Isend"));
