@@ -54,7 +54,9 @@ include codelets/accelerator/local.mk
 include codelets/cpu/local.mk
 include codelets/optimizers/local.mk
 include formats/local.mk
+include settings/local.mk
 include sched/local.mk
+include context/local.mk
 include tasks/local.mk
 include tasks/checkpoint/local.mk
 include models/local.mk

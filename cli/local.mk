@@ -2,31 +2,40 @@
 bin_PROGRAMS += shardweave
 shardweave_LDADD = libcore.la
 shardweave_SOURCES = \
-	cli/batch.c cli/batch.h \
-	cli/chart.c cli/chart.h \
-	cli/compare.c \
-	cli/data.c \
-	cli/dataset.c \
-	cli/drift.c cli/drift.h \
-	cli/earlier_run.c cli/earlier_run.h \
-	cli/ending.c \
-	cli/env.c \
-	cli/eval.c \
-	cli/exit.h \
-	cli/export.c \
-	cli/facts.c cli/facts.h \
-	cli/fields.c \
-	cli/flags.c cli/flags.h \
-	cli/generate.c \
-	cli/guard.c cli/guard.h \
-	cli/health.c cli/health.h \
-	cli/history.c cli/history.h \
-	cli/html.c cli/html.h \
-	cli/hub.c \
-	cli/inspect.c \
-	cli/job.c cli/job.h \
+	cli/main.c
+
+shardweave_SOURCES += \
+	cli/common/exit.h \
+	cli/common/flags.c cli/common/flags.h \
+	cli/common/parse.c \
+	cli/common/print.c cli/common/print.h \
+	cli/common/progress.c \
+	cli/common/protocol.c cli/common/protocol.h \
+	cli/common/signals.c cli/common/signals.h \
+	cli/common/supervised.c cli/common/supervised.h \
+	cli/common/terminal.c cli/common/terminal.h \
+	cli/common/words.c cli/common/words.h
+
+shardweave_SOURCES += \
+	cli/job/batch.c cli/job/batch.h \
+	cli/job/compare.c \
+	cli/job/dataset.c \
+	cli/job/facts.c cli/job/facts.h \
+	cli/job/fields.c \
+	cli/job/guard.c cli/job/guard.h \
+	cli/job/health.c cli/job/health.h \
+	cli/job/history.c cli/job/history.h \
+	cli/job/hub.c \
+	cli/job/job.c cli/job/job.h \
+	cli/job/marks.c cli/job/marks.h \
+	cli/job/model.c \
+	cli/job/optimizer.c cli/job/optimizer.h \
+	cli/job/options.c \
+	cli/job/resumption.c cli/job/resumption.h
+
+shardweave_SOURCES += \
 	cli/launch/allocation.c cli/launch/allocation.h \
-	cli/launch/attempt.c cli/launch/supervisor.h \
+	cli/launch/attempt.c \
 	cli/launch/child.c cli/launch/child.h \
 	cli/launch/hosts.c cli/launch/hosts.h \
 	cli/launch/launch.c cli/launch/launch.h \
@@ -34,33 +43,38 @@ shardweave_SOURCES = \
 	cli/launch/membership.c cli/launch/membership.h \
 	cli/launch/mpiexec.c \
 	cli/launch/probe.c cli/launch/probe.h \
-	cli/launch/protocol.c cli/launch/protocol.h \
 	cli/launch/reaper.c cli/launch/reaper.h \
 	cli/launch/requests.c cli/launch/requests.h \
-	cli/launch/resumption.c cli/launch/resumption.h \
 	cli/launch/srun.c \
-	cli/launch/supervised.c cli/launch/supervised.h \
-	cli/launch/words.c cli/launch/words.h \
-	cli/main.c \
-	cli/marks.c cli/marks.h \
-	cli/metrics.c cli/metrics.h \
-	cli/model.c \
-	cli/optimizer.c cli/optimizer.h \
-	cli/options.c \
-	cli/output.c cli/output.h \
-	cli/parse.c \
-	cli/plan.c \
-	cli/print.c cli/print.h \
-	cli/progress.c \
-	cli/report.c cli/report.h \
-	cli/restarts.c cli/restarts.h \
-	cli/resume.c cli/resume.h \
-	cli/room.c cli/room.h \
-	cli/signals.c cli/signals.h \
-	cli/steps.c \
-	cli/summing_up.c cli/summing_up.h \
-	cli/terminal.c cli/terminal.h \
-	cli/timeline.c cli/timeline.h \
-	cli/tokenize.c \
-	cli/topology.c \
-	cli/train.c cli/training.h
+	cli/launch/supervisor.h
+
+shardweave_SOURCES += \
+	cli/report/chart.c cli/report/chart.h \
+	cli/report/html.c cli/report/html.h \
+	cli/report/report.c cli/report/report.h \
+	cli/report/restarts.c cli/report/restarts.h \
+	cli/report/timeline.c cli/report/timeline.h
+
+shardweave_SOURCES += \
+	cli/subcommands/data.c \
+	cli/subcommands/env.c \
+	cli/subcommands/eval.c \
+	cli/subcommands/export.c \
+	cli/subcommands/generate.c \
+	cli/subcommands/inspect.c \
+	cli/subcommands/plan.c \
+	cli/subcommands/tokenize.c \
+	cli/subcommands/topology.c
+
+shardweave_SOURCES += \
+	cli/train/drift.c cli/train/drift.h \
+	cli/train/earlier_run.c cli/train/earlier_run.h \
+	cli/train/ending.c \
+	cli/train/metrics.c cli/train/metrics.h \
+	cli/train/output.c cli/train/output.h \
+	cli/train/resume.c cli/train/resume.h \
+	cli/train/room.c cli/train/room.h \
+	cli/train/steps.c \
+	cli/train/summing_up.c cli/train/summing_up.h \
+	cli/train/train.c \
+	cli/train/training.h

@@ -1,12 +1,12 @@
 /* The shardweave command. Failures are agreed between the ranks, so rank 0 speaks for the job. */
 #include "base/openmp.h"
-#include "cli/exit.h"
-#include "cli/guard.h"
-#include "cli/launch/resumption.h"
-#include "cli/launch/supervised.h"
-#include "cli/launch/words.h"
-#include "cli/print.h"
-#include "cli/signals.h"
+#include "cli/common/exit.h"
+#include "cli/common/print.h"
+#include "cli/common/signals.h"
+#include "cli/common/supervised.h"
+#include "cli/common/words.h"
+#include "cli/job/guard.h"
+#include "cli/job/resumption.h"
 
 #include <errno.h>
 #include <signal.h>

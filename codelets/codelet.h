@@ -19,7 +19,7 @@ struct sw_call {
     int64_t first_row; /* in the whole job's batch */
     int64_t length;    /* of the packed sample that the call is for; otherwise 0 */
 
-    sw_range slab; /* the rows of its parameters that the stage is about */
+    sw_range slab; /* the rows of its parameters that the op is about */
     sw_range part; /* of those, the ones that this call sums or looks up; that operand starts at the first */
     bool accumulate; /* false only for SW_OVERWRITES: the sum holds nothing yet */
 

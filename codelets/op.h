@@ -1,4 +1,4 @@
-/* An operation: a shape rule, and its forward and backward passes as stages of a program. */
+/* An operation: a shape rule, and its forward and backward passes as ops of a program. */
 #ifndef SW_CODELETS_OP_H
 #define SW_CODELETS_OP_H
 
@@ -35,7 +35,7 @@ typedef struct sw_node {
 
     /* From the shape rule */
     sw_signature out;  /* comes as fp32, batched if any input is */
-    int64_t positions; /* rows in a sample of the result: see sw_stage */
+    int64_t positions; /* rows in a sample of the result: see sw_program_op */
     sw_index_limit limits[SW_MAX_INPUTS];
 } sw_node;
 
@@ -62,8 +62,8 @@ typedef struct sw_op {
 
     bool lacks_backward; /* it has none, though its result may vary with its inputs: no gradient may reach it
                           */
-    bool narrow;         /* in bf16, its result and its inputs' gradients are bf16 */
-    bool rearranges;     /* its result holds elements of its first input, so a limit on indices passes back */
+    bool uses_compute_type; /* in bf16, its result and its inputs' gradients are bf16 */
+    bool rearranges; /* its result holds elements of its first input, so a limit on indices passes back */
 
     sw_status (*infer)(sw_node *node);
     void (*forward)(sw_program *program, const sw_node *node, sw_wiring *wiring);
@@ -71,7 +71,7 @@ typedef struct sw_op {
     void (*describe)(const sw_node *node, FILE *text); /* its attributes, in words; NULL if it has none */
 } sw_op;
 
-/* The node that a call works for, where an operation added its stage. */
+/* The node that a call works for, where an operation added its op. */
 static inline const sw_node *sw_node_of(const sw_call *call)
 {
     return (const void *)((const char *)call->attributes - offsetof(sw_node, attributes));

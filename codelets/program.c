@@ -28,10 +28,10 @@ sw_id sw_program_like(sw_program *program, sw_id other, sw_dtype dtype)
         program, (sw_tensor_type){.role = role, .dtype = dtype, .size = type.size, .rows = type.rows});
 }
 
-void sw_program_add(sw_program *program, sw_stage stage)
+void sw_program_add(sw_program *program, sw_program_op op)
 {
-    stage.origin = program->origin;
-    program->out_of_memory = program->out_of_memory || !SW_PUSH(program->stages, stage);
+    op.origin = program->origin;
+    program->out_of_memory = program->out_of_memory || !SW_PUSH(program->ops, op);
 }
 
 sw_id sw_program_sum(sw_program *program, sw_id a, sw_id b, int64_t positions)
@@ -39,15 +39,15 @@ sw_id sw_program_sum(sw_program *program, sw_id a, sw_id b, int64_t positions)
     if (!a || !b)
         return a ? a : b;
     sw_id sum = sw_program_like(program, a, SW_F32);
-    sw_program_add(
-        program,
-        (sw_stage){&sw_add_codelet, {{sum, SW_WRITE}, {a, SW_READ}, {b, SW_READ}}, .positions = positions});
+    sw_program_add(program, (sw_program_op){&sw_add_codelet,
+                                            {{sum, SW_WRITE}, {a, SW_READ}, {b, SW_READ}},
+                                            .positions = positions});
     return sum;
 }
 
 void sw_program_free(sw_program *program)
 {
     free(program->tensors.at);
-    free(program->stages.at);
+    free(program->ops.at);
     *program = (sw_program){0};
 }

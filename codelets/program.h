@@ -1,4 +1,4 @@
-/* A program: one micro-batch's work as a list of stages over whole tensors, with no word yet of tiles, memory
+/* A program: one micro-batch's work as a list of ops over whole tensors, with no word yet of tiles, memory
  * or ranks. Operations write their forward and backward passes into it, and the planner reads it.
  *
  * A tensor is written once, or summed into, and only then read. */
@@ -31,9 +31,9 @@ typedef struct sw_tensor_type {
 } sw_tensor_type;
 
 typedef enum sw_use {
-    SW_READ,         /* the tile's rows; in a batched stage, an unbatched tensor is one row */
+    SW_READ,         /* the tile's rows; in a batched op, an unbatched tensor is one row */
     SW_READ_SAMPLES, /* all rows of the samples that the tile touches; if packed, of the micro-batch */
-    SW_READ_WEIGHT,  /* an unbatched tensor as rows of its own first axis: the stage's slab of them */
+    SW_READ_WEIGHT,  /* an unbatched tensor as rows of its own first axis: the op's slab of them */
     SW_WRITE,
     SW_ADD, /* a sum over tiles, in their order, or over the parts of a table */
 } sw_use;
@@ -43,7 +43,7 @@ typedef struct sw_operand {
     sw_use use;
 } sw_operand;
 
-typedef struct sw_stage {
+typedef struct sw_program_op {
     const sw_codelet *codelet;
     sw_operand operands[SW_MAX_OPERANDS];
     int64_t positions;       /* rows in a sample; any run of them may make a tile */
@@ -61,26 +61,26 @@ typedef struct sw_stage {
         bool selected; /* its rows are the positions that have a target */
         int32_t visit; /* counts changes of unit along the program as derived, whatever is recomputed later */
     } origin;
-} sw_stage;
+} sw_program_op;
 
 typedef struct sw_program {
     SW_LIST(sw_tensor_type) tensors;
-    SW_LIST(sw_stage) stages;
+    SW_LIST(sw_program_op) ops;
     bool training;
-    sw_dtype narrow; /* the type of the products' operands */
-    int64_t longest; /* of the samples, if they are packed */
+    sw_dtype compute_type; /* the type of the products' operands */
+    int64_t longest;       /* of the samples, if they are packed */
 
-    /* The stages of a loop stand together. They run tile after tile, in tiles of at most this many rows, so
+    /* The ops of a loop stand together. They run tile after tile, in tiles of at most this many rows, so
      * that their tensors are never whole in memory. */
     int64_t loop_rows;
 
-    struct sw_origin origin; /* of the stages being added */
+    struct sw_origin origin; /* of the ops being added */
     bool out_of_memory;      /* from then on, adding does nothing */
 } sw_program;
 
 sw_id sw_program_tensor(sw_program *program, sw_tensor_type type);
 sw_id sw_program_batched(sw_program *program, sw_dtype dtype, int64_t size);
-void sw_program_add(sw_program *program, sw_stage stage);
+void sw_program_add(sw_program *program, sw_program_op op);
 void sw_program_free(sw_program *program);
 
 /* A new tensor of the same size, batched if that one is. */
@@ -95,7 +95,7 @@ sw_tensor_type sw_type_of(const sw_program *program, sw_id tensor);
  * converting makes the rest about half as fast. */
 static inline double sw_element_flops(const sw_program *program, double flops)
 {
-    return program->narrow == SW_BF16 ? 4 * flops : flops;
+    return program->compute_type == SW_BF16 ? 4 * flops : flops;
 }
 
 static inline bool sw_is_written(sw_use use)
@@ -103,10 +103,10 @@ static inline bool sw_is_written(sw_use use)
     return use == SW_WRITE || use == SW_ADD;
 }
 
-/* Loops with `operand` pointing at each of a stage's operands that is present. */
-#define SW_EACH_OPERAND(operand, stage)                                                                      \
-    for (__typeof__ (&(stage)->operands[0])(operand) = (stage)->operands;                                    \
-         (operand) < (stage)->operands + SW_MAX_OPERANDS; (operand)++)                                       \
+/* Loops with `operand` pointing at each of an op's operands that is present. */
+#define SW_EACH_OPERAND(operand, op)                                                                         \
+    for (__typeof__ (&(op)->operands[0])(operand) = (op)->operands;                                          \
+         (operand) < (op)->operands + SW_MAX_OPERANDS; (operand)++)                                          \
         if ((operand)->tensor)
 
 #endif

@@ -20,10 +20,10 @@ sw_status sw_topology_load(hwloc_topology_t *topology)
     return status;
 }
 
-sw_status sw_seat_find(hwloc_topology_t topology, sw_seat *seat)
+sw_status sw_locality_find(hwloc_topology_t topology, sw_locality *locality)
 {
-    memset(seat, 0, sizeof *seat);
-    gethostname(seat->host, sizeof seat->host - 1);
+    memset(locality, 0, sizeof *locality);
+    gethostname(locality->host, sizeof locality->host - 1);
     hwloc_bitmap_t allowed = hwloc_bitmap_alloc(), before = hwloc_bitmap_alloc();
     if (!allowed || !before) {
         hwloc_bitmap_free(allowed);
@@ -38,25 +38,25 @@ sw_status sw_seat_find(hwloc_topology_t topology, sw_seat *seat)
             hwloc_set_cpubind(topology, before, HWLOC_CPUBIND_THREAD);
     }
     hwloc_bitmap_and(allowed, allowed, hwloc_topology_get_allowed_cpuset(topology));
-    for (unsigned i = 0; i < SW_COUNT(seat->allowed); i++)
-        seat->allowed[i] = hwloc_bitmap_to_ith_ulong(allowed, i);
+    for (unsigned i = 0; i < SW_COUNT(locality->allowed); i++)
+        locality->allowed[i] = hwloc_bitmap_to_ith_ulong(allowed, i);
     hwloc_bitmap_free(allowed);
     hwloc_bitmap_free(before);
-    sw_cgroup_quotas(SW_OWN_CGROUPS, SW_CGROUP_ROOT, seat->quotas);
-    sw_cgroup_memory_limits(SW_OWN_CGROUPS, SW_CGROUP_ROOT, seat->memory_limits);
+    sw_cgroup_quotas(SW_OWN_CGROUPS, SW_CGROUP_ROOT, locality->quotas);
+    sw_cgroup_memory_limits(SW_OWN_CGROUPS, SW_CGROUP_ROOT, locality->memory_limits);
     return SW_OK;
 }
 
-bool sw_share_host(const sw_seat *seats, int rank, int other)
+bool sw_share_host(const sw_locality *localities, int rank, int other)
 {
-    return strcmp(seats[rank].host, seats[other].host) == 0;
+    return strcmp(localities[rank].host, localities[other].host) == 0;
 }
 
-int sw_ranks_on_host(const sw_seat *seats, int n_ranks, int rank)
+int sw_ranks_on_host(const sw_locality *localities, int n_ranks, int rank)
 {
     int count = 0;
     for (int other = 0; other < n_ranks; other++)
-        count += sw_share_host(seats, rank, other);
+        count += sw_share_host(localities, rank, other);
     return count;
 }
 
@@ -161,58 +161,60 @@ static sw_range choose_run(hwloc_topology_t topology, hwloc_const_bitmap_t cpus,
     return (sw_range){n_before + run.begin, n_before + run.end};
 }
 
-static int count_threads(const sw_seat *seat)
+static int count_threads(const sw_locality *locality)
 {
     int count = 0;
-    for (unsigned i = 0; i < SW_COUNT(seat->allowed); i++)
-        count += __builtin_popcountl(seat->allowed[i]);
+    for (unsigned i = 0; i < SW_COUNT(locality->allowed); i++)
+        count += __builtin_popcountl(locality->allowed[i]);
     return count;
 }
 
-static void leave_out(sw_seat *seat, const sw_seat *other)
+static void leave_out(sw_locality *locality, const sw_locality *other)
 {
-    for (unsigned i = 0; i < SW_COUNT(seat->allowed); i++)
-        seat->allowed[i] &= ~other->allowed[i];
+    for (unsigned i = 0; i < SW_COUNT(locality->allowed); i++)
+        locality->allowed[i] &= ~other->allowed[i];
 }
 
-static int cores_of_seat(hwloc_topology_t topology, const sw_seat *seat, hwloc_bitmap_t cpus)
+static int cores_of_locality(hwloc_topology_t topology, const sw_locality *locality, hwloc_bitmap_t cpus)
 {
     hwloc_bitmap_zero(cpus);
-    for (unsigned i = 0; i < SW_COUNT(seat->allowed); i++)
-        hwloc_bitmap_set_ith_ulong(cpus, i, seat->allowed[i]);
+    for (unsigned i = 0; i < SW_COUNT(locality->allowed); i++)
+        hwloc_bitmap_set_ith_ulong(cpus, i, locality->allowed[i]);
     return sw_cores_in(topology, cpus);
 }
 
 /* The hardware threads of every core that some rank of this rank's host is allowed, or NULL without memory.
  */
-static hwloc_bitmap_t reach_of_host(hwloc_topology_t topology, const sw_seat *seats, int n_ranks, int rank)
+static hwloc_bitmap_t reach_of_host(hwloc_topology_t topology, const sw_locality *localities, int n_ranks,
+                                    int rank)
 {
     hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
     if (!cpus)
         return NULL;
-    sw_seat reached = {0};
+    sw_locality reached = {0};
     for (int other = 0; other < n_ranks; other++)
-        if (sw_share_host(seats, rank, other))
+        if (sw_share_host(localities, rank, other))
             for (unsigned i = 0; i < SW_COUNT(reached.allowed); i++)
-                reached.allowed[i] |= seats[other].allowed[i];
-    cores_of_seat(topology, &reached, cpus);
+                reached.allowed[i] |= localities[other].allowed[i];
+    cores_of_locality(topology, &reached, cpus);
     for (hwloc_obj_t core = NULL; (core = next_core(topology, cpus, core));)
         hwloc_bitmap_or(cpus, cpus, core->complete_cpuset);
     return cpus;
 }
 
-int sw_cores_out_of_reach(hwloc_topology_t topology, hwloc_const_bitmap_t offered, const sw_seat *seats,
-                          int n_ranks, int rank)
+int sw_cores_out_of_reach(hwloc_topology_t topology, hwloc_const_bitmap_t offered,
+                          const sw_locality *localities, int n_ranks, int rank)
 {
-    hwloc_bitmap_t cpus = reach_of_host(topology, seats, n_ranks, rank);
+    hwloc_bitmap_t cpus = reach_of_host(topology, localities, n_ranks, rank);
     int count = cpus && hwloc_bitmap_andnot(cpus, offered, cpus) == 0 ? sw_cores_in(topology, cpus) : 0;
     hwloc_bitmap_free(cpus);
     return count;
 }
 
-int sw_cores_short_of(hwloc_topology_t topology, int n_threads, const sw_seat *seats, int n_ranks, int rank)
+int sw_cores_short_of(hwloc_topology_t topology, int n_threads, const sw_locality *localities, int n_ranks,
+                      int rank)
 {
-    hwloc_bitmap_t cpus = reach_of_host(topology, seats, n_ranks, rank);
+    hwloc_bitmap_t cpus = reach_of_host(topology, localities, n_ranks, rank);
     hwloc_obj_t core = cpus ? next_core(topology, cpus, NULL) : NULL;
     int64_t n_offered = sw_min(n_threads, hwloc_bitmap_weight(hwloc_topology_get_complete_cpuset(topology)));
     int64_t count =
@@ -222,29 +224,30 @@ int sw_cores_short_of(hwloc_topology_t topology, int n_threads, const sw_seat *s
 }
 
 /* Of two that are allowed as many threads, but not the same, the lower mask goes first. */
-static bool is_bound_more_tightly(const sw_seat *seat, const sw_seat *other)
+static bool is_bound_more_tightly(const sw_locality *locality, const sw_locality *other)
 {
-    int fewer = count_threads(other) - count_threads(seat);
-    return fewer ? fewer > 0 : memcmp(seat->allowed, other->allowed, sizeof seat->allowed) < 0;
+    int fewer = count_threads(other) - count_threads(locality);
+    return fewer ? fewer > 0 : memcmp(locality->allowed, other->allowed, sizeof locality->allowed) < 0;
 }
 
-int sw_cores_choose(hwloc_topology_t topology, const sw_seat *seats, int n_ranks, int rank,
+int sw_cores_choose(hwloc_topology_t topology, const sw_locality *localities, int n_ranks, int rank,
                     hwloc_bitmap_t cpus)
 {
     int n_rivals = 0, place = 0;
-    sw_seat uncontested = seats[rank];
+    sw_locality uncontested = localities[rank];
     for (int other = 0; other < n_ranks; other++)
         if (other == rank ||
-            (sw_share_host(seats, rank, other) &&
-             memcmp(seats[other].allowed, seats[rank].allowed, sizeof seats->allowed) == 0)) {
+            (sw_share_host(localities, rank, other) &&
+             memcmp(localities[other].allowed, localities[rank].allowed, sizeof localities->allowed) == 0)) {
             n_rivals++;
             place += other < rank;
-        } else if (sw_share_host(seats, rank, other) && is_bound_more_tightly(&seats[other], &seats[rank])) {
-            leave_out(&uncontested, &seats[other]);
+        } else if (sw_share_host(localities, rank, other) &&
+                   is_bound_more_tightly(&localities[other], &localities[rank])) {
+            leave_out(&uncontested, &localities[other]);
         }
-    int n_cores = cores_of_seat(topology, &uncontested, cpus);
+    int n_cores = cores_of_locality(topology, &uncontested, cpus);
     if (n_cores < n_rivals)
-        n_cores = cores_of_seat(topology, &seats[rank], cpus);
+        n_cores = cores_of_locality(topology, &localities[rank], cpus);
     if (n_cores < n_rivals)
         return 1;
 
@@ -267,11 +270,11 @@ sw_status sw_cores_count(int *n_cores)
 {
     hwloc_topology_t topology;
     SW_TRY(sw_topology_load(&topology));
-    sw_seat seat;
+    sw_locality locality;
     hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
-    sw_status status = cpus ? sw_seat_find(topology, &seat) : sw_fail_memory("a set of cores");
+    sw_status status = cpus ? sw_locality_find(topology, &locality) : sw_fail_memory("a set of cores");
     if (status == SW_OK)
-        *n_cores = sw_quota_limit(&seat, sw_cores_choose(topology, &seat, 1, 0, cpus));
+        *n_cores = sw_quota_limit(&locality, sw_cores_choose(topology, &locality, 1, 0, cpus));
     hwloc_bitmap_free(cpus);
     hwloc_topology_destroy(topology);
     return status;

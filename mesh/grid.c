@@ -150,7 +150,7 @@ sw_dims sw_grid_dim(const sw_grid *grid, const char *name)
 
 static int place_of(const sw_grid *grid, int rank)
 {
-    return grid->roster ? grid->roster->places[rank] : rank;
+    return grid->order ? grid->order->places[rank] : rank;
 }
 
 sw_peers sw_grid_peers(const sw_grid *grid, sw_dims dims, int rank)
@@ -173,17 +173,17 @@ int sw_peer_rank(const sw_peers *peers, int index)
             place += (index % grid->sizes[d] - own / stride % grid->sizes[d]) * stride;
             index /= grid->sizes[d];
         }
-    return grid->roster ? grid->roster->ranks[place] : place;
+    return grid->order ? grid->order->ranks[place] : place;
 }
 
 int sw_grid_host(const sw_grid *grid, int rank)
 {
-    return grid->roster ? grid->roster->hosts[rank] : 0;
+    return grid->order ? grid->order->hosts[rank] : 0;
 }
 
 int sw_grid_n_hosts(const sw_grid *grid)
 {
-    return grid->roster ? grid->roster->n_hosts : 1;
+    return grid->order ? grid->order->n_hosts : 1;
 }
 
 sw_range sw_peers_near(const sw_peers *peers, int index)

@@ -1,9 +1,9 @@
-/* A grid: the places of the job's roster as a row-major grid with named dimensions. "replicate" comes first
- * and "tensor" last, so the dimension that talks most has the closest links. Plain data. */
+/* A grid: the places of the job's rank order as a row-major grid with named dimensions. "replicate" comes
+ * first and "tensor" last, so the dimension that talks most has the closest links. Plain data. */
 #ifndef SW_MESH_GRID_H
 #define SW_MESH_GRID_H
 
-#include "mesh/roster.h"
+#include "mesh/rank_order.h"
 
 enum { SW_GRID_MAX_DIMS = 4, SW_GRID_NAME_BYTES = 24 };
 
@@ -11,7 +11,7 @@ typedef struct sw_grid {
     int n_dims;
     int sizes[SW_GRID_MAX_DIMS];
     char names[SW_GRID_MAX_DIMS][SW_GRID_NAME_BYTES];
-    sw_roster *roster; /* without one, the ranks are in order on one host */
+    sw_rank_order *order; /* without one, the ranks are in order on one host */
 } sw_grid;
 
 /* A set of a grid's dimensions, one bit each. */

@@ -10,10 +10,10 @@ libcore_la_SOURCES += \
 	mesh/mesh.c mesh/mesh.h \
 	mesh/message.h \
 	mesh/quota.c mesh/quota.h \
+	mesh/rank_order.c mesh/rank_order.h \
 	mesh/redistribute.c mesh/redistribute.h \
-	mesh/roster.c mesh/roster.h \
-	mesh/spread.c mesh/spread.h \
 	mesh/stripe.h \
 	mesh/tcp.c mesh/tcp.h \
+	mesh/tensor_layout.c mesh/tensor_layout.h \
 	mesh/transport.c mesh/transport.h \
 	mesh/weights.c mesh/weights.h

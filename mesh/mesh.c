@@ -11,7 +11,7 @@ static sw_status hand_out(const sw_mesh *made, sw_mesh **mesh)
     if (!*mesh)
         return sw_fail_memory("a mesh");
     **mesh = *made;
-    sw_roster_hold(made->grid.roster);
+    sw_rank_order_hold(made->grid.order);
     return SW_OK;
 }
 
@@ -22,7 +22,7 @@ sw_status sw_mesh_create(const sw_context *context, const char *dimensions, sw_m
     *mesh = NULL;
     sw_mesh made = {.rank = sw_context_rank(context)};
     SW_TRY(sw_grid_parse(dimensions, sw_context_n_ranks(context), &made.grid));
-    made.grid.roster = sw_context_roster(context);
+    made.grid.order = sw_context_rank_order(context);
     made.dims = sw_grid_all_dims(&made.grid);
     return hand_out(&made, mesh);
 }
@@ -56,7 +56,7 @@ sw_status sw_mesh_flatten(const sw_mesh *mesh, const char *name, sw_mesh **flat)
 void sw_mesh_destroy(sw_mesh *mesh)
 {
     if (mesh)
-        sw_roster_destroy(mesh->grid.roster);
+        sw_rank_order_destroy(mesh->grid.order);
     free(mesh);
 }
 
@@ -64,7 +64,7 @@ sw_mesh sw_mesh_detached(const sw_mesh *mesh)
 {
     sw_mesh copy = *mesh;
     copy.rank = sw_grid_peers(&mesh->grid, sw_grid_all_dims(&mesh->grid), mesh->rank).index;
-    copy.grid.roster = NULL;
+    copy.grid.order = NULL;
     return copy;
 }
 

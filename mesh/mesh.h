@@ -1,5 +1,5 @@
 /* A public mesh: some dimensions of a grid, seen from one rank. It is copied by value; only those
- * that the program has are holders of their roster. */
+ * that the program has are holders of their rank order. */
 #ifndef SW_MESH_MESH_H
 #define SW_MESH_MESH_H
 
@@ -15,9 +15,10 @@ struct sw_mesh {
 };
 
 /* From the context, which this folder does not know. */
-sw_roster *sw_context_roster(const sw_context *context);
+sw_rank_order *sw_context_rank_order(const sw_context *context);
 
-/* A copy that can outlive the roster. It knows this rank's coordinates, but not which ranks its peers are. */
+/* A copy that can outlive the rank order. It knows this rank's coordinates, but not which ranks its peers
+ * are. */
 sw_mesh sw_mesh_detached(const sw_mesh *mesh);
 
 /* The grid's dimensions that make the mesh's of this name; the empty set if it has none such. */

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 struct sw_redistribution {
-    const sw_spread *to, *from;
+    const sw_tensor_layout *to, *from;
     sw_peers peers;
     sw_box new_box, old_box;
     int64_t window; /* elements */
@@ -27,7 +27,7 @@ struct sw_redistribution {
 };
 
 /* Of a value that becomes a sum, the first term gets all. */
-static bool gets_zeros(const sw_spread *to, sw_dims replicated_before, int rank)
+static bool gets_zeros(const sw_tensor_layout *to, sw_dims replicated_before, int rank)
 {
     return sw_grid_peers(&to->mesh.grid, to->partial & replicated_before, rank).index > 0;
 }
@@ -43,7 +43,7 @@ static int64_t find_links(sw_redistribution *r)
     int64_t n_staged = 0;
     for (int peer = 0; peer < r->peers.size; peer++) {
         int rank = sw_peer_rank(&r->peers, peer);
-        sw_box their_old = sw_spread_box(r->from, rank), their_new = sw_spread_box(r->to, rank);
+        sw_box their_old = sw_tensor_layout_box(r->from, rank), their_new = sw_tensor_layout_box(r->to, rank);
         struct link *link = &r->links[peer];
         *link = (struct link){
             rank, sw_box_overlap(&their_old, &r->new_box), sw_box_overlap(&r->old_box, &their_new),
@@ -53,8 +53,8 @@ static int64_t find_links(sw_redistribution *r)
     return n_staged;
 }
 
-sw_status sw_redistribution_create(const sw_spread *to, const sw_spread *from, int64_t staging_bytes,
-                                   sw_redistribution **redistribution)
+sw_status sw_redistribution_create(const sw_tensor_layout *to, const sw_tensor_layout *from,
+                                   int64_t staging_bytes, sw_redistribution **redistribution)
 {
     const sw_mesh *mesh = &from->mesh;
     sw_redistribution *r = *redistribution = calloc(1, sizeof *r);
@@ -62,8 +62,9 @@ sw_status sw_redistribution_create(const sw_spread *to, const sw_spread *from, i
         return sw_fail_memory("a redistribution");
     *r = (sw_redistribution){
         to, from,
-        sw_grid_peers(&mesh->grid, mesh->dims & ~sw_spread_replicated(from) & ~to->partial, mesh->rank),
-        sw_spread_box(to, mesh->rank), .old_box = sw_spread_box(from, mesh->rank)};
+        sw_grid_peers(&mesh->grid, mesh->dims & ~sw_tensor_layout_replicated(from) & ~to->partial,
+                      mesh->rank),
+        sw_tensor_layout_box(to, mesh->rank), .old_box = sw_tensor_layout_box(from, mesh->rank)};
     r->window = sw_max(1, staging_bytes / (int64_t)sizeof(float) / 2 / r->peers.size);
     r->links = calloc((size_t)r->peers.size, sizeof *r->links);
     r->messages = calloc(2 * (size_t)r->peers.size, sizeof *r->messages);
@@ -141,7 +142,7 @@ static size_t prepare_window(sw_redistribution *r, const float *from, int64_t fi
 
 sw_status sw_redistribution_run(sw_redistribution *r, sw_transport *transport, float *to, const float *from)
 {
-    bool wanted = to && !gets_zeros(r->to, sw_spread_replicated(r->from), r->peers.rank);
+    bool wanted = to && !gets_zeros(r->to, sw_tensor_layout_replicated(r->from), r->peers.rank);
     if (to && r->to->partial)
         memset(to, 0, (size_t)sw_box_size(&r->new_box) * sizeof *to);
     SW_TRY(sw_transport_all_gather(transport, &wanted, sizeof wanted, r->wanted));
@@ -159,12 +160,12 @@ sw_status sw_redistribution_run(sw_redistribution *r, sw_transport *transport, f
     return SW_OK;
 }
 
-void sw_take_from_whole(const sw_spread *spread, float *to, const float *from)
+void sw_take_from_whole(const sw_tensor_layout *layout, float *to, const float *from)
 {
-    int rank = spread->mesh.rank;
-    sw_box own = sw_spread_box(spread, rank),
-           whole = sw_spread_box(&(sw_spread){spread->mesh, .shape = spread->shape}, rank);
-    if (gets_zeros(spread, spread->mesh.dims, rank))
+    int rank = layout->mesh.rank;
+    sw_box own = sw_tensor_layout_box(layout, rank),
+           whole = sw_tensor_layout_box(&(sw_tensor_layout){layout->mesh, .shape = layout->shape}, rank);
+    if (gets_zeros(layout, layout->mesh.dims, rank))
         memset(to, 0, (size_t)sw_box_size(&own) * sizeof *to);
     else
         pack(to, from, &whole, &own, (sw_range){0, sw_box_size(&own)});

@@ -2,7 +2,7 @@
 #ifndef SW_MESH_REDISTRIBUTE_H
 #define SW_MESH_REDISTRIBUTE_H
 
-#include "mesh/spread.h"
+#include "mesh/tensor_layout.h"
 #include "mesh/transport.h"
 
 enum { SW_STAGING_BYTES = 16 << 20 };
@@ -12,8 +12,8 @@ typedef struct sw_redistribution sw_redistribution;
 
 /* The spreads have the same mesh and shape, and must outlive it. Every rank gives the same `staging_bytes`.
  */
-sw_status sw_redistribution_create(const sw_spread *to, const sw_spread *from, int64_t staging_bytes,
-                                   sw_redistribution **redistribution);
+sw_status sw_redistribution_create(const sw_tensor_layout *to, const sw_tensor_layout *from,
+                                   int64_t staging_bytes, sw_redistribution **redistribution);
 void sw_redistribution_destroy(sw_redistribution *redistribution);
 
 /* Collective over the whole job. `from` and `to` hold this rank's boxes and do not overlap. A rank that wants
@@ -22,6 +22,6 @@ sw_status sw_redistribution_run(sw_redistribution *redistribution, sw_transport 
                                 const float *from);
 
 /* Without communication, where `from` is the whole tensor. */
-void sw_take_from_whole(const sw_spread *spread, float *to, const float *from);
+void sw_take_from_whole(const sw_tensor_layout *layout, float *to, const float *from);
 
 #endif

@@ -1,7 +1,7 @@
 /* The MPI transport. It moves bytes; adding them is work for tasks. A job of one rank needs no MPI at all.
  *
- * Transfers belong to one thread, the lane, and everything else to the caller's; other threads have
- * duplicates. No wait spins for long. */
+ * Transfers belong to one thread, the progress thread, and everything else to the caller's; other threads
+ * have duplicates. No wait spins for long. */
 #ifndef SW_MESH_TRANSPORT_H
 #define SW_MESH_TRANSPORT_H
 

@@ -18,7 +18,7 @@ typedef struct sw_attachment {
 
     const sw_fabric *fabric; /* if this rank is a member */
     int *members;            /* by rank: its number on the fabric, or SW_OFF_FABRIC */
-    bool stages;             /* some rank is reached through the host's memory */
+    bool stages_messages;    /* some rank is reached through the host's memory */
 } sw_attachment;
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/random.h"
-#include "sched/config.h"
+#include "settings/config.h"
 
 /* Sleeps as long as the settings ask before a task of this kind. Random delays are mostly none and now and
  * then long, which reorders more than evenly spread ones. */

@@ -19,7 +19,7 @@ static struct {
     pthread_cond_t work;
     atomic_uint n_announced;
     atomic_int n_asleep;
-    sw_lane *lane; /* NULL while stopped */
+    sw_progress_thread *progress; /* NULL while stopped */
     double longest_nap_s;
     int hook;
     double waiting_s;
@@ -39,13 +39,13 @@ static unsigned on_idle(void *unused)
     static _Thread_local unsigned n_seen;
     pthread_mutex_lock(&idle.mutex);
     idle.n_asleep++;
-    if (idle.lane && idle.n_announced == n_seen) {
+    if (idle.progress && idle.n_announced == n_seen) {
         double start_s = sw_now_s();
-        sw_lane_count_idle(idle.lane, +1);
+        sw_progress_thread_count_idle(idle.progress, +1);
         sw_cond_wait_s(&idle.work, &idle.mutex, expects_data ? DATA_NAP_S : idle.longest_nap_s);
-        if (idle.lane) {
-            sw_lane_count_idle(idle.lane, -1);
-            if (idle.accelerator_worker < 0 && sw_lane_was_busy_since(idle.lane, start_s))
+        if (idle.progress) {
+            sw_progress_thread_count_idle(idle.progress, -1);
+            if (idle.accelerator_worker < 0 && sw_progress_thread_was_busy_since(idle.progress, start_s))
                 idle.waiting_s += sw_now_s() - start_s;
         }
     }
@@ -84,7 +84,8 @@ void sw_idle_expect_data(bool expects)
 void sw_idle_count_queued(int change)
 {
     pthread_mutex_lock(&idle.mutex);
-    if (idle.n_queued == 0 && idle.lane && sw_lane_was_busy_since(idle.lane, idle.emptied_s))
+    if (idle.n_queued == 0 && idle.progress &&
+        sw_progress_thread_was_busy_since(idle.progress, idle.emptied_s))
         idle.waiting_s += sw_now_s() - idle.emptied_s;
     idle.n_queued += change;
     idle.n_changes++;
@@ -97,11 +98,11 @@ static void initialise(void)
     sw_cond_init(&idle.work);
 }
 
-void sw_idle_start(sw_lane *lane, double longest_nap_s, const sw_attachment *attachment)
+void sw_idle_start(sw_progress_thread *progress, double longest_nap_s, const sw_attachment *attachment)
 {
     pthread_once(&idle.once, initialise);
     pthread_mutex_lock(&idle.mutex);
-    idle.lane = lane;
+    idle.progress = progress;
     idle.longest_nap_s = longest_nap_s;
     idle.waiting_s = 0;
     idle.accelerator_worker = attachment->driver ? attachment->worker : -1;
@@ -115,7 +116,7 @@ void sw_idle_start(sw_lane *lane, double longest_nap_s, const sw_attachment *att
 void sw_idle_stop(void)
 {
     pthread_mutex_lock(&idle.mutex);
-    idle.lane = NULL;
+    idle.progress = NULL;
     pthread_cond_broadcast(&idle.work);
     pthread_mutex_unlock(&idle.mutex);
     if (idle.hook >= 0)

@@ -9,13 +9,13 @@ typedef struct sw_run sw_run;
 /* What the runs of one step share. */
 typedef struct sw_run_owner {
     sw_slots *slots;
-    /* On a worker; not called for a collective, nor once the lane has failed. */
+    /* On a worker; not called for a collective, nor once the progress thread has failed. */
     void (*compute)(sw_run *run);
     /* Once the run has ended, on any thread. */
     void (*done)(sw_run *run);
 } sw_run_owner;
 
-enum { SW_ON_LANE = -1 };
+enum { SW_ON_PROGRESS_THREAD = -1 };
 
 /* The name of the performance model of every StarPU task whose argument is an sw_run. */
 #define SW_MODEL_SYMBOL "shardweave"
@@ -33,12 +33,12 @@ struct sw_run {
 
     /* The runtime's own */
     struct sw_runtime *runtime;
-    struct sw_lane *lane;
+    struct sw_progress_thread *progress;
     struct starpu_task *submitted;
     uint64_t turn;            /* of a collective, in their order */
     atomic_size_t n_unpinned; /* of its accesses */
     struct sw_pending *pending;
-    struct sw_carriage *carriage;
+    struct sw_transfer *transfer;
     sw_run *next;
 };
 

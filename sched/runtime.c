@@ -114,7 +114,7 @@ static sw_status open_accelerator(sw_attachment *own)
 
 static sw_status start_threads(sw_runtime *runtime, sw_transport *transport, binding *rank, int n_cores)
 {
-    SW_TRY(sw_lane_create(transport, runtime->watchdog, runtime->config, &runtime->lane));
+    SW_TRY(sw_progress_thread_create(transport, runtime->watchdog, runtime->config, &runtime->progress));
     if (starpu_is_initialized()) {
         /* This only counts one more user, so that the program's starpu_shutdown() leaves it running. */
         runtime->holds_starpu = starpu_init(NULL) == 0;
@@ -133,7 +133,7 @@ static sw_status start_threads(sw_runtime *runtime, sw_transport *transport, bin
         SW_TRY(open_accelerator(runtime->attachment));
     runtime->n_workers = (int)starpu_cpu_worker_get_count();
     sw_runtime_declare_codelets(runtime->attachment->driver);
-    sw_idle_start(runtime->lane, runtime->owns_starpu ? ANNOUNCED_NAP_S : UNANNOUNCED_NAP_S,
+    sw_idle_start(runtime->progress, runtime->owns_starpu ? ANNOUNCED_NAP_S : UNANNOUNCED_NAP_S,
                   runtime->attachment);
     return SW_OK;
 }
@@ -160,7 +160,7 @@ void sw_runtime_stop(sw_runtime *runtime)
 {
     if (runtime->n_workers > 0)
         sw_idle_stop();
-    sw_lane_destroy(runtime->lane);
+    sw_progress_thread_destroy(runtime->progress);
     const sw_attachment *attachment = runtime->attachment;
     if (attachment && attachment->fabric)
         attachment->fabric->leave(sw_watchdog_has_failed(runtime->watchdog) ? 0 : FABRIC_PATIENCE_S);

@@ -1,15 +1,15 @@
-/* The runtime: StarPU on this rank's cores and accelerator, and the lane beside it. */
+/* The runtime: StarPU on this rank's cores and accelerator, and the progress thread beside it. */
 #ifndef SW_SCHED_RUNTIME_H
 #define SW_SCHED_RUNTIME_H
 
 #include "mesh/cores.h"
-#include "sched/lane.h"
+#include "sched/progress_thread.h"
 
 typedef struct sw_runtime {
     const sw_config *config;
     sw_watchdog *watchdog;
     sw_attachment *attachment;
-    sw_lane *lane;
+    sw_progress_thread *progress;
     int n_workers;         /* on the CPU */
     double queue_passed_s; /* when the accelerator last ended a task */
     bool owns_starpu;      /* false if the program had started it, whose workers and policy then serve */
@@ -22,8 +22,8 @@ sw_status sw_runtime_count_workers(const sw_config *config, int n_cores, int *n_
 /* How many of those cores get no worker, only because StarPU was built for no more. */
 int sw_runtime_cores_over_limit(const sw_config *config, int n_cores);
 
-/* Starts the workers and the lane on `cpus`, of which `n_cores` cores are this rank's share, and opens the
- * accelerator. The runtime's first three fields must be set. */
+/* Starts the workers and the progress thread on `cpus`, of which `n_cores` cores are this rank's share, and
+ * opens the accelerator. The runtime's first three fields must be set. */
 sw_status sw_runtime_start(sw_runtime *runtime, sw_transport *transport, hwloc_topology_t topology,
                            hwloc_const_bitmap_t cpus, int n_cores);
 void sw_runtime_stop(sw_runtime *runtime);

@@ -43,11 +43,12 @@ static void register_slot(sw_slot *slot, const sw_attachment *attachment)
 
 /* ---- Their places ---- */
 
-/* Gives the slots with these sides the next places in the mapping, and returns where those end. */
-static char *line_up(sw_slots *slots, const sw_sides *sides, size_t n, sw_sides which, char *next)
+/* Gives the slots with these memory nodes the next places in the mapping, and returns where those end. */
+static char *line_up(sw_slots *slots, const sw_memory_nodes *nodes, size_t n, sw_memory_nodes which,
+                     char *next)
 {
     for (size_t i = 0; i < n; i++)
-        if ((sides[i] & SW_ON_BOTH_SIDES) == which) {
+        if ((nodes[i] & SW_ON_BOTH_NODES) == which) {
             slots->at[i].host = slots->at[i].address = next;
             next += slots->at[i].bytes;
         }
@@ -56,7 +57,8 @@ static char *line_up(sw_slots *slots, const sw_sides *sides, size_t n, sw_sides 
 
 /* What tasks use is on huge pages where the kernel has them, and touched, so that no step takes a page fault.
  * What crosses to the accelerator is also pinned. */
-static sw_status place_on_host(sw_slots *slots, const sw_sides *sides, size_t n, const sw_driver *driver)
+static sw_status place_on_host(sw_slots *slots, const sw_memory_nodes *nodes, size_t n,
+                               const sw_driver *driver)
 {
     size_t total = 0;
     for (size_t i = 0; i < n; i++)
@@ -71,9 +73,9 @@ static sw_status place_on_host(sw_slots *slots, const sw_sides *sides, size_t n,
     char *start =
         (char *)mapping + (HUGE_PAGE_BYTES - (uintptr_t)mapping % HUGE_PAGE_BYTES) % HUGE_PAGE_BYTES;
     int64_t crossing_bytes =
-        sw_round_up(line_up(slots, sides, n, SW_ON_BOTH_SIDES, start) - start, (int64_t)PAGE_BYTES);
-    char *end = line_up(slots, sides, n, SW_ON_HOST, start + crossing_bytes);
-    line_up(slots, sides, n, SW_ON_ACCELERATOR, end);
+        sw_round_up(line_up(slots, nodes, n, SW_ON_BOTH_NODES, start) - start, (int64_t)PAGE_BYTES);
+    char *end = line_up(slots, nodes, n, SW_ON_HOST, start + crossing_bytes);
+    line_up(slots, nodes, n, SW_ON_ACCELERATOR, end);
     madvise(start, (size_t)(end - start), MADV_HUGEPAGE);
     for (volatile char *page = start; page < end; page += PAGE_BYTES)
         *page = 0;
@@ -85,12 +87,13 @@ static sw_status place_on_host(sw_slots *slots, const sw_sides *sides, size_t n,
     return SW_OK;
 }
 
-static sw_status place_on_accelerator(sw_slots *slots, const sw_sides *sides, size_t n, sw_worker *stream)
+static sw_status place_on_accelerator(sw_slots *slots, const sw_memory_nodes *nodes, size_t n,
+                                      sw_worker *stream)
 {
     int64_t *bytes = calloc(n + 1, sizeof *bytes);
     void **addresses = calloc(n + 1, sizeof *addresses);
     for (size_t i = 0; bytes && i < n; i++)
-        bytes[i] = sides[i] & SW_ON_ACCELERATOR ? slots->at[i].bytes : 0;
+        bytes[i] = nodes[i] & SW_ON_ACCELERATOR ? slots->at[i].bytes : 0;
     sw_status status = bytes && addresses ? sw_stream_allocate(stream, bytes, n, addresses)
                                           : sw_fail_memory("the list of slots");
     for (size_t i = 0; status == SW_OK && addresses && i < n; i++)
@@ -103,7 +106,7 @@ static sw_status place_on_accelerator(sw_slots *slots, const sw_sides *sides, si
     return status;
 }
 
-sw_status sw_slots_create(sw_slots *slots, const int64_t *bytes, const sw_sides *sides, size_t n,
+sw_status sw_slots_create(sw_slots *slots, const int64_t *bytes, const sw_memory_nodes *nodes, size_t n,
                           const sw_attachment *attachment, sw_worker *stream)
 {
     *slots = (sw_slots){.at = calloc(n + 1, sizeof *slots->at)};
@@ -113,12 +116,12 @@ sw_status sw_slots_create(sw_slots *slots, const int64_t *bytes, const sw_sides 
         slots->at[i].bytes = slots->at[i].used_bytes = bytes[i];
         atomic_init(&slots->at[i].last_worker, -1);
     }
-    SW_TRY(place_on_host(slots, sides, n, attachment->driver));
+    SW_TRY(place_on_host(slots, nodes, n, attachment->driver));
     if (stream)
-        SW_TRY(place_on_accelerator(slots, sides, n, stream));
+        SW_TRY(place_on_accelerator(slots, nodes, n, stream));
     for (sw_slot *slot = slots->at; slots->n < n; slot++) {
         register_slot(slot, attachment);
-        if (sides[slots->n++] & SW_READ_AT_LAUNCH)
+        if (nodes[slots->n++] & SW_READ_AT_LAUNCH)
             slot->address = slot->host;
     }
     return SW_OK;

@@ -35,7 +35,7 @@ typedef struct sw_slots {
 
 /* The slots start as zeros. Sizes are multiples of 64. `stream` is the accelerator's worker, if there is one,
  * and must outlive them. */
-sw_status sw_slots_create(sw_slots *slots, const int64_t *bytes, const sw_sides *sides, size_t n,
+sw_status sw_slots_create(sw_slots *slots, const int64_t *bytes, const sw_memory_nodes *nodes, size_t n,
                           const sw_attachment *attachment, sw_worker *stream);
 
 /* With `keep_mapping`, the memory outlives the slots, for the sake of abandoned transfers. */

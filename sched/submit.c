@@ -12,7 +12,7 @@ static void compute(void *buffers[], void *argument)
 {
     SW_AS_GUEST; /* the worker may be the program's */
     sw_run *run = argument;
-    sw_lane *lane = run->runtime->lane;
+    sw_progress_thread *progress = run->runtime->progress;
     (void)buffers;
     run->worker = starpu_worker_get_id();
     sw_run_take_slots(run);
@@ -23,17 +23,17 @@ static void compute(void *buffers[], void *argument)
     else
         sw_idle_expect_data(false);
     run->start_s = sw_now_s();
-    if (!sw_lane_has_failed(lane)) {
+    if (!sw_progress_thread_has_failed(progress)) {
         sw_delay(&run->runtime->config->delays, run->task->kind);
         run->owner->compute(run);
     }
     run->end_s = sw_now_s();
-    sw_lane_note_progress(lane, run->end_s);
+    sw_progress_thread_note_work(progress, run->end_s);
 }
 
-static void hand_to_lane(void *argument)
+static void hand_to_progress_thread(void *argument)
 {
-    sw_lane_take(argument);
+    sw_progress_thread_take(argument);
 }
 
 static void expect_data(void *unused)
@@ -48,7 +48,7 @@ static void leave_queue(sw_run *run)
     sw_runtime *runtime = run->runtime;
     run->start_s = fmax(run->start_s, runtime->queue_passed_s);
     run->end_s = runtime->queue_passed_s = sw_now_s();
-    sw_lane_note_progress(runtime->lane, run->end_s);
+    sw_progress_thread_note_work(runtime->progress, run->end_s);
     sw_idle_count_queued(-1);
 }
 
@@ -127,9 +127,9 @@ sw_status sw_runtime_submit(sw_runtime *runtime, sw_run *run)
     task->cl_arg = task->callback_arg = run;
     task->callback_func = tell_owner;
     if (run->task->collective) {
-        task->prologue_callback_pop_func = hand_to_lane;
+        task->prologue_callback_pop_func = hand_to_progress_thread;
         task->prologue_callback_pop_arg = run;
-        sw_lane_book(runtime->lane, run);
+        sw_progress_thread_book(runtime->progress, run);
     } else if (runtime->attachment->driver && !run->task->on_accelerator) {
         task->prologue_callback_pop_func = expect_data;
     }

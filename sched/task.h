@@ -28,17 +28,17 @@ typedef struct sw_access {
 } sw_access;
 
 /* The memories in which tasks use a slot. */
-typedef enum sw_sides {
+typedef enum sw_memory_nodes {
     SW_ON_HOST = 1,
     SW_ON_ACCELERATOR = 2,
-    SW_ON_BOTH_SIDES = 3,
+    SW_ON_BOTH_NODES = 3,
     SW_READ_AT_LAUNCH = 4, /* besides both: the accelerator's tasks only read it, and on the host */
-} sw_sides;
+} sw_memory_nodes;
 
 typedef struct sw_task {
     sw_task_kind kind;
     const char *unit;    /* its name */
-    bool collective;     /* it runs on the lane, not on a worker */
+    bool collective;     /* it runs on the progress thread, not on a worker */
     bool on_accelerator; /* its slots are in that memory, and if it computes, it does so there */
 
     sw_access *accesses; /* each slot once */

@@ -44,7 +44,7 @@ typedef struct line {
 
 struct sw_watchdog {
     sw_transport *transport; /* its own */
-    const sw_seat *seats;
+    const sw_locality *localities;
     int rank;
     double timeout_s, peer_timeout_s, beat_s;
     pthread_t thread;
@@ -87,7 +87,7 @@ static sw_status raise_failure(const sw_watchdog *w)
     const sw_error *failure = &w->job.failure;
     if (w->n_lines == 0 || strncmp(failure->message, "rank ", strlen("rank ")) == 0)
         return sw_error_raise(failure);
-    return sw_fail(failure->status, "rank %d on %s: %s", w->job.failed, w->seats[w->job.failed].host,
+    return sw_fail(failure->status, "rank %d on %s: %s", w->job.failed, w->localities[w->job.failed].host,
                    failure->message);
 }
 
@@ -102,19 +102,19 @@ static bool diagnose(const sw_watchdog *w, sw_awaited awaited, char *why, size_t
     /* The stall that a silent rank causes may have begun a beat before its silence. */
     if (job->silent_s > (w->stalled_s > limit_s ? silence_limit_s / 2 : silence_limit_s)) {
         sw_append(why, capacity, "rank %d on %s has not answered for %.1f s (%s)", job->silent,
-                  w->seats[job->silent].host, job->silent_s,
+                  w->localities[job->silent].host, job->silent_s,
                   w->peer_timeout_s < w->timeout_s ? "SHARDWEAVE_PEER_TIMEOUT" : "SHARDWEAVE_TIMEOUT");
     } else if (awaited == SW_OTHER_RANKS && w->stalled_s > w->peer_timeout_s + 2 * w->beat_s &&
                w->unanswered_s > w->peer_timeout_s / 2) {
-        sw_append(why, capacity, "the link from %s to %s has been down for %.1f s", w->seats[w->rank].host,
-                  w->tcp.unanswered, w->stalled_s);
+        sw_append(why, capacity, "the link from %s to %s has been down for %.1f s",
+                  w->localities[w->rank].host, w->tcp.unanswered, w->stalled_s);
     } else if (awaited == SW_OTHER_RANKS && job->gone != NOBODY && w->stalled_s > GRACE_S) {
-        sw_append(why, capacity, "rank %d on %s has left the job", job->gone, w->seats[job->gone].host);
+        sw_append(why, capacity, "rank %d on %s has left the job", job->gone, w->localities[job->gone].host);
     } else if (w->stalled_s > limit_s) {
         sw_append(why, capacity, "the job has made no progress for %g s (SHARDWEAVE_TIMEOUT)", w->timeout_s);
         if (awaited == SW_OTHER_RANKS && job->aloof != NOBODY)
             sw_append(why, capacity, "; rank %d on %s is held up by work of its own", job->aloof,
-                      w->seats[job->aloof].host);
+                      w->localities[job->aloof].host);
     }
     return *why;
 }
@@ -287,7 +287,7 @@ static void *watch(void *argument)
 
 /* ---- The other threads' calls ---- */
 
-sw_status sw_watchdog_create(sw_transport *transport, const sw_seat *seats, const sw_config *config,
+sw_status sw_watchdog_create(sw_transport *transport, const sw_locality *localities, const sw_config *config,
                              sw_watchdog **watchdog)
 {
     double peer_timeout_s = fmin(config->peer_timeout_s, config->timeout_s);
@@ -302,7 +302,7 @@ sw_status sw_watchdog_create(sw_transport *transport, const sw_seat *seats, cons
         return sw_fail_memory("the watchdog");
     }
     *w = (sw_watchdog){.transport = own,
-                       .seats = seats,
+                       .localities = localities,
                        .rank = rank,
                        .timeout_s = config->timeout_s,
                        .peer_timeout_s = peer_timeout_s,

@@ -10,12 +10,12 @@
 
 #include "mesh/cores.h"
 #include "mesh/transport.h"
-#include "sched/config.h"
+#include "settings/config.h"
 
 typedef struct sw_watchdog sw_watchdog;
 
-/* Collective. `seats` must outlive it. A failure is this rank's alone. */
-sw_status sw_watchdog_create(sw_transport *transport, const sw_seat *seats, const sw_config *config,
+/* Collective. `localities` must outlive it. A failure is this rank's alone. */
+sw_status sw_watchdog_create(sw_transport *transport, const sw_locality *localities, const sw_config *config,
                              sw_watchdog **watchdog);
 
 /* Call it once every rank has one. */

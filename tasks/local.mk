@@ -72,9 +72,9 @@ libcore_la_SOURCES += \
 	tasks/trainer/dot.c \
 	tasks/trainer/execute.c \
 	tasks/trainer/failures.c \
-	tasks/trainer/halves.c \
+	tasks/trainer/backward_update.c \
 	tasks/trainer/micro_batch.c tasks/trainer/micro_batch.h \
-	tasks/trainer/outlets.c \
+	tasks/trainer/output_codelets.c \
 	tasks/trainer/parameters.c \
 	tasks/trainer/step.c \
 	tasks/trainer/summary.c \

@@ -3,11 +3,11 @@
 
 #include "base/clock.h"
 #include "base/environment.h"
-#include "cli/exit.h"
+#include "cli/common/exit.h"
+#include "cli/common/print.h"
+#include "cli/common/protocol.h"
 #include "cli/launch/launcher.h"
-#include "cli/launch/protocol.h"
 #include "cli/launch/requests.h"
-#include "cli/print.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,6 +1,6 @@
 #include "cli/launch/child.h"
 
-#include "cli/launch/protocol.h"
+#include "cli/common/protocol.h"
 #include "cli/launch/reaper.h"
 
 #include <errno.h>

@@ -3,7 +3,7 @@
 #define SW_CLI_LAUNCH_CHILD_H
 
 #include "base/error.h"
-#include "cli/launch/words.h"
+#include "cli/common/words.h"
 
 #include <sys/types.h>
 

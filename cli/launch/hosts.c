@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "cli/common/print.h"
 #include "cli/launch/allocation.h"
 #include "cli/launch/launch.h"
-#include "cli/print.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #define SW_CLI_LAUNCH_HOSTS_H
 
 #include "base/list.h"
-#include "cli/flags.h"
+#include "cli/common/flags.h"
 
 typedef struct cli_host {
     char name[256];

@@ -3,12 +3,12 @@
 
 #include "base/environment.h"
 #include "base/text.h"
-#include "cli/exit.h"
+#include "cli/common/exit.h"
+#include "cli/common/print.h"
 #include "cli/launch/launcher.h"
 #include "cli/launch/membership.h"
 #include "cli/launch/requests.h"
-#include "cli/print.h"
-#include "cli/restarts.h"
+#include "cli/report/restarts.h"
 
 #include <errno.h>
 #include <fcntl.h>

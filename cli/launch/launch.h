@@ -9,7 +9,7 @@
 #ifndef SW_CLI_LAUNCH_LAUNCH_H
 #define SW_CLI_LAUNCH_LAUNCH_H
 
-#include "cli/flags.h"
+#include "cli/common/flags.h"
 
 enum { CLI_MOST_RANKS = 1 << 16 };
 

@@ -3,8 +3,8 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/numbers.h"
+#include "cli/common/protocol.h"
 #include "cli/launch/allocation.h"
-#include "cli/launch/protocol.h"
 
 #include <errno.h>
 #include <fnmatch.h>

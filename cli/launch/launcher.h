@@ -3,8 +3,8 @@
 #ifndef SW_CLI_LAUNCH_LAUNCHER_H
 #define SW_CLI_LAUNCH_LAUNCHER_H
 
+#include "cli/common/words.h"
 #include "cli/launch/hosts.h"
-#include "cli/launch/words.h"
 
 /* Makes the line that runs this program, with these arguments, on the hosts that are used. Ranks are numbered
  * host by host and are not bound, since they divide their host's cores among themselves. Standard input goes

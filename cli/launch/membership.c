@@ -1,9 +1,9 @@
 #include "cli/launch/membership.h"
 
 #include "base/clock.h"
+#include "cli/common/print.h"
+#include "cli/job/marks.h"
 #include "cli/launch/requests.h"
-#include "cli/marks.h"
-#include "cli/print.h"
 
 #include <math.h>
 #include <unistd.h>

@@ -2,11 +2,11 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "cli/exit.h"
+#include "cli/common/exit.h"
+#include "cli/common/print.h"
+#include "cli/common/protocol.h"
 #include "cli/launch/launcher.h"
-#include "cli/launch/protocol.h"
 #include "cli/launch/reaper.h"
-#include "cli/print.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/disk.h"
 #include "base/environment.h"
+#include "cli/common/protocol.h"
 #include "cli/launch/launcher.h"
-#include "cli/launch/protocol.h"
 
 #include <errno.h>
 #include <glob.h>

@@ -1,7 +1,7 @@
 #include "cli/launch/requests.h"
 
-#include "cli/launch/protocol.h"
-#include "cli/signals.h"
+#include "cli/common/protocol.h"
+#include "cli/common/signals.h"
 
 #include <errno.h>
 #include <unistd.h>

@@ -4,8 +4,8 @@
 
 #include "base/environment.h"
 #include "base/numbers.h"
+#include "cli/common/print.h"
 #include "cli/launch/allocation.h"
-#include "cli/print.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -37,10 +37,10 @@ typedef struct sw_segment {
 } sw_segment;
 
 /* One end of a copy: an address in a segment or, without one, on the host. */
-typedef struct sw_spot {
+typedef struct sw_address {
     const sw_segment *segment;
     char *address;
-} sw_spot;
+} sw_address;
 
 /* An accelerator's worker. */
 typedef struct sw_stream {
@@ -82,7 +82,7 @@ typedef struct sw_driver {
     void (*unpin)(void *data);
 
     /* For the threads that are not the worker, on one queue that they share. */
-    sw_status (*copy)(sw_spot to, sw_spot from, int64_t bytes);
+    sw_status (*copy)(sw_address to, sw_address from, int64_t bytes);
     sw_status (*finish_copies)(void);
 
     sw_status (*load_kernel)(const char *name, void **handle);

@@ -10,24 +10,24 @@ typedef struct sw_fabric_id {
     char bytes[128];
 } sw_fabric_id;
 
-typedef struct sw_leg {
+typedef struct sw_fabric_message {
     int member;
     bool send;
     void *address;
     int64_t bytes;
-} sw_leg;
+} sw_fabric_message;
 
-/* It stays in place, with its legs, until it is over or the fabric has been left. */
-typedef struct sw_passage {
-    sw_leg *legs;
-    size_t n_legs;
+/* It stays in place, with its messages, until it is over or the fabric has been left. */
+typedef struct sw_fabric_group {
+    sw_fabric_message *messages;
+    size_t n_messages;
     bool is_over;
 
     /* The fabric's own */
     bool issued;
     void *event;
-    struct sw_passage *next;
-} sw_passage;
+    struct sw_fabric_group *next;
+} sw_fabric_group;
 
 typedef struct sw_fabric {
     const char *name;
@@ -37,9 +37,9 @@ typedef struct sw_fabric {
     sw_status (*make_id)(sw_fabric_id *id);
     sw_status (*join)(const sw_fabric_id *id, int member, int n_members);
 
-    void (*start)(sw_passage *passage);
+    void (*start)(sw_fabric_group *group);
 
-    /* Moves the joining and the passages on, and reports a failure in any of them. */
+    /* Moves the joining and the groups on, and reports a failure in any of them. */
     sw_status (*poll)(bool *joined);
 
     /* Lets what was sent arrive, for at most so long; with 0 it breaks everything off. */

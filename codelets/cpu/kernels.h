@@ -164,11 +164,11 @@ typedef struct sw_cpu_kernels {
                               float *lse);
     void (*attention_backward)(const sw_attention_problem *problem, const sw_attention_gradients *gradients);
 
-    /* ---- Updates, as torch.optim's. `narrow`, unless NULL, gets the new weights as bf16. ---- */
-    void (*adam)(float *weight, uint16_t *narrow, const float *gradient, float *mean, float *variance,
+    /* ---- Updates, as torch.optim's. `compute_copy`, unless NULL, gets the new weights as bf16. ---- */
+    void (*adam)(float *weight, uint16_t *compute_copy, const float *gradient, float *mean, float *variance,
                  int64_t n, const sw_adam_step *step);
     /* `buffer` is NULL where there is no momentum. */
-    void (*sgd)(float *weight, uint16_t *narrow, const float *gradient, float *buffer, int64_t n,
+    void (*sgd)(float *weight, uint16_t *compute_copy, const float *gradient, float *buffer, int64_t n,
                 const sw_sgd_step *step);
 } sw_cpu_kernels;
 

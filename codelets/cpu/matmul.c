@@ -11,10 +11,10 @@
 #include <sys/mman.h>
 
 struct sw_multiplier {
-    sw_stage wide, narrow; /* in fp32, and in bf16 where there are such products */
-    sw_stage row;          /* for a single row, where that needs a method of its own */
-    sw_onednn *onednn;     /* NULL if no stage uses it */
-    float *memory;         /* the packing's, then the stages'; pages that are never used cost nothing */
+    sw_product_staging f32, bf16; /* in fp32, and in bf16 where there are such products */
+    sw_product_staging row;       /* for a single row, where that needs a method of its own */
+    sw_onednn *onednn;            /* NULL if no stage uses it */
+    float *memory; /* the packing's, then the stages'; pages that are never used cost nothing */
 };
 
 static sw_status on_onednn(void *multiplier, const sw_product *block)
@@ -22,10 +22,11 @@ static sw_status on_onednn(void *multiplier, const sw_product *block)
     return sw_onednn_multiply(((sw_multiplier *)multiplier)->onednn, block);
 }
 
-static sw_stage stage_of(sw_multiplier *m, const sw_cpu_kernels *kernels, sw_intake intake,
-                         sw_status (*multiply)(void *multiplier, const sw_product *block))
+static sw_product_staging staging_of(sw_multiplier *m, const sw_cpu_kernels *kernels,
+                                     sw_accepted_types accepted,
+                                     sw_status (*multiply)(void *multiplier, const sw_product *block))
 {
-    return (sw_stage){kernels, m->memory + SW_PACKING_FLOATS, intake, multiply, m};
+    return (sw_product_staging){kernels, m->memory + SW_PACKING_FLOATS, accepted, multiply, m};
 }
 
 #ifdef __x86_64__
@@ -61,13 +62,13 @@ static bool uses_onednn(const sw_cpu_kernels *kernels)
 static void prefer_faster_stages(sw_multiplier *m, const sw_cpu_kernels *kernels)
 {
     if (kernels == &sw_kernels_avx2)
-        m->wide = stage_of(m, kernels, SW_TAKES_EITHER, on_avx2);
+        m->f32 = staging_of(m, kernels, SW_TAKES_EITHER, on_avx2);
     if (!sw_is_avx512(kernels))
         return;
-    m->wide = stage_of(m, kernels, SW_TAKES_EITHER, on_avx512);
-    m->row = stage_of(m, kernels, SW_TAKES_EITHER, on_avx2);
+    m->f32 = staging_of(m, kernels, SW_TAKES_EITHER, on_avx512);
+    m->row = staging_of(m, kernels, SW_TAKES_EITHER, on_avx2);
     if (sw_has_bf16_products(kernels))
-        m->narrow = stage_of(m, kernels, SW_TAKES_SHALLOW, sw_is_amx(kernels) ? on_amx : in_pairs);
+        m->bf16 = staging_of(m, kernels, SW_TAKES_SHALLOW, sw_is_amx(kernels) ? on_amx : in_pairs);
 }
 #else
 static bool uses_onednn(const sw_cpu_kernels *kernels)
@@ -88,11 +89,11 @@ static sw_status set_up(sw_multiplier *m, const sw_cpu_kernels *kernels)
 {
     const int64_t huge_page = 2 * SW_MIB, size = sizeof *m->memory;
     m->memory = aligned_alloc(huge_page,
-                              (size_t)sw_round_up((SW_PACKING_FLOATS + SW_STAGE_FLOATS) * size, huge_page));
+                              (size_t)sw_round_up((SW_PACKING_FLOATS + SW_STAGING_FLOATS) * size, huge_page));
     if (!m->memory)
         return sw_fail_memory("the working memory of matrix products");
     madvise(m->memory, SW_PACKING_FLOATS * size, MADV_HUGEPAGE);
-    m->wide = stage_of(m, kernels, SW_TAKES_F32, on_onednn);
+    m->f32 = staging_of(m, kernels, SW_TAKES_F32, on_onednn);
     prefer_faster_stages(m, kernels);
     return uses_onednn(kernels) ? sw_onednn_create(&m->onednn) : SW_OK;
 }
@@ -148,16 +149,16 @@ sw_status sw_multiplier_run(sw_multiplier *multiplier, const sw_product *product
         product = &own;
     }
     if (product->m == 0 || product->n == 0 || product->k == 0) {
-        multiply_nothing(multiplier->wide.kernels, product);
+        multiply_nothing(multiplier->f32.kernels, product);
         return SW_OK;
     }
-    bool narrow = multiplier->narrow.multiply &&
-                  (product->a.array.dtype == SW_BF16 || product->b.array.dtype == SW_BF16);
-    const sw_stage *stage = narrow ? &multiplier->narrow : &multiplier->wide;
+    bool bf16 =
+        multiplier->bf16.multiply && (product->a.array.dtype == SW_BF16 || product->b.array.dtype == SW_BF16);
+    const sw_product_staging *staging = bf16 ? &multiplier->bf16 : &multiplier->f32;
     if (product->m == 1 && !product->a.transposed && multiplier->row.multiply)
-        stage = &multiplier->row;
+        staging = &multiplier->row;
     unsigned mode = sw_flush_subnormals();
-    sw_status status = sw_multiply_staged(stage, product);
+    sw_status status = sw_multiply_staged(staging, product);
     sw_restore_subnormals(mode);
     return status;
 }
@@ -168,8 +169,8 @@ int64_t sw_multiplier_bytes(const sw_cpu_kernels *kernels, sw_dtype dtype)
     /* Our own products use no more of a stage than its block for c. */
     if (!uses_onednn(kernels))
         return (SW_PACKING_FLOATS / (sw_is_avx512(kernels) ? 1 : 2) +
-                (dtype == SW_F32 ? 0 : SW_STAGE_FLOATS / 3)) *
+                (dtype == SW_F32 ? 0 : SW_STAGING_FLOATS / 3)) *
                size;
     /* oneDNN has packing buffers and code. */
-    return 20 * SW_MIB + (SW_PACKING_FLOATS + (dtype == SW_F32 ? 0 : SW_STAGE_FLOATS)) * size;
+    return 20 * SW_MIB + (SW_PACKING_FLOATS + (dtype == SW_F32 ? 0 : SW_STAGING_FLOATS)) * size;
 }

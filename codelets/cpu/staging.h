@@ -5,28 +5,28 @@
 #include "codelets/cpu/matmul.h"
 
 enum {
-    SW_STAGE_EDGE = 1024, /* of the largest block that is converted */
-    SW_STAGE_FLOATS = (3 * SW_STAGE_EDGE + 1) * SW_STAGE_EDGE,
-    SW_STAGE_DEEPEST_NARROW_SUM = 4096,
+    SW_STAGING_EDGE = 1024, /* of the largest block that is converted */
+    SW_STAGING_FLOATS = (3 * SW_STAGING_EDGE + 1) * SW_STAGING_EDGE,
+    SW_STAGING_DEEPEST_BF16_SUM = 4096,
 };
 
 /* The blocks that a multiplier takes. */
-typedef enum sw_intake {
+typedef enum sw_accepted_types {
     SW_TAKES_F32,     /* all operands fp32 */
     SW_TAKES_EITHER,  /* c fp32 */
-    SW_TAKES_SHALLOW, /* c bf16 only while k is SW_STAGE_DEEPEST_NARROW_SUM at most */
-} sw_intake;
+    SW_TAKES_SHALLOW, /* c bf16 only while k is SW_STAGING_DEEPEST_BF16_SUM at most */
+} sw_accepted_types;
 
-typedef struct sw_stage {
+typedef struct sw_product_staging {
     const sw_cpu_kernels *kernels;
-    float *memory; /* SW_STAGE_FLOATS */
-    sw_intake intake;
+    float *memory; /* SW_STAGING_FLOATS */
+    sw_accepted_types accepted;
     sw_status (*multiply)(void *context, const sw_product *block);
     void *context;
-} sw_stage;
+} sw_product_staging;
 
 /* A product that the multiplier takes goes to it whole. A bf16 c is rounded once, after all of k. */
-sw_status sw_multiply_staged(const sw_stage *stage, const sw_product *product);
+sw_status sw_multiply_staged(const sw_product_staging *staging, const sw_product *product);
 
 /* The part of a matrix that starts at element (row, col). */
 static inline sw_matrix sw_matrix_at(sw_matrix matrix, int64_t row, int64_t col)

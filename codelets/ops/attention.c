@@ -214,11 +214,11 @@ static sw_status infer_apart(sw_node *node)
     return SW_OK;
 }
 
-/* ---- Stages ---- */
+/* ---- Ops ---- */
 
 /* A head takes so many `products` of T x S x D, and the softmax costs about as much as one more. */
-static void add_stage(sw_program *program, const sw_node *node, const sw_wiring *w, double products,
-                      sw_stage stage)
+static void add_op(sw_program *program, const sw_node *node, const sw_wiring *w, double products,
+                   sw_program_op op)
 {
     const sw_attention_attributes *attention = (const void *)node->attributes;
     int64_t n_queries = sw_max(node->out.shape.dims[0], program->longest);
@@ -227,16 +227,16 @@ static void add_stage(sw_program *program, const sw_node *node, const sw_wiring 
     if (attention->window > 0)
         keys_seen = fmin(keys_seen, 1.2 * (double)attention->window);
     for (int input = Q; input <= MASK; input++)
-        stage.operands[input] = (sw_operand){w->in[input], SW_READ_SAMPLES};
-    stage.positions = node->positions;
+        op.operands[input] = (sw_operand){w->in[input], SW_READ_SAMPLES};
+    op.positions = node->positions;
     double flops =
         2 * (products + 1) * keys_seen * (double)sw_shape_size(node->out.shape) / (double)node->positions;
     if (node->packed_length)
-        stage.flops_per_length = flops / (double)n_keys;
+        op.flops_per_length = flops / (double)n_keys;
     else
-        stage.flops = flops;
-    stage.scratch_bytes = sw_attention_scratch_bytes(n_queries, n_keys, attention->head_dim);
-    sw_program_add(program, stage);
+        op.flops = flops;
+    op.scratch_bytes = sw_attention_scratch_bytes(n_queries, n_keys, attention->head_dim);
+    sw_program_add(program, op);
 }
 
 static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
@@ -246,24 +246,24 @@ static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
     lse.dtype = SW_F32;
     lse.size /= attention->head_dim;
     w->saved[0] = sw_program_tensor(program, lse);
-    add_stage(program, node, w, 2,
-              (sw_stage){.codelet = &forward_codelet,
-                         {[OUT] = {w->out, SW_WRITE}, [LSE] = {w->saved[0], SW_WRITE}}});
+    add_op(program, node, w, 2,
+           (sw_program_op){.codelet = &forward_codelet,
+                           {[OUT] = {w->out, SW_WRITE}, [LSE] = {w->saved[0], SW_WRITE}}});
 }
 
 static void add_backward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
-    sw_stage stage = {.codelet = &backward_codelet,
-                      {[OUT] = {w->out, SW_READ_SAMPLES},
-                       [LSE] = {w->saved[0], SW_READ_SAMPLES},
-                       [D_OUT] = {w->d_out, SW_READ_SAMPLES}}};
+    sw_program_op op = {.codelet = &backward_codelet,
+                        {[OUT] = {w->out, SW_READ_SAMPLES},
+                         [LSE] = {w->saved[0], SW_READ_SAMPLES},
+                         [D_OUT] = {w->d_out, SW_READ_SAMPLES}}};
     /* The kernel writes all three, wanted or not. */
     for (int input = Q; input <= V && w->in[input]; input++) {
         sw_id gradient =
-            w->d_in[input] ? w->d_in[input] : sw_program_like(program, w->in[input], program->narrow);
-        stage.operands[D_Q + input] = (sw_operand){gradient, SW_WRITE};
+            w->d_in[input] ? w->d_in[input] : sw_program_like(program, w->in[input], program->compute_type);
+        op.operands[D_Q + input] = (sw_operand){gradient, SW_WRITE};
     }
-    add_stage(program, node, w, 5, stage);
+    add_op(program, node, w, 5, op);
 }
 
 static void describe(const sw_node *node, FILE *text)
@@ -277,7 +277,7 @@ static void describe(const sw_node *node, FILE *text)
 const sw_op sw_packed_attention_op = {
     .name = "attention",
     .n_inputs = 1,
-    .narrow = true,
+    .uses_compute_type = true,
     .infer = infer_queries,
     .describe = describe,
     .forward = add_forward,
@@ -289,7 +289,7 @@ const sw_op sw_attention_op = {
     .n_inputs = 4,
     .optional = 1U << MASK,
     .integer = 1U << MASK,
-    .narrow = true,
+    .uses_compute_type = true,
     .infer = infer_apart,
     .describe = describe,
     .forward = add_forward,

@@ -150,40 +150,41 @@ static sw_status infer(sw_node *node)
     return SW_OK;
 }
 
-static void add_stage(sw_program *program, const sw_node *node, const sw_wiring *w, unsigned reads,
-                      sw_stage stage)
+static void add_op(sw_program *program, const sw_node *node, const sw_wiring *w, unsigned reads,
+                   sw_program_op op)
 {
     for (int input = A; input <= B; input++)
-        stage.operands[input] = (sw_operand){reads >> input & 1U ? w->in[input] : 0, SW_READ};
-    stage.positions = node->positions;
-    stage.flops = sw_element_flops(program, functions[kind_of(node)].flops) *
-                  (double)sw_shape_size(node->out.shape) / (double)node->positions;
-    sw_program_add(program, stage);
+        op.operands[input] = (sw_operand){reads >> input & 1U ? w->in[input] : 0, SW_READ};
+    op.positions = node->positions;
+    op.flops = sw_element_flops(program, functions[kind_of(node)].flops) *
+               (double)sw_shape_size(node->out.shape) / (double)node->positions;
+    sw_program_add(program, op);
 }
 
 static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
     if (kind_of(node) == SW_PLUS && !is_stretched(node, A) && !is_stretched(node, B))
-        sw_program_add(program, (sw_stage){&sw_add_codelet,
-                                           {{w->out, SW_WRITE}, {w->in[A], SW_READ}, {w->in[B], SW_READ}},
-                                           .positions = node->positions});
+        sw_program_add(program,
+                       (sw_program_op){&sw_add_codelet,
+                                       {{w->out, SW_WRITE}, {w->in[A], SW_READ}, {w->in[B], SW_READ}},
+                                       .positions = node->positions});
     else
-        add_stage(program, node, w, OF_BOTH,
-                  (sw_stage){.codelet = &forward_codelet, {[Y] = {w->out, SW_WRITE}}});
+        add_op(program, node, w, OF_BOTH,
+               (sw_program_op){.codelet = &forward_codelet, {[Y] = {w->out, SW_WRITE}}});
 }
 
 static void add_backward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
     const struct function *f = &functions[kind_of(node)];
-    sw_stage direct = {.codelet = &backward_codelet, {[Y] = {w->d_out, SW_READ}}};
+    sw_program_op direct = {.codelet = &backward_codelet, {[Y] = {w->d_out, SW_READ}}};
     unsigned needs = 0;
     for (int input = A; input <= B; input++) {
         if (!w->d_in[input])
             continue;
         if (is_stretched(node, input)) {
-            sw_stage sum = {.codelet = &sum_codelet, {[Y] = {w->d_out, SW_READ}}};
+            sw_program_op sum = {.codelet = &sum_codelet, {[Y] = {w->d_out, SW_READ}}};
             sum.operands[D_A + input] = (sw_operand){w->d_in[input], SW_ADD};
-            add_stage(program, node, w, f->needs[input], sum);
+            add_op(program, node, w, f->needs[input], sum);
         } else if (f->passes >> input & 1U) {
             w->d_in[input] = w->d_out;
         } else {
@@ -192,7 +193,7 @@ static void add_backward(sw_program *program, const sw_node *node, sw_wiring *w)
         }
     }
     if (direct.operands[D_A].tensor || direct.operands[D_B].tensor)
-        add_stage(program, node, w, needs, direct);
+        add_op(program, node, w, needs, direct);
 }
 
 #define BINARY(the_name)                                                                                     \
@@ -204,7 +205,7 @@ const sw_op sw_binary_ops[SW_N_BINARY] = {
     [SW_MINUS] = {BINARY("subtract")},
     [SW_TIMES] = {BINARY("multiply")},
     [SW_OVER] = {BINARY("divide")},
-    [SW_SWIGLU] = {BINARY("swiglu"), .narrow = true},
+    [SW_SWIGLU] = {BINARY("swiglu"), .uses_compute_type = true},
     [SW_SQUARED_ERROR] = {BINARY("squared_error")},
     [SW_LOGISTIC_LOSS] = {BINARY("binary_cross_entropy")},
 };

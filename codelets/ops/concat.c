@@ -98,19 +98,19 @@ static sw_status infer(sw_node *node)
 static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
     sw_keep_dtype(program, node, w);
-    sw_stage stage = {&forward_codelet, {[WHOLE] = {w->out, SW_WRITE}}, .positions = node->positions};
+    sw_program_op op = {&forward_codelet, {[WHOLE] = {w->out, SW_WRITE}}, .positions = node->positions};
     for (int part = 0; part < SW_CONCAT_INPUTS; part++)
-        stage.operands[part] = (sw_operand){w->in[part], SW_READ};
-    sw_program_add(program, stage);
+        op.operands[part] = (sw_operand){w->in[part], SW_READ};
+    sw_program_add(program, op);
 }
 
 static void add_backward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
     for (int part = 0; part < SW_CONCAT_INPUTS; part++) {
-        sw_stage stage = {&backward_codelet, {[WHOLE] = {w->d_out, SW_READ}}, .positions = node->positions};
-        stage.operands[part] = (sw_operand){w->d_in[part], SW_ADD};
+        sw_program_op op = {&backward_codelet, {[WHOLE] = {w->d_out, SW_READ}}, .positions = node->positions};
+        op.operands[part] = (sw_operand){w->d_in[part], SW_ADD};
         if (w->d_in[part])
-            sw_program_add(program, stage);
+            sw_program_add(program, op);
     }
 }
 

@@ -91,16 +91,16 @@ static softmax add_fold(sw_program *program, const sw_node *node, sw_id logits, 
 {
     softmax after = {sw_program_batched(program, SW_F32, node->positions),
                      sw_program_batched(program, SW_F32, node->positions)};
-    sw_program_add(program, (sw_stage){&fold_codelet,
-                                       {{after.lse, SW_WRITE},
-                                        {after.picked, SW_WRITE},
-                                        {logits, SW_READ},
-                                        {targets, SW_READ},
-                                        {before.lse, SW_READ},
-                                        {before.picked, SW_READ}},
-                                       .positions = node->positions,
-                                       .flops = EXP_FLOPS * (double)sw_length(slab),
-                                       .slab = slab});
+    sw_program_add(program, (sw_program_op){&fold_codelet,
+                                            {{after.lse, SW_WRITE},
+                                             {after.picked, SW_WRITE},
+                                             {logits, SW_READ},
+                                             {targets, SW_READ},
+                                             {before.lse, SW_READ},
+                                             {before.picked, SW_READ}},
+                                            .positions = node->positions,
+                                            .flops = EXP_FLOPS * (double)sw_length(slab),
+                                            .slab = slab});
     return after;
 }
 
@@ -110,23 +110,23 @@ static void add_finish(sw_program *program, const sw_node *node, sw_wiring *w, s
     w->targets = targets;
     sw_program_add(
         program,
-        (sw_stage){&finish_codelet,
-                   {{w->out, SW_WRITE}, {all.lse, SW_READ}, {all.picked, SW_READ}, {targets, SW_READ}},
-                   .positions = node->positions});
+        (sw_program_op){&finish_codelet,
+                        {{w->out, SW_WRITE}, {all.lse, SW_READ}, {all.picked, SW_READ}, {targets, SW_READ}},
+                        .positions = node->positions});
 }
 
 static void add_gradient(sw_program *program, const sw_node *node, const sw_wiring *w, sw_id d_logits,
                          sw_id logits, sw_range slab)
 {
-    sw_program_add(program, (sw_stage){&gradient_codelet,
-                                       {{d_logits, SW_WRITE},
-                                        {logits, SW_READ},
-                                        {w->saved[SAVED_LSE], SW_READ},
-                                        {w->targets, SW_READ},
-                                        {w->d_out, SW_READ}},
-                                       .positions = node->positions,
-                                       .flops = EXP_FLOPS * (double)sw_length(slab),
-                                       .slab = slab});
+    sw_program_add(program, (sw_program_op){&gradient_codelet,
+                                            {{d_logits, SW_WRITE},
+                                             {logits, SW_READ},
+                                             {w->saved[SAVED_LSE], SW_READ},
+                                             {w->targets, SW_READ},
+                                             {w->d_out, SW_READ}},
+                                            .positions = node->positions,
+                                            .flops = EXP_FLOPS * (double)sw_length(slab),
+                                            .slab = slab});
 }
 
 /* ---- Alone ---- */
@@ -223,13 +223,13 @@ static void own_forward(sw_program *program, const sw_node *node, sw_wiring *w)
     sw_range ranks = {0, sw_shape_columns(node->in[LOG_SUM_EXPS].shape)};
     w->targets = w->in[TARGETS];
     w->saved[SAVED_LSE] = add_fold(program, node, w->in[LOG_SUM_EXPS], w->targets, ranks, (softmax){0}).lse;
-    sw_program_add(program, (sw_stage){&finish_own_codelet,
-                                       {{w->out, SW_WRITE},
-                                        {w->saved[SAVED_LSE], SW_READ},
-                                        {w->in[LOGITS], SW_READ},
-                                        {w->targets, SW_READ}},
-                                       .positions = node->positions,
-                                       .slab = own_classes(node)});
+    sw_program_add(program, (sw_program_op){&finish_own_codelet,
+                                            {{w->out, SW_WRITE},
+                                             {w->saved[SAVED_LSE], SW_READ},
+                                             {w->in[LOGITS], SW_READ},
+                                             {w->targets, SW_READ}},
+                                            .positions = node->positions,
+                                            .slab = own_classes(node)});
 }
 
 /* The ranks' terms are summed, so all get the same gradient: that of the whole term, whoever has its target.
@@ -305,7 +305,7 @@ static void fused_backward(sw_program *program, const sw_node *node, sw_wiring *
     sw_wiring linear = *w;
     sw_range slab;
     for (sw_id i = 0; sw_length(slab = slab_of(program, w, i)); i++) {
-        linear.d_out = sw_program_batched(program, program->narrow, node->positions * sw_length(slab));
+        linear.d_out = sw_program_batched(program, program->compute_type, node->positions * sw_length(slab));
         linear.d_in[X] = w->d_in[X] ? sw_program_like(program, w->d_in[X], SW_F32) : 0;
         add_gradient(program, node, w, linear.d_out, w->saved[SAVED_FIRST_LOGITS] + i, slab);
         sw_linear_backward(program, node, &linear, slab);

@@ -40,14 +40,14 @@ static sw_status infer(sw_node *node)
 static void apply(sw_program *program, const sw_node *node, sw_id *y, sw_id x)
 {
     if (program->training && rate_of(node->attributes) > 0)
-        sw_program_add(program,
-                       (sw_stage){&codelet, {{*y, SW_WRITE}, {x, SW_READ}}, .positions = node->positions});
+        sw_program_add(
+            program, (sw_program_op){&codelet, {{*y, SW_WRITE}, {x, SW_READ}}, .positions = node->positions});
     else if (node->in[0].batched)
         *y = x;
     else
         sw_program_add(
             program,
-            (sw_stage){&sw_copy_codelet, {{*y, SW_WRITE}, {x, SW_READ}}, .positions = node->positions});
+            (sw_program_op){&sw_copy_codelet, {{*y, SW_WRITE}, {x, SW_READ}}, .positions = node->positions});
 }
 
 static void forward(sw_program *program, const sw_node *node, sw_wiring *w)

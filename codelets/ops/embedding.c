@@ -68,16 +68,17 @@ static sw_status infer_embedding(sw_node *node)
 static void embedding_forward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
     sw_program_add(program,
-                   (sw_stage){&look_up_codelet,
-                              {{w->in[TABLE], SW_READ_WEIGHT}, {w->in[IDS], SW_READ}, {w->out, SW_ADD}},
-                              .positions = node->positions});
+                   (sw_program_op){&look_up_codelet,
+                                   {{w->in[TABLE], SW_READ_WEIGHT}, {w->in[IDS], SW_READ}, {w->out, SW_ADD}},
+                                   .positions = node->positions});
 }
 
 static void embedding_backward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
-    sw_program_add(program, (sw_stage){&scatter_codelet,
-                                       {{w->d_in[TABLE], SW_ADD}, {w->in[IDS], SW_READ}, {w->d_out, SW_READ}},
-                                       .positions = node->positions});
+    sw_program_add(program,
+                   (sw_program_op){&scatter_codelet,
+                                   {{w->d_in[TABLE], SW_ADD}, {w->in[IDS], SW_READ}, {w->d_out, SW_READ}},
+                                   .positions = node->positions});
 }
 
 const sw_op sw_embedding_op = {
@@ -114,9 +115,9 @@ static sw_status infer_select(sw_node *node)
 
 static void add_selection(sw_program *program, sw_id to, sw_id from, sw_id rows)
 {
-    sw_program_add(program, (sw_stage){&select_codelet,
-                                       {{from, SW_READ_SAMPLES}, {rows, SW_READ}, {to, SW_ADD}},
-                                       .positions = 1});
+    sw_program_add(program, (sw_program_op){&select_codelet,
+                                            {{from, SW_READ_SAMPLES}, {rows, SW_READ}, {to, SW_ADD}},
+                                            .positions = 1});
 }
 
 static void select_forward(sw_program *program, const sw_node *node, sw_wiring *w)
@@ -175,7 +176,8 @@ static sw_status infer_positions(sw_node *node)
 
 static void positions_forward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
-    sw_program_add(program, (sw_stage){&count_codelet, {{w->out, SW_WRITE}}, .positions = node->positions});
+    sw_program_add(program,
+                   (sw_program_op){&count_codelet, {{w->out, SW_WRITE}}, .positions = node->positions});
 }
 
 const sw_op sw_positions_op = {
@@ -213,9 +215,9 @@ static sw_status infer_shift(sw_node *node)
 
 static void shift_forward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
-    sw_program_add(
-        program,
-        (sw_stage){&shift_codelet, {{w->out, SW_WRITE}, {w->in[0], SW_READ}}, .positions = node->positions});
+    sw_program_add(program, (sw_program_op){&shift_codelet,
+                                            {{w->out, SW_WRITE}, {w->in[0], SW_READ}},
+                                            .positions = node->positions});
 }
 
 const sw_op sw_shift_op = {

@@ -101,16 +101,18 @@ static sw_status infer(sw_node *node)
 
 static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
-    sw_program_add(program, (sw_stage){&forward_codelet,
-                                       {{w->in[X], SW_READ}, {w->in[INDICES], SW_READ}, {w->out, SW_WRITE}},
-                                       .positions = node->positions});
+    sw_program_add(program,
+                   (sw_program_op){&forward_codelet,
+                                   {{w->in[X], SW_READ}, {w->in[INDICES], SW_READ}, {w->out, SW_WRITE}},
+                                   .positions = node->positions});
 }
 
 static void add_backward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
-    sw_program_add(program, (sw_stage){&backward_codelet,
-                                       {{w->d_in[X], SW_ADD}, {w->in[INDICES], SW_READ}, {w->d_out, SW_READ}},
-                                       .positions = node->positions});
+    sw_program_add(program,
+                   (sw_program_op){&backward_codelet,
+                                   {{w->d_in[X], SW_ADD}, {w->in[INDICES], SW_READ}, {w->d_out, SW_READ}},
+                                   .positions = node->positions});
 }
 
 const sw_op sw_gather_op = {

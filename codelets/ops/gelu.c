@@ -53,18 +53,19 @@ static double row_flops(const sw_program *program, const sw_node *node)
 
 static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
-    sw_program_add(program, (sw_stage){&forward_codelet,
-                                       {{w->out, SW_WRITE}, {w->in[0], SW_READ}},
-                                       .positions = node->positions,
-                                       .flops = row_flops(program, node)});
+    sw_program_add(program, (sw_program_op){&forward_codelet,
+                                            {{w->out, SW_WRITE}, {w->in[0], SW_READ}},
+                                            .positions = node->positions,
+                                            .flops = row_flops(program, node)});
 }
 
 static void add_backward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
-    sw_program_add(program, (sw_stage){&backward_codelet,
-                                       {{w->d_in[0], SW_WRITE}, {w->d_out, SW_READ}, {w->in[0], SW_READ}},
-                                       .positions = node->positions,
-                                       .flops = row_flops(program, node)});
+    sw_program_add(program,
+                   (sw_program_op){&backward_codelet,
+                                   {{w->d_in[0], SW_WRITE}, {w->d_out, SW_READ}, {w->in[0], SW_READ}},
+                                   .positions = node->positions,
+                                   .flops = row_flops(program, node)});
 }
 
 static void describe(const sw_node *node, FILE *text)
@@ -75,7 +76,7 @@ static void describe(const sw_node *node, FILE *text)
 const sw_op sw_gelu_op = {
     .name = "gelu",
     .n_inputs = 1,
-    .narrow = true,
+    .uses_compute_type = true,
     .infer = sw_infer_like_input,
     .describe = describe,
     .forward = add_forward,

@@ -104,24 +104,24 @@ static sw_status infer(sw_node *node)
     return SW_OK;
 }
 
-/* What the three products' stages have in common. */
-static void add_product(sw_program *program, const sw_node *node, sw_range slab, sw_stage stage)
+/* What the three products' ops have in common. */
+static void add_product(sw_program *program, const sw_node *node, sw_range slab, sw_program_op op)
 {
     sw_shape weight = node->in[WEIGHT].shape;
-    stage.positions = node->positions;
-    stage.flops = 2.0 * (double)(sw_length(slab) ? sw_length(slab) : weight.dims[0]) * (double)weight.dims[1];
-    stage.slab = slab;
-    sw_program_add(program, stage);
+    op.positions = node->positions;
+    op.flops = 2.0 * (double)(sw_length(slab) ? sw_length(slab) : weight.dims[0]) * (double)weight.dims[1];
+    op.slab = slab;
+    sw_program_add(program, op);
 }
 
 void sw_linear_forward(sw_program *program, const sw_node *node, const sw_wiring *w, sw_range slab)
 {
     add_product(program, node, slab,
-                (sw_stage){.codelet = &forward_codelet,
-                           {{w->out, SW_WRITE},
-                            {w->in[X], SW_READ},
-                            {w->in[WEIGHT], SW_READ_WEIGHT},
-                            {w->in[BIAS], SW_READ_WEIGHT}}});
+                (sw_program_op){.codelet = &forward_codelet,
+                                {{w->out, SW_WRITE},
+                                 {w->in[X], SW_READ},
+                                 {w->in[WEIGHT], SW_READ_WEIGHT},
+                                 {w->in[BIAS], SW_READ_WEIGHT}}});
 }
 
 void sw_linear_backward(sw_program *program, const sw_node *node, const sw_wiring *w, sw_range slab)
@@ -129,22 +129,23 @@ void sw_linear_backward(sw_program *program, const sw_node *node, const sw_wirin
     bool transposed = is_transposed(node->attributes);
     sw_id left = transposed ? w->in[X] : w->d_out, right = transposed ? w->d_out : w->in[X];
     if (w->d_in[BIAS])
-        sw_program_add(program, (sw_stage){&sw_bias_gradient_codelet,
-                                           {{w->d_in[BIAS], SW_ADD}, {w->d_out, SW_READ}},
-                                           .positions = node->positions,
-                                           .slab = slab});
+        sw_program_add(program, (sw_program_op){&sw_bias_gradient_codelet,
+                                                {{w->d_in[BIAS], SW_ADD}, {w->d_out, SW_READ}},
+                                                .positions = node->positions,
+                                                .slab = slab});
     if (w->d_in[WEIGHT]) /* before the input's, so that it can be on its way meanwhile */
         add_product(program, node, slab,
-                    (sw_stage){.codelet = &weight_gradient_codelet,
-                               {{w->d_in[WEIGHT], SW_ADD}, {left, SW_READ}, {right, SW_READ}}});
+                    (sw_program_op){.codelet = &weight_gradient_codelet,
+                                    {{w->d_in[WEIGHT], SW_ADD}, {left, SW_READ}, {right, SW_READ}}});
     if (w->d_in[X])
         add_product(
             program, node, slab,
-            (sw_stage){.codelet = &input_gradient_codelet,
-                       {{w->d_in[X], SW_WRITE}, {w->d_out, SW_READ}, {w->in[WEIGHT], SW_READ_WEIGHT}}});
+            (sw_program_op){.codelet = &input_gradient_codelet,
+                            {{w->d_in[X], SW_WRITE}, {w->d_out, SW_READ}, {w->in[WEIGHT], SW_READ_WEIGHT}}});
 }
 
-bool sw_fuse_sum(const sw_program *program, const sw_stage *product, const sw_stage *sum, sw_stage *fused)
+bool sw_fuse_sum(const sw_program *program, const sw_program_op *product, const sw_program_op *sum,
+                 sw_program_op *fused)
 {
     const sw_operand *terms = sum->operands;
     sw_id result = product->operands[0].tensor, addend = terms[terms[1].tensor == result ? 2 : 1].tensor;
@@ -180,7 +181,7 @@ const sw_op sw_linear_op = {
     .n_inputs = 3,
     .optional = 1U << BIAS,
     .in_blocks = 1U << WEIGHT | 1U << BIAS,
-    .narrow = true,
+    .uses_compute_type = true,
     .infer = infer,
     .describe = describe,
     .forward = whole_forward,

@@ -134,13 +134,13 @@ static sw_status infer(sw_node *node)
 static void add_product(sw_program *program, const sw_node *node, const sw_wiring *w, int result,
                         sw_operand into)
 {
-    sw_stage stage = {&codelets[result],
-                      {[A] = {w->in[A], SW_READ}, [B] = {w->in[B], SW_READ}, [C] = {w->d_out, SW_READ}},
-                      .positions = node->positions,
-                      .flops = 2.0 * (double)sw_shape_size(node->out.shape) * (double)side(node, A, 1) /
-                               (double)node->positions};
-    stage.operands[result] = into;
-    sw_program_add(program, stage);
+    sw_program_op op = {&codelets[result],
+                        {[A] = {w->in[A], SW_READ}, [B] = {w->in[B], SW_READ}, [C] = {w->d_out, SW_READ}},
+                        .positions = node->positions,
+                        .flops = 2.0 * (double)sw_shape_size(node->out.shape) * (double)side(node, A, 1) /
+                                 (double)node->positions};
+    op.operands[result] = into;
+    sw_program_add(program, op);
 }
 
 static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
@@ -169,7 +169,7 @@ static void describe(const sw_node *node, FILE *text)
 const sw_op sw_matmul_op = {
     .name = "matmul",
     .n_inputs = 2,
-    .narrow = true,
+    .uses_compute_type = true,
     .infer = infer,
     .describe = describe,
     .forward = add_forward,

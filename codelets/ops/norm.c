@@ -85,31 +85,31 @@ static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
     sw_tensor_type stats = {node->out.batched ? SW_BATCHED : SW_UNBATCHED, SW_F32,
                             .size = STATS_PER_ROW * node->positions, .rows = node->positions};
     w->saved[0] = sw_program_tensor(program, stats);
-    sw_program_add(program, (sw_stage){&forward_codelet,
-                                       {{w->out, SW_WRITE},
-                                        {w->saved[0], SW_WRITE},
-                                        {w->in[X], SW_READ},
-                                        {w->in[GAIN], SW_READ_WEIGHT},
-                                        {w->in[BIAS], SW_READ_WEIGHT}},
-                                       .positions = node->positions});
+    sw_program_add(program, (sw_program_op){&forward_codelet,
+                                            {{w->out, SW_WRITE},
+                                             {w->saved[0], SW_WRITE},
+                                             {w->in[X], SW_READ},
+                                             {w->in[GAIN], SW_READ_WEIGHT},
+                                             {w->in[BIAS], SW_READ_WEIGHT}},
+                                            .positions = node->positions});
 }
 
 static void add_backward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
     sw_operand dy = {w->d_out, SW_READ}, x = {w->in[X], SW_READ}, stats = {w->saved[0], SW_READ};
     if (w->d_in[BIAS])
-        sw_program_add(program, (sw_stage){&sw_bias_gradient_codelet,
-                                           {{w->d_in[BIAS], SW_ADD}, dy},
-                                           .positions = node->positions});
+        sw_program_add(program, (sw_program_op){&sw_bias_gradient_codelet,
+                                                {{w->d_in[BIAS], SW_ADD}, dy},
+                                                .positions = node->positions});
     if (w->d_in[GAIN])
-        sw_program_add(program, (sw_stage){&gain_gradient_codelet,
-                                           {{w->d_in[GAIN], SW_ADD}, dy, x, stats},
-                                           .positions = node->positions});
+        sw_program_add(program, (sw_program_op){&gain_gradient_codelet,
+                                                {{w->d_in[GAIN], SW_ADD}, dy, x, stats},
+                                                .positions = node->positions});
     if (w->d_in[X])
         sw_program_add(program,
-                       (sw_stage){&input_gradient_codelet,
-                                  {{w->d_in[X], SW_WRITE}, dy, x, stats, {w->in[GAIN], SW_READ_WEIGHT}},
-                                  .positions = node->positions});
+                       (sw_program_op){&input_gradient_codelet,
+                                       {{w->d_in[X], SW_WRITE}, dy, x, stats, {w->in[GAIN], SW_READ_WEIGHT}},
+                                       .positions = node->positions});
 }
 
 static void describe(const sw_node *node, FILE *text)
@@ -122,7 +122,7 @@ const sw_op sw_layer_norm_op = {
     .n_inputs = 3,
     .optional = 1U << BIAS,
     .in_blocks = 1U << GAIN | 1U << BIAS,
-    .narrow = true,
+    .uses_compute_type = true,
     .infer = infer,
     .describe = describe,
     .forward = add_forward,
@@ -133,7 +133,7 @@ const sw_op sw_rms_norm_op = {
     .name = "rms_norm",
     .n_inputs = 2,
     .in_blocks = 1U << GAIN,
-    .narrow = true,
+    .uses_compute_type = true,
     .infer = infer,
     .describe = describe,
     .forward = add_forward,

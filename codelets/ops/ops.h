@@ -21,10 +21,11 @@ typedef struct sw_linear_attributes {
 void sw_linear_forward(sw_program *program, const sw_node *node, const sw_wiring *wiring, sw_range slab);
 void sw_linear_backward(sw_program *program, const sw_node *node, const sw_wiring *wiring, sw_range slab);
 
-/* If `product` is one of those passes' and `sum` adds its result to an fp32 tensor, makes one stage of the
+/* If `product` is one of those passes' and `sum` adds its result to an fp32 tensor, makes one op of the
  * two.
  */
-bool sw_fuse_sum(const sw_program *program, const sw_stage *product, const sw_stage *sum, sw_stage *fused);
+bool sw_fuse_sum(const sw_program *program, const sw_program_op *product, const sw_program_op *sum,
+                 sw_program_op *fused);
 
 /* gradient[part] += the columns `part` of dy, summed over its rows */
 extern const sw_codelet sw_bias_gradient_codelet;

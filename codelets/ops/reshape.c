@@ -44,8 +44,8 @@ static void forward(sw_program *program, const sw_node *node, sw_wiring *w)
         return;
     }
     sw_keep_dtype(program, node, w);
-    sw_program_add(program,
-                   (sw_stage){&sw_copy_codelet, {{w->out, SW_WRITE}, {w->in[0], SW_READ}}, .positions = 1});
+    sw_program_add(program, (sw_program_op){
+                                &sw_copy_codelet, {{w->out, SW_WRITE}, {w->in[0], SW_READ}}, .positions = 1});
 }
 
 static void backward(sw_program *program, const sw_node *node, sw_wiring *w)

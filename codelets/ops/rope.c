@@ -145,11 +145,11 @@ static void add_turn(sw_program *program, const sw_node *node, const sw_codelet 
                      sw_id positions)
 {
     int64_t head_dim = ((const sw_rope_options *)node->attributes)->head_dim;
-    sw_program_add(program, (sw_stage){codelet,
-                                       {{y, SW_WRITE}, {x, SW_READ}, {positions, SW_READ}},
-                                       .positions = node->positions,
-                                       .flops = 24.0 * (double)head_dim,
-                                       .scratch_bytes = head_dim / 2 * (int64_t)sizeof(float)});
+    sw_program_add(program, (sw_program_op){codelet,
+                                            {{y, SW_WRITE}, {x, SW_READ}, {positions, SW_READ}},
+                                            .positions = node->positions,
+                                            .flops = 24.0 * (double)head_dim,
+                                            .scratch_bytes = head_dim / 2 * (int64_t)sizeof(float)});
 }
 
 static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
@@ -179,7 +179,7 @@ const sw_op sw_rope_op = {
     .n_inputs = 2,
     .optional = 1U << POSITIONS,
     .integer = 1U << POSITIONS,
-    .narrow = true,
+    .uses_compute_type = true,
     .infer = infer,
     .describe = describe,
     .forward = add_forward,

@@ -51,18 +51,18 @@ static double exp_flops(const sw_node *node)
 
 static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
-    sw_program_add(program, (sw_stage){&forward_codelet,
-                                       {{w->out, SW_WRITE}, {w->in[0], SW_READ}},
-                                       .positions = node->positions,
-                                       .flops = 2 * exp_flops(node)});
+    sw_program_add(program, (sw_program_op){&forward_codelet,
+                                            {{w->out, SW_WRITE}, {w->in[0], SW_READ}},
+                                            .positions = node->positions,
+                                            .flops = 2 * exp_flops(node)});
 }
 
 static void add_backward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
-    sw_program_add(program, (sw_stage){&backward_codelet,
-                                       {{w->d_in[0], SW_WRITE}, {w->d_out, SW_READ}, {w->out, SW_READ}},
-                                       .positions = node->positions,
-                                       .flops = exp_flops(node)});
+    sw_program_add(program, (sw_program_op){&backward_codelet,
+                                            {{w->d_in[0], SW_WRITE}, {w->d_out, SW_READ}, {w->out, SW_READ}},
+                                            .positions = node->positions,
+                                            .flops = exp_flops(node)});
 }
 
 const sw_op sw_softmax_op = {

@@ -65,27 +65,27 @@ static sw_status infer(sw_node *node)
     return sw_infer_like_input(node);
 }
 
-static void add_stage(sw_program *program, const sw_node *node, sw_stage stage)
+static void add_op(sw_program *program, const sw_node *node, sw_program_op op)
 {
-    stage.positions = node->positions;
-    stage.flops = sw_element_flops(program, functions[function_of(node->attributes).kind].flops) *
-                  (double)sw_shape_columns(node->out.shape);
-    sw_program_add(program, stage);
+    op.positions = node->positions;
+    op.flops = sw_element_flops(program, functions[function_of(node->attributes).kind].flops) *
+               (double)sw_shape_columns(node->out.shape);
+    sw_program_add(program, op);
 }
 
 static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
-    add_stage(program, node,
-              (sw_stage){.codelet = &forward_codelet, {{w->out, SW_WRITE}, {w->in[0], SW_READ}}});
+    add_op(program, node,
+           (sw_program_op){.codelet = &forward_codelet, {{w->out, SW_WRITE}, {w->in[0], SW_READ}}});
 }
 
 static void add_backward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
     const sw_id points[] = {[AT_INPUT] = w->in[0], [AT_RESULT] = w->out, [ANYWHERE] = 0};
     sw_id point = points[functions[function_of(node->attributes).kind].slope];
-    add_stage(program, node,
-              (sw_stage){.codelet = &backward_codelet,
-                         {{w->d_in[0], SW_WRITE}, {w->d_out, SW_READ}, {point, SW_READ}}});
+    add_op(program, node,
+           (sw_program_op){.codelet = &backward_codelet,
+                           {{w->d_in[0], SW_WRITE}, {w->d_out, SW_READ}, {point, SW_READ}}});
 }
 
 static void describe(const sw_node *node, FILE *text)
@@ -103,9 +103,9 @@ const sw_op sw_unary_ops[SW_N_UNARY] = {
     [SW_EXP] = {UNARY("exp")},
     [SW_LOG] = {UNARY("log")},
     [SW_SQRT] = {UNARY("sqrt")},
-    [SW_RELU] = {UNARY("relu"), .narrow = true},
-    [SW_LEAKY_RELU] = {UNARY("leaky_relu"), .narrow = true, .describe = describe},
-    [SW_SIGMOID] = {UNARY("sigmoid"), .narrow = true},
-    [SW_TANH] = {UNARY("tanh"), .narrow = true},
-    [SW_SILU] = {UNARY("silu"), .narrow = true},
+    [SW_RELU] = {UNARY("relu"), .uses_compute_type = true},
+    [SW_LEAKY_RELU] = {UNARY("leaky_relu"), .uses_compute_type = true, .describe = describe},
+    [SW_SIGMOID] = {UNARY("sigmoid"), .uses_compute_type = true},
+    [SW_TANH] = {UNARY("tanh"), .uses_compute_type = true},
+    [SW_SILU] = {UNARY("silu"), .uses_compute_type = true},
 };

@@ -35,7 +35,7 @@ static sw_walk walk_of(const sw_node *node)
     return walk;
 }
 
-/* ---- Codelets and stages ---- */
+/* ---- Codelets and ops ---- */
 
 static sw_status copy_out(const sw_call *call)
 {
@@ -70,16 +70,16 @@ static const sw_codelet add_codelet = {
 
 static void add_copy(sw_program *program, const sw_node *node, sw_id dense, sw_id seen)
 {
-    sw_program_add(program, (sw_stage){&copy_codelet,
-                                       {[DENSE] = {dense, SW_WRITE}, [SEEN] = {seen, SW_READ}},
-                                       .positions = node->positions});
+    sw_program_add(program, (sw_program_op){&copy_codelet,
+                                            {[DENSE] = {dense, SW_WRITE}, [SEEN] = {seen, SW_READ}},
+                                            .positions = node->positions});
 }
 
 static void add_sum(sw_program *program, const sw_node *node, sw_id seen, sw_id dense)
 {
-    sw_program_add(program, (sw_stage){&add_codelet,
-                                       {[DENSE] = {dense, SW_READ}, [SEEN] = {seen, SW_ADD}},
-                                       .positions = node->positions});
+    sw_program_add(program, (sw_program_op){&add_codelet,
+                                            {[DENSE] = {dense, SW_READ}, [SEEN] = {seen, SW_ADD}},
+                                            .positions = node->positions});
 }
 
 void sw_keep_dtype(sw_program *program, const sw_node *node, sw_wiring *w)

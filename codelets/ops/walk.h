@@ -20,7 +20,7 @@ sw_strides sw_strides_in(sw_shape space, const sw_signature *value);
 
 typedef struct sw_walk {
     sw_shape space;
-    sw_strides of[SW_WALKED_OPERANDS]; /* the first operands of a stage */
+    sw_strides of[SW_WALKED_OPERANDS]; /* the first operands of an op */
 } sw_walk;
 
 /* The most rows, along the space's leading axes, of which each touches its own row of every batched operand.

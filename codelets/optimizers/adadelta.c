@@ -26,7 +26,7 @@ static void update(const sw_update *u)
         deltas[i] = f.beta2 * deltas[i] + f.gain2 * delta * delta;
         w[i] -= f.rate * delta;
     }
-    sw_narrow_weights(u);
+    sw_write_compute_copy(u);
 }
 
 static void launch_update(const sw_update *u)

@@ -208,7 +208,7 @@ static void update(const sw_update *u)
     double rate = fmax(options[EPS2], weight_rms) * fmin(options[SW_LR], 1 / sqrt(u->step)) /
                   fmax(1, direction_rms / options[D]);
     visit_direction(u, descend, &rate);
-    sw_narrow_weights(u);
+    sw_write_compute_copy(u);
 }
 
 /* ---- On an accelerator ---- */

@@ -22,7 +22,7 @@ static void update(const sw_update *u)
         sum[i] = sum[i] + f.initial + g * g;
         w[i] -= f.rate * (g / (sqrtf(sum[i]) + f.epsilon));
     }
-    sw_narrow_weights(u);
+    sw_write_compute_copy(u);
 }
 
 static void launch_update(const sw_update *u)

@@ -17,7 +17,7 @@ static void amsgrad(const sw_update *u, sw_adam_step s)
         w[i] =
             w[i] * s.shrink - s.step_size * (mean[i] / (sqrtf(largest[i]) / s.correction2_sqrt + s.epsilon));
     }
-    sw_narrow_weights(u);
+    sw_write_compute_copy(u);
 }
 
 static sw_factors factors_of(const sw_update *u, bool decoupled)
@@ -42,8 +42,8 @@ static void run_with(const sw_update *u, sw_factors f)
     if (u->states[LARGEST_VARIANCE])
         amsgrad(u, step);
     else
-        sw_cpu(u->call)->adam(u->weight, u->narrow, u->gradient, u->states[MEAN], u->states[VARIANCE], u->n,
-                              &step);
+        sw_cpu(u->call)->adam(u->weight, u->compute_copy, u->gradient, u->states[MEAN], u->states[VARIANCE],
+                              u->n, &step);
 }
 
 static void run_coupled(const sw_update *u)

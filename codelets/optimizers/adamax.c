@@ -25,7 +25,7 @@ static void update(const sw_update *u)
         largest[i] = sw_larger(largest[i] * f.beta2, fabsf(g) + f.epsilon);
         w[i] -= f.rate * (mean[i] / largest[i]);
     }
-    sw_narrow_weights(u);
+    sw_write_compute_copy(u);
 }
 
 static void launch_update(const sw_update *u)

@@ -33,7 +33,7 @@ static void update(const sw_update *u)
         float mixed = sw_lerp(average[i], w[i], f.gain1);
         average[i] = f.gain1 < 1 ? mixed : w[i];
     }
-    sw_narrow_weights(u);
+    sw_write_compute_copy(u);
 }
 
 static void launch_update(const sw_update *u)

@@ -10,6 +10,7 @@ codelets_optimizers_liboptimizers_la_SOURCES = \
 	codelets/optimizers/adamax.c \
 	codelets/optimizers/asgd.c \
 	codelets/optimizers/loops.c codelets/optimizers/loops.h \
+	codelets/optimizers/lr_schedule.c \
 	codelets/optimizers/muon.c \
 	codelets/optimizers/nadam.c \
 	codelets/optimizers/optimizer.c codelets/optimizers/optimizer.h \

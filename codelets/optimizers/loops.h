@@ -48,10 +48,10 @@ static inline sw_decay sw_decay_of(const sw_update *u, bool decoupled)
 }
 
 /* Ends an update. */
-static inline void sw_narrow_weights(const sw_update *u)
+static inline void sw_write_compute_copy(const sw_update *u)
 {
-    if (u->narrow)
-        sw_cpu(u->call)->convert((sw_array){u->narrow, SW_BF16}, (sw_array){u->weight, SW_F32}, u->n);
+    if (u->compute_copy)
+        sw_cpu(u->call)->convert((sw_array){u->compute_copy, SW_BF16}, (sw_array){u->weight, SW_F32}, u->n);
 }
 
 /* For an element-wise kernel that scales its gradient but cannot clip it. */

@@ -158,7 +158,7 @@ static void update(const sw_update *u)
         for (int64_t i = 0; i < n; i++)
             w[i] = w[i] * shrink - rate * direction[i];
     }
-    sw_narrow_weights(u);
+    sw_write_compute_copy(u);
 }
 
 /* ---- On an accelerator ---- */

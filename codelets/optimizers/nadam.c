@@ -44,7 +44,7 @@ static void update(const sw_update *u)
         w[i] = w[i] * f.shrink -
                (f.rate * g + f.mean_rate * mean[i]) / (sqrtf(variance[i] / f.correction2) + f.epsilon);
     }
-    sw_narrow_weights(u);
+    sw_write_compute_copy(u);
 }
 
 static void launch_update(const sw_update *u)

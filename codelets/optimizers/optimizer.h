@@ -53,7 +53,7 @@ typedef struct sw_update {
     const sw_shape *shape; /* of the whole parameter */
     int64_t n;             /* elements in the run */
     float *weight;
-    uint16_t *narrow; /* NULL, or where the new weights go as bf16 */
+    uint16_t *compute_copy; /* NULL, or where the new weights go as bf16 */
     const float *gradient;
     float *states[SW_MAX_STATES];   /* the run's part of each; NULL for one that does not exist */
     sw_array shared[SW_MAX_ROUNDS]; /* what each earlier round gave, and where this round's offer goes */

@@ -37,7 +37,7 @@ static void update(const sw_update *u)
         variance[i] = f.beta2 * variance[i] + f.gain2 * g * g;
         w[i] = w[i] * f.shrink - f.rate * (mean[i] / (f.correction2 * sqrtf(variance[i]) + f.epsilon));
     }
-    sw_narrow_weights(u);
+    sw_write_compute_copy(u);
 }
 
 static void launch_update(const sw_update *u)

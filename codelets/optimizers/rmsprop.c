@@ -46,7 +46,7 @@ static void update(const sw_update *u)
         run(u, false, true);
     else
         run(u, false, false);
-    sw_narrow_weights(u);
+    sw_write_compute_copy(u);
 }
 
 static void launch_update(const sw_update *u)

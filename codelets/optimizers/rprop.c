@@ -47,7 +47,7 @@ static void update(const sw_update *u)
         previous[i] = agreement < 0 ? 0 : g;
         w[i] -= by_sign(previous[i], -1, 0, 1) * size[i];
     }
-    sw_narrow_weights(u);
+    sw_write_compute_copy(u);
 }
 
 static void launch_update(const sw_update *u)

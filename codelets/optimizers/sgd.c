@@ -22,7 +22,7 @@ static void run(const sw_update *u)
 {
     sw_factors f = factors_of(u);
     sw_sgd_step step = {u->gradient_scale, f.l2, f.rate, f.momentum, f.gain1, f.rule == SW_BY_NESTEROV};
-    sw_cpu(u->call)->sgd(u->weight, u->narrow, u->gradient, u->states[0], u->n, &step);
+    sw_cpu(u->call)->sgd(u->weight, u->compute_copy, u->gradient, u->states[0], u->n, &step);
 }
 
 static void update(const sw_update *u)

@@ -86,16 +86,16 @@ static sw_status compare_value(const comparison *c, const char *what, json_t *no
 static sw_status compare_optimizer(comparison *c, const sw_job *job, const sw_value *parameter,
                                    const json_t *recorded)
 {
-    const sw_treatment *treatment = &job->treatments[parameter->ordinal];
-    const sw_optimizer_kind *kind = treatment->optimizer->kind;
+    const sw_membership *membership = &job->memberships[parameter->ordinal];
+    const sw_optimizer_kind *kind = membership->optimizer->kind;
     char what[256];
     snprintf(what, sizeof what, "the optimizer of '%s'", sw_value_name(parameter));
     SW_TRY(compare_value(c, what, json_string(kind->name), json_object_get(recorded, "name"), false));
     for (int i = 0; i < SW_MAX_OPTIONS && kind->options[i].key; i++) {
         const json_t *then = json_object_get(json_object_get(recorded, "options"), kind->options[i].key);
-        double now = treatment->optimizer->options[i];
+        double now = membership->optimizer->options[i];
         if ((!then && now == kind->options[i].fallback) || (kind->stand_in && i == kind->stand_in_lr) ||
-            (i == SW_LR && (c->has_told_lr || sw_takes_recorded_lr(job, treatment))))
+            (i == SW_LR && (c->has_told_lr || sw_takes_recorded_lr(job, membership))))
             continue;
         snprintf(what, sizeof what, "the optimizer's %s for '%s'", kind->options[i].key,
                  sw_value_name(parameter));

@@ -82,7 +82,8 @@ static sw_status check_parts(sw_context *context, const sw_checkpoint *checkpoin
     free(sees);
     SW_TRY(status);
     if (checkpoint->is_visible)
-        status = check_blocks(checkpoint, sw_manifest_deal_blocks(&checkpoint->manifest, n_seeing, index));
+        status =
+            check_blocks(checkpoint, sw_manifest_partition_blocks(&checkpoint->manifest, n_seeing, index));
     return sw_ranks_agree(context, status);
 }
 
@@ -147,7 +148,7 @@ static sw_status fill_in(sw_context *context, const char *path, int64_t step, sw
     if (!checkpoint)
         return sw_ranks_agree(context, sw_fail_memory("a checkpoint"));
     SW_TRY(sw_ranks_agree(context, step == SW_NO_STEP ? sw_path_join(&checkpoint->path, "", path)
-                                                      : sw_shelf_path(&checkpoint->path, path, step)));
+                                                      : sw_checkpoints_path(&checkpoint->path, path, step)));
     SW_TRY(sw_manifest_read(context, &checkpoint->manifest, checkpoint->path.text));
     SW_TRY(sw_ranks_agree(context, take_manifest(checkpoint, step)));
     SW_TRY(read_caller_data(context, checkpoint));
@@ -155,7 +156,7 @@ static sw_status fill_in(sw_context *context, const char *path, int64_t step, sw
     return check_parts(context, checkpoint);
 }
 
-/* Collective. `path` is a shelf, or with SW_NO_STEP the checkpoint itself. */
+/* Collective. `path` is a checkpoint folder, or with SW_NO_STEP the checkpoint itself. */
 static sw_status open_one(sw_context *context, const char *path, int64_t step, sw_checkpoint **checkpoint)
 {
     *checkpoint = calloc(1, sizeof **checkpoint);
@@ -190,25 +191,26 @@ void sw_checkpoint_destroy(sw_checkpoint *checkpoint)
 /* ---- Finding the newest ---- */
 
 /* Collective. Rank 0's listing counts: another host's view of it may be out of date. */
-static sw_status step_before(sw_context *context, const char *shelf, int64_t *step)
+static sw_status step_before(sw_context *context, const char *checkpoints, int64_t *step)
 {
-    SW_TRY(sw_ranks_agree(context, sw_ranks_own(context) == 0 ? sw_shelf_latest(shelf, *step, step) : SW_OK));
+    SW_TRY(sw_ranks_agree(
+        context, sw_ranks_own(context) == 0 ? sw_checkpoints_latest(checkpoints, *step, step) : SW_OK));
     return sw_ranks_broadcast(context, step, sizeof *step);
 }
 
-sw_status sw_checkpoint_find(sw_context *context, const char *shelf, int64_t end, sw_checkpoint **checkpoint,
-                             sw_steps *damaged)
+sw_status sw_checkpoint_find(sw_context *context, const char *checkpoints, int64_t end,
+                             sw_checkpoint **checkpoint, sw_steps *damaged)
 {
     char faults[SW_MESSAGE_BYTES] = "";
     *checkpoint = NULL;
     for (int64_t step = end; !*checkpoint;) {
-        SW_TRY(step_before(context, shelf, &step));
+        SW_TRY(step_before(context, checkpoints, &step));
         if (step == SW_NO_STEP && !*faults)
             return SW_OK;
         if (step == SW_NO_STEP)
             return sw_fail(SW_ERR_FORMAT, "no checkpoint in '%s' is whole, and nothing was removed: %s",
-                           shelf, faults);
-        sw_status status = open_one(context, shelf, step, checkpoint);
+                           checkpoints, faults);
+        sw_status status = open_one(context, checkpoints, step, checkpoint);
         if (status == SW_ERR_FORMAT || status == SW_ERR_IO) {
             sw_append(faults, sizeof faults, "%s%s", *faults ? "; " : "", sw_last_error());
             status = sw_ranks_agree(context, SW_PUSH(*damaged, step) ? SW_OK : sw_fail_memory("a list"));
@@ -224,13 +226,13 @@ sw_status sw_checkpoint_find(sw_context *context, const char *shelf, int64_t end
 
 /* What rank 0 finds at the path that it is given. */
 typedef struct place {
-    bool is_run;   /* the rest then concerns the shelf in it */
-    bool is_shelf; /* and not a checkpoint's own folder */
+    bool is_run;               /* the rest then concerns the checkpoint folder in it */
+    bool is_checkpoint_folder; /* and not a checkpoint's own folder */
 } place;
 
 static sw_status path_of(sw_path *path, const char *given, place found)
 {
-    return found.is_run ? sw_path_join(path, given, SW_SHELF_FOLDER) : sw_path_join(path, "", given);
+    return found.is_run ? sw_path_join(path, given, SW_CHECKPOINTS_FOLDER) : sw_path_join(path, "", given);
 }
 
 static sw_status resolve(const char *given, place *found)
@@ -239,14 +241,14 @@ static sw_status resolve(const char *given, place *found)
     if (stat(given, &facts) != 0)
         return sw_fail(SW_ERR_IO, "cannot open the checkpoint '%s': %s", given, strerror(errno));
     sw_path path, manifest;
-    SW_TRY(sw_path_join(&path, given, SW_SHELF_FOLDER));
+    SW_TRY(sw_path_join(&path, given, SW_CHECKPOINTS_FOLDER));
     found->is_run = sw_path_exists(path.text);
     SW_TRY(path_of(&path, given, *found));
     int64_t step;
-    SW_TRY(sw_shelf_latest(path.text, INT64_MAX, &step));
-    found->is_shelf = step != SW_NO_STEP;
+    SW_TRY(sw_checkpoints_latest(path.text, INT64_MAX, &step));
+    found->is_checkpoint_folder = step != SW_NO_STEP;
     SW_TRY(sw_path_join(&manifest, path.text, SW_MANIFEST_FILE));
-    if (!found->is_shelf && !sw_path_exists(manifest.text))
+    if (!found->is_checkpoint_folder && !sw_path_exists(manifest.text))
         return sw_fail(SW_ERR_IO, "'%s' holds no checkpoint: it has no " SW_MANIFEST_FILE " and no step-N",
                        path.text);
     return SW_OK;
@@ -264,7 +266,7 @@ sw_status sw_checkpoint_open(sw_context *context, const char *path, sw_checkpoin
     SW_TRY(sw_ranks_agree(context, sw_ranks_own(context) == 0 ? resolve(path, &kind) : SW_OK));
     SW_TRY(sw_ranks_broadcast(context, &kind, sizeof kind));
     SW_TRY(sw_ranks_agree(context, path_of(&found, path, kind)));
-    if (!kind.is_shelf)
+    if (!kind.is_checkpoint_folder)
         return open_one(context, found.text, SW_NO_STEP, checkpoint);
     sw_steps damaged = {0};
     sw_status status = sw_checkpoint_find(context, found.text, INT64_MAX, checkpoint, &damaged);

@@ -5,8 +5,8 @@
 #include <shardweave/checkpoint.h>
 
 #include "base/error.h"
+#include "tasks/checkpoint/folder.h"
 #include "tasks/checkpoint/intersection.h"
-#include "tasks/checkpoint/shelf.h"
 
 struct sw_checkpoint {
     sw_path path;
@@ -20,10 +20,11 @@ struct sw_checkpoint {
     sw_part_file *parts; /* all of them, from the first sw_checkpoint_read() on */
 };
 
-/* Collective. Opens the newest whole checkpoint on a shelf before step `end`, and lists those that it passes
- * over in `damaged`. It gives NULL if there is no checkpoint, and fails if there are only damaged ones. */
-sw_status sw_checkpoint_find(sw_context *context, const char *shelf, int64_t end, sw_checkpoint **checkpoint,
-                             sw_steps *damaged);
+/* Collective. Opens the newest whole checkpoint on a checkpoint folder before step `end`, and lists those
+ * that it passes over in `damaged`. It gives NULL if there is no checkpoint, and fails if there are only
+ * damaged ones. */
+sw_status sw_checkpoint_find(sw_context *context, const char *checkpoints, int64_t end,
+                             sw_checkpoint **checkpoint, sw_steps *damaged);
 
 /* The failure for parts that match their checksums, but leave elements out or hold them twice. */
 sw_status sw_checkpoint_fail_cover(const sw_checkpoint *checkpoint);

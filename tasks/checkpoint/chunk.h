@@ -3,7 +3,7 @@
 #ifndef SW_TASKS_CHECKPOINT_CHUNK_H
 #define SW_TASKS_CHECKPOINT_CHUNK_H
 
-#include "sched/context.h"
+#include "context/context.h"
 #include "tasks/checkpoint/intersection.h"
 
 /* A rank has at most SW_MOST_CHUNKS, which fit the room that every plan leaves for reading and writing files.

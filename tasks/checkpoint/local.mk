@@ -10,13 +10,13 @@ libcore_la_SOURCES += \
 	tasks/checkpoint/manifest.c tasks/checkpoint/manifest.h \
 	tasks/checkpoint/needs.c tasks/checkpoint/needs.h \
 	tasks/checkpoint/part.c tasks/checkpoint/part.h \
-	tasks/checkpoint/pins.c tasks/checkpoint/pins.h \
+	tasks/checkpoint/saved_layout.c tasks/checkpoint/saved_layout.h \
 	tasks/checkpoint/preflight.c tasks/checkpoint/preflight.h \
 	tasks/checkpoint/record.c tasks/checkpoint/record.h \
 	tasks/checkpoint/save.c tasks/checkpoint/save.h \
 	tasks/checkpoint/saver.c tasks/checkpoint/saver.h \
 	tasks/checkpoint/saver_thread.c \
-	tasks/checkpoint/shelf.c tasks/checkpoint/shelf.h \
+	tasks/checkpoint/folder.c tasks/checkpoint/folder.h \
 	tasks/checkpoint/snapshot.c tasks/checkpoint/snapshot.h \
 	tasks/checkpoint/spool.c tasks/checkpoint/spool.h \
 	tasks/checkpoint/upload.c tasks/checkpoint/upload.h

@@ -333,7 +333,7 @@ int64_t sw_manifest_n_blocks(const sw_manifest *manifest, size_t part)
     return (int64_t)json_array_size(json_object_get(json_array_get(manifest->parts, part), "crc32"));
 }
 
-sw_range sw_manifest_deal_blocks(const sw_manifest *manifest, int n_readers, int reader)
+sw_range sw_manifest_partition_blocks(const sw_manifest *manifest, int n_readers, int reader)
 {
     size_t n_parts = json_array_size(manifest->parts);
     sw_range own_part = {0};

@@ -44,7 +44,7 @@ int64_t sw_manifest_n_blocks(const sw_manifest *manifest, size_t part);
 
 /* Returns the blocks that one of several readers checks, numbered over all parts end to end. With as many
  * readers as parts, each gets the part that it would have written. */
-sw_range sw_manifest_deal_blocks(const sw_manifest *manifest, int n_readers, int reader);
+sw_range sw_manifest_partition_blocks(const sw_manifest *manifest, int n_readers, int reader);
 
 json_t *sw_shape_to_json(sw_shape shape);
 bool sw_shape_from_json(const json_t *sizes, sw_shape *shape);

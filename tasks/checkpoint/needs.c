@@ -100,7 +100,8 @@ sw_status sw_needs_find(const sw_checkpoint *checkpoint, const sw_trainer *train
     for (int rank = 0; rank < context->n_ranks; rank++)
         if (sees[rank])
             SW_TRY(rank == context->rank
-                       ? tell(&f, checkpoint, sw_manifest_deal_blocks(&checkpoint->manifest, n_seeing, index))
+                       ? tell(&f, checkpoint,
+                              sw_manifest_partition_blocks(&checkpoint->manifest, n_seeing, index))
                        : listen_to(&f, rank));
     return sw_agree(context, sw_error_raise(&f.failure));
 }

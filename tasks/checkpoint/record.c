@@ -22,9 +22,9 @@ size_t sw_saved_contents(const sw_trainer *trainer, const sw_value *parameter, b
     return omit_frozen && !sw_is_trained(trainer, parameter) ? 0 : n;
 }
 
-static sw_slot *verdict_slot(const sw_trainer *trainer)
+static sw_slot *decision_slot(const sw_trainer *trainer)
 {
-    return &trainer->slots.at[trainer->plan.buffers.at[trainer->plan.verdict].slot];
+    return &trainer->slots.at[trainer->plan.buffers.at[trainer->plan.decision].slot];
 }
 
 /* ---- Writing. A NULL result means no memory. ---- */
@@ -75,13 +75,13 @@ static json_t *index_in(json_t *list, json_t *entry)
 static json_t *parameter_entry(const sw_trainer *trainer, const sw_value *parameter, bool omit_frozen,
                                json_t *optimizers)
 {
-    const sw_treatment *treatment = &trainer->job.treatments[parameter->ordinal];
+    const sw_membership *membership = &trainer->job.memberships[parameter->ordinal];
     json_t *entry = json_object(), *contents = json_object();
     int failed = json_object_set_new(entry, "shape", sw_shape_to_json(parameter->signature.shape));
     if (sw_is_trained(trainer, parameter))
         failed |= json_object_set_new(
             entry, "optimizer",
-            index_in(optimizers, optimizer_entry(treatment->optimizer, trainer->lr[treatment->rule])));
+            index_in(optimizers, optimizer_entry(membership->optimizer, trainer->lr[membership->group])));
     sw_content all[SW_MOST_CONTENTS];
     for (size_t i = 0, n = sw_saved_contents(trainer, parameter, omit_frozen, all); i < n; i++)
         failed |= json_object_set_new(contents, all[i].name, sw_shape_to_json(all[i].shape));
@@ -104,8 +104,8 @@ static json_t *make_fields(sw_trainer *trainer, const json_t *facts, bool omit_f
     struct tm parts;
     if (gmtime_r(&(time_t){time(NULL)}, &parts))
         strftime(now, sizeof now, "%Y-%m-%dT%H:%M:%SZ", &parts);
-    int n_not_finite = ((const sw_verdict *)sw_slot_acquire(verdict_slot(trainer), SW_READS))->n_not_finite;
-    sw_slot_release(verdict_slot(trainer));
+    int n_not_finite = ((const sw_decision *)sw_slot_acquire(decision_slot(trainer), SW_READS))->n_not_finite;
+    sw_slot_release(decision_slot(trainer));
     json_t *fields =
         json_pack("{ss,ss,sI,si,si,ss,ss}", "release", sw_version(), "time", now, "step",
                   (json_int_t)trainer->n_trained, "not_finite", n_not_finite, "ranks",
@@ -152,19 +152,19 @@ static double current_group_lr(const json_t *recorded)
  * checkpoint's, so a run of release 0.1.0 goes on with one rate for both optimizers. */
 static void restore_rates(sw_trainer *trainer, const sw_value *parameter, const json_t *recorded)
 {
-    const sw_treatment *treatment = &trainer->job.treatments[parameter->ordinal];
-    sw_rule *rule = &trainer->job.rules[treatment->rule];
-    if (sw_takes_recorded_lr(&trainer->job, treatment)) {
-        sw_optimizer resumed = rule->optimizer;
+    const sw_membership *membership = &trainer->job.memberships[parameter->ordinal];
+    sw_parameter_group *group = &trainer->job.groups[membership->group];
+    if (sw_takes_recorded_lr(&trainer->job, membership)) {
+        sw_optimizer resumed = group->optimizer;
         resumed.options[resumed.kind->stand_in_lr] = given_lr(recorded);
-        rule->stand_in = sw_optimizer_stand_in(&resumed);
+        group->stand_in = sw_optimizer_stand_in(&resumed);
     }
-    trainer->lr[treatment->rule] = current_group_lr(recorded);
+    trainer->lr[membership->group] = current_group_lr(recorded);
 }
 
 static bool has_other_lr(const sw_trainer *trainer, const sw_value *parameter, const json_t *recorded)
 {
-    return trainer->job.treatments[parameter->ordinal].optimizer->options[SW_LR] != given_lr(recorded);
+    return trainer->job.memberships[parameter->ordinal].optimizer->options[SW_LR] != given_lr(recorded);
 }
 
 void sw_record_restore(const sw_checkpoint *checkpoint, sw_trainer *trainer)
@@ -174,13 +174,14 @@ void sw_record_restore(const sw_checkpoint *checkpoint, sw_trainer *trainer)
         if (sw_is_trained(trainer, *parameter))
             restore_rates(trainer, *parameter, sw_recorded_optimizer(manifest, *parameter));
     SW_EACH (parameter, trainer->job.graph->parameters) {
-        size_t rule = trainer->job.treatments[(*parameter)->ordinal].rule;
+        size_t group = trainer->job.memberships[(*parameter)->ordinal].group;
         if (sw_is_trained(trainer, *parameter) &&
             has_other_lr(trainer, *parameter, sw_recorded_optimizer(manifest, *parameter)))
-            trainer->lr[rule] = trainer->job.rules[rule].optimizer.options[SW_LR];
+            trainer->lr[group] = trainer->job.groups[group].optimizer.options[SW_LR];
     }
-    ((sw_verdict *)sw_slot_acquire(verdict_slot(trainer), SW_UPDATES))->n_not_finite = manifest->n_not_finite;
-    sw_slot_release(verdict_slot(trainer));
+    ((sw_decision *)sw_slot_acquire(decision_slot(trainer), SW_UPDATES))->n_not_finite =
+        manifest->n_not_finite;
+    sw_slot_release(decision_slot(trainer));
     trainer->n_trained = manifest->step;
     for (sw_step *step = trainer->steps; step < trainer->steps + SW_STEPS_IN_FLIGHT; step++)
         step->data.gradient = (struct sw_gradient_status){0};

@@ -22,10 +22,10 @@ json_t *sw_training_to_json(const sw_job *job);
 const json_t *sw_recorded_optimizer(const sw_manifest *manifest, const sw_value *parameter);
 
 /* Whether the optimizer is a stand-in whose rate was not given. On loading, it takes the checkpoint's. */
-static inline bool sw_takes_recorded_lr(const sw_job *job, const sw_treatment *treatment)
+static inline bool sw_takes_recorded_lr(const sw_job *job, const sw_membership *membership)
 {
-    const sw_optimizer *named = &job->rules[treatment->rule].optimizer;
-    return treatment->stands_in && named->options[named->kind->stand_in_lr] == SW_NOT_GIVEN;
+    const sw_optimizer *named = &job->groups[membership->group].optimizer;
+    return membership->stands_in && named->options[named->kind->stand_in_lr] == SW_NOT_GIVEN;
 }
 
 /* Sets the counts and learning rates of a trainer that has passed the comparison, and has no step in flight.

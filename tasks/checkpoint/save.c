@@ -101,7 +101,8 @@ static sw_status agree(const sw_save_rules *rules, sw_status status)
     SW_TRY(sw_save_tell_job(rules, sw_transport_broadcast(rules->transport, rank, &failure, sizeof failure)));
     if (context->n_ranks == 1)
         return sw_error_raise(&failure);
-    return sw_fail(failure.status, "rank %d on %s: %s", rank, context->seats[rank].host, failure.message);
+    return sw_fail(failure.status, "rank %d on %s: %s", rank, context->localities[rank].host,
+                   failure.message);
 }
 
 static bool name_probe(sw_path *probe, const char *draft, int rank)
@@ -144,7 +145,7 @@ static sw_status open_draft(sw_save *save, const sw_save_rules *rules, sw_path *
     if (!(save->uploads = calloc((size_t)context->n_ranks, sizeof *save->uploads)))
         return agree(rules, sw_fail_memory("the list of ranks"));
     if (status == SW_OK)
-        status = sw_shelf_draft_path(draft, rules->shelf.text, save->step, rules->job);
+        status = sw_checkpoints_draft_path(draft, rules->checkpoints.text, save->step, rules->job);
     if (status == SW_OK && context->rank == 0)
         status = sw_make_folder(draft->text);
     SW_TRY(agree(rules, status));
@@ -228,8 +229,8 @@ static sw_status publish(sw_save *save, const sw_save_rules *rules, const char *
     if (save->caller_bytes > 0)
         SW_TRY(write_caller_data(save, draft, room));
     SW_TRY(sw_manifest_write(save->fields, draft));
-    SW_TRY(sw_shelf_publish(rules->shelf.text, save->step, rules->job));
-    sw_shelf_prune(rules->shelf.text, save->step, &rules->retention, rules->job);
+    SW_TRY(sw_checkpoints_publish(rules->checkpoints.text, save->step, rules->job));
+    sw_checkpoints_prune(rules->checkpoints.text, save->step, &rules->retention, rules->job);
     return SW_OK;
 }
 

@@ -17,8 +17,8 @@
 typedef struct sw_save_rules {
     sw_context *context;
     sw_transport *transport; /* the thread's own */
-    sw_path shelf;
-    uint64_t job; /* as sw_shelf_draft_path() takes it */
+    sw_path checkpoints;
+    uint64_t job; /* as sw_checkpoints_draft_path() takes it */
     sw_retention retention;
     json_t *facts;
     bool omit_frozen;

@@ -81,7 +81,7 @@ static sw_status name_paths(sw_saver *saver, const char *folder)
         return sw_fail(SW_ERR_ARGUMENT, "sw_saver_open: the folder is NULL or empty");
     SW_TRY(sw_path_join(&saver->folder, "", folder));
     SW_TRY(sw_path_join(&saver->stop_file, folder, "STOP"));
-    return sw_path_join(&saver->rules.shelf, folder, SW_SHELF_FOLDER);
+    return sw_path_join(&saver->rules.checkpoints, folder, SW_CHECKPOINTS_FOLDER);
 }
 
 /* On rank 0. */
@@ -98,7 +98,7 @@ static sw_status take_folder(sw_saver *saver, double patience_s)
 static sw_status check_vacant(const sw_saver *saver)
 {
     int64_t step;
-    SW_TRY(sw_shelf_latest(saver->rules.shelf.text, INT64_MAX, &step));
+    SW_TRY(sw_checkpoints_latest(saver->rules.checkpoints.text, INT64_MAX, &step));
     if (step == SW_NO_STEP)
         return SW_OK;
     return sw_fail(SW_ERR_STATE,
@@ -114,12 +114,12 @@ static sw_status check_other_folders(const sw_saver *saver, int64_t reached_step
 {
     sw_context *context = saver->rules.context;
     int64_t own = SW_NO_STEP;
-    sw_shelf_latest(saver->rules.shelf.text, INT64_MAX, &own);
+    sw_checkpoints_latest(saver->rules.checkpoints.text, INT64_MAX, &own);
     own = sw_max(own, sw_max(reached_step, 0));
     enum { FURTHEST, FIRST };
     int64_t steps[] = {[FURTHEST] = own, [FIRST] = context->rank == 0 ? own : 0};
     SW_TRY(sw_agree_max(context, steps, SW_COUNT(steps)));
-    const char *host = context->seats[context->rank].host;
+    const char *host = context->localities[context->rank].host;
     sw_status status = SW_OK;
     if (own == steps[FURTHEST] && own > steps[FIRST])
         status =
@@ -127,7 +127,7 @@ static sw_status check_other_folders(const sw_saver *saver, int64_t reached_step
                     "the run in '%s' on %s has reached step %" PRId64
                     ", but rank 0 on %s would go on from step %" PRId64
                     "; move the folder on %s away if you do not want its run, or else make %s the first host",
-                    saver->folder.text, host, own, context->seats[0].host, steps[FIRST], host, host);
+                    saver->folder.text, host, own, context->localities[0].host, steps[FIRST], host, host);
     return sw_agree(context, status);
 }
 
@@ -135,8 +135,8 @@ static sw_status find_latest(sw_saver *saver, const sw_saver_options *options, s
 {
     sw_save_rules *rules = &saver->rules;
     SW_TRY(check_other_folders(saver, options->reached_step));
-    SW_TRY(
-        sw_checkpoint_find(rules->context, rules->shelf.text, INT64_MAX, latest, &rules->retention.damaged));
+    SW_TRY(sw_checkpoint_find(rules->context, rules->checkpoints.text, INT64_MAX, latest,
+                              &rules->retention.damaged));
     saver->newest_step = *latest ? (*latest)->manifest.step : SW_NO_STEP;
     return sw_agree(rules->context,
                     *latest ? sw_checkpoint_compare_facts(*latest, options->facts, options->n_facts, NULL)
@@ -157,7 +157,7 @@ static sw_status set_up(sw_saver *saver, const char *folder, const sw_saver_opti
                   : sw_agree(context, leads ? check_vacant(saver) : SW_OK));
     if (leads) {
         sw_sweep_drafts(saver->folder.text);
-        sw_sweep_drafts(saver->rules.shelf.text);
+        sw_sweep_drafts(saver->rules.checkpoints.text);
     }
     return sw_agree(context, sw_saver_start_thread(saver));
 }
@@ -261,7 +261,7 @@ sw_status sw_saver_check(sw_saver *saver, const sw_trainer *trainer)
     sw_error_keep(&failure,
                   sw_preflight(&saver->rules, saver->folder.text, trainer, &saver->checkpoint_bytes));
     if (context->rank == 0 && saver->checkpoint_bytes)
-        saver->n_found = sw_shelf_count(saver->rules.shelf.text, &saver->rules.retention);
+        saver->n_found = sw_checkpoints_count(saver->rules.checkpoints.text, &saver->rules.retention);
     sw_error_keep(&failure, sw_broadcast(context, &saver->n_found, sizeof saver->n_found));
     pthread_mutex_lock(&saver->mutex);
     if (saver->auto_interval && !saver->has_saved)
@@ -300,7 +300,7 @@ sw_status sw_saver_save(sw_saver *saver, sw_trainer *trainer, const void *caller
                            sw_random(trainer ? trainer->serial : 0, saver->rules.omit_frozen),
                            check_trainer(saver, trainer)));
     if (trainer->n_submitted > 0)
-        SW_TRY(sw_steps_await_verdict(trainer, trainer->n_submitted));
+        SW_TRY(sw_steps_await_decision(trainer, trainer->n_submitted));
     SW_TRY(sw_saver_await_thread(saver));
     SW_TRY(sw_failures_settle(trainer));
     SW_TRY(check_moment(saver, trainer));
@@ -364,15 +364,15 @@ sw_status sw_saver_find(sw_saver *saver, int64_t step, sw_checkpoint **checkpoin
                            checkpoint ? SW_OK
                                       : sw_fail(SW_ERR_ARGUMENT, "sw_saver_find: the place for it is NULL")));
     SW_TRY(sw_saver_await_thread(saver));
-    return sw_checkpoint_find(rules->context, rules->shelf.text, sw_min(step, INT64_MAX - 1) + 1, checkpoint,
-                              &rules->retention.damaged);
+    return sw_checkpoint_find(rules->context, rules->checkpoints.text, sw_min(step, INT64_MAX - 1) + 1,
+                              checkpoint, &rules->retention.damaged);
 }
 
 /* On rank 0. */
 static sw_status remove_here(const sw_save_rules *rules, int64_t step, int64_t *newest_step)
 {
-    SW_TRY(sw_shelf_remove_after(rules->shelf.text, step, rules->job));
-    return sw_shelf_latest(rules->shelf.text, INT64_MAX, newest_step);
+    SW_TRY(sw_checkpoints_remove_after(rules->checkpoints.text, step, rules->job));
+    return sw_checkpoints_latest(rules->checkpoints.text, INT64_MAX, newest_step);
 }
 
 sw_status sw_saver_remove_after(sw_saver *saver, int64_t step)

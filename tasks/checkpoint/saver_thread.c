@@ -71,7 +71,7 @@ static void *serve(void *argument)
         look_for_stop_file(saver);
         sw_status status = saves ? sw_save_carry_out(&saver->save, rules) : SW_OK;
         if (prunes)
-            sw_shelf_prune(rules->shelf.text, newest_step, &rules->retention, rules->job);
+            sw_checkpoints_prune(rules->checkpoints.text, newest_step, &rules->retention, rules->job);
         pthread_mutex_lock(&saver->mutex);
         saver->has_surplus &= !prunes;
         if (saves)

@@ -1,7 +1,7 @@
 #include "tasks/checkpoint/snapshot.h"
 
 #include "formats/utf8.h"
-#include "sched/hatch.h"
+#include "sched/bounce_buffer.h"
 
 #include <stdlib.h>
 
@@ -35,7 +35,8 @@ static sw_status add_stretch(void *user, const sw_stored_run *run)
     if (!*number ||
         !SW_PUSH(snapshot->stretches, (sw_stretch){*number - 1, run->first, sw_length(run->elements)}))
         return sw_fail_memory("a checkpoint's layout");
-    if (run->away && !snapshot->hatch && !(snapshot->hatch = malloc(SW_HATCH_FLOATS * sizeof(float))))
+    if (run->away && !snapshot->bounce_buffer &&
+        !(snapshot->bounce_buffer = malloc(SW_BOUNCE_FLOATS * sizeof(float))))
         return sw_fail_memory("a copy from the accelerator");
     snapshot->holds.at[*number - 1].last_stretch = snapshot->stretches.n - 1;
     snapshot->n_elements += sw_length(run->elements);
@@ -94,7 +95,7 @@ sw_status sw_snapshot_plan(sw_snapshot *snapshot, const sw_trainer *trainer, boo
 void sw_snapshot_free(sw_snapshot *snapshot)
 {
     free(snapshot->checksums);
-    free(snapshot->hatch);
+    free(snapshot->bounce_buffer);
     free(snapshot->header.at);
     free(snapshot->stretches.at);
     free(snapshot->holds.at);
@@ -106,8 +107,8 @@ void sw_snapshot_free(sw_snapshot *snapshot)
 sw_status sw_snapshot_submit(sw_snapshot *snapshot)
 {
     SW_EACH (hold, snapshot->holds) {
-        SW_TRY(sw_reading_submit(&hold->reading, hold->slot,
-                                 hold->away ? (int)hold->away->node : STARPU_MAIN_RAM));
+        SW_TRY(sw_async_read_submit(&hold->async_read, hold->slot,
+                                    hold->away ? (int)hold->away->node : STARPU_MAIN_RAM));
         snapshot->n_submitted++;
     }
     return SW_OK;
@@ -117,10 +118,10 @@ static sw_status write_stretch(sw_snapshot *snapshot, const sw_stretch *stretch,
 {
     const sw_hold *hold = &snapshot->holds.at[stretch->hold];
     for (int64_t at = stretch->first, end = at + stretch->count, n; at < end; at += n) {
-        n = sw_min(SW_HATCH_FLOATS, end - at);
+        n = sw_min(SW_BOUNCE_FLOATS, end - at);
         if (hold->away)
-            SW_TRY(sw_hatch_fetch(hold->away, hold->slot, (sw_range){at, at + n}, snapshot->hatch));
-        const void *data = hold->away ? snapshot->hatch : (const float *)hold->slot->host + at;
+            SW_TRY(sw_bounce_fetch(hold->away, hold->slot, (sw_range){at, at + n}, snapshot->bounce_buffer));
+        const void *data = hold->away ? snapshot->bounce_buffer : (const float *)hold->slot->host + at;
         SW_TRY(sink(user, data, n * (int64_t)sizeof(float)));
     }
     return SW_OK;
@@ -136,12 +137,12 @@ sw_status sw_snapshot_write(sw_snapshot *snapshot, sw_sink_fn *sink, void *user,
         if (stretch->hold >= snapshot->n_submitted)
             continue;
         if (!hold->has_begun)
-            sw_reading_begin(&hold->reading);
+            sw_async_read_begin(&hold->async_read);
         hold->has_begun = true;
         if (status == SW_OK)
             status = write_stretch(snapshot, stretch, sink, user);
         if (i == hold->last_stretch)
-            sw_reading_end(&hold->reading);
+            sw_async_read_end(&hold->async_read);
     }
     return status;
 }

@@ -5,7 +5,7 @@
 #ifndef SW_TASKS_CHECKPOINT_SNAPSHOT_H
 #define SW_TASKS_CHECKPOINT_SNAPSHOT_H
 
-#include "sched/reading.h"
+#include "sched/async_read.h"
 #include "tasks/checkpoint/record.h"
 
 /* A slot, held from its first stretch to its last. */
@@ -13,7 +13,7 @@ typedef struct sw_hold {
     sw_slot *slot;
     const sw_attachment *away;
     size_t last_stretch;
-    sw_reading reading;
+    sw_async_read async_read;
     bool has_begun;
 } sw_hold;
 
@@ -32,7 +32,7 @@ typedef struct sw_snapshot {
     SW_LIST(sw_stretch) stretches; /* in the file's order */
     SW_LIST(sw_hold) holds;
     size_t n_submitted;
-    float *hatch; /* if any slot is away */
+    float *bounce_buffer; /* if any slot is away */
 } sw_snapshot;
 
 /* Lays the part out. Of what several ranks have, only one writes. Free it even after a failure. */

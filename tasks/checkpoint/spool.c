@@ -15,7 +15,7 @@ static int64_t find_spare_bytes(const sw_trainer *trainer)
     int64_t by_plan = context->budget_bytes - trainer->process_bytes - peak_bytes - sw_memory_loans_bytes();
     int64_t by_process = sw_memory_room_at_once() - (peak_bytes - trainer->plan.host_bytes);
     int n_processes =
-        sw_ranks_on_host(context->seats, context->n_ranks, context->rank) + context->n_outsiders;
+        sw_ranks_on_host(context->localities, context->n_ranks, context->rank) + context->n_outsiders;
     int64_t by_host = sw_available_memory_bytes() / 2 / n_processes;
     return sw_max(0, sw_min(sw_min(by_plan, by_process), by_host));
 }

@@ -3,7 +3,7 @@
 #ifndef SW_TASKS_CHECKPOINT_SPOOL_H
 #define SW_TASKS_CHECKPOINT_SPOOL_H
 
-#include "sched/memory_loan.h"
+#include "context/memory_loan.h"
 #include "tasks/trainer/trainer.h"
 
 /* A zeroed one is closed. */

@@ -48,7 +48,7 @@ typedef struct measurement {
 static void *measure(void *argument)
 {
     measurement *m = argument;
-    sw_error_keep(&m->error, m->job->device->measure(m->job->config->isa, m->job->narrow, &m->speed));
+    sw_error_keep(&m->error, m->job->device->measure(m->job->config->isa, m->job->compute_type, &m->speed));
     return NULL;
 }
 

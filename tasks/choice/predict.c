@@ -1,8 +1,8 @@
 #include <shardweave/insight.h>
 
 #include "base/guest.h"
+#include "context/context.h"
 #include "mesh/host_memory.h"
-#include "sched/context.h"
 #include "tasks/choice/tuning.h"
 
 #include <math.h>
@@ -217,14 +217,14 @@ static sw_status predict_with(sw_graph *graph, const sw_trainer_options *options
     SW_TRY(complete_cluster(&given, sw_settings_config(settings)));
     sw_grid world = sw_grid_plain(given.n_ranks);
     if (given.n_hosts > 1)
-        SW_TRY(sw_roster_imagine(given.n_ranks, given.n_hosts, &world.roster));
+        SW_TRY(sw_rank_order_imagine(given.n_ranks, given.n_hosts, &world.order));
     sw_job job;
     sw_prediction ours = {0};
     sw_status status = sw_job_init(&job, graph, options, sw_settings_config(settings), world, given.workers);
     if (status == SW_OK)
         status = predict(&job, &given, &ours);
     sw_job_free(&job);
-    sw_roster_destroy(world.roster);
+    sw_rank_order_destroy(world.order);
     return status == SW_OK ? sw_struct_export(prediction, &ours, sizeof ours, "sw_prediction") : status;
 }
 

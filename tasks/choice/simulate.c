@@ -1,5 +1,6 @@
 /* Plays a plan on a described machine: workers take ready tasks by priority, collectives cross one link in
- * their order, and the time that the lane spends copying is taken from the workers, whose cores it shares. */
+ * their order, and the time that the progress thread spends copying is taken from the workers, whose cores it
+ * shares. */
 #include "tasks/choice/timing.h"
 
 #include "tasks/plan/dependencies.h"
@@ -52,7 +53,7 @@ typedef struct simulation {
     double now_s, link_free_s, copying_s;
     int n_idle;
     int64_t next_collective;
-    double verdict_s[N_STEPS];
+    double decision_s[N_STEPS];
 } simulation;
 
 static void reverse_edges(simulation *s)
@@ -101,12 +102,12 @@ static void end_next(simulation *s)
 {
     entry ended = heap_pop(&s->running);
     const sw_task *task = &sw_task_of(&s->graph, ended.node)->task;
-    if (s->n_idle > 0) /* the lane had a core to itself */
+    if (s->n_idle > 0) /* the progress thread had a core to itself */
         s->copying_s = fmax(0, s->copying_s - (ended.key - s->now_s));
     s->now_s = ended.key;
     s->n_idle += !task->collective;
     if (task->kind == SW_NORM)
-        s->verdict_s[ended.node / s->graph.n_tasks] = s->now_s;
+        s->decision_s[ended.node / s->graph.n_tasks] = s->now_s;
     for (int64_t edge = s->first_after[ended.node]; edge < s->first_after[ended.node + 1]; edge++)
         if (--s->n_missing[s->after[edge]] == 0)
             make_ready(s, s->after[edge]);
@@ -122,7 +123,7 @@ static sw_timing play(simulation *s, int n_workers)
     for (start_what_can(s); s->running.n > 0; start_what_can(s))
         end_next(s);
 
-    sw_timing timing = {.step_s = s->verdict_s[N_STEPS - 1] - s->verdict_s[N_STEPS - 2]};
+    sw_timing timing = {.step_s = s->decision_s[N_STEPS - 1] - s->decision_s[N_STEPS - 2]};
     for (const sw_planned_task *task = s->graph.tasks; task < s->graph.tasks + s->graph.n_tasks; task++) {
         double share_s = task->task.collective ? task->flops / s->machine->worker.flops_per_s
                                                : sw_task_s(task, s->machine) / n_workers;
@@ -130,7 +131,7 @@ static sw_timing play(simulation *s, int n_workers)
         timing.update_s += task->task.kind == SW_UPDATE ? share_s : 0;
         timing.sent_bytes += task->task.wire_bytes / 2;
     }
-    /* On a rank without shards nothing waits for a verdict, so the first may come just before the second. */
+    /* On a rank without shards nothing waits for a decision, so the first may come just before the second. */
     timing.step_s = fmax(timing.step_s, timing.compute_s);
     return timing;
 }

@@ -1,7 +1,7 @@
 #include "tasks/choice/tuning.h"
 
 #include "base/random.h"
-#include "sched/context.h"
+#include "context/context.h"
 
 #include <stdlib.h>
 
@@ -21,7 +21,7 @@ typedef struct timing {
 
 static profile own_profile(const sw_context *context, const sw_job *job)
 {
-    uint64_t hardware = sw_random_named(0, context->sites[context->rank].processor);
+    uint64_t hardware = sw_random_named(0, context->rank_infos[context->rank].processor);
     const sw_attachment *own = &context->attachment;
     if (own->driver) /* its host's processor matters little */
         return (profile){sw_random_named(sw_random_named(0, own->accelerator.name), own->device->name), 1,
@@ -52,7 +52,7 @@ static sw_status measure(sw_context *context, const sw_job *job, int n_running, 
     sw_link_info link = {.size = sizeof link};
     SW_TRY(sw_context_measure_links(context, &link));
     survey->machine = sw_machine_of(t.slowest, link.bytes_per_s,
-                                    sw_ranks_on_host(context->seats, context->n_ranks, context->rank));
+                                    sw_ranks_on_host(context->localities, context->n_ranks, context->rank));
     survey->machine.latency_s = link.latency_s;
     return SW_OK;
 }

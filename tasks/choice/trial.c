@@ -51,8 +51,8 @@ int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan)
     };
     int64_t bytes = (int64_t)plan->slot_bytes.n * HANDLE_BYTES + sw_callbacks_bytes(job);
     bytes += plan->host_bytes;
-    bytes +=
-        job->n_cpu_workers * (job->device->worker_bytes(job->config->isa, job->narrow) + plan->scratch_bytes);
+    bytes += job->n_cpu_workers *
+             (job->device->worker_bytes(job->config->isa, job->compute_type) + plan->scratch_bytes);
     bytes += sw_input_bytes(job);
     bytes += sw_manifest_bytes(job) * 3 / 2; /* loading the checkpoint adds half as much again */
     if (sw_job_packs(job))                   /* the expected samples, and the batch of each step */

@@ -127,11 +127,11 @@ bool sw_job_needs_mesh_choice(const sw_job *job)
     return job->mesh_is_open && job->training && sw_grid_n_hosts(&job->grid) > 1;
 }
 
-/* Whether the roster's runs of this many ranks each lie within a host. */
-static bool stay_within_hosts(const sw_roster *roster, int run)
+/* Whether the rank order's runs of this many ranks each lie within a host. */
+static bool stay_within_hosts(const sw_rank_order *order, int run)
 {
-    for (int host = 0; host < roster->n_hosts; host++)
-        if (sw_length(sw_roster_host(roster, host)) % run)
+    for (int host = 0; host < order->n_hosts; host++)
+        if (sw_length(sw_rank_order_host(order, host)) % run)
             return false;
     return true;
 }
@@ -145,7 +145,7 @@ static sw_grid grid_of(const tuner *t, int n_replicas, int n_parts)
         sw_append(text, sizeof text, ",tensor=%d", n_parts);
     sw_grid grid;
     sw_grid_parse(text, t->n_ranks, &grid);
-    grid.roster = t->job->grid.roster;
+    grid.order = t->job->grid.order;
     return grid;
 }
 
@@ -165,8 +165,8 @@ static void explain_mesh(const tuner *t, const candidate *best, const candidate 
 {
     sw_append(reasons, SW_LINE_BYTES, "the mesh ");
     sw_grid_describe(&best->grid, sw_grid_all_dims(&best->grid), reasons, SW_LINE_BYTES);
-    const sw_roster *roster = best->grid.roster;
-    double ranks_on_host = (double)sw_length(sw_roster_host(roster, roster->hosts[t->budget->ranks[0]]));
+    const sw_rank_order *order = best->grid.order;
+    double ranks_on_host = (double)sw_length(sw_rank_order_host(order, order->hosts[t->budget->ranks[0]]));
     sw_append(reasons, SW_LINE_BYTES, ", for %.3g Gbit/s between hosts",
               t->survey->machine.far_bytes_per_s * ranks_on_host * 8e-9);
     if (isfinite(best->step_s))
@@ -182,19 +182,19 @@ static void explain_mesh(const tuner *t, const candidate *best, const candidate 
  */
 static sw_status choose_mesh(const tuner *t, sw_grid *chosen, char *reasons)
 {
-    const sw_roster *roster = t->job->grid.roster;
+    const sw_rank_order *order = t->job->grid.order;
     bool shares_are_pinned = t->job->shares && !t->survey->speeds; /* by rank, which "tensor" would group */
     int most_parts =
-        shares_are_pinned ? 1 : (int)sw_min(sw_most_parts(t->job->graph), t->n_ranks / roster->n_hosts);
+        shares_are_pinned ? 1 : (int)sw_min(sw_most_parts(t->job->graph), t->n_ranks / order->n_hosts);
     candidate plain, best, rival;
     SW_TRY(try_mesh(t, 1, 1, &plain));
     best = plain;
     for (int n_parts = 1; n_parts <= most_parts; n_parts++) {
-        if (!stay_within_hosts(roster, n_parts))
+        if (!stay_within_hosts(order, n_parts))
             continue;
         double before_s = best.step_s;
-        for (int n_replicas = n_parts == 1 ? 2 : 1; n_replicas <= roster->n_hosts; n_replicas++) {
-            if (roster->n_hosts % n_replicas || t->n_ranks % (n_replicas * n_parts))
+        for (int n_replicas = n_parts == 1 ? 2 : 1; n_replicas <= order->n_hosts; n_replicas++) {
+            if (order->n_hosts % n_replicas || t->n_ranks % (n_replicas * n_parts))
                 continue;
             SW_TRY(try_mesh(t, n_replicas, n_parts, &rival));
             if (isinf(rival.step_s)) /* more replicas take more memory */

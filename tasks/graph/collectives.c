@@ -5,7 +5,7 @@
 
 /* ---- The operation ---- */
 
-/* The planner turns its stage into calls and messages, so it has no implementation of its own. */
+/* The planner turns its op into calls and messages, so it has no implementation of its own. */
 static const sw_codelet exchange_codelet = {.name = "collective", .flags = SW_COLLECTIVE};
 
 static sw_status infer(sw_node *node)
@@ -21,8 +21,9 @@ static sw_status infer(sw_node *node)
 static void forward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
     (void)node;
-    sw_program_add(program,
-                   (sw_stage){&exchange_codelet, {{w->out, SW_WRITE}, {w->in[0], SW_READ}}, .positions = 1});
+    sw_program_add(
+        program,
+        (sw_program_op){&exchange_codelet, {{w->out, SW_WRITE}, {w->in[0], SW_READ}}, .positions = 1});
 }
 
 static void backward(sw_program *program, const sw_node *node, sw_wiring *w)
@@ -30,7 +31,7 @@ static void backward(sw_program *program, const sw_node *node, sw_wiring *w)
     (void)node;
     sw_program_add(
         program,
-        (sw_stage){&exchange_codelet, {{w->d_in[0], SW_WRITE}, {w->d_out, SW_READ}}, .positions = 1});
+        (sw_program_op){&exchange_codelet, {{w->d_in[0], SW_WRITE}, {w->d_out, SW_READ}}, .positions = 1});
 }
 
 static void describe_cutting(const char *what, sw_cutting cutting, int n_peers, FILE *text)

@@ -37,7 +37,7 @@ typedef struct sw_exchange {
     sw_range nodes; /* the identities of those that go in one collective with this one */
 } sw_exchange;
 
-/* The attributes of its nodes and stages are a pointer to an sw_exchange that the graph owns. */
+/* The attributes of its nodes and ops are a pointer to an sw_exchange that the graph owns. */
 extern const sw_op sw_exchange_op;
 
 static inline const sw_exchange *sw_exchange_of(const void *attributes)

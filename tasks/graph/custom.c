@@ -1,4 +1,4 @@
-/* A program's own operations, as nodes and stages like any other's. */
+/* A program's own operations, as nodes and ops like any other's. */
 #include "tasks/graph/custom.h"
 
 #include "base/random.h"
@@ -12,7 +12,7 @@ static const int64_t MOST_SCRATCH_BYTES = INT64_C(1) << 40, MOST_EXTRA_ELEMENTS 
 
 /* Operands of both passes; those of the inputs are at IN + i and D_IN + i. */
 enum { IN, OUT = IN + SW_MAX_INPUTS, EXTRA, D_OUT, D_IN, N_OPERANDS = D_IN + SW_MAX_INPUTS };
-_Static_assert((int)N_OPERANDS <= (int)SW_MAX_OPERANDS, "a stage has room for them all");
+_Static_assert((int)N_OPERANDS <= (int)SW_MAX_OPERANDS, "an op has room for them all");
 
 /* One node's. The graph owns it, and the node's attributes are a pointer to it. */
 typedef struct custom {
@@ -194,19 +194,19 @@ static void describe(const sw_node *node, FILE *text)
             c->operation.saves, (long long)c->shapes.extra_width, c->op.backward ? "and a" : "and no");
 }
 
-/* ---- Stages ---- */
+/* ---- Ops ---- */
 
-/* A stage that reads the inputs in the set `wanted`. */
-static sw_stage stage_of(const sw_node *node, const sw_wiring *w, unsigned wanted, bool backward)
+/* An op that reads the inputs in the set `wanted`. */
+static sw_program_op op_of(const sw_node *node, const sw_wiring *w, unsigned wanted, bool backward)
 {
     const custom *c = custom_of(node->attributes);
-    sw_stage stage = {backward ? &c->backward : &c->forward, .positions = node->positions,
-                      .flops = backward ? c->shapes.backward_flops : c->shapes.forward_flops,
-                      .scratch_bytes = c->shapes.scratch_bytes};
+    sw_program_op op = {backward ? &c->backward : &c->forward, .positions = node->positions,
+                        .flops = backward ? c->shapes.backward_flops : c->shapes.forward_flops,
+                        .scratch_bytes = c->shapes.scratch_bytes};
     for (int i = 0; i < c->op.n_inputs; i++)
         if (wanted & SW_SAVE_INPUT(i))
-            stage.operands[IN + i] = (sw_operand){w->in[i], is_whole(c, i) ? SW_READ_WEIGHT : SW_READ};
-    return stage;
+            op.operands[IN + i] = (sw_operand){w->in[i], is_whole(c, i) ? SW_READ_WEIGHT : SW_READ};
+    return op;
 }
 
 static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
@@ -216,27 +216,27 @@ static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
         w->saved[0] = sw_program_tensor(
             program, (sw_tensor_type){node->out.batched ? SW_BATCHED : SW_UNBATCHED, SW_F32,
                                       c->shapes.extra_width * node->positions, .rows = node->positions});
-    sw_stage stage = stage_of(node, w, ~0U, false);
-    stage.operands[OUT] = (sw_operand){w->out, SW_WRITE};
-    stage.operands[EXTRA] = (sw_operand){w->saved[0], SW_WRITE};
-    sw_program_add(program, stage);
+    sw_program_op op = op_of(node, w, ~0U, false);
+    op.operands[OUT] = (sw_operand){w->out, SW_WRITE};
+    op.operands[EXTRA] = (sw_operand){w->saved[0], SW_WRITE};
+    sw_program_add(program, op);
 }
 
 /* The gradients of the inputs in the set `wanted`. */
 static void add_gradients(sw_program *program, const sw_node *node, const sw_wiring *w, unsigned wanted)
 {
     const custom *c = custom_of(node->attributes);
-    sw_stage stage = stage_of(node, w, c->operation.saves, true);
-    stage.operands[OUT] = (sw_operand){c->operation.saves & SW_SAVE_OUTPUT ? w->out : 0, SW_READ};
-    stage.operands[EXTRA] = (sw_operand){w->saved[0], SW_READ};
-    stage.operands[D_OUT] = (sw_operand){w->d_out, SW_READ};
+    sw_program_op op = op_of(node, w, c->operation.saves, true);
+    op.operands[OUT] = (sw_operand){c->operation.saves & SW_SAVE_OUTPUT ? w->out : 0, SW_READ};
+    op.operands[EXTRA] = (sw_operand){w->saved[0], SW_READ};
+    op.operands[D_OUT] = (sw_operand){w->d_out, SW_READ};
     for (int i = 0; i < c->op.n_inputs; i++)
         if (wanted >> i & 1U)
-            stage.operands[D_IN + i] =
+            op.operands[D_IN + i] =
                 (sw_operand){w->d_in[i] ? w->d_in[i] : sw_program_like(program, w->in[i], SW_F32),
                              is_whole(c, i) ? SW_ADD : SW_WRITE};
     if (wanted)
-        sw_program_add(program, stage);
+        sw_program_add(program, op);
 }
 
 static void add_backward(sw_program *program, const sw_node *node, sw_wiring *w)

@@ -8,23 +8,23 @@ static sw_status infer(sw_node *node)
     return SW_OK;
 }
 
-static void add_stage(sw_program *program, const sw_node *node, sw_wiring *w)
+static void add_op(sw_program *program, const sw_node *node, sw_wiring *w)
 {
     const sw_leaf *leaf = (const void *)node->attributes;
-    sw_stage stage = {leaf->callback ? &sw_callback_codelet : &sw_output_codelet, .positions = 1};
+    sw_program_op op = {leaf->callback ? &sw_callback_codelet : &sw_output_codelet, .positions = 1};
     for (int i = 0; i < SW_MAX_INPUTS; i++)
-        stage.operands[i] = (sw_operand){w->in[i], SW_READ};
-    sw_program_add(program, stage);
+        op.operands[i] = (sw_operand){w->in[i], SW_READ};
+    sw_program_add(program, op);
 }
 
 static const sw_op output_op = {
-    .name = "output", .n_inputs = 1, .untyped = ~0U, .infer = infer, .forward = add_stage};
+    .name = "output", .n_inputs = 1, .untyped = ~0U, .infer = infer, .forward = add_op};
 static const sw_op callback_op = {.name = "callback",
                                   .n_inputs = SW_MAX_INPUTS,
                                   .optional = ~1U,
                                   .untyped = ~0U,
                                   .infer = infer,
-                                  .forward = add_stage};
+                                  .forward = add_op};
 
 void sw_output(sw_graph *graph, sw_value *value)
 {

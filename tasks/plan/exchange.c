@@ -9,10 +9,10 @@
 
 enum { RESULT, SOURCE };
 
-/* One stage, in the direction that it runs. */
+/* One op, in the direction that it runs. */
 typedef struct route {
     sw_planner *planner;
-    const sw_stage *stage;
+    const sw_program_op *op;
     sw_peers peers;
     sw_shape whole;
     sw_cutting split, join;
@@ -20,19 +20,19 @@ typedef struct route {
     bool batched;
 } route;
 
-static route route_of(sw_planner *p, const sw_stage *stage)
+static route route_of(sw_planner *p, const sw_program_op *op)
 {
-    const sw_exchange *exchange = sw_exchange_of(stage->origin.attributes);
-    bool back = stage->origin.backward;
+    const sw_exchange *exchange = sw_exchange_of(op->origin.attributes);
+    bool back = op->origin.backward;
     return (route){p,
-                   stage,
+                   op,
                    sw_grid_peers(&p->job->grid, exchange->over.dims, p->rank),
                    exchange->whole,
                    .split = back ? exchange->join : exchange->split,
                    .join = back ? exchange->split : exchange->join,
                    .sender = back ? SW_ALL_PEERS : exchange->sender,
                    .receiver = back ? exchange->sender : SW_ALL_PEERS,
-                   .batched = sw_type_of(p->program, stage->operands[SOURCE].tensor).role == SW_BATCHED};
+                   .batched = sw_type_of(p->program, op->operands[SOURCE].tensor).role == SW_BATCHED};
 }
 
 static sw_shape piece_shape(const route *r, int from, int to)
@@ -61,7 +61,7 @@ static void add_move(const route *r, int from, int to, bool out_of_source, sw_vi
     sw_cutting cutting = out_of_source ? r->split : r->join;
     int64_t size = sw_shape_size(shape), inner = 1;
     sw_planned_call call =
-        sw_call_for(r->stage, r->batched ? sw_micro_samples(p, p->rank).begin : 0, piece.count / size);
+        sw_call_for(r->op, r->batched ? sw_micro_samples(p, p->rank).begin : 0, piece.count / size);
     call.codelet = out_of_source ? &sw_cut_codelet : &sw_paste_codelet;
     call.batched = r->batched;
     call.slab = call.part = (sw_range){0, size};
@@ -79,7 +79,7 @@ static void add_move(const route *r, int from, int to, bool out_of_source, sw_vi
 static sw_view source_of(const route *r)
 {
     sw_planner *p = r->planner;
-    sw_id tensor = r->stage->operands[SOURCE].tensor;
+    sw_id tensor = r->op->operands[SOURCE].tensor;
     sw_tensor_type type = sw_type_of(p->program, tensor);
     if (type.role == SW_WEIGHT)
         return sw_weight_view(p, type.parameter, (sw_range){0, type.rows});
@@ -115,7 +115,7 @@ static sw_view send_pieces(const route *r)
 static void take_pieces(const route *r, sw_view arrivals)
 {
     sw_planner *p = r->planner;
-    sw_id tensor = r->stage->operands[RESULT].tensor;
+    sw_id tensor = r->op->operands[RESULT].tensor;
     int self = r->peers.index;
     int64_t total = 0, count = samples_of(r, self) * sw_type_of(p->program, tensor).size;
     if (count == 0)
@@ -131,26 +131,26 @@ static void take_pieces(const route *r, sw_view arrivals)
 
 static bool is_plain_all_reduce(const route *r)
 {
-    const sw_exchange *exchange = sw_exchange_of(r->stage->origin.attributes);
+    const sw_exchange *exchange = sw_exchange_of(r->op->origin.attributes);
     return !exchange->split.cuts && !exchange->join.cuts && exchange->sender == SW_ALL_PEERS &&
            sw_length(exchange->nodes) == 1 && r->peers.size > 1 &&
            !(r->peers.dims & r->planner->job->batch_dims);
 }
 
-static bool is_in(const sw_stage *stage, sw_range nodes)
+static bool is_in(const sw_program_op *op, sw_range nodes)
 {
-    return stage->origin.node >= nodes.begin && stage->origin.node < nodes.end;
+    return op->origin.node >= nodes.begin && op->origin.node < nodes.end;
 }
 
-/* Coalesced nodes do not depend on each other, so all are planned at the first. Backward has other stages
+/* Coalesced nodes do not depend on each other, so all are planned at the first. Backward has other ops
  * between them, which pass their gradients on. */
-void sw_add_exchanges(sw_planner *p, const sw_stage *first)
+void sw_add_exchanges(sw_planner *p, const sw_program_op *first)
 {
-    const sw_stage *stages = p->program->stages.at, *end = first;
+    const sw_program_op *ops = p->program->ops.at, *end = first;
     sw_range nodes = sw_exchange_of(first->origin.attributes)->nodes;
     if (p->exchanged_until && first < p->exchanged_until)
         return;
-    while (end < stages + p->program->stages.n && is_in(end, nodes) &&
+    while (end < ops + p->program->ops.n && is_in(end, nodes) &&
            end->origin.backward == first->origin.backward)
         end++;
     p->exchanged_until = end;
@@ -161,17 +161,17 @@ void sw_add_exchanges(sw_planner *p, const sw_stage *first)
         return;
     }
     SW_LIST(sw_view) arrivals = {0};
-    for (const sw_stage *stage = first; stage < end && !p->out_of_memory; stage++)
-        if (stage->codelet->flags & SW_COLLECTIVE) {
-            route r = route_of(p, stage);
+    for (const sw_program_op *op = first; op < end && !p->out_of_memory; op++)
+        if (op->codelet->flags & SW_COLLECTIVE) {
+            route r = route_of(p, op);
             sw_view arriving = send_pieces(&r);
             p->out_of_memory = p->out_of_memory || !SW_PUSH(arrivals, arriving);
         }
     sw_add_collective(p, p->kind, p->unit, p->report);
     const sw_view *next = arrivals.at;
-    for (const sw_stage *stage = first; stage < end && next && !p->out_of_memory; stage++)
-        if (stage->codelet->flags & SW_COLLECTIVE) {
-            route r = route_of(p, stage);
+    for (const sw_program_op *op = first; op < end && next && !p->out_of_memory; op++)
+        if (op->codelet->flags & SW_COLLECTIVE) {
+            route r = route_of(p, op);
             take_pieces(&r, *next++);
         }
     free(arrivals.at);

@@ -11,7 +11,7 @@ enum { MOST_RANKS = 64 }; /* each needs buffers of its own */
 
 typedef struct lookup {
     sw_planner *planner;
-    const sw_stage *stage;
+    const sw_program_op *op;
     sw_tensor_type table;
     const sw_placement *placement;
     const sw_bank *bank;
@@ -25,21 +25,21 @@ static int64_t cost_of_a_row(const sw_job *job, int n_owners)
     return (int64_t)n_owners * sw_job_n_parts(job) > ranks_a_host ? 2 * ranks_a_host : 2;
 }
 
-bool sw_is_remote_lookup(const sw_planner *p, const sw_stage *stage)
+bool sw_is_remote_lookup(const sw_planner *p, const sw_program_op *op)
 {
-    sw_tensor_type table = sw_type_of(p->program, stage->operands[TABLE].tensor);
-    if (!(stage->codelet->flags & SW_INDEXED) || (table.role != SW_WEIGHT && table.role != SW_GRADIENT))
+    sw_tensor_type table = sw_type_of(p->program, op->operands[TABLE].tensor);
+    if (!(op->codelet->flags & SW_INDEXED) || (table.role != SW_WEIGHT && table.role != SW_GRADIENT))
         return false;
     const sw_placement *placement = &p->sharding->placements[table.parameter];
     int n_owners = p->sharding->banks.at[placement->bank].owners.size;
     int64_t most_samples = sw_job_packs(p->job)
                                ? p->plan->choice.micro_batch
                                : sw_ceil_div(sw_job_most_samples(p->job), p->n_micro_batches);
-    int64_t most_rows = most_samples * stage->positions;
+    int64_t most_rows = most_samples * op->positions;
     return !p->job->has_collectives && n_owners > 1 && n_owners <= MOST_RANKS &&
            cost_of_a_row(p->job, n_owners) * most_rows * n_owners <=
                placement->even_elements / placement->even_width &&
-           sw_type_of(p->program, stage->operands[IDS].tensor).role == SW_BATCHED;
+           sw_type_of(p->program, op->operands[IDS].tensor).role == SW_BATCHED;
 }
 
 static sw_range samples_of(const lookup *l, int peer)
@@ -56,18 +56,18 @@ static bool owns_rows(const lookup *l, int peer)
 static sw_view make_operand(const lookup *l, int peer, int operand)
 {
     sw_planner *p = l->planner;
-    sw_id tensor = l->stage->operands[operand].tensor;
+    sw_id tensor = l->op->operands[operand].tensor;
     sw_tensor_type type = sw_type_of(p->program, tensor);
     sw_range elements = {0, sw_length(samples_of(l, peer)) * type.size};
     sw_view view;
     if (peer != l->bank->owners.index || sw_length(elements) == 0)
         view = sw_new_view(p, type.dtype, owns_rows(l, l->bank->owners.index) ? sw_length(elements) : 0,
                            SW_POOL_EXCHANGE);
-    else if (sw_is_written(l->stage->operands[operand].use))
+    else if (sw_is_written(l->op->operands[operand].use))
         view = sw_store(p, tensor, elements, SW_POOL_WORK);
     else
         view = sw_fetch(p, SW_TILE_STRANDS, tensor, elements, true);
-    view.width = type.size / l->stage->positions;
+    view.width = type.size / l->op->positions;
     return view;
 }
 
@@ -79,7 +79,7 @@ static void share_inputs(lookup *l, sw_task_kind kind)
             l->operands[peer][operand] = make_operand(l, peer, operand);
     for (int peer = 0; peer < owners->size; peer++)
         for (int operand = IDS; operand < N_OPERANDS && peer != owners->index; operand++) {
-            if (sw_is_written(l->stage->operands[operand].use))
+            if (sw_is_written(l->op->operands[operand].use))
                 continue;
             if (owns_rows(l, peer))
                 sw_add_sized_message(l->planner, sw_peer_rank(owners, peer), true,
@@ -93,8 +93,8 @@ static void share_inputs(lookup *l, sw_task_kind kind)
 static void add_call(const lookup *l, int peer, sw_range part, sw_view table, sw_mode rows_mode)
 {
     sw_range samples = samples_of(l, peer);
-    int64_t positions = l->stage->positions;
-    sw_planned_call call = sw_call_for(l->stage, samples.begin * positions, sw_length(samples) * positions);
+    int64_t positions = l->op->positions;
+    sw_planned_call call = sw_call_for(l->op, samples.begin * positions, sw_length(samples) * positions);
     call.part = part;
     call.for_peer = peer != l->bank->owners.index;
     call.share = sw_job_share_index(l->planner->job, sw_peer_rank(&l->bank->owners, peer));
@@ -162,9 +162,9 @@ static void add_backward(lookup *l)
     }
 }
 
-void sw_add_remote_lookup(sw_planner *p, const sw_stage *stage)
+void sw_add_remote_lookup(sw_planner *p, const sw_program_op *op)
 {
-    lookup l = {p, stage, .table = sw_type_of(p->program, stage->operands[TABLE].tensor)};
+    lookup l = {p, op, .table = sw_type_of(p->program, op->operands[TABLE].tensor)};
     l.placement = &p->sharding->placements[l.table.parameter];
     l.bank = &p->sharding->banks.at[l.placement->bank];
     (l.table.role == SW_WEIGHT ? add_forward : add_backward)(&l);

@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-sw_range sw_stage_rows(const sw_stage *stage, sw_tensor_type type)
+sw_range sw_stage_rows(const sw_program_op *op, sw_tensor_type type)
 {
-    return sw_length(stage->slab) ? stage->slab : (sw_range){0, type.rows};
+    return sw_length(op->slab) ? op->slab : (sw_range){0, type.rows};
 }
 
 sw_range sw_buckets_of(const sw_sharding *sharding, int64_t parameter, sw_range rows)
@@ -19,11 +19,11 @@ sw_range sw_buckets_of(const sw_sharding *sharding, int64_t parameter, sw_range 
     return buckets;
 }
 
-sw_range sw_buckets_in_role(const sw_planner *p, const sw_stage *stage, const sw_operand *operand,
+sw_range sw_buckets_in_role(const sw_planner *p, const sw_program_op *op, const sw_operand *operand,
                             sw_role role)
 {
     sw_tensor_type type = sw_type_of(p->program, operand->tensor);
-    return type.role == role ? sw_buckets_of(p->sharding, type.parameter, sw_stage_rows(stage, type))
+    return type.role == role ? sw_buckets_of(p->sharding, type.parameter, sw_stage_rows(op, type))
                              : (sw_range){0};
 }
 
@@ -31,7 +31,7 @@ sw_range sw_buckets_in_role(const sw_planner *p, const sw_stage *stage, const sw
 static void group_units(const sw_planner *p, int64_t *groups)
 {
     SW_EACH (bucket, p->sharding->buckets)
-        groups[bucket->bank->unit] += bucket->even_elements * sw_dtype_bytes(p->job->narrow);
+        groups[bucket->bank->unit] += bucket->even_elements * sw_dtype_bytes(p->job->compute_type);
     int64_t group = 0, bytes = 0;
     for (size_t unit = 0; unit < p->job->graph->units.n; unit++) {
         if (bytes + groups[unit] > p->job->config->collective_bytes) {
@@ -46,23 +46,22 @@ static void group_units(const sw_planner *p, int64_t *groups)
 static bool find_spans(sw_planner *p, const int64_t *groups, int64_t *seen)
 {
     sw_outline *outline = &p->outline;
-    for (int64_t s = 0; s < (int64_t)p->program->stages.n; s++) {
-        const sw_stage *stage = &p->program->stages.at[s];
+    for (int64_t s = 0; s < (int64_t)p->program->ops.n; s++) {
+        const sw_program_op *op = &p->program->ops.at[s];
         int64_t n_buckets = (int64_t)outline->buckets.n;
-        if ((s == 0 || groups[stage->origin.unit] != groups[stage[-1].origin.unit]) &&
+        if ((s == 0 || groups[op->origin.unit] != groups[op[-1].origin.unit]) &&
             !SW_PUSH(outline->spans, (sw_span){{s, s}, .buckets = {n_buckets, n_buckets}}))
             return false;
         int64_t mark = (int64_t)outline->spans.n;
-        SW_EACH_OPERAND (operand, stage) {
-            sw_range buckets = sw_is_remote_lookup(p, stage)
-                                   ? (sw_range){0}
-                                   : sw_buckets_in_role(p, stage, operand, SW_WEIGHT);
+        SW_EACH_OPERAND (operand, op) {
+            sw_range buckets =
+                sw_is_remote_lookup(p, op) ? (sw_range){0} : sw_buckets_in_role(p, op, operand, SW_WEIGHT);
             for (int64_t b = buckets.begin; b < buckets.end; seen[b++] = mark)
                 if (seen[b] != mark && !SW_PUSH(outline->buckets, b))
                     return false;
         }
-        outline->spans.at[mark - 1].looks_up |= sw_is_remote_lookup(p, stage);
-        outline->spans.at[mark - 1].stages.end = s + 1;
+        outline->spans.at[mark - 1].looks_up |= sw_is_remote_lookup(p, op);
+        outline->spans.at[mark - 1].ops.end = s + 1;
         outline->spans.at[mark - 1].buckets.end = (int64_t)outline->buckets.n;
     }
     return true;
@@ -73,19 +72,19 @@ static bool find_completions(sw_planner *p, int64_t *seen)
 {
     sw_outline *outline = &p->outline;
     int64_t mark = -1;
-    for (int64_t s = (int64_t)p->program->stages.n; s-- > 0;) {
-        const sw_stage *stage = &p->program->stages.at[s];
+    for (int64_t s = (int64_t)p->program->ops.n; s-- > 0;) {
+        const sw_program_op *op = &p->program->ops.at[s];
         outline->completed[s].begin = (int64_t)outline->gradients.n;
-        SW_EACH_OPERAND (operand, stage) {
-            sw_range buckets = sw_buckets_in_role(p, stage, operand, SW_GRADIENT);
+        SW_EACH_OPERAND (operand, op) {
+            sw_range buckets = sw_buckets_in_role(p, op, operand, SW_GRADIENT);
             for (int64_t b = buckets.begin; b < buckets.end; seen[b++] = mark) {
-                outline->last_gradient_stage[b] = sw_max(outline->last_gradient_stage[b], s);
+                outline->last_gradient_op[b] = sw_max(outline->last_gradient_op[b], s);
                 if (seen[b] != mark && !SW_PUSH(outline->gradients, b))
                     return false;
             }
         }
         outline->completed[s].end = (int64_t)outline->gradients.n;
-        mark -= s > 0 && stage[-1].origin.visit != stage->origin.visit;
+        mark -= s > 0 && op[-1].origin.visit != op->origin.visit;
     }
     return true;
 }
@@ -94,9 +93,9 @@ bool sw_outline_build(sw_planner *p)
 {
     size_t n_buckets = p->sharding->buckets.n + 1;
     int64_t *groups = calloc(p->job->graph->units.n, sizeof *groups), *seen = calloc(n_buckets, sizeof *seen);
-    p->outline.completed = calloc(p->program->stages.n, sizeof(sw_range));
-    p->outline.last_gradient_stage = calloc(n_buckets, sizeof(int64_t));
-    bool built = groups && seen && p->outline.completed && p->outline.last_gradient_stage;
+    p->outline.completed = calloc(p->program->ops.n, sizeof(sw_range));
+    p->outline.last_gradient_op = calloc(n_buckets, sizeof(int64_t));
+    bool built = groups && seen && p->outline.completed && p->outline.last_gradient_op;
     if (built)
         group_units(p, groups);
     built = built && find_spans(p, groups, seen) && find_completions(p, seen);
@@ -111,5 +110,5 @@ void sw_outline_free(sw_outline *outline)
     free(outline->buckets.at);
     free(outline->completed);
     free(outline->gradients.at);
-    free(outline->last_gradient_stage);
+    free(outline->last_gradient_op);
 }

@@ -16,7 +16,7 @@ void sw_plan_free(sw_plan *plan)
     free(plan->accesses.at);
     free(plan->buffers.at);
     free(plan->slot_bytes.at);
-    free(plan->slot_sides);
+    free(plan->slot_nodes);
     *plan = (sw_plan){0};
 }
 

@@ -123,7 +123,7 @@ typedef struct sw_plan {
     sw_sharding sharding;
     sw_home *homes;        /* by bucket */
     sw_buffer_id counters; /* the optimizers', as sw_counters_at() lays them out */
-    sw_buffer_id verdict;
+    sw_buffer_id decision;
     sw_tiling tilings[2]; /* if samples are packed: for all positions, and for the selected ones */
 
     sw_range routines[SW_N_ROUTINES];  /* of tasks; they share the slots */
@@ -136,7 +136,7 @@ typedef struct sw_plan {
 
     SW_LIST(sw_buffer) buffers;
     SW_LIST(int64_t) slot_bytes;
-    sw_sides *slot_sides;
+    sw_memory_nodes *slot_nodes;
     int64_t pool_bytes[SW_N_POOLS];
     int64_t host_bytes, accelerator_bytes; /* of the slots, that may become resident on each side */
     int64_t scratch_bytes;                 /* for each worker */

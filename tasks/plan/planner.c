@@ -16,31 +16,31 @@ static void check_size(sw_planner *p)
         p->out_of_memory = p->plan->is_too_large = true;
 }
 
-static void enter_stage(sw_planner *p, const sw_stage *stage)
+static void enter_op(sw_planner *p, const sw_program_op *op)
 {
-    p->kind = stage->origin.backward ? SW_BACKWARD : SW_FORWARD;
-    p->unit = stage->origin.unit;
-    p->selected = stage->origin.selected;
+    p->kind = op->origin.backward ? SW_BACKWARD : SW_FORWARD;
+    p->unit = op->origin.unit;
+    p->selected = op->origin.selected;
 }
 
-/* Stages go tile after tile. Every rank passes through, with samples or without, for the collectives' sake.
+/* Ops go tile after tile. Every rank passes through, with samples or without, for the collectives' sake.
  */
-static void add_stages(sw_planner *p, sw_range stages, int64_t n_tiles)
+static void add_ops(sw_planner *p, sw_range ops, int64_t n_tiles)
 {
     /* Opening a gradient may start a collective, whose place must not depend on the rank's tiles. */
-    for (int64_t s = stages.begin; s < stages.end; s++)
-        sw_open_gradients(p, &p->program->stages.at[s], !sw_is_remote_lookup(p, &p->program->stages.at[s]));
+    for (int64_t s = ops.begin; s < ops.end; s++)
+        sw_open_gradients(p, &p->program->ops.at[s], !sw_is_remote_lookup(p, &p->program->ops.at[s]));
     for (int64_t tile = 0; tile < n_tiles && !p->out_of_memory; tile++)
-        for (int64_t s = stages.begin; s < stages.end; s++) {
-            const sw_stage *stage = &p->program->stages.at[s];
-            bool remote = sw_is_remote_lookup(p, stage), leaf = stage->codelet->flags & SW_LEAF;
-            enter_stage(p, stage);
-            if (stage->codelet->flags & SW_COLLECTIVE)
-                sw_add_exchanges(p, stage);
+        for (int64_t s = ops.begin; s < ops.end; s++) {
+            const sw_program_op *op = &p->program->ops.at[s];
+            bool remote = sw_is_remote_lookup(p, op), leaf = op->codelet->flags & SW_LEAF;
+            enter_op(p, op);
+            if (op->codelet->flags & SW_COLLECTIVE)
+                sw_add_exchanges(p, op);
             else if (!remote && !leaf)
-                sw_add_tile(p, stage, tile, n_tiles);
+                sw_add_tile(p, op, tile, n_tiles);
             else if (tile == 0)
-                (leaf ? sw_add_leaf : sw_add_remote_lookup)(p, stage);
+                (leaf ? sw_add_leaf : sw_add_remote_lookup)(p, op);
             if (tile == n_tiles - 1)
                 sw_close_gradients(p, s);
             check_size(p);
@@ -53,18 +53,18 @@ static void add_span(sw_planner *p, const sw_span *span)
     int64_t prefetch = sw_min(p->plan->choice.prefetch, (int64_t)p->outline.spans.n);
     /* Nothing may queue ahead of a step's first need. */
     sw_add_unshards(p, p->span == 0 && span->looks_up ? 0 : p->span + prefetch);
-    for (int64_t s = span->stages.begin; s < span->stages.end;) {
-        int32_t loop = program->stages.at[s].origin.loop;
-        sw_range stages = {s, s + 1};
-        while (loop && stages.end < span->stages.end && program->stages.at[stages.end].origin.loop == loop)
-            stages.end++;
-        p->selected = program->stages.at[s].origin.selected;
-        int64_t rows = sw_length(sw_micro_samples(p, p->rank)) * program->stages.at[s].positions;
+    for (int64_t s = span->ops.begin; s < span->ops.end;) {
+        int32_t loop = program->ops.at[s].origin.loop;
+        sw_range ops = {s, s + 1};
+        while (loop && ops.end < span->ops.end && program->ops.at[ops.end].origin.loop == loop)
+            ops.end++;
+        p->selected = program->ops.at[s].origin.selected;
+        int64_t rows = sw_length(sw_micro_samples(p, p->rank)) * program->ops.at[s].positions;
         int64_t wanted = sw_max(p->job->tiles, loop ? sw_ceil_div(rows, program->loop_rows) : 1);
-        add_stages(p, stages, sw_count_tiles(p, wanted));
+        add_ops(p, ops, sw_count_tiles(p, wanted));
         if (p->out_of_memory)
             return;
-        s = stages.end;
+        s = ops.end;
     }
     sw_add_reduce_scatter(p);
     sw_add_sums(p, p->span - prefetch); /* gradients get as long on the wire as weights do */
@@ -166,7 +166,7 @@ static sw_status add_routines(sw_planner *p, sw_program *programs)
         if (goals[routine] && !add_routine(*p, routine, &programs[routine]))
             return sw_fail_memory("the plan");
     int n_at_once = job->n_workers + job->offloads; /* a gradient crosses while the next is computed */
-    return sw_lay_out_memory(plan, n_at_once) && sw_find_sides(job, p->rank, plan)
+    return sw_lay_out_memory(plan, n_at_once) && sw_find_memory_nodes(job, p->rank, plan)
                ? SW_OK
                : sw_fail_memory("the plan");
 }

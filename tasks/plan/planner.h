@@ -8,7 +8,7 @@
 /* A stretch of the program that works on one gathering of weights: a visit to a unit, or to a few small ones.
  */
 typedef struct sw_span {
-    sw_range stages;
+    sw_range ops;
     sw_range buckets; /* in sw_outline.buckets */
     bool looks_up;    /* in a table that stays with its owners */
 } sw_span;
@@ -17,9 +17,9 @@ typedef struct sw_span {
 typedef struct sw_outline {
     SW_LIST(sw_span) spans;
     SW_LIST(int64_t) buckets; /* each span's, in the order of their first use */
-    sw_range *completed;      /* by stage, in `gradients`: the buckets that its visit has no more to add to */
+    sw_range *completed;      /* by op, in `gradients`: the buckets that its visit has no more to add to */
     SW_LIST(int64_t) gradients;
-    int64_t *last_gradient_stage; /* by bucket */
+    int64_t *last_gradient_op; /* by bucket */
 } sw_outline;
 
 /* Elements of a tensor of the micro-batch, in one buffer. */
@@ -74,14 +74,14 @@ typedef struct sw_planner {
     const sw_program *program;
     sw_outline outline;
     int64_t n_micro_batches, n_planned; /* in a step, and in this plan */
-    sw_buffer_id report, verdict;
+    sw_buffer_id report, decision;
     sw_buffer_id term_counts; /* a double for each term of the loss, if it has several */
 
     /* Where it stands */
     int64_t micro_batch, span;
     sw_task_kind kind;
     int32_t unit;
-    bool selected; /* as the stage's origin has it */
+    bool selected; /* as the op's origin has it */
     sw_occasion occasion;
     struct sw_open_task {
         int64_t task, span;
@@ -89,7 +89,7 @@ typedef struct sw_planner {
         bool held;
     } * open; /* by strand: the task that the next call may join */
     sw_buffer_id last_written;
-    const sw_stage *exchanged_until; /* the graph's collectives before it are planned */
+    const sw_program_op *exchanged_until; /* the graph's collectives before it are planned */
     sw_storage *tensors;
 
     struct sw_bucket_state {
@@ -160,15 +160,15 @@ void sw_add_collective(sw_planner *planner, sw_task_kind kind, int32_t unit, sw_
 bool sw_outline_build(sw_planner *planner);
 void sw_outline_free(sw_outline *outline);
 
-/* The rows of a weight or gradient that a stage is about, and the buckets that hold them. */
-sw_range sw_stage_rows(const sw_stage *stage, sw_tensor_type type);
+/* The rows of a weight or gradient that an op is about, and the buckets that hold them. */
+sw_range sw_stage_rows(const sw_program_op *op, sw_tensor_type type);
 sw_range sw_buckets_of(const sw_sharding *sharding, int64_t parameter, sw_range rows);
 
 /* The buckets of an operand if it has this role, and otherwise none. */
-sw_range sw_buckets_in_role(const sw_planner *planner, const sw_stage *stage, const sw_operand *operand,
+sw_range sw_buckets_in_role(const sw_planner *planner, const sw_program_op *op, const sw_operand *operand,
                             sw_role role);
 
-/* ---- tiles.c: from stages to calls ---- */
+/* ---- tiles.c: from ops to calls ---- */
 
 /* Sets the plan's tilings, if samples are packed. */
 void sw_choose_tilings(sw_planner *planner);
@@ -178,20 +178,20 @@ void sw_choose_tilings(sw_planner *planner);
 sw_range sw_micro_samples(const sw_planner *planner, int rank);
 
 /* Tile `index` of `count`. */
-void sw_add_tile(sw_planner *planner, const sw_stage *stage, int64_t index, int64_t count);
+void sw_add_tile(sw_planner *planner, const sw_program_op *op, int64_t index, int64_t count);
 int64_t sw_count_tiles(const sw_planner *planner, int64_t wanted);
 
 /* An element-wise call on these elements of a tensor, which each view holds. */
 void sw_add_element_call(sw_planner *planner, int64_t strand, const sw_codelet *codelet, sw_id tensor,
                          sw_range elements, sw_view *views, size_t n);
 
-/* A leaf's stage is one call, on the whole micro-batch. */
-void sw_add_leaf(sw_planner *planner, const sw_stage *stage);
+/* A leaf's op is one call, on the whole micro-batch. */
+void sw_add_leaf(sw_planner *planner, const sw_program_op *op);
 
 /* Elements of a tensor, contiguous; they are copied together if need be. */
 sw_view sw_fetch(sw_planner *planner, int64_t strand, sw_id tensor, sw_range elements, bool any_float);
 sw_view sw_store(sw_planner *planner, sw_id tensor, sw_range elements, sw_pool pool);
-sw_planned_call sw_call_for(const sw_stage *stage, int64_t first_row, int64_t rows);
+sw_planned_call sw_call_for(const sw_program_op *op, int64_t first_row, int64_t rows);
 
 /* ---- routes.c: parts to all peers and terms to their owners, once across each link between hosts ---- */
 
@@ -221,9 +221,9 @@ sw_view sw_weight_view(const sw_planner *planner, int64_t parameter, sw_range ro
 
 /* ---- reduce.c ---- */
 
-/* Before and after a stage, on every rank alike. */
-void sw_open_gradients(sw_planner *planner, const sw_stage *stage, bool for_peers);
-void sw_close_gradients(sw_planner *planner, int64_t stage);
+/* Before and after an op, on every rank alike. */
+void sw_open_gradients(sw_planner *planner, const sw_program_op *op, bool for_peers);
+void sw_close_gradients(sw_planner *planner, int64_t op);
 
 /* Rows of the gradient of the piece `index`, to add to. */
 sw_view sw_gradient_view(sw_planner *planner, int64_t strand, int64_t index, sw_range rows);
@@ -244,13 +244,13 @@ void sw_add_replica_sums(sw_planner *planner, int64_t up_to_span);
 
 /* ---- exchange.c and all_reduce.c ---- */
 
-void sw_add_exchanges(sw_planner *planner, const sw_stage *first);
+void sw_add_exchanges(sw_planner *planner, const sw_program_op *first);
 void sw_add_all_reduce(sw_planner *planner, const sw_peers *peers, sw_id tensor, sw_view own);
 
 /* ---- lookup.c ---- */
 
-bool sw_is_remote_lookup(const sw_planner *planner, const sw_stage *stage);
-void sw_add_remote_lookup(sw_planner *planner, const sw_stage *stage);
+bool sw_is_remote_lookup(const sw_planner *planner, const sw_program_op *op);
+void sw_add_remote_lookup(sw_planner *planner, const sw_program_op *op);
 
 /* ---- update.c ---- */
 
@@ -284,6 +284,6 @@ const sw_device *sw_device_for(const sw_planner *planner, const sw_codelet *code
 void sw_offload_gradient(sw_planner *planner, int64_t block);
 
 /* Once the memory is laid out. */
-bool sw_find_sides(const sw_job *job, int rank, sw_plan *plan);
+bool sw_find_memory_nodes(const sw_job *job, int rank, sw_plan *plan);
 
 #endif

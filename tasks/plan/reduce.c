@@ -126,12 +126,12 @@ void sw_add_sums(sw_planner *p, int64_t up_to_span)
     p->occasion = SW_IN_EVERY;
 }
 
-/* ---- Around a stage ---- */
+/* ---- Around an op ---- */
 
-void sw_open_gradients(sw_planner *p, const sw_stage *stage, bool for_peers)
+void sw_open_gradients(sw_planner *p, const sw_program_op *op, bool for_peers)
 {
-    SW_EACH_OPERAND (operand, stage) {
-        sw_range buckets = sw_buckets_in_role(p, stage, operand, SW_GRADIENT);
+    SW_EACH_OPERAND (operand, op) {
+        sw_range buckets = sw_buckets_in_role(p, op, operand, SW_GRADIENT);
         for (struct sw_bucket_state *state = p->buckets + buckets.begin; state < p->buckets + buckets.end;
              state++) {
             if (state->reducing)
@@ -151,15 +151,14 @@ static int64_t unsent_bytes(const sw_planner *p)
     return elements * sw_dtype_bytes(p->job->wire);
 }
 
-void sw_close_gradients(sw_planner *p, int64_t stage)
+void sw_close_gradients(sw_planner *p, int64_t op)
 {
-    sw_range completed = p->outline.completed[stage];
+    sw_range completed = p->outline.completed[op];
     for (int64_t i = completed.begin; i < completed.end && !p->out_of_memory; i++) {
         int64_t index = p->outline.gradients.at[i];
         const sw_bucket *bucket = &p->sharding->buckets.at[index];
-        sw_reduction reduction = {p->span, index,
-                                  p->micro_batch == p->n_planned - 1 &&
-                                      stage == p->outline.last_gradient_stage[index]};
+        sw_reduction reduction = {
+            p->span, index, p->micro_batch == p->n_planned - 1 && op == p->outline.last_gradient_op[index]};
         bool travels = p->buckets[index].for_peers && bucket->bank->owners.size > 1;
         make_ready(p, bucket, travels);
         p->buckets[index].for_peers = false;

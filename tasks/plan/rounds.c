@@ -41,7 +41,7 @@ static const sw_round *round_of(const member *m, int round)
 
 static const sw_shape *shape_of(const sw_planner *p, const member *m)
 {
-    return &p->job->treatments[m->parameter].shape;
+    return &p->job->memberships[m->parameter].shape;
 }
 
 static sw_range span_of_owner(const member *m, int owner)
@@ -122,11 +122,12 @@ static void open_rows(wave *w, member *m, int round)
             share->root = rank;
         }
     }
-    double flops = round_of(m, round)->cost(m->optimizer->options, shape_of(p, m), p->job->narrow).flops;
+    double flops =
+        round_of(m, round)->cost(m->optimizer->options, shape_of(p, m), p->job->compute_type).flops;
     struct load *load = &w->loads[share->root];
     *load = (struct load){load->flops + flops, fmax(load->longest_flops, flops)};
     sw_range held = share->root == p->rank ? whole : span_of_rank(m, p->rank);
-    share->view = sw_new_view(p, p->job->narrow, sw_length(held), SW_POOL_WORK);
+    share->view = sw_new_view(p, p->job->compute_type, sw_length(held), SW_POOL_WORK);
     share->origin = held.begin;
 }
 
@@ -259,7 +260,7 @@ void sw_add_rounds(sw_planner *p)
     bool planned = w.loads != NULL;
     for (int64_t parameter = 0; planned && parameter < (int64_t)job->graph->parameters.n; parameter++) {
         const sw_placement *placement = &p->sharding->placements[parameter];
-        member m = {parameter, job->treatments[parameter].optimizer, placement,
+        member m = {parameter, job->memberships[parameter].optimizer, placement,
                     .bank = &p->sharding->banks.at[placement->bank]};
         if (!m.bank->trainable || sw_optimizer_n_rounds(m.optimizer) == 0)
             continue;

@@ -23,15 +23,15 @@ typedef struct builder {
 
 static void find_usages(builder *b)
 {
-    SW_EACH (stage, b->program->stages)
-        SW_EACH_OPERAND (operand, stage) {
+    SW_EACH (op, b->program->ops)
+        SW_EACH_OPERAND (operand, op) {
             sw_tensor_type type = sw_type_of(b->program, operand->tensor);
             if (type.role != SW_WEIGHT && type.role != SW_GRADIENT)
                 continue;
             usage *parameter = &b->usages[type.parameter];
             parameter->trained |= type.role == SW_GRADIENT;
-            parameter->apart |= stage->codelet->flags & SW_INDEXED ||
-                                stage->origin.unit != b->graph->parameters.at[type.parameter]->unit;
+            parameter->apart |= op->codelet->flags & SW_INDEXED ||
+                                op->origin.unit != b->graph->parameters.at[type.parameter]->unit;
         }
 }
 

@@ -23,37 +23,37 @@ void sw_offload_gradient(sw_planner *p, int64_t block)
     p->blocks[block].gradient = on_host.buffer;
 }
 
-static void note_uses(const sw_job *job, int rank, const sw_task *task, sw_sides *sides)
+static void note_uses(const sw_job *job, int rank, const sw_task *task, sw_memory_nodes *nodes)
 {
     for (size_t i = 0; i < task->n_accesses; i++)
-        sides[task->accesses[i].slot] |= task->on_accelerator ? SW_ON_ACCELERATOR : SW_ON_HOST;
-    for (size_t i = 0; job->stages && i < task->n_messages; i++)
+        nodes[task->accesses[i].slot] |= task->on_accelerator ? SW_ON_ACCELERATOR : SW_ON_HOST;
+    for (size_t i = 0; job->stages_messages && i < task->n_messages; i++)
         if (task->messages[i].peer != rank)
-            sides[task->accesses[task->messages[i].access].slot] |= SW_ON_HOST;
+            nodes[task->accesses[task->messages[i].access].slot] |= SW_ON_HOST;
 }
 
 /* Updates read these as they are launched, and pass on the numbers. */
 static void read_at_launch(sw_plan *plan, sw_buffer_id buffer)
 {
     if (buffer)
-        plan->slot_sides[plan->buffers.at[buffer].slot] |= SW_READ_AT_LAUNCH;
+        plan->slot_nodes[plan->buffers.at[buffer].slot] |= SW_READ_AT_LAUNCH;
 }
 
-bool sw_find_sides(const sw_job *job, int rank, sw_plan *plan)
+bool sw_find_memory_nodes(const sw_job *job, int rank, sw_plan *plan)
 {
-    sw_sides *sides = plan->slot_sides = calloc(plan->slot_bytes.n + 1, sizeof *sides);
-    if (!sides)
+    sw_memory_nodes *nodes = plan->slot_nodes = calloc(plan->slot_bytes.n + 1, sizeof *nodes);
+    if (!nodes)
         return false;
     SW_EACH (task, plan->tasks)
-        note_uses(job, rank, &task->task, sides);
-    read_at_launch(plan, plan->verdict);
+        note_uses(job, rank, &task->task, nodes);
+    read_at_launch(plan, plan->decision);
     read_at_launch(plan, plan->counters);
     for (size_t slot = 0; slot < plan->slot_bytes.n; slot++) {
         int64_t bytes = plan->slot_bytes.at[slot];
-        sides[slot] = sides[slot] ? sides[slot] : SW_ON_HOST;
-        plan->host_bytes += sides[slot] & SW_ON_HOST ? bytes : 0;
+        nodes[slot] = nodes[slot] ? nodes[slot] : SW_ON_HOST;
+        plan->host_bytes += nodes[slot] & SW_ON_HOST ? bytes : 0;
         plan->accelerator_bytes +=
-            sides[slot] & SW_ON_ACCELERATOR ? sw_round_up(bytes, SW_DEVICE_ALIGNMENT) : 0;
+            nodes[slot] & SW_ON_ACCELERATOR ? sw_round_up(bytes, SW_DEVICE_ALIGNMENT) : 0;
     }
     return true;
 }

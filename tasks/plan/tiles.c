@@ -1,4 +1,4 @@
-/* From a stage to its calls: one for each tile, and for each block of a gradient or bucket of a table. */
+/* From an op to its calls: one for each tile, and for each block of a gradient or bucket of a table. */
 #include "tasks/plan/planner.h"
 
 #include "tasks/program/packing.h"
@@ -59,7 +59,7 @@ static sw_view view_of(const sw_stored *stored, sw_range elements, sw_mode mode)
                       elements.begin - stored->elements.begin, sw_length(elements), mode);
 }
 
-/* Whether a tensor exists only at the targets. The stage that first stores it decides. */
+/* Whether a tensor exists only at the targets. The op that first stores it decides. */
 static bool is_selected(const sw_planner *p, sw_id tensor)
 {
     const sw_storage *storage = &p->tensors[tensor];
@@ -154,10 +154,10 @@ static sw_view sum_view(sw_planner *p, sw_id tensor, sw_range elements)
 
 /* ---- Calls ---- */
 
-/* One tile of one stage. */
+/* One tile of one op. */
 typedef struct tiling {
     sw_planner *planner;
-    const sw_stage *stage;
+    const sw_program_op *op;
     int64_t strand;
     sw_range rows; /* within the micro-batch */
     sw_planned_call call;
@@ -167,23 +167,23 @@ typedef struct tiling {
     const sw_operand *divided; /* a gradient or table, of which each call takes a part */
 } tiling;
 
-sw_planned_call sw_call_for(const sw_stage *stage, int64_t first_row, int64_t rows)
+sw_planned_call sw_call_for(const sw_program_op *op, int64_t first_row, int64_t rows)
 {
-    return (sw_planned_call){.codelet = stage->codelet,
-                             .attributes = stage->origin.attributes,
-                             .node = stage->origin.node,
+    return (sw_planned_call){.codelet = op->codelet,
+                             .attributes = op->origin.attributes,
+                             .node = op->origin.node,
                              .batched = true,
-                             .selected = stage->origin.selected,
+                             .selected = op->origin.selected,
                              .first_row = first_row,
                              .rows = rows,
-                             .positions = stage->positions,
-                             .slab = stage->slab};
+                             .positions = op->positions,
+                             .slab = op->slab};
 }
 
 static sw_view weight_view(const tiling *t, sw_tensor_type type, sw_range rows)
 {
     sw_view view = sw_weight_view(t->planner, type.parameter, rows);
-    if (view.dtype == SW_F32 || t->stage->codelet->flags & SW_ANY_FLOAT)
+    if (view.dtype == SW_F32 || t->op->codelet->flags & SW_ANY_FLOAT)
         return view;
     sw_view wide = sw_new_view(t->planner, SW_F32, view.count, SW_POOL_WORK);
     SW_ADD_FLAT(t->planner, t->strand, &sw_copy_codelet, NULL, wide, view);
@@ -199,14 +199,14 @@ static sw_view operand_view(const tiling *t, const sw_operand *operand)
     if (type.role == SW_TERM_COUNT)
         return sw_record_view(p->term_counts, type.term * (int64_t)sizeof(double), sizeof(double), SW_READS);
 
-    int64_t positions = t->stage->positions, width = type.size / positions;
+    int64_t positions = t->op->positions, width = type.size / positions;
     sw_range rows = t->rows;
     if (operand->use == SW_READ_SAMPLES && holds_positions(p, operand->tensor)) {
         rows = (sw_range){0, sw_tiling_room(&p->plan->tilings[is_selected(p, operand->tensor)]) * positions};
     } else if (operand->use == SW_READ_SAMPLES) {
         rows = (sw_range){rows.begin / positions * positions, sw_round_up(rows.end, positions)};
     } else if (type.role != SW_BATCHED && (operand->use == SW_READ_WEIGHT || operand->use == SW_ADD)) {
-        rows = sw_stage_rows(t->stage, type);
+        rows = sw_stage_rows(t->op, type);
         width = type.size / sw_max(type.rows, 1);
     } else if (type.role != SW_BATCHED && t->call.batched) {
         rows = (sw_range){0, 1};
@@ -221,7 +221,7 @@ static sw_view operand_view(const tiling *t, const sw_operand *operand)
     else if (operand->use == SW_ADD)
         view = sum_view(p, operand->tensor, elements);
     else
-        view = sw_fetch(p, t->strand, operand->tensor, elements, t->stage->codelet->flags & SW_ANY_FLOAT);
+        view = sw_fetch(p, t->strand, operand->tensor, elements, t->op->codelet->flags & SW_ANY_FLOAT);
     view.width = width;
     view.whole = operand->use == SW_READ_SAMPLES;
     return view;
@@ -232,14 +232,14 @@ static void add_call(tiling *t, sw_range part, sw_view divided)
 {
     sw_view views[SW_MAX_OPERANDS] = {0};
     size_t n_calls = t->planner->plan->calls.n;
-    SW_EACH_OPERAND (operand, t->stage)
-        views[operand - t->stage->operands] = operand == t->divided ? divided : operand_view(t, operand);
+    SW_EACH_OPERAND (operand, t->op)
+        views[operand - t->op->operands] = operand == t->divided ? divided : operand_view(t, operand);
     /* The sample's other tiles need the copies just made, and must not wait for this call as well. */
     if (t->shares_sample && t->planner->plan->calls.n > n_calls)
         sw_end_task(t->planner, t->strand);
     t->call.part = part;
     double share = t->divided ? (double)sw_length(part) / (double)sw_length(t->call.slab) : 1;
-    double flops = t->stage->flops + t->stage->flops_per_length * t->planner->job->packing.mean_length;
+    double flops = t->op->flops + t->op->flops_per_length * t->planner->job->packing.mean_length;
     sw_add_call(t->planner, t->strand, t->call, views, t->n_operands, flops * (double)t->call.rows * share);
 }
 
@@ -262,15 +262,15 @@ static void add_table_calls(tiling *t, const sw_placement *placement, int64_t pa
 
 static void classify(tiling *t)
 {
-    SW_EACH_OPERAND (operand, t->stage) {
+    SW_EACH_OPERAND (operand, t->op) {
         sw_tensor_type type = sw_type_of(t->planner->program, operand->tensor);
         bool is_sum = operand->use == SW_ADD && type.role != SW_BATCHED;
-        bool is_table = operand == t->stage->operands && t->stage->codelet->flags & SW_INDEXED;
-        t->n_operands = (size_t)(operand - t->stage->operands) + 1;
+        bool is_table = operand == t->op->operands && t->op->codelet->flags & SW_INDEXED;
+        t->n_operands = (size_t)(operand - t->op->operands) + 1;
         t->writes |= sw_is_written(operand->use) && (type.size > 0 || type.role == SW_TALLY);
         t->call.batched |= type.role == SW_BATCHED;
         if (is_sum || is_table)
-            t->call.slab = sw_stage_rows(t->stage, type);
+            t->call.slab = sw_stage_rows(t->op, type);
         if (type.role == SW_GRADIENT || (is_table && type.role == SW_WEIGHT))
             t->divided = operand;
         if (is_sum && t->planner->job->tiles > 1) /* or it would tie the tiles' tasks to one another */
@@ -278,24 +278,24 @@ static void classify(tiling *t)
     }
 }
 
-void sw_add_tile(sw_planner *p, const sw_stage *stage, int64_t index, int64_t count)
+void sw_add_tile(sw_planner *p, const sw_program_op *op, int64_t index, int64_t count)
 {
     sw_range samples = sw_micro_samples(p, p->rank);
-    tiling t = {p, stage, SW_TILE_STRANDS + index % p->job->tiles, .call = sw_call_for(stage, 0, 0)};
+    tiling t = {p, op, SW_TILE_STRANDS + index % p->job->tiles, .call = sw_call_for(op, 0, 0)};
     t.call.batched = false;
     classify(&t);
-    if (!t.writes || stage->positions == 0 || (t.call.batched ? sw_length(samples) == 0 : index > 0))
+    if (!t.writes || op->positions == 0 || (t.call.batched ? sw_length(samples) == 0 : index > 0))
         return;
-    t.rows = t.call.batched ? tile_rows(sw_length(samples), stage->positions, index, count)
-                            : (sw_range){0, stage->positions};
-    t.call.first_row = t.call.batched ? samples.begin * stage->positions + t.rows.begin : 0;
+    t.rows = t.call.batched ? tile_rows(sw_length(samples), op->positions, index, count)
+                            : (sw_range){0, op->positions};
+    t.call.first_row = t.call.batched ? samples.begin * op->positions + t.rows.begin : 0;
     t.call.rows = sw_length(t.rows);
     if (t.call.rows == 0)
         return;
-    SW_EACH_OPERAND (operand, stage)
+    SW_EACH_OPERAND (operand, op)
         t.shares_sample |= operand->use == SW_READ_SAMPLES &&
-                           (sw_job_packs(p->job) ? count > 1 : t.call.rows < stage->positions);
-    p->plan->scratch_bytes = sw_max(p->plan->scratch_bytes, stage->scratch_bytes);
+                           (sw_job_packs(p->job) ? count > 1 : t.call.rows < op->positions);
+    p->plan->scratch_bytes = sw_max(p->plan->scratch_bytes, op->scratch_bytes);
 
     sw_tensor_type type = sw_type_of(p->program, t.divided ? t.divided->tensor : 0);
     if (!t.divided)
@@ -306,23 +306,23 @@ void sw_add_tile(sw_planner *p, const sw_stage *stage, int64_t index, int64_t co
         add_table_calls(&t, &p->sharding->placements[type.parameter], type.parameter);
 }
 
-/* It reads the report, so that the step's verdict knows of a failure in whatever the leaf depends on. It has
+/* It reads the report, so that the step's decision knows of a failure in whatever the leaf depends on. It has
  * a task of its own, so that nothing else waits for the report with it. */
-void sw_add_leaf(sw_planner *p, const sw_stage *stage)
+void sw_add_leaf(sw_planner *p, const sw_program_op *op)
 {
     sw_range samples = sw_micro_samples(p, p->rank);
     if (sw_length(samples) == 0)
         return;
     sw_end_task(p, SW_STRAND_SUMS);
     sw_view views[] = {[SW_MAX_INPUTS] = sw_record_view(p->report, 0, sizeof(sw_report), SW_READS)};
-    SW_EACH_OPERAND (operand, stage) {
+    SW_EACH_OPERAND (operand, op) {
         int64_t width = sw_type_of(p->program, operand->tensor).size;
-        sw_view *view = &views[operand - stage->operands];
+        sw_view *view = &views[operand - op->operands];
         *view =
             sw_fetch(p, SW_STRAND_SUMS, operand->tensor, (sw_range){0, sw_length(samples) * width}, false);
         view->width = width;
     }
-    sw_add_call(p, SW_STRAND_SUMS, sw_call_for(stage, samples.begin, sw_length(samples)), views,
-                SW_COUNT(views), 0);
+    sw_add_call(p, SW_STRAND_SUMS, sw_call_for(op, samples.begin, sw_length(samples)), views, SW_COUNT(views),
+                0);
     sw_end_task(p, SW_STRAND_SUMS);
 }

@@ -8,9 +8,9 @@ static sw_view report_view(const sw_planner *p, sw_mode mode)
     return sw_record_view(p->report, 0, sw_report_bytes(p->job), mode);
 }
 
-static sw_view verdict_view(const sw_planner *p, sw_mode mode)
+static sw_view decision_view(const sw_planner *p, sw_mode mode)
 {
-    return sw_record_view(p->program->training ? p->verdict : 0, 0, sizeof(sw_verdict), mode);
+    return sw_record_view(p->program->training ? p->decision : 0, 0, sizeof(sw_decision), mode);
 }
 
 void sw_add_empty_report(sw_planner *p)
@@ -57,7 +57,7 @@ void sw_add_term_counts(sw_planner *p)
     p->occasion = SW_IN_EVERY;
 }
 
-/* Every rank gets every report and adds them in the same order, so all reach the same verdict. */
+/* Every rank gets every report and adds them in the same order, so all reach the same decision. */
 void sw_add_global_norm(sw_planner *p)
 {
     p->kind = SW_NORM;
@@ -66,9 +66,9 @@ void sw_add_global_norm(sw_planner *p)
     p->plan->norm_tasks[p->routine] = (int64_t)p->plan->tasks.n;
     sw_view counters = {0};
     if (p->program->training) {
-        counters = sw_new_view(p, SW_F32, sw_counters_at(p->job->n_rules, false), SW_POOL_STATE);
+        counters = sw_new_view(p, SW_F32, sw_counters_at(p->job->n_groups, false), SW_POOL_STATE);
         p->plan->counters = counters.buffer;
-        p->plan->verdict = p->verdict;
+        p->plan->decision = p->decision;
     }
     for (size_t b = 0; b < p->sharding->blocks.n; b++)
         if (p->blocks[b].squares) {
@@ -79,7 +79,7 @@ void sw_add_global_norm(sw_planner *p)
     SW_ADD_FLAT(p, SW_STRAND_SHARDS, &sw_report_codelet, NULL, report_view(p, SW_UPDATES));
 
     sw_view all = gather_from_all(p, report_view(p, SW_READS));
-    SW_ADD_FLAT(p, SW_STRAND_SHARDS, &sw_verdict_codelet, p->job, verdict_view(p, SW_UPDATES), all,
+    SW_ADD_FLAT(p, SW_STRAND_SHARDS, &sw_decision_codelet, p->job, decision_view(p, SW_UPDATES), all,
                 sw_with_mode(counters, SW_UPDATES));
 }
 
@@ -87,13 +87,13 @@ void sw_add_global_norm(sw_planner *p)
 
 static int64_t state_elements(const sw_planner *p, const sw_piece *piece, int state)
 {
-    const sw_treatment *treatment = &p->job->treatments[piece->parameter];
+    const sw_membership *membership = &p->job->memberships[piece->parameter];
     sw_shape shape;
     bool common;
-    if (!sw_state_shape(treatment->optimizer, state, treatment->shape, &shape, &common))
+    if (!sw_state_shape(membership->optimizer, state, membership->shape, &shape, &common))
         return 0;
     int64_t size = sw_shape_size(shape);
-    if (!common && size == sw_shape_size(treatment->shape)) /* and the piece may have parts of rows */
+    if (!common && size == sw_shape_size(membership->shape)) /* and the piece may have parts of rows */
         return sw_length(piece->span);
     return common ? size
                   : size / sw_value_rows(p->job->graph->parameters.at[piece->parameter]) *
@@ -134,16 +134,16 @@ static void record_views(sw_planner *p, const sw_bucket *bucket, sw_home *home)
 static void add_optimizer_call(sw_planner *p, const sw_codelet *codelet, int64_t parameter, sw_view *views,
                                double flops)
 {
-    const sw_treatment *treatment = &p->job->treatments[parameter];
-    views[SW_VERDICT_OPERAND] = verdict_view(p, SW_READS);
-    views[SW_COUNTERS_OPERAND] = sw_subview((sw_view){.buffer = p->plan->counters}, sw_counters_of(treatment),
-                                            SW_MAX_COUNTERS, SW_READS);
+    const sw_membership *membership = &p->job->memberships[parameter];
+    views[SW_DECISION_OPERAND] = decision_view(p, SW_READS);
+    views[SW_COUNTERS_OPERAND] = sw_subview((sw_view){.buffer = p->plan->counters},
+                                            sw_counters_of(membership), SW_MAX_COUNTERS, SW_READS);
     size_t n = SW_N_UPDATE_OPERANDS;
     while (n > SW_STATE_OPERANDS && !views[n - 1].buffer)
         n--;
     p->unit = p->job->graph->parameters.at[parameter]->unit;
     sw_add_call(p, SW_STRAND_SHARDS,
-                (sw_planned_call){.codelet = codelet, .attributes = treatment, .rows = 1, .positions = 1},
+                (sw_planned_call){.codelet = codelet, .attributes = membership, .rows = 1, .positions = 1},
                 views, n, flops);
 }
 
@@ -161,15 +161,15 @@ void sw_add_piece_update(sw_planner *p, int64_t index, int round, const sw_view 
     p->last_updated = piece;
 
     const sw_home *home = &p->plan->homes[block->bucket];
-    int n_rounds = sw_optimizer_n_rounds(p->job->treatments[piece->parameter].optimizer);
+    int n_rounds = sw_optimizer_n_rounds(p->job->memberships[piece->parameter].optimizer);
     bool offers = round < n_rounds;
     int64_t first = piece->span.begin - p->sharding->buckets.at[block->bucket].own.begin,
             n = sw_length(piece->span);
     sw_view views[SW_N_UPDATE_OPERANDS] = {
         [SW_WEIGHT_OPERAND] = sw_subview(home->master, first, n, offers ? SW_READS : SW_UPDATES),
         [SW_GRADIENT_OPERAND] = sw_piece_view(p->plan, index, SW_GRADIENT_VIEW)};
-    if (!offers && p->job->narrow != SW_F32)
-        views[SW_NARROW_OPERAND] = sw_subview(home->published, first, n, SW_UPDATES);
+    if (!offers && p->job->compute_type != SW_F32)
+        views[SW_COMPUTE_COPY_OPERAND] = sw_subview(home->published, first, n, SW_UPDATES);
     for (int state = 0; state < SW_MAX_STATES; state++)
         views[SW_STATE_OPERANDS + state] = sw_piece_view(p->plan, index, SW_FIRST_STATE_VIEW + state);
     for (int r = 0; r <= round && r < n_rounds; r++)
@@ -179,10 +179,10 @@ void sw_add_piece_update(sw_planner *p, int64_t index, int round, const sw_view 
 
 void sw_add_transform(sw_planner *p, int64_t parameter, int round, sw_view whole)
 {
-    const sw_treatment *treatment = &p->job->treatments[parameter];
-    const sw_optimizer *optimizer = treatment->optimizer;
+    const sw_membership *membership = &p->job->memberships[parameter];
+    const sw_optimizer *optimizer = membership->optimizer;
     sw_transform_cost cost =
-        optimizer->kind->rounds[round].cost(optimizer->options, &treatment->shape, whole.dtype);
+        optimizer->kind->rounds[round].cost(optimizer->options, &membership->shape, whole.dtype);
     sw_view views[SW_N_UPDATE_OPERANDS] = {
         [SW_SCRATCH_OPERAND] =
             sw_new_view(p, SW_F32, sw_ceil_div(cost.scratch_bytes, sizeof(float)), SW_POOL_WORK)};
@@ -204,7 +204,7 @@ void sw_add_updates(sw_planner *p)
         return;
     SW_EACH (piece, sharding->pieces)
         if (sharding->banks.at[sharding->placements[piece->parameter].bank].trainable &&
-            sw_optimizer_n_rounds(p->job->treatments[piece->parameter].optimizer) == 0)
+            sw_optimizer_n_rounds(p->job->memberships[piece->parameter].optimizer) == 0)
             sw_add_piece_update(p, piece - sharding->pieces.at, 0, (sw_view[SW_MAX_ROUNDS]){0});
     sw_add_rounds(p);
     for (size_t b = 0; b < sharding->blocks.n; b++) /* for the caller to read */

@@ -111,7 +111,7 @@ static bool is_divided(const sw_job *job, const sw_value *parameter)
 {
     return parameter->split.groups && sw_job_n_parts(job) > 1 &&
            (parameter->frozen || !job->training ||
-            sw_optimizer_n_rounds(job->treatments[parameter->ordinal].optimizer) == 0);
+            sw_optimizer_n_rounds(job->memberships[parameter->ordinal].optimizer) == 0);
 }
 
 static sw_status place_parameter(sw_job *job, const sw_value *parameter)

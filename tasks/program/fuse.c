@@ -8,61 +8,61 @@
 #include <stdlib.h>
 
 typedef struct usage {
-    const sw_stage *writer;
+    const sw_program_op *writer;
     int n_readers, n_backward_readers;
 } usage;
 
 static void find_usages(const sw_program *program, usage *usages)
 {
-    SW_EACH (stage, program->stages)
-        SW_EACH_OPERAND (operand, stage) {
+    SW_EACH (op, program->ops)
+        SW_EACH_OPERAND (operand, op) {
             usage *tensor = &usages[operand->tensor];
             if (sw_is_written(operand->use)) {
-                tensor->writer = stage;
+                tensor->writer = op;
             } else {
                 tensor->n_readers++;
-                tensor->n_backward_readers += stage->origin.backward;
+                tensor->n_backward_readers += op->origin.backward;
             }
         }
 }
 
-/* Whether the stages from `first` on are there, in one unit, and in one loop or outside all. */
+/* Whether the ops from `first` on are there, in one unit, and in one loop or outside all. */
 static bool stand_together(const sw_program *program, int64_t first, int64_t count)
 {
-    const sw_stage *stages = program->stages.at;
+    const sw_program_op *ops = program->ops.at;
     for (int64_t s = first + 1; s < first + count; s++)
-        if (s >= (int64_t)program->stages.n || stages[s].origin.loop != stages[first].origin.loop ||
-            stages[s].origin.unit != stages[first].origin.unit)
+        if (s >= (int64_t)program->ops.n || ops[s].origin.loop != ops[first].origin.loop ||
+            ops[s].origin.unit != ops[first].origin.unit)
             return false;
     return true;
 }
 
 /* ---- Activations ----
  * An activation's result is saved only for the next weight's gradient, and the activation's own backward
- * stage can write it again for nothing. So that gradient waits for two stages:
+ * op can write it again for nothing. So that gradient waits for two ops:
  *
  *   dW += dy' h;  dh = dy W;  dx = dh f'(x)    becomes    dh = dy W;  dx = dh f'(x), h = f(x);  dW += dy' h
  */
 
-static bool reads(const sw_stage *stage, sw_id tensor)
+static bool reads(const sw_program_op *op, sw_id tensor)
 {
-    SW_EACH_OPERAND (operand, stage)
+    SW_EACH_OPERAND (operand, op)
         if (operand->tensor == tensor && operand->use == SW_READ)
             return true;
     return false;
 }
 
-static bool has_gradient(const sw_program *program, const sw_stage *stage)
+static bool has_gradient(const sw_program *program, const sw_program_op *op)
 {
-    SW_EACH_OPERAND (operand, stage)
+    SW_EACH_OPERAND (operand, op)
         if (sw_type_of(program, operand->tensor).role == SW_GRADIENT)
             return true;
     return false;
 }
 
 /* The codelet with which `backward` writes `result` again, or NULL. */
-static const sw_codelet *find_remaker(const sw_program *program, const sw_stage *forward,
-                                      const sw_stage *backward, sw_id result)
+static const sw_codelet *find_remaker(const sw_program *program, const sw_program_op *forward,
+                                      const sw_program_op *backward, sw_id result)
 {
     static const sw_remaking *const remakings[] = {&sw_gelu_remaking, &sw_binary_remaking};
     if (!forward || forward->origin.node != backward->origin.node)
@@ -79,10 +79,10 @@ static const sw_codelet *find_remaker(const sw_program *program, const sw_stage 
     return NULL;
 }
 
-static void remake_activation(sw_program *program, const usage *usages, sw_stage *three,
+static void remake_activation(sw_program *program, const usage *usages, sw_program_op *three,
                               sw_device_kind device)
 {
-    sw_stage sum = three[0];
+    sw_program_op sum = three[0];
     if (!has_gradient(program, &sum) || has_gradient(program, &three[1]) ||
         three[1].codelet->flags & SW_COLLECTIVE)
         return;
@@ -111,29 +111,29 @@ static void remake_activation(sw_program *program, const usage *usages, sw_stage
 
 static void fuse_sums(sw_program *program, const usage *usages, sw_device_kind device)
 {
-    sw_stage *stages = program->stages.at, fused;
+    sw_program_op *ops = program->ops.at, fused;
     size_t n_kept = 0;
-    for (int64_t s = 0; s < (int64_t)program->stages.n; s++) {
-        sw_id result = stages[s].operands[0].tensor;
+    for (int64_t s = 0; s < (int64_t)program->ops.n; s++) {
+        sw_id result = ops[s].operands[0].tensor;
         bool fuses = stand_together(program, s, 2) && usages[result].n_readers == 1 &&
                      sw_type_of(program, result).role == SW_BATCHED &&
-                     sw_fuse_sum(program, &stages[s], &stages[s + 1], &fused) && fused.codelet->run[device];
-        stages[n_kept++] = fuses ? fused : stages[s];
+                     sw_fuse_sum(program, &ops[s], &ops[s + 1], &fused) && fused.codelet->run[device];
+        ops[n_kept++] = fuses ? fused : ops[s];
         s += fuses;
     }
-    program->stages.n = n_kept;
+    program->ops.n = n_kept;
 }
 
 sw_status sw_fuse(sw_program *program, sw_device_kind device)
 {
-    /* With room for the tensors that are remade, which are fewer than the stages. */
-    usage *usages = calloc(program->tensors.n + program->stages.n + 1, sizeof *usages);
+    /* With room for the tensors that are remade, which are fewer than the ops. */
+    usage *usages = calloc(program->tensors.n + program->ops.n + 1, sizeof *usages);
     if (!usages)
         return sw_fail_memory("fusing operations");
     find_usages(program, usages);
-    for (int64_t s = 0; s < (int64_t)program->stages.n; s++)
+    for (int64_t s = 0; s < (int64_t)program->ops.n; s++)
         if (stand_together(program, s, 3))
-            remake_activation(program, usages, &program->stages.at[s], device);
+            remake_activation(program, usages, &program->ops.at[s], device);
     fuse_sums(program, usages, device);
     free(usages);
     return program->out_of_memory ? sw_fail_memory("fusing operations") : SW_OK;

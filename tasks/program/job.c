@@ -45,11 +45,11 @@ static bool is_in(const sw_group *group, const sw_value *parameter)
            (!group->pattern || fnmatch(group->pattern, parameter->signature.name, 0) == 0);
 }
 
-static void let_stand_in(const sw_job *job, sw_treatment *treatment)
+static void let_stand_in(const sw_job *job, sw_membership *membership)
 {
-    treatment->stands_in = job->rules[treatment->rule].optimizer.kind->stand_in != NULL;
-    if (treatment->stands_in)
-        treatment->optimizer = &job->rules[treatment->rule].stand_in;
+    membership->stands_in = job->groups[membership->group].optimizer.kind->stand_in != NULL;
+    if (membership->stands_in)
+        membership->optimizer = &job->groups[membership->group].stand_in;
 }
 
 /* Returns the weight of the linear layer that makes a cross-entropy's logits, or NULL. Operations of one
@@ -62,53 +62,56 @@ static const sw_value *head_of(const sw_value *loss)
     return logits->node.op == &sw_linear_op && logits->in[1]->kind == SW_PARAMETER ? logits->in[1] : NULL;
 }
 
-static void choose_treatments(sw_job *job, const sw_group *groups, const sw_checkpoint *resumes)
+static void choose_memberships(sw_job *job, const sw_group *groups, const sw_checkpoint *resumes)
 {
     SW_EACH (each, job->graph->parameters) {
-        size_t rule = 0;
-        while (rule + 1 < job->n_rules && !is_in(&groups[rule], *each))
-            rule++;
-        sw_treatment *treatment = &job->treatments[(*each)->ordinal];
-        *treatment = (sw_treatment){&job->rules[rule].optimizer, rule, .shape = (*each)->signature.shape};
-        if (treatment->shape.n_dims != 2)
-            let_stand_in(job, treatment);
+        size_t group = 0;
+        while (group + 1 < job->n_groups && !is_in(&groups[group], *each))
+            group++;
+        sw_membership *membership = &job->memberships[(*each)->ordinal];
+        *membership =
+            (sw_membership){&job->groups[group].optimizer, group, .shape = (*each)->signature.shape};
+        if (membership->shape.n_dims != 2)
+            let_stand_in(job, membership);
     }
     SW_EACH (value, job->graph->values) {
         if ((*value)->node.op == &sw_embedding_op && (*value)->in[0]->kind == SW_PARAMETER)
-            let_stand_in(job, &job->treatments[(*value)->in[0]->ordinal]);
+            let_stand_in(job, &job->memberships[(*value)->in[0]->ordinal]);
         /* Release 0.1.0 gave the head to Muon. A run that has Muon's state for it goes on that way. */
         const sw_value *head = (*value)->node.op == &sw_cross_entropy_op ? head_of(*value) : NULL;
         if (head && !sw_checkpoint_has(resumes, sw_value_name(head), "momentum_buffer", NULL))
-            let_stand_in(job, &job->treatments[head->ordinal]);
+            let_stand_in(job, &job->memberships[head->ordinal]);
     }
 }
 
-static sw_status make_rules(sw_job *job, const sw_trainer_options *options)
+static sw_status make_groups(sw_job *job, const sw_trainer_options *options)
 {
     size_t n_groups = options->n_groups;
     if (n_groups && (!options->groups || n_groups > INT32_MAX))
         return sw_fail(SW_ERR_ARGUMENT, "n_groups is %zu, but that many groups are not there", n_groups);
-    job->n_rules = n_groups + 1;
-    job->rules = calloc(job->n_rules, sizeof *job->rules);
-    job->treatments = calloc(job->graph->parameters.n + 1, sizeof *job->treatments);
-    if (!job->rules || !job->treatments)
+    job->n_groups = n_groups + 1;
+    job->groups = calloc(job->n_groups, sizeof *job->groups);
+    job->memberships = calloc(job->graph->parameters.n + 1, sizeof *job->memberships);
+    if (!job->groups || !job->memberships)
         return sw_fail_memory("the optimizer's groups");
-    sw_rule *rest = &job->rules[n_groups];
+    sw_parameter_group *rest = &job->groups[n_groups];
     SW_TRY(sw_optimizer_parse(options->optimizer ? options->optimizer : "adamw", NULL, &rest->optimizer));
     for (size_t g = 0; g < n_groups; g++) {
         const char *changes = options->groups[g].settings;
-        SW_TRY(sw_optimizer_parse(changes ? changes : "", &rest->optimizer, &job->rules[g].optimizer));
+        SW_TRY(sw_optimizer_parse(changes ? changes : "", &rest->optimizer, &job->groups[g].optimizer));
     }
-    for (sw_rule *rule = job->rules; rule <= rest; rule++)
-        rule->stand_in = sw_optimizer_stand_in(&rule->optimizer);
-    choose_treatments(job, options->groups, options->resumes);
+    for (sw_parameter_group *group = job->groups; group <= rest; group++)
+        group->stand_in = sw_optimizer_stand_in(&group->optimizer);
+    choose_memberships(job, options->groups, options->resumes);
     return SW_OK;
 }
 
 void sw_job_set_precision(sw_job *job, bool bf16)
 {
-    job->narrow = bf16 ? SW_BF16 : SW_F32;
-    job->wire = job->config->wire == SW_AUTO ? job->narrow : job->config->wire == SW_BF16 ? SW_BF16 : SW_F32;
+    job->compute_type = bf16 ? SW_BF16 : SW_F32;
+    job->wire = job->config->wire == SW_AUTO   ? job->compute_type
+                : job->config->wire == SW_BF16 ? SW_BF16
+                                               : SW_F32;
 }
 
 static sw_status find_grid(sw_job *job, const sw_mesh *mesh, sw_grid world)
@@ -123,7 +126,7 @@ static sw_status find_grid(sw_job *job, const sw_mesh *mesh, sw_grid world)
     job->mesh_is_open = !mesh && strcmp(job->config->mesh, "auto") == 0;
     if (!mesh && !job->mesh_is_open)
         SW_TRY(sw_grid_parse_roles(job->config->mesh, n_ranks, &job->grid));
-    job->grid.roster = world.roster;
+    job->grid.order = world.order;
     return SW_OK;
 }
 
@@ -199,9 +202,9 @@ sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *op
                     .n_workers = n_workers,
                     .n_cpu_workers = n_cpu_workers,
                     .offloads = device->driver && !given.forward_only && config->offload == SW_ALWAYS,
-                    .stages = device->driver && !(device->driver->fabric && config->nccl),
+                    .stages_messages = device->driver && !(device->driver->fabric && config->nccl),
                     .tiles = tiles == SW_AUTO ? n_workers : tiles};
-    SW_TRY(make_rules(job, &given));
+    SW_TRY(make_groups(job, &given));
     SW_TRY(sw_packing_init(job, &given));
     SW_TRY(place_on_mesh(job, &given, world));
     bool by_default =
@@ -219,8 +222,8 @@ void sw_job_free(sw_job *job)
     free(job->divided);
     free(job->shares);
     free(job->shard_weights);
-    free(job->rules);
-    free(job->treatments);
+    free(job->groups);
+    free(job->memberships);
     *job = (sw_job){0};
 }
 
@@ -237,7 +240,7 @@ static bool limits_packed_samples(const sw_job *job)
 void sw_job_describe_layout(const sw_job *job, const sw_choice *choice, char *text, size_t capacity)
 {
     *text = '\0';
-    sw_append(text, capacity, "%s on %s (%s), mesh ", name_of(job->narrow), job->device->name,
+    sw_append(text, capacity, "%s on %s (%s), mesh ", name_of(job->compute_type), job->device->name,
               job->device->kernels_name(job->config->isa));
     sw_grid_describe(&job->grid, sw_grid_all_dims(&job->grid), text, capacity);
     sw_append(text, capacity, ", micro-batch %lld%s", (long long)choice->micro_batch,

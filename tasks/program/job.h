@@ -6,22 +6,22 @@
 
 #include "codelets/optimizers/optimizer.h"
 #include "mesh/mesh.h"
-#include "sched/config.h"
+#include "settings/config.h"
 #include "tasks/graph/graph.h"
 
 /* How one group of parameters is updated. */
-typedef struct sw_rule {
+typedef struct sw_parameter_group {
     sw_optimizer optimizer;
     sw_optimizer stand_in; /* for the parameters that it cannot take */
-} sw_rule;
+} sw_parameter_group;
 
 /* How one parameter is. */
-typedef struct sw_treatment {
+typedef struct sw_membership {
     const sw_optimizer *optimizer;
-    size_t rule;
+    size_t group;
     bool stands_in;
     sw_shape shape;
-} sw_treatment;
+} sw_membership;
 
 /* Sizes that cut the model up. They are part of the layout, so they are not settings. */
 typedef struct sw_grain {
@@ -68,14 +68,14 @@ typedef struct sw_job {
     bool has_collectives; /* of the graph's own; the shapes of its results may then differ by rank */
 
     bool training;
-    sw_rule *rules; /* the groups', and last that of the other parameters */
-    size_t n_rules;
-    sw_treatment *treatments; /* by parameter */
+    sw_parameter_group *groups; /* the groups', and last that of the other parameters */
+    size_t n_groups;
+    sw_membership *memberships; /* by parameter */
     double clip_norm, clip_value;
 
-    sw_dtype narrow;     /* of gathered weights and of the products' operands */
-    sw_dtype wire;       /* of gradients in transit */
-    int64_t micro_batch; /* or SW_AUTO */
+    sw_dtype compute_type; /* of gathered weights and of the products' operands */
+    sw_dtype wire;         /* of gradients in transit */
+    int64_t micro_batch;   /* or SW_AUTO */
     int64_t tiles;
     sw_grain grain;
 
@@ -84,8 +84,8 @@ typedef struct sw_job {
     const sw_device *device;
     int n_workers; /* that share the device's work: an accelerator is one */
     int n_cpu_workers;
-    bool offloads; /* the optimizer's work and state, from the accelerator to the host */
-    bool stages;   /* some messages pass from the accelerator through the host */
+    bool offloads;        /* the optimizer's work and state, from the accelerator to the host */
+    bool stages_messages; /* some messages pass from the accelerator through the host */
 
     /* Bounds on a plan that will not run. 0 is none. */
     int64_t most_planned;    /* micro-batches; the others are taken to be like these */
@@ -100,12 +100,12 @@ typedef struct sw_choice {
 } sw_choice;
 
 /* Checks the options and works out the job, as if every rank were like this one. `world` is the plain grid of
- * all ranks, whose roster must outlive the job. Free it even after a failure. */
+ * all ranks, whose rank order must outlive the job. Free it even after a failure. */
 sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *options,
                       const sw_config *config, sw_grid world, int n_cpu_workers);
 void sw_job_free(sw_job *job);
 
-/* Sets `narrow`, and with it the default for `wire`. */
+/* Sets `compute_type`, and with it the default for `wire`. */
 void sw_job_set_precision(sw_job *job, bool bf16);
 
 /* Write one line each: what the bits depend on, and the settings that repeat a choice. */

@@ -168,7 +168,7 @@ static void add_parameters(lowering *l)
     SW_EACH (each, l->graph->parameters) {
         const sw_value *parameter = *each;
         sw_tensor_type type = {.role = SW_WEIGHT,
-                               .dtype = l->program->narrow,
+                               .dtype = l->program->compute_type,
                                .size = sw_value_n_elements(parameter),
                                .rows = sw_value_rows(parameter),
                                .parameter = parameter->ordinal,
@@ -180,14 +180,14 @@ static void add_parameters(lowering *l)
     }
 }
 
-static sw_id add_tensor_for(lowering *l, const sw_value *value, bool narrow)
+static sw_id add_tensor_for(lowering *l, const sw_value *value, bool uses_compute_type)
 {
     const sw_signature *signature = &value->signature;
-    return sw_program_tensor(l->program,
-                             (sw_tensor_type){.role = signature->batched ? SW_BATCHED : SW_UNBATCHED,
-                                              .dtype = narrow ? l->program->narrow : signature->dtype,
-                                              .size = sw_value_n_elements(value),
-                                              .rows = sw_value_rows(value)});
+    return sw_program_tensor(
+        l->program, (sw_tensor_type){.role = signature->batched ? SW_BATCHED : SW_UNBATCHED,
+                                     .dtype = uses_compute_type ? l->program->compute_type : signature->dtype,
+                                     .size = sw_value_n_elements(value),
+                                     .rows = sw_value_rows(value)});
 }
 
 static int64_t positions_of(const lowered *value)
@@ -204,10 +204,11 @@ static void add_tally(lowering *l, int term)
 {
     const lowered *value = term_of(l, term);
     sw_id tally = sw_program_tensor(l->program, (sw_tensor_type){.role = SW_TALLY, .rows = 1, .term = term});
-    sw_program_add(l->program,
-                   (sw_stage){&sw_tally_codelet,
-                              {{tally, SW_ADD}, {value->tensor, SW_READ}, {targets_of(l, term), SW_READ}},
-                              .positions = positions_of(value)});
+    sw_program_add(
+        l->program,
+        (sw_program_op){&sw_tally_codelet,
+                        {{tally, SW_ADD}, {value->tensor, SW_READ}, {targets_of(l, term), SW_READ}},
+                        .positions = positions_of(value)});
 }
 
 static void add_forward(lowering *l, const sw_value *value)
@@ -217,11 +218,12 @@ static void add_forward(lowering *l, const sw_value *value)
     known->added = true;
     if (value->kind == SW_INPUT) {
         known->tensor = add_tensor_for(l, value, false);
-        sw_program_add(l->program, (sw_stage){&sw_feed_codelet, {{known->tensor, SW_WRITE}}, .positions = 1});
+        sw_program_add(l->program,
+                       (sw_program_op){&sw_feed_codelet, {{known->tensor, SW_WRITE}}, .positions = 1});
     } else if (value->kind == SW_RESULT) {
         for (int i = 0; i < SW_MAX_INPUTS; i++)
             known->wiring.in[i] = known->in[i] ? input_of(l, known, i)->tensor : 0;
-        known->wiring.out = add_tensor_for(l, value, known->node->op->narrow);
+        known->wiring.out = add_tensor_for(l, value, known->node->op->uses_compute_type);
         known->node->op->forward(l->program, known->node, &known->wiring);
         known->tensor = known->wiring.out;
     }
@@ -240,7 +242,7 @@ static bool is_ready(const lowering *l, const lowered *value)
 
 static int32_t present_unit(const sw_program *program)
 {
-    return program->stages.n ? program->stages.at[program->stages.n - 1].origin.unit : 0;
+    return program->ops.n ? program->ops.at[program->ops.n - 1].origin.unit : 0;
 }
 
 /* A leaf comes as early as it can, and stays in the unit that the program is in. */
@@ -282,8 +284,8 @@ static sw_id gradient_target(lowering *l, const lowered *user, int i)
     if (value->kind == SW_PARAMETER && user->node->op->in_blocks >> i & 1U)
         return sw_gradient_of(value->ordinal);
     return add_tensor_for(l, value,
-                          user->node->op->narrow && value->signature.batched && input->n_users == 1 &&
-                              sw_type_of(l->program, input->tensor).dtype == SW_BF16);
+                          user->node->op->uses_compute_type && value->signature.batched &&
+                              input->n_users == 1 && sw_type_of(l->program, input->tensor).dtype == SW_BF16);
 }
 
 static void pass_back(lowering *l, const sw_value *value, sw_id share)
@@ -293,9 +295,9 @@ static void pass_back(lowering *l, const sw_value *value, sw_id share)
         input->gradient = sw_program_sum(l->program, input->gradient, share, positions_of(input));
     else if (share != sw_gradient_of(value->ordinal))
         sw_program_add(l->program,
-                       (sw_stage){&sw_accumulate_codelet,
-                                  {{sw_gradient_of(value->ordinal), SW_ADD}, {share, SW_READ_WEIGHT}},
-                                  .positions = 1});
+                       (sw_program_op){&sw_accumulate_codelet,
+                                       {{sw_gradient_of(value->ordinal), SW_ADD}, {share, SW_READ_WEIGHT}},
+                                       .positions = 1});
 }
 
 /* A single term starts from the gradient of its sum, and the update divides by the count. Several terms are
@@ -312,9 +314,9 @@ static void add_seed(lowering *l, int term)
     if (l->loss->n_terms > 1)
         count = sw_program_tensor(program, (sw_tensor_type){.role = SW_TERM_COUNT, .rows = 1, .term = term});
     sw_id mask = l->loss->terms[term].needs_mask ? targets_of(l, term) : 0;
-    sw_program_add(program, (sw_stage){&sw_seed_codelet,
-                                       {{seed, SW_WRITE}, {count, SW_READ}, {mask, SW_READ}},
-                                       .positions = positions_of(value)});
+    sw_program_add(program, (sw_program_op){&sw_seed_codelet,
+                                            {{seed, SW_WRITE}, {count, SW_READ}, {mask, SW_READ}},
+                                            .positions = positions_of(value)});
     value->gradient = sw_program_sum(program, value->gradient, seed, positions_of(value));
 }
 
@@ -351,7 +353,7 @@ static void add_closing_term(lowering *l, int term)
     add_ready_leaves(l);
 }
 
-/* All seeds come first, so that none stands between the stages of a coalesced collective. */
+/* All seeds come first, so that none stands between the ops of a coalesced collective. */
 static void add_backward_pass(lowering *l)
 {
     for (int term = 0; term < l->loss->n_terms; term++)
@@ -370,8 +372,9 @@ unsigned sw_goals_of(const sw_job *job)
 
 sw_status sw_lower(const sw_job *job, const sw_graph *graph, unsigned goals, sw_program *program)
 {
-    *program = (sw_program){
-        .training = goals & SW_FOR_GRADIENTS, .narrow = job->narrow, .longest = job->packing.longest};
+    *program = (sw_program){.training = goals & SW_FOR_GRADIENTS,
+                            .compute_type = job->compute_type,
+                            .longest = job->packing.longest};
     lowering l = {graph,
                   &job->grain,
                   goals,
@@ -391,9 +394,9 @@ sw_status sw_lower(const sw_job *job, const sw_graph *graph, unsigned goals, sw_
     add_ready_values(&l);
     add_backward_pass(&l);
 
-    SW_EACH (stage, program->stages)
-        if (stage > program->stages.at)
-            stage->origin.visit = stage[-1].origin.visit + (stage->origin.unit != stage[-1].origin.unit);
+    SW_EACH (op, program->ops)
+        if (op > program->ops.at)
+            op->origin.visit = op[-1].origin.visit + (op->origin.unit != op[-1].origin.unit);
     free(l.values);
     SW_TRY(status);
     return program->out_of_memory ? sw_fail_memory("the backward pass") : sw_fuse(program, job->device->kind);

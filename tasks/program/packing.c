@@ -29,14 +29,14 @@ static sw_status find_costs(sw_job *job)
     sw_packing *packing = &job->packing;
     sw_job nominal = *job;
     nominal.device = &sw_cpu_device;
-    nominal.narrow = SW_F32;
+    nominal.compute_type = SW_F32;
     sw_program program;
     sw_status status = sw_lower(&nominal, job->graph, sw_goals_of(job), &program);
     packing->position_flops = 1;
-    SW_EACH (stage, program.stages) {
-        double rows = (double)stage->positions;
-        *(stage->origin.selected ? &packing->target_flops : &packing->position_flops) += stage->flops * rows;
-        packing->flops_per_length += stage->flops_per_length * rows;
+    SW_EACH (op, program.ops) {
+        double rows = (double)op->positions;
+        *(op->origin.selected ? &packing->target_flops : &packing->position_flops) += op->flops * rows;
+        packing->flops_per_length += op->flops_per_length * rows;
     }
     sw_program_free(&program);
     return status;
@@ -226,8 +226,8 @@ int64_t sw_packing_capacity(const sw_job *job, const sw_choice *choice, int shar
     return own > 0 ? sw_round_up(sw_max(in_proportion, job->packing.longest), job->tiles) : 0;
 }
 
-int64_t sw_packing_deal(const sw_job *job, const sw_choice *choice, sw_packed_sample *samples,
-                        int64_t n_samples, sw_bin *bins)
+int64_t sw_packing_partition(const sw_job *job, const sw_choice *choice, sw_packed_sample *samples,
+                             int64_t n_samples, sw_bin *bins)
 {
     int n_shares = sw_job_n_shares(job);
     for (int share = 0; share < n_shares; share++)

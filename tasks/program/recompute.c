@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 typedef struct fate {
-    int64_t writer; /* its stage */
+    int64_t writer; /* its op */
     int32_t visit;  /* to a unit, in which it is written */
     bool escapes;   /* forward reads it in another visit */
     bool saved;     /* backward reads it */
@@ -15,61 +15,60 @@ typedef struct fate {
 
 typedef struct rewriter {
     sw_program *program;
-    const sw_stage *stages; /* as they were */
-    size_t n_stages;
+    const sw_program_op *ops; /* as they were */
+    size_t n_ops;
     fate *fates; /* by tensor */
 } rewriter;
 
 static void trace_tensors(rewriter *r)
 {
-    for (size_t s = 0; s < r->n_stages; s++) {
-        const sw_stage *stage = &r->stages[s];
-        int32_t visit = stage->origin.visit;
-        SW_EACH_OPERAND (operand, stage) {
+    for (size_t s = 0; s < r->n_ops; s++) {
+        const sw_program_op *op = &r->ops[s];
+        int32_t visit = op->origin.visit;
+        SW_EACH_OPERAND (operand, op) {
             fate *tensor = &r->fates[operand->tensor];
             if (sw_is_written(operand->use)) {
                 tensor->writer = (int64_t)s;
                 tensor->visit = visit;
-            } else if (stage->origin.backward && !stage->origin.loop) {
+            } else if (op->origin.backward && !op->origin.loop) {
                 tensor->saved = true;
-            } else if (tensor->visit != visit || stage->origin.loop) {
+            } else if (tensor->visit != visit || op->origin.loop) {
                 tensor->escapes = true;
             }
         }
     }
 }
 
-/* A stage that is cheap and works from what is kept anyway. */
-static bool is_light(const rewriter *r, const sw_stage *stage)
+/* An op that is cheap and works from what is kept anyway. */
+static bool is_light(const rewriter *r, const sw_program_op *op)
 {
-    SW_EACH_OPERAND (operand, stage) {
+    SW_EACH_OPERAND (operand, op) {
         const fate *input = &r->fates[operand->tensor];
         if (!sw_is_written(operand->use) && sw_type_of(r->program, operand->tensor).role == SW_BATCHED &&
             !input->saved)
             return false;
     }
-    return stage->codelet->flags & SW_CHEAP;
+    return op->codelet->flags & SW_CHEAP;
 }
 
 static void choose_dropped(rewriter *r, sw_recompute recompute)
 {
-    for (size_t s = 0; s < r->n_stages; s++) {
-        const sw_stage *stage = &r->stages[s];
-        int64_t unit = stage->origin.unit;
-        if (stage->origin.backward || stage->origin.loop ||
-            stage->codelet->flags & (SW_INDEXED | SW_COLLECTIVE))
+    for (size_t s = 0; s < r->n_ops; s++) {
+        const sw_program_op *op = &r->ops[s];
+        int64_t unit = op->origin.unit;
+        if (op->origin.backward || op->origin.loop || op->codelet->flags & (SW_INDEXED | SW_COLLECTIVE))
             continue;
-        if (unit < recompute.whole || (unit < recompute.whole + recompute.light && is_light(r, stage)))
-            SW_EACH_OPERAND (operand, stage)
+        if (unit < recompute.whole || (unit < recompute.whole + recompute.light && is_light(r, op)))
+            SW_EACH_OPERAND (operand, op)
                 if (operand->use == SW_WRITE && !r->fates[operand->tensor].escapes)
                     r->fates[operand->tensor].dropped = true;
     }
 }
 
-/* Points a stage's reads of dropped tensors at their twins. Returns one that has no twin yet, or 0. */
-static sw_id read_twins(const rewriter *r, sw_stage *stage)
+/* Points an op's reads of dropped tensors at their twins. Returns one that has no twin yet, or 0. */
+static sw_id read_twins(const rewriter *r, sw_program_op *op)
 {
-    SW_EACH_OPERAND (operand, stage) {
+    SW_EACH_OPERAND (operand, op) {
         const fate *tensor = &r->fates[operand->tensor];
         if (sw_is_written(operand->use) || !tensor->dropped)
             continue;
@@ -80,12 +79,12 @@ static sw_id read_twins(const rewriter *r, sw_stage *stage)
     return 0;
 }
 
-/* Adds the first stage, on the way back from `missing`, whose inputs are all there. */
+/* Adds the first op, on the way back from `missing`, whose inputs are all there. */
 static void compute_towards(rewriter *r, sw_id missing, int32_t visit)
 {
-    sw_stage again;
+    sw_program_op again;
     do
-        again = r->stages[r->fates[missing].writer];
+        again = r->ops[r->fates[missing].writer];
     while ((missing = read_twins(r, &again)));
     SW_EACH_OPERAND (operand, &again)
         if (sw_is_written(operand->use))
@@ -101,27 +100,27 @@ sw_status sw_add_recomputation(sw_program *program, sw_recompute recompute)
 {
     if (recompute.whole + recompute.light == 0)
         return SW_OK;
-    sw_stage *stages = program->stages.at;
-    rewriter r = {program, stages, program->stages.n, calloc(program->tensors.n + 1, sizeof(fate))};
+    sw_program_op *ops = program->ops.at;
+    rewriter r = {program, ops, program->ops.n, calloc(program->tensors.n + 1, sizeof(fate))};
     if (!r.fates)
         return sw_fail_memory("recomputation");
     trace_tensors(&r);
     choose_dropped(&r, recompute);
 
     /* What a loop reads is never dropped, so nothing is added inside one. */
-    memset(&program->stages, 0, sizeof program->stages);
-    for (size_t s = 0; s < r.n_stages && !program->out_of_memory;) {
-        sw_stage stage = stages[s];
-        sw_id missing = stage.origin.backward ? read_twins(&r, &stage) : 0;
+    memset(&program->ops, 0, sizeof program->ops);
+    for (size_t s = 0; s < r.n_ops && !program->out_of_memory;) {
+        sw_program_op op = ops[s];
+        sw_id missing = op.origin.backward ? read_twins(&r, &op) : 0;
         if (missing) {
-            compute_towards(&r, missing, stage.origin.visit);
+            compute_towards(&r, missing, op.origin.visit);
         } else {
-            program->origin = stage.origin;
-            sw_program_add(program, stage);
+            program->origin = op.origin;
+            sw_program_add(program, op);
             s++;
         }
     }
-    free(stages);
+    free(ops);
     free(r.fates);
     return program->out_of_memory ? sw_fail_memory("recomputation") : SW_OK;
 }

@@ -125,18 +125,18 @@ static double add_tallies(const sw_job *job, const void *reports, sw_step_result
     return loss->n_terms > 1 ? fmin(n_counted, 1) : n_counted;
 }
 
-/* ---- The verdict ---- */
+/* ---- The decision ---- */
 
 static sw_status report_squares(const sw_call *call)
 {
-    if (((const sw_step_data *)call->step)->half != SW_UPDATE_ALONE) /* then the report has them already */
+    if (((const sw_step_data *)call->step)->phase != SW_UPDATE_ALONE) /* then the report has them already */
         ((sw_report *)call->operands[0].data)->sum_squares += *(const double *)call->operands[1].data;
     return SW_OK;
 }
 
 static sw_status launch_report_squares(const sw_call *call)
 {
-    if (((const sw_step_data *)call->step)->half == SW_UPDATE_ALONE)
+    if (((const sw_step_data *)call->step)->phase == SW_UPDATE_ALONE)
         return SW_OK;
     return sw_sum_doubles(call->worker, (char *)call->operands[0].data + offsetof(sw_report, sum_squares),
                           SW_ADD_TO_DOUBLE, call->operands[1].data, 1);
@@ -146,12 +146,12 @@ static sw_status finish_report(const sw_call *call)
 {
     sw_step_data *step = call->step;
     sw_report *report = call->operands[0].data;
-    if (step->half == SW_UPDATE_ALONE && step->gradient.rewritten)
+    if (step->phase == SW_UPDATE_ALONE && step->gradient.rewritten)
         report->sum_squares = step->gradient.sum_squares;
     sw_step_fail(step, sw_step_take_late_failure(step));
     report->peak_rss_mib = (double)sw_peak_resident_bytes() / SW_MIB;
     report->earlier_wait_s = step->earlier_wait_s;
-    report->requests = step->takes_requests && step->half != SW_BACKWARD_ALONE ? unheard_requests : 0;
+    report->requests = step->takes_requests && step->phase != SW_BACKWARD_ALONE ? unheard_requests : 0;
     report->status = (int32_t)step->failure.status;
     snprintf(report->message, sizeof report->message, "%.*s", (int)sizeof report->message - 1,
              step->failure.message);
@@ -199,9 +199,9 @@ static void advance(const sw_optimizer *optimizer, double lr, float *counters)
 
 static void count_step(const sw_job *job, const sw_step_data *step, float *counters)
 {
-    for (size_t rule = 0; rule < job->n_rules; rule++) {
-        advance(&job->rules[rule].optimizer, step->lr[rule], counters + sw_counters_at(rule, false));
-        advance(&job->rules[rule].stand_in, step->lr[rule], counters + sw_counters_at(rule, true));
+    for (size_t group = 0; group < job->n_groups; group++) {
+        advance(&job->groups[group].optimizer, step->lr[group], counters + sw_counters_at(group, false));
+        advance(&job->groups[group].stand_in, step->lr[group], counters + sw_counters_at(group, true));
     }
 }
 
@@ -222,8 +222,8 @@ static sw_status decide(const sw_call *call)
 {
     const sw_job *job = call->attributes;
     sw_step_data *step = call->step;
-    sw_verdict *verdict = call->operands[0].data;
-    if (verdict && step->halt->ticket != 0)
+    sw_decision *decision = call->operands[0].data;
+    if (decision && step->halt->ticket != 0)
         sw_error_keep(&step->outcome,
                       sw_fail(step->halt->failure.status,
                               "the step was not taken, as step %lld had failed: %s",
@@ -234,36 +234,36 @@ static sw_status decide(const sw_call *call)
                                     .should_stop = total.requests & SW_REQUEST_STOP,
                                     .should_save = total.requests & SW_REQUEST_SAVE};
     double divisor = add_tallies(job, reports, &step->result);
-    if (step->half != SW_UPDATE_ALONE)
-        step->gradient =
-            (struct sw_gradient_status){.exists = verdict && step->outcome.status == SW_OK, .count = divisor};
-    step->gradient.awaits_update = step->half == SW_BACKWARD_ALONE;
+    if (step->phase != SW_UPDATE_ALONE)
+        step->gradient = (struct sw_gradient_status){.exists = decision && step->outcome.status == SW_OK,
+                                                     .count = divisor};
+    step->gradient.awaits_update = step->phase == SW_BACKWARD_ALONE;
 
     double count = step->gradient.count, norm = count > 0 ? sqrt(total.sum_squares) / count : 0;
     bool sound = step->outcome.status == SW_OK && count > 0, usable = sound && isfinite(norm);
     step->result.grad_norm = norm;
-    step->result.skipped = verdict && !usable;
+    step->result.skipped = decision && !usable;
     find_slowest(job, reports, &step->result);
     if (step->outcome.status == SW_OK) /* a step that fails has no result to tell of them */
         sw_withdraw_requests(total.requests);
-    if (!verdict)
+    if (!decision)
         return SW_OK;
 
-    verdict->apply = usable && !step->gradient.awaits_update;
-    verdict->gradient_scale =
+    decision->apply = usable && !step->gradient.awaits_update;
+    decision->gradient_scale =
         (job->clip_norm > 0 ? fmin(1, job->clip_norm / (norm + 1e-6)) : 1) / fmax(count, 1);
-    verdict->gradient_limit = job->clip_value > 0 ? job->clip_value : INFINITY;
-    if (verdict->apply)
+    decision->gradient_limit = job->clip_value > 0 ? job->clip_value : INFINITY;
+    if (decision->apply)
         count_step(job, step, call->operands[2].data);
     if (!sound || step->gradient.awaits_update)
         return halt_if_failed(step, false);
-    verdict->n_not_finite = usable ? 0 : verdict->n_not_finite + 1;
-    if (verdict->n_not_finite >= MOST_NOT_FINITE_IN_A_ROW)
+    decision->n_not_finite = usable ? 0 : decision->n_not_finite + 1;
+    if (decision->n_not_finite >= MOST_NOT_FINITE_IN_A_ROW)
         sw_error_keep(&step->outcome,
                       sw_fail(SW_ERR_NUMERIC,
                               "the gradient was infinite or NaN in %d steps in a row; check the "
                               "weights and the data, or lower the learning rate",
-                              verdict->n_not_finite));
+                              decision->n_not_finite));
     return halt_if_failed(step, true);
 }
 
@@ -316,24 +316,25 @@ static sw_status unless_skipped(const sw_call *call,
                                 void (*work)(const sw_optimizer_kind *, const sw_update *))
 {
     const sw_array *operands = call->operands;
-    const sw_verdict *verdict = operands[SW_VERDICT_OPERAND].data;
-    if (!verdict->apply)
+    const sw_decision *decision = operands[SW_DECISION_OPERAND].data;
+    if (!decision->apply)
         return SW_OK;
-    const sw_treatment *treatment = call->attributes;
-    sw_optimizer optimizer = *treatment->optimizer;
-    optimizer.options[SW_LR] = ((const sw_step_data *)call->step)->lr[treatment->rule] * optimizer.lr_factor;
+    const sw_membership *membership = call->attributes;
+    sw_optimizer optimizer = *membership->optimizer;
+    optimizer.options[SW_LR] =
+        ((const sw_step_data *)call->step)->lr[membership->group] * optimizer.lr_factor;
     const float *counters = operands[SW_COUNTERS_OPERAND].data;
     double sign = optimizer.options[SW_MAXIMIZE] != 0 ? -1 : 1;
     sw_update u = {.call = call,
                    .options = optimizer.options,
                    .counters = counters,
                    .step = counters[SW_STEP_COUNTER],
-                   .gradient_scale = (float)(sign * verdict->gradient_scale),
-                   .gradient_limit = (float)verdict->gradient_limit,
-                   .shape = &treatment->shape,
+                   .gradient_scale = (float)(sign * decision->gradient_scale),
+                   .gradient_limit = (float)decision->gradient_limit,
+                   .shape = &membership->shape,
                    .n = call->widths[SW_WEIGHT_OPERAND],
                    .weight = operands[SW_WEIGHT_OPERAND].data,
-                   .narrow = operands[SW_NARROW_OPERAND].data,
+                   .compute_copy = operands[SW_COMPUTE_COPY_OPERAND].data,
                    .gradient = operands[SW_GRADIENT_OPERAND].data};
     for (int state = 0; state < SW_MAX_STATES; state++)
         u.states[state] = operands[SW_STATE_OPERANDS + state].data;
@@ -365,7 +366,7 @@ const sw_codelet sw_sum_counts_codelet = {"loss", 0, {[SW_CPU] = sum_counts}};
 const sw_codelet sw_report_squares_codelet = {
     "gradient norm", 0, {[SW_CPU] = report_squares, SW_ON_ACCELERATORS(launch_report_squares)}};
 const sw_codelet sw_report_codelet = {"gradient norm", 0, {[SW_CPU] = finish_report}};
-const sw_codelet sw_verdict_codelet = {"gradient norm", 0, {[SW_CPU] = decide}};
+const sw_codelet sw_decision_codelet = {"gradient norm", 0, {[SW_CPU] = decide}};
 const sw_codelet sw_offer_codelet = {"update", SW_ANY_FLOAT, {[SW_CPU] = offer, SW_ON_ACCELERATORS(offer)}};
 const sw_codelet sw_transform_codelet = {
     "update", SW_ANY_FLOAT, {[SW_CPU] = transform, SW_ON_ACCELERATORS(transform)}};

@@ -6,9 +6,9 @@
 
 #include <stdatomic.h>
 
-typedef enum sw_half { SW_WHOLE_STEP, SW_BACKWARD_ALONE, SW_UPDATE_ALONE } sw_half;
+typedef enum sw_step_phase { SW_WHOLE_STEP, SW_BACKWARD_ALONE, SW_UPDATE_ALONE } sw_step_phase;
 
-/* The first training step to have failed, while it holds back those behind it. Verdicts set it. */
+/* The first training step to have failed, while it holds back those behind it. Decisions set it. */
 typedef struct sw_halt {
     _Atomic sw_ticket ticket; /* 0 for none; it is set last */
     sw_error failure;
@@ -19,12 +19,12 @@ typedef struct sw_halt {
 typedef struct sw_step_data {
     int64_t n_samples, first_sample; /* of the job's batch, and this rank's first */
     void **inputs;                   /* this rank's samples of each */
-    double *lr;                      /* by rule */
+    double *lr;                      /* by group */
     sw_ticket ticket;
     int64_t number;                   /* among training steps */
     sw_halt *halt;                    /* the trainer's */
     double counts[SW_MAX_LOSS_TERMS]; /* this rank's, by term, if the loss has several */
-    sw_half half;
+    sw_step_phase phase;
     bool takes_requests;
     double earlier_wait_s; /* in the step that had this record before */
 
@@ -78,21 +78,21 @@ static inline int64_t sw_report_bytes(const sw_job *job)
 }
 
 /* What the updates need to know. It lives from step to step. */
-typedef struct sw_verdict {
+typedef struct sw_decision {
     double gradient_scale, gradient_limit;
     int32_t apply;
     int32_t n_not_finite; /* steps in a row */
-} sw_verdict;
+} sw_decision;
 
-/* Where the counters of a rule's optimizer, or of its stand-in, begin among all the floats. */
-static inline int64_t sw_counters_at(size_t rule, bool stand_in)
+/* Where the counters of a group's optimizer, or of its stand-in, begin among all the floats. */
+static inline int64_t sw_counters_at(size_t group, bool stand_in)
 {
-    return (int64_t)(2 * rule + stand_in) * SW_MAX_COUNTERS;
+    return (int64_t)(2 * group + stand_in) * SW_MAX_COUNTERS;
 }
 
-static inline int64_t sw_counters_of(const sw_treatment *treatment)
+static inline int64_t sw_counters_of(const sw_membership *membership)
 {
-    return sw_counters_at(treatment->rule, treatment->stands_in);
+    return sw_counters_at(membership->group, membership->stands_in);
 }
 
 extern const sw_codelet sw_feed_codelet;           /* batch; attributes: the input's sw_value */
@@ -103,17 +103,17 @@ extern const sw_codelet sw_report_codelet;         /* report */
 extern const sw_codelet sw_own_counts_codelet; /* this rank's counts */
 extern const sw_codelet sw_sum_counts_codelet; /* the job's counts, all ranks' */
 
-/* Verdict, all reports, all counters; in evaluation only the reports. Attributes: the job. */
-extern const sw_codelet sw_verdict_codelet;
+/* Decision, all reports, all counters; in evaluation only the reports. Attributes: the job. */
+extern const sw_codelet sw_decision_codelet;
 
-/* These three have the operands below, as far as they need them. Attributes: the parameter's treatment.
+/* These three have the operands below, as far as they need them. Attributes: the parameter's membership.
  * The last of the shared operands that is there says which round an offer or a transform is for. */
 extern const sw_codelet sw_offer_codelet, sw_transform_codelet, sw_update_codelet;
 enum {
     SW_WEIGHT_OPERAND,
-    SW_NARROW_OPERAND,
+    SW_COMPUTE_COPY_OPERAND,
     SW_GRADIENT_OPERAND,
-    SW_VERDICT_OPERAND,
+    SW_DECISION_OPERAND,
     SW_COUNTERS_OPERAND,
     SW_STATE_OPERANDS,
     SW_SHARED_OPERANDS = SW_STATE_OPERANDS + SW_MAX_STATES,

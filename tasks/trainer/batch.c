@@ -86,7 +86,7 @@ sw_status sw_trainer_pack(sw_trainer *trainer, int64_t n_samples, const int64_t 
     for (const sw_packed_sample *s = batch->samples; s < batch->samples + n_samples; s++)
         batch->digest = sw_random(sw_random(batch->digest, (uint64_t)s->length), (uint64_t)s->n_targets);
     batch->n_micro_batches =
-        sw_packing_deal(job, &trainer->plan.choice, batch->samples, n_samples, batch->bins);
+        sw_packing_partition(job, &trainer->plan.choice, batch->samples, n_samples, batch->bins);
     if (!sw_batch_reserve(step, count_own_positions(step)))
         return sw_fail_memory("a batch's inputs");
     EACH_OWN_SAMPLE (sample, step)

@@ -20,7 +20,7 @@ static void describe_options(const sw_job *job, FILE *text)
                 "samples of up to %lld of %lld positions, packed %lld at a time, %.15g long on average\n",
                 (long long)packing->longest, (long long)job->graph->packed_length,
                 (long long)packing->most_samples, packing->mean_length);
-    fprintf(text, "the precision %s\n", job->narrow == SW_BF16 ? "bf16" : "fp32");
+    fprintf(text, "the precision %s\n", job->compute_type == SW_BF16 ? "bf16" : "fp32");
     fprintf(text, "the seed %llu\n", (unsigned long long)job->seed);
     fprintf(text, "a clip norm of %.15g\n", job->clip_norm);
     fprintf(text, "a clip value of %.15g\n", job->clip_value);
@@ -30,11 +30,11 @@ static void describe_options(const sw_job *job, FILE *text)
     for (int rank = 0; rank < sw_grid_n_ranks(&job->grid); rank++)
         fprintf(text, "a share of %lld samples for rank %d\n",
                 (long long)sw_length(sw_job_samples(job, rank)), rank);
-    for (const sw_rule *rule = job->rules; rule < job->rules + job->n_rules; rule++) {
-        const sw_optimizer_kind *kind = rule->optimizer.kind;
+    for (const sw_parameter_group *group = job->groups; group < job->groups + job->n_groups; group++) {
+        const sw_optimizer_kind *kind = group->optimizer.kind;
         fprintf(text, "the optimizer %s\n", kind->name);
         for (size_t i = 0; i < SW_MAX_OPTIONS && kind->options[i].key; i++)
-            fprintf(text, "%s's %s=%.15g\n", kind->name, kind->options[i].key, rule->optimizer.options[i]);
+            fprintf(text, "%s's %s=%.15g\n", kind->name, kind->options[i].key, group->optimizer.options[i]);
     }
 }
 
@@ -52,9 +52,9 @@ static void describe_value(const sw_job *job, const sw_value *value, FILE *text)
         fprintf(text,
                 "'%s' sharded over the dimensions %#x, in group %zu, with initialiser %d (%.15g, %.15g, "
                 "%.15g, %.15g, fan %d)\n",
-                sw_value_name(value), job->sharded_over[value->ordinal], job->treatments[value->ordinal].rule,
-                (int)value->init.kind, value->init.a, value->init.b, value->init.low, value->init.high,
-                (int)value->init.fan);
+                sw_value_name(value), job->sharded_over[value->ordinal],
+                job->memberships[value->ordinal].group, (int)value->init.kind, value->init.a, value->init.b,
+                value->init.low, value->init.high, (int)value->init.fan);
     if (value->split.groups)
         fprintf(text, "'%s' split along axis %d in %lld groups of %lld\n", sw_value_name(value),
                 value->split.axis, (long long)value->split.groups, (long long)value->split.granule);

@@ -2,7 +2,7 @@
 
 #include "base/random.h"
 #include "base/text.h"
-#include "sched/hatch.h"
+#include "sched/bounce_buffer.h"
 
 #include <stdlib.h>
 
@@ -14,7 +14,7 @@ static sw_shape at_least_one_axis(sw_shape shape)
 size_t sw_contents_list(const sw_trainer *trainer, const sw_value *parameter, sw_content *all)
 {
     const sw_placement *placement = &trainer->plan.sharding.placements[parameter->ordinal];
-    const sw_optimizer *optimizer = trainer->job.treatments[parameter->ordinal].optimizer;
+    const sw_optimizer *optimizer = trainer->job.memberships[parameter->ordinal].optimizer;
     sw_content next = {parameter,
                        "weight",
                        SW_HOLDS_WEIGHTS,
@@ -161,7 +161,7 @@ static sw_status visit_view(const visitor *v, sw_view view, sw_range held)
     const sw_trainer *trainer = v->trainer;
     int32_t slot = trainer->plan.buffers.at[view.buffer].slot;
     const sw_attachment *away =
-        trainer->plan.slot_sides[slot] == SW_ON_ACCELERATOR ? &trainer->context->attachment : NULL;
+        trainer->plan.slot_nodes[slot] == SW_ON_ACCELERATOR ? &trainer->context->attachment : NULL;
     return v->found(v->user, &(sw_stored_run){&trainer->slots.at[slot], away,
                                               view.first + (run.begin - held.begin), run});
 }
@@ -187,7 +187,7 @@ sw_status sw_content_locate(const sw_trainer *trainer, const sw_content *content
         return visit_weights(&v);
     if (content->kind == SW_HOLDS_COUNTER) {
         int64_t first =
-            sw_counters_of(&trainer->job.treatments[content->parameter->ordinal]) + content->index;
+            sw_counters_of(&trainer->job.memberships[content->parameter->ordinal]) + content->index;
         return visit_view(&v, (sw_view){plan->counters, .first = first}, (sw_range){0, 1});
     }
     int which = content->kind == SW_HOLDS_GRADIENT ? SW_GRADIENT_VIEW : SW_FIRST_STATE_VIEW + content->index;
@@ -201,7 +201,7 @@ sw_status sw_content_locate(const sw_trainer *trainer, const sw_content *content
 
 typedef struct loan {
     sw_context *context;
-    float *hatch;
+    float *bounce_buffer;
     const sw_value *parameter;
     sw_mode mode;
     sw_source_fn *visit;
@@ -211,21 +211,21 @@ typedef struct loan {
 static sw_status lend_pieces(const loan *to, const sw_stored_run *run, float *room)
 {
     for (int64_t done = 0, n; done < sw_length(run->elements); done += n) {
-        n = sw_min(SW_HATCH_FLOATS, sw_length(run->elements) - done);
+        n = sw_min(SW_BOUNCE_FLOATS, sw_length(run->elements) - done);
         sw_range floats = {run->first + done, run->first + done + n};
-        SW_TRY(sw_context_break(to->context, sw_hatch_fetch(run->away, run->slot, floats, room)));
+        SW_TRY(sw_context_break(to->context, sw_bounce_fetch(run->away, run->slot, floats, room)));
         SW_TRY(to->visit(to->user, to->parameter, run->elements.begin + done, n, room));
         if (to->mode & SW_WRITES)
-            SW_TRY(sw_context_break(to->context, sw_hatch_store(run->away, run->slot, floats, room)));
+            SW_TRY(sw_context_break(to->context, sw_bounce_store(run->away, run->slot, floats, room)));
     }
     return SW_OK;
 }
 
 /* Its own failures break the job, as not every caller can report one. */
-static sw_status lend_through_hatch(const loan *to, const sw_stored_run *run)
+static sw_status lend_through_bounce_buffer(const loan *to, const sw_stored_run *run)
 {
     starpu_data_acquire_on_node(run->slot->handle, (int)run->away->node, sw_starpu_mode(to->mode));
-    sw_status status = lend_pieces(to, run, to->hatch);
+    sw_status status = lend_pieces(to, run, to->bounce_buffer);
     starpu_data_release_on_node(run->slot->handle, (int)run->away->node);
     return status;
 }
@@ -234,7 +234,7 @@ static sw_status lend(void *user, const sw_stored_run *run)
 {
     const loan *to = user;
     if (run->away)
-        return lend_through_hatch(to, run);
+        return lend_through_bounce_buffer(to, run);
     float *data = (float *)sw_slot_acquire(run->slot, to->mode) + run->first;
     sw_status status =
         to->visit(to->user, to->parameter, run->elements.begin, sw_length(run->elements), data);
@@ -247,5 +247,5 @@ sw_status sw_content_visit(sw_trainer *trainer, const sw_content *content, sw_ra
 {
     return sw_content_locate(
         trainer, content, elements, lend,
-        &(loan){trainer->context, trainer->hatch, content->parameter, mode, visit, user});
+        &(loan){trainer->context, trainer->bounce_buffer, content->parameter, mode, visit, user});
 }

@@ -47,8 +47,9 @@ uint64_t sw_content_key(const sw_trainer *trainer, const sw_value *parameter, co
 /* A run of a content's elements that lie one after another in a slot, as fp32. */
 typedef struct sw_stored_run {
     sw_slot *slot;
-    const sw_attachment *away; /* NULL, or the accelerator that alone uses the slot: see sched/hatch.h */
-    int64_t first;             /* in the slot */
+    const sw_attachment
+        *away;     /* NULL, or the accelerator that alone uses the slot: see sched/bounce_buffer.h */
+    int64_t first; /* in the slot */
     sw_range elements;
 } sw_stored_run;
 
@@ -61,7 +62,7 @@ sw_status sw_content_locate(const sw_trainer *trainer, const sw_content *content
 sw_status sw_content_visit(sw_trainer *trainer, const sw_content *content, sw_range elements, sw_mode mode,
                            sw_source_fn *visit, void *user);
 
-/* ---- halves.c: the gradient between steps. No step may be in flight. ---- */
+/* ---- backward_update.c: the gradient between steps. No step may be in flight. ---- */
 
 /* Fails unless there is a gradient to read, or to write. `scale` gets the factor from what is stored to the
  * mean. */

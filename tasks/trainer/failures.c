@@ -1,7 +1,7 @@
 /* What follows a failed training step. It halts the trainer: the steps behind it change nothing, until the
  * program has heard of the failure on every rank. The count of steps then goes back to the last one taken.
  *
- * A rank learns of a verdict at its own pace, so a call only looks at the steps that it has waited for. That
+ * A rank learns of a decision at its own pace, so a call only looks at the steps that it has waited for. That
  * makes the failure come out of the same call on all ranks. */
 #include "tasks/trainer/trainer.h"
 
@@ -17,7 +17,7 @@ static sw_status raise_halt(const sw_halt *halt)
                    (long long)halt->failed_step);
 }
 
-/* Once the last step submitted has its verdict. */
+/* Once the last step submitted has its decision. */
 static void lift_halt(sw_trainer *trainer)
 {
     if (trainer->halt.ticket != 0)
@@ -59,10 +59,10 @@ sw_status sw_failures_settle_before(sw_trainer *trainer, sw_routine routine)
     if (trainer->has_heard)
         SW_TRY(sw_context_await_votes(trainer->context, &all_have_heard));
     if (awaited > 0 && routine != SW_TRAIN)
-        SW_TRY(sw_steps_await_verdict(trainer, awaited));
+        SW_TRY(sw_steps_await_decision(trainer, awaited));
     if (!all_have_heard && !has_halted_by(trainer, awaited))
         return SW_OK;
-    SW_TRY(sw_steps_await_verdict(trainer, latest));
+    SW_TRY(sw_steps_await_decision(trainer, latest));
     sw_status status = all_have_heard ? SW_OK : raise_halt(&trainer->halt);
     lift_halt(trainer);
     return status;

@@ -7,7 +7,7 @@
 
 /* What sw_trainer_pack() leaves for the next step. */
 typedef struct sw_packed_batch {
-    sw_packed_sample *samples; /* the whole job's, as sw_packing_deal() orders them */
+    sw_packed_sample *samples; /* the whole job's, as sw_packing_partition() orders them */
     int64_t n_samples, n_micro_batches;
     sw_bin *bins;
     uint64_t digest; /* of the counts, for the ranks to compare */

@@ -46,21 +46,22 @@ static void on_run_done(sw_run *run)
     sw_submission *submission = sw_submission_of(run);
     sw_step *step = submission->step;
     sw_trainer *trainer = step->trainer;
-    bool is_verdict = submission->micro_batch.is_last && run - submission->runs == step->verdict_task;
+    bool is_decision = submission->micro_batch.is_last && run - submission->runs == step->decision_task;
     sw_time_queued_run(run);
     pthread_mutex_lock(&trainer->mutex);
-    if (is_verdict)
+    if (is_decision)
         keep_result(trainer, step);
     int64_t n_running = --step->n_running;
     bool has_ended = --submission->n_running == 0;
-    if (is_verdict || has_ended || n_running == SW_MOST_RUNS_IN_FLIGHT / 2)
+    if (is_decision || has_ended || n_running == SW_MOST_RUNS_IN_FLIGHT / 2)
         pthread_cond_broadcast(&trainer->changed);
     pthread_mutex_unlock(&trainer->mutex);
 }
 
 /* ---- Waiting ---- */
 
-/* With the mutex held. Whatever the check finds, runs go on ending: a failed lane lets them drain. */
+/* With the mutex held. Whatever the check finds, runs go on ending: a failed progress thread lets them drain.
+ */
 static void wait_for_change(sw_trainer *trainer)
 {
     sw_cond_wait_s(&trainer->changed, &trainer->mutex, CHECK_INTERVAL_S);
@@ -106,7 +107,7 @@ sw_status sw_steps_drain(sw_trainer *trainer)
     return sw_context_check(trainer->context);
 }
 
-sw_status sw_steps_await_verdict(sw_trainer *trainer, sw_ticket ticket)
+sw_status sw_steps_await_decision(sw_trainer *trainer, sw_ticket ticket)
 {
     pthread_mutex_lock(&trainer->mutex);
     while (trainer->results[ticket % SW_RESULTS_KEPT].ticket != ticket &&
@@ -126,7 +127,7 @@ sw_status sw_trainer_wait(sw_trainer *trainer, sw_ticket ticket, sw_step_result 
                        "there is no result for ticket %llu: the latest is %llu, and %d are kept",
                        (unsigned long long)ticket, (unsigned long long)trainer->n_submitted, SW_RESULTS_KEPT);
     const sw_kept_result *kept = &trainer->results[ticket % SW_RESULTS_KEPT];
-    SW_TRY(sw_steps_await_verdict(trainer, ticket));
+    SW_TRY(sw_steps_await_decision(trainer, ticket));
     sw_failures_note_heard(trainer, ticket);
     SW_TRY(sw_error_raise(&kept->outcome));
     return result ? sw_struct_export(result, &kept->result, sizeof kept->result, "sw_step_result") : SW_OK;
@@ -134,7 +135,7 @@ sw_status sw_trainer_wait(sw_trainer *trainer, sw_ticket ticket, sw_step_result 
 
 /* ---- Submitting ---- */
 
-static int64_t find_verdict(const sw_plan *plan, sw_range tasks)
+static int64_t find_decision(const sw_plan *plan, sw_range tasks)
 {
     for (int64_t task = tasks.end; task-- > tasks.begin;)
         if (plan->tasks.at[task].task.kind == SW_NORM)
@@ -183,7 +184,7 @@ static sw_status submit_tasks(sw_submission *submission, sw_range wanted)
 
 static void start_step(sw_step *step)
 {
-    step->verdict_task = find_verdict(&step->trainer->plan, step->trainer->plan.routines[step->routine]);
+    step->decision_task = find_decision(&step->trainer->plan, step->trainer->plan.routines[step->routine]);
     step->submitted_s = sw_now_s();
 }
 
@@ -247,8 +248,8 @@ static sw_status submit(sw_trainer *trainer, sw_routine routine, int64_t n_sampl
     sw_context *context = trainer->context;
     sw_packed_batch *packed = &next_step(trainer)->packed;
     uint64_t arguments = sw_random(sw_random(trainer->serial, routine), (uint64_t)n_samples ^ packed->digest);
-    for (size_t rule = 0; routine == SW_TRAIN && rule < job->n_rules; rule++)
-        arguments = sw_random(arguments, (uint64_t)fmin(trainer->lr[rule] * 0x1p40, 0x1p63));
+    for (size_t group = 0; routine == SW_TRAIN && group < job->n_groups; group++)
+        arguments = sw_random(arguments, (uint64_t)fmin(trainer->lr[group] * 0x1p40, 0x1p63));
     sw_call_kind call = routine == SW_TRAIN ? SW_IN_STEP : SW_IN_EVALUATE;
     sw_status status = check_request(trainer, routine, n_samples, packed);
     packed->is_new = false;
@@ -272,7 +273,7 @@ static sw_status submit(sw_trainer *trainer, sw_routine routine, int64_t n_sampl
     step->data.takes_requests = routine == SW_TRAIN;
     step->data.failure.status = step->data.outcome.status = SW_OK;
     atomic_flag_clear(&step->data.failing);
-    memcpy(step->data.lr, trainer->lr, job->n_rules * sizeof *trainer->lr);
+    memcpy(step->data.lr, trainer->lr, job->n_groups * sizeof *trainer->lr);
     sw_step_spoil(step, sw_batch_take(step, inputs));
     return sw_job_packs(job) ? submit_micro_batches(step) : sw_step_submit_from(step, 0);
 }
@@ -350,7 +351,7 @@ static bool create_step(sw_trainer *trainer, sw_step *step)
     step->trainer = trainer;
     step->data.halt = &trainer->halt;
     step->data.first_sample = sw_job_packs(job) ? 0 : samples.begin;
-    step->data.lr = calloc(job->n_rules, sizeof *step->data.lr);
+    step->data.lr = calloc(job->n_groups, sizeof *step->data.lr);
     step->data.inputs = calloc(trainer->n_inputs, sizeof *step->data.inputs);
     return step->data.lr && step->data.inputs && sw_batch_reserve(step, sw_length(samples)) &&
            create_submission(step, &step->submissions[0]) &&

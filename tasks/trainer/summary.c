@@ -37,7 +37,7 @@ static void summarise_own(const sw_trainer *trainer, sw_summary *summary)
     const sw_context *context = trainer->context;
     double n_steps = (double)sw_max(trainer->totals.n_steps, 1);
     *summary = (sw_summary){.n_steps = trainer->totals.n_steps, .slowest_rank = context->rank};
-    memcpy(summary->slowest_host, context->seats[context->rank].host, sizeof summary->slowest_host);
+    memcpy(summary->slowest_host, context->localities[context->rank].host, sizeof summary->slowest_host);
     for (const sw_workplace *place = trainer->workplaces; place < trainer->workplaces + trainer->n_workplaces;
          place++) /* beside an accelerator, the host's work is not the step's time */
         for (size_t i = 0; i < SW_COUNT(place->times) && place->times[i].name &&
@@ -126,7 +126,7 @@ static void advise_on_plan(adviser *a)
         bool applies;
         sw_choice choice;
         const char *advice;
-    } pins[] = {
+    } saved_layout[] = {
         {config->prefetch != SW_AUTO,
          {now.micro_batch, now.prefetch + 2, now.reshard, now.recompute},
          "SHARDWEAVE_PREFETCH=auto, or a larger number: workers wait for weights that could have been on "
@@ -142,18 +142,19 @@ static void advise_on_plan(adviser *a)
          "SHARDWEAVE_MICRO_BATCH=auto, and no --micro-batch: every micro-batch sends all the gradients"},
     };
     int64_t mib = 0, budget_mib = a->trainer->context->budget_bytes / SW_MIB;
-    for (size_t i = 0; i < SW_COUNT(pins); i++) {
-        double saved_s = pins[i].applies ? try_instead(a, job, pins[i].choice, &machine, &mib) : 0;
-        ADVISE(a, mib <= budget_mib ? saved_s : 0, "%s", pins[i].advice);
+    for (size_t i = 0; i < SW_COUNT(saved_layout); i++) {
+        double saved_s =
+            saved_layout[i].applies ? try_instead(a, job, saved_layout[i].choice, &machine, &mib) : 0;
+        ADVISE(a, mib <= budget_mib ? saved_s : 0, "%s", saved_layout[i].advice);
     }
     double saved_s = try_instead(a, job, sw_fastest_choice(job), &machine, &mib);
     ADVISE(a, mib > budget_mib ? saved_s : 0, "SHARDWEAVE_MEMORY=%lldM: the budget holds the plan back",
            (long long)mib);
-    sw_job narrow_wire = *job;
-    narrow_wire.wire = SW_BF16;
+    sw_job bf16_wire = *job;
+    bf16_wire.wire = SW_BF16;
     if (job->wire != SW_BF16)
         ADVISE(
-            a, try_instead(a, &narrow_wire, now, &machine, &mib),
+            a, try_instead(a, &bf16_wire, now, &machine, &mib),
             "SHARDWEAVE_WIRE=bf16: gradients would take half as long on the link, at some cost in accuracy");
 }
 

@@ -21,15 +21,15 @@ static sw_status make(sw_context *context, const sw_mesh *mesh, sw_shape shape,
 {
     if (!mesh)
         return sw_fail(SW_ERR_ARGUMENT, "the tensor's mesh is NULL");
-    if (mesh->grid.roster != context->roster) /* which the tensor's copy then needs no hold on */
+    if (mesh->grid.order != context->order) /* which the tensor's copy then needs no hold on */
         return sw_fail(SW_ERR_ARGUMENT, "the tensor's mesh was made for another context; make it anew");
     sw_tensor *made = *tensor = calloc(1, sizeof *made);
     if (!made)
         return sw_fail_memory("a tensor");
     made->context = context;
     context->n_holders++;
-    SW_TRY(sw_spread_init(&made->spread, mesh, shape, placements, n_placements));
-    made->box = sw_spread_box(&made->spread, context->rank);
+    SW_TRY(sw_tensor_layout_init(&made->layout, mesh, shape, placements, n_placements));
+    made->box = sw_tensor_layout_box(&made->layout, context->rank);
     made->data = calloc((size_t)sw_box_size(&made->box) + 1, sizeof *made->data);
     return made->data ? SW_OK : sw_fail_memory("a tensor's values");
 }
@@ -59,7 +59,7 @@ sw_status sw_tensor_create(sw_context *context, const sw_mesh *mesh, sw_shape sh
     sw_status status = expect_place(tensor);
     if (status == SW_OK)
         status = make(context, mesh, shape, placements, n_placements, &made);
-    status = meet(context, "create", status, status == SW_OK ? sw_spread_hash(&made->spread) : 0);
+    status = meet(context, "create", status, status == SW_OK ? sw_tensor_layout_hash(&made->layout) : 0);
     return finish(status, made, tensor);
 }
 
@@ -68,7 +68,7 @@ void sw_tensor_destroy(sw_tensor *tensor)
     if (!tensor)
         return;
     sw_context_destroy(tensor->context);
-    sw_spread_free(&tensor->spread);
+    sw_tensor_layout_free(&tensor->layout);
     free(tensor->data);
     free(tensor);
 }
@@ -77,17 +77,18 @@ void sw_tensor_destroy(sw_tensor *tensor)
 
 sw_shape sw_tensor_shape(const sw_tensor *tensor)
 {
-    return tensor ? tensor->spread.shape : SW_SCALAR;
+    return tensor ? tensor->layout.shape : SW_SCALAR;
 }
 
 const sw_mesh *sw_tensor_mesh(const sw_tensor *tensor)
 {
-    return tensor ? &tensor->spread.mesh : NULL;
+    return tensor ? &tensor->layout.mesh : NULL;
 }
 
 sw_tensor_placement sw_tensor_placement_of(const sw_tensor *tensor, int dim)
 {
-    return tensor ? sw_spread_placement(&tensor->spread, dim) : (sw_tensor_placement){.kind = SW_REPLICATE};
+    return tensor ? sw_tensor_layout_placement(&tensor->layout, dim)
+                  : (sw_tensor_placement){.kind = SW_REPLICATE};
 }
 
 float *sw_tensor_local(sw_tensor *tensor, sw_shape *shape, int64_t offsets[SW_MAX_DIMS])
@@ -106,15 +107,15 @@ float *sw_tensor_local(sw_tensor *tensor, sw_shape *shape, int64_t offsets[SW_MA
 /* ---- Moving ---- */
 
 /* Collective. `spread` is looked at only if `status` is SW_OK. */
-static sw_status move(const sw_spread *spread, float *to, const sw_tensor *from, int64_t staging_bytes,
+static sw_status move(const sw_tensor_layout *layout, float *to, const sw_tensor *from, int64_t staging_bytes,
                       sw_status status)
 {
     sw_context *context = from->context;
     sw_redistribution *redistribution = NULL;
     uint64_t arguments = 0;
     if (status == SW_OK) {
-        arguments = sw_random(sw_spread_hash(spread), sw_spread_hash(&from->spread));
-        status = sw_redistribution_create(spread, &from->spread, staging_bytes, &redistribution);
+        arguments = sw_random(sw_tensor_layout_hash(layout), sw_tensor_layout_hash(&from->layout));
+        status = sw_redistribution_create(layout, &from->layout, staging_bytes, &redistribution);
     }
     status = meet(context, "move", status, arguments);
     if (status == SW_OK)
@@ -126,14 +127,14 @@ static sw_status move(const sw_spread *spread, float *to, const sw_tensor *from,
 
 static sw_status check_alike(const sw_tensor *to, const sw_tensor *from)
 {
-    if (!sw_shape_equal(to->spread.shape, from->spread.shape))
+    if (!sw_shape_equal(to->layout.shape, from->layout.shape))
         return sw_fail(SW_ERR_SHAPE, "a tensor of shape %s cannot be copied to one of %s",
-                       sw_shape_show(from->spread.shape).text, sw_shape_show(to->spread.shape).text);
-    if (to->context == from->context && sw_mesh_equal(&to->spread.mesh, &from->spread.mesh))
+                       sw_shape_show(from->layout.shape).text, sw_shape_show(to->layout.shape).text);
+    if (to->context == from->context && sw_mesh_equal(&to->layout.mesh, &from->layout.mesh))
         return SW_OK;
     char ours[SW_LINE_BYTES] = "", theirs[SW_LINE_BYTES] = "";
-    sw_mesh_describe(&from->spread.mesh, ours, sizeof ours);
-    sw_mesh_describe(&to->spread.mesh, theirs, sizeof theirs);
+    sw_mesh_describe(&from->layout.mesh, ours, sizeof ours);
+    sw_mesh_describe(&to->layout.mesh, theirs, sizeof theirs);
     return sw_fail(
         SW_ERR_ARGUMENT,
         "a tensor on the mesh '%s' cannot be copied to another mesh, '%s'; read it whole and write that",
@@ -147,7 +148,7 @@ sw_status sw_tensor_copy_with(sw_tensor *to, const sw_tensor *from, int64_t stag
         sw_status status = sw_fail(SW_ERR_ARGUMENT, "sw_tensor_copy: a tensor is NULL");
         return to || from ? move(NULL, NULL, to ? to : from, 0, status) : status;
     }
-    return move(&to->spread, to == from ? NULL : to->data, from, staging_bytes, check_alike(to, from));
+    return move(&to->layout, to == from ? NULL : to->data, from, staging_bytes, check_alike(to, from));
 }
 
 sw_status sw_tensor_copy(sw_tensor *to, const sw_tensor *from)
@@ -162,7 +163,7 @@ sw_status sw_tensor_redistribute(const sw_tensor *tensor, const sw_tensor_placem
     if (!tensor)
         return finish(sw_fail(SW_ERR_ARGUMENT, "sw_tensor_redistribute: the tensor is NULL"), NULL, result);
     sw_tensor *made = NULL;
-    sw_status status = sw_tensor_create(tensor->context, &tensor->spread.mesh, tensor->spread.shape,
+    sw_status status = sw_tensor_create(tensor->context, &tensor->layout.mesh, tensor->layout.shape,
                                         placements, n_placements, result ? &made : NULL);
     return finish(status == SW_OK ? sw_tensor_copy(made, tensor) : status, made, result);
 }
@@ -172,7 +173,7 @@ sw_status sw_tensor_read(const sw_tensor *tensor, float *whole)
     SW_WITH_TURN;
     if (!tensor)
         return sw_fail(SW_ERR_ARGUMENT, "sw_tensor_read: the tensor is NULL");
-    return move(&(sw_spread){tensor->spread.mesh, .shape = tensor->spread.shape}, whole, tensor,
+    return move(&(sw_tensor_layout){tensor->layout.mesh, .shape = tensor->layout.shape}, whole, tensor,
                 SW_STAGING_BYTES, SW_OK);
 }
 
@@ -181,7 +182,7 @@ sw_status sw_tensor_write(sw_tensor *tensor, const float *whole)
     SW_AS_GUEST;
     if (!tensor || !whole)
         return sw_fail(SW_ERR_ARGUMENT, "sw_tensor_write: an argument is NULL");
-    sw_take_from_whole(&tensor->spread, tensor->data, whole);
+    sw_take_from_whole(&tensor->layout, tensor->data, whole);
     return SW_OK;
 }
 

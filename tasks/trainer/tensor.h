@@ -2,12 +2,12 @@
 #ifndef SW_TASKS_TRAINER_TENSOR_H
 #define SW_TASKS_TRAINER_TENSOR_H
 
+#include "context/context.h"
 #include "mesh/redistribute.h"
-#include "sched/context.h"
 
 struct sw_tensor {
     sw_context *context; /* that it holds */
-    sw_spread spread;
+    sw_tensor_layout layout;
     sw_box box;
     float *data;
 };

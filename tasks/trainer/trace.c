@@ -125,7 +125,7 @@ static void write_events(const sw_trainer *trainer, FILE *out)
     const sw_trace *trace = trainer->trace;
     int rank = trainer->context->rank;
     char text[192];
-    snprintf(text, sizeof text, "rank %d on %s", rank, trainer->context->seats[rank].host);
+    snprintf(text, sizeof text, "rank %d on %s", rank, trainer->context->localities[rank].host);
     write_event(json_pack("{ss,ss,si,s{so}}", "ph", "M", "name", "process_name", "pid", rank, "args", "name",
                           text_value(text)),
                 out);

@@ -2,8 +2,8 @@
 #include "tasks/trainer/trainer.h"
 
 #include "base/clock.h"
+#include "context/memory_loan.h"
 #include "mesh/host_memory.h"
-#include "sched/memory_loan.h"
 #include "tasks/choice/tuning.h"
 #include "tasks/program/lower.h"
 
@@ -18,7 +18,7 @@ static sw_status settle_job(sw_trainer *trainer, const sw_trainer_options *optio
     sw_trainer_options given;
     sw_struct_import(&given, sizeof given, options, "sw_trainer_options");
     enum { MOST_TILES, ANY_FP32, N };
-    int64_t over_ranks[N] = {[MOST_TILES] = job->tiles, [ANY_FP32] = job->narrow == SW_F32};
+    int64_t over_ranks[N] = {[MOST_TILES] = job->tiles, [ANY_FP32] = job->compute_type == SW_F32};
     SW_TRY(sw_context_break(context, sw_transport_max(context->transport, over_ranks, N)));
     job->tiles = over_ranks[MOST_TILES];
     if (given.precision == SW_PRECISION_AUTO)
@@ -51,15 +51,15 @@ static const int64_t NOISE_BYTES = SW_MIB;
 static int64_t count_extra_bytes(const sw_trainer *trainer, int64_t bytes)
 {
     const int64_t step_bytes = 8 * SW_MIB;
-    return trainer->pins.layout ? sw_max(0, bytes - sw_manifest_bytes(&trainer->job) - NOISE_BYTES)
-                                : sw_round_up(sw_max(0, bytes), step_bytes);
+    return trainer->saved_layout.layout ? sw_max(0, bytes - sw_manifest_bytes(&trainer->job) - NOISE_BYTES)
+                                        : sw_round_up(sw_max(0, bytes), step_bytes);
 }
 
 static sw_status make_plan(sw_trainer *trainer)
 {
     sw_context *context = trainer->context;
     int64_t typical = sw_typical_process_bytes(context->n_ranks);
-    int ranks_on_host = sw_ranks_on_host(context->seats, context->n_ranks, context->rank);
+    int ranks_on_host = sw_ranks_on_host(context->localities, context->n_ranks, context->rank);
     int64_t shared = sw_transport_shared_bytes(ranks_on_host);
     sw_memory_loans_await(); /* so that a save in flight does not change the plan */
     int64_t resident = sw_resident_bytes() - shared / 32; /* MPI has touched that much of it as it started */
@@ -74,7 +74,7 @@ static sw_status make_plan(sw_trainer *trainer)
                         context->attachment.budget_bytes,
                         ranks_on_host,
                         count_extra_bytes(trainer, resident + NOISE_BYTES - typical) - extra};
-    trainer->job.stages = context->attachment.stages;
+    trainer->job.stages_messages = context->attachment.stages_messages;
     SW_TRY(sw_agree(context, sw_budget_choose_offload(&trainer->job, &budget))); /* for the tuner's trials */
     SW_TRY(tune_job(trainer, &budget));
     SW_TRY(sw_agree(context, sw_budget_choose_offload(&trainer->job, &budget)));
@@ -83,7 +83,7 @@ static sw_status make_plan(sw_trainer *trainer)
     sw_job_describe_choice(&trainer->job, &trainer->plan.choice, trainer->choice, sizeof trainer->choice);
     if (context->rank != 0)
         return SW_OK;
-    SW_TRY(sw_pins_check(&trainer->pins, trainer->layout));
+    SW_TRY(sw_saved_layout_check(&trainer->saved_layout, trainer->layout));
     SW_TRY(sw_check_trace_and_graph(trainer));
     const char *path = context->config->graph_path;
     return *path ? sw_write_dot(&trainer->plan, path) : SW_OK;
@@ -93,12 +93,12 @@ static sw_status allocate(void *argument)
 {
     sw_trainer *trainer = argument;
     const sw_job *job = &trainer->job;
-    trainer->lr = calloc(job->n_rules, sizeof *trainer->lr);
+    trainer->lr = calloc(job->n_groups, sizeof *trainer->lr);
     trainer->initialised = calloc(job->graph->parameters.n + 1, sizeof *trainer->initialised);
     if (!trainer->lr || !trainer->initialised)
         return sw_fail_memory("the trainer");
-    for (size_t rule = 0; rule < job->n_rules; rule++)
-        trainer->lr[rule] = job->rules[rule].optimizer.options[SW_LR];
+    for (size_t group = 0; group < job->n_groups; group++)
+        trainer->lr[group] = job->groups[group].optimizer.options[SW_LR];
     SW_TRY(sw_steps_create(trainer));
     SW_TRY(sw_trace_create(trainer));
     return sw_workplaces_create(trainer);
@@ -109,10 +109,10 @@ static sw_status set_up(sw_trainer *trainer, sw_graph *graph, const sw_trainer_o
 {
     sw_context *context = trainer->context;
     sw_grid world = sw_grid_plain(context->n_ranks);
-    world.roster = context->roster;
-    const sw_config *config = trainer->pins.layout ? &trainer->pins.config : context->config;
+    world.order = context->order;
+    const sw_config *config = trainer->saved_layout.layout ? &trainer->saved_layout.config : context->config;
     sw_status status = sw_job_init(&trainer->job, graph, options, config, world, context->runtime.n_workers);
-    SW_TRY(sw_context_meet(context, SW_IN_CREATE, trainer->pins.layout != NULL, status));
+    SW_TRY(sw_context_meet(context, SW_IN_CREATE, trainer->saved_layout.layout != NULL, status));
     trainer->serial = context->n_trainers_made++;
     trainer->job.grain = *grain;
     trainer->graph = graph;
@@ -136,7 +136,7 @@ static sw_status create(sw_context *context, sw_graph *graph, const sw_trainer_o
     if (!*trainer)
         return sw_context_meet(context, SW_IN_CREATE, pinned != NULL, sw_fail_memory("the trainer"));
     if (pinned)
-        sw_pins_set(&(*trainer)->pins, pinned, context->config);
+        sw_saved_layout_set(&(*trainer)->saved_layout, pinned, context->config);
     (*trainer)->context = context;
     context->n_holders++;
     pthread_mutex_init(&(*trainer)->mutex, NULL);
@@ -162,7 +162,7 @@ sw_status sw_trainer_create_with(sw_context *context, sw_graph *graph, const sw_
             sw_fail(SW_ERR_ARGUMENT, "sw_trainer_create: the place for the result is NULL"));
     sw_trainer_options given;
     if (sw_struct_import(&given, sizeof given, options, "sw_trainer_options") == SW_OK &&
-        sw_pins_may_hold(given.resumes, context) &&
+        sw_saved_layout_may_hold(given.resumes, context) &&
         create(context, graph, options, grain, given.resumes, trainer) == SW_OK)
         return SW_OK;
     return create(context, graph, options, grain, NULL, trainer);
@@ -256,10 +256,10 @@ sw_status sw_trainer_unit_order(const sw_trainer *trainer, sw_pass pass, size_t 
                                 goals & SW_FOR_LOSS ? goals & ~(unsigned)SW_FOR_OUTPUTS : goals, &program);
     int32_t latest = -1;
     *n_visits = 0;
-    SW_EACH (stage, program.stages)
-        if (status == SW_OK && stage->origin.backward == (pass == SW_PASS_BACKWARD) &&
-            stage->origin.unit != latest) {
-            latest = stage->origin.unit;
+    SW_EACH (op, program.ops)
+        if (status == SW_OK && op->origin.backward == (pass == SW_PASS_BACKWARD) &&
+            op->origin.unit != latest) {
+            latest = op->origin.unit;
             if (*n_visits < capacity)
                 units[*n_visits] = (size_t)latest;
             ++*n_visits;
@@ -270,9 +270,9 @@ sw_status sw_trainer_unit_order(const sw_trainer *trainer, sw_pass pass, size_t 
 
 /* ---- The learning rate ---- */
 
-static sw_range rules_of(const sw_trainer *trainer, int group)
+static sw_range groups_of(const sw_trainer *trainer, int group)
 {
-    int64_t n_groups = trainer ? (int64_t)trainer->job.n_rules - 1 : -1;
+    int64_t n_groups = trainer ? (int64_t)trainer->job.n_groups - 1 : -1;
     if (group == SW_ALL_GROUPS)
         return (sw_range){0, n_groups + 1};
     if (group == SW_UNGROUPED && trainer)
@@ -283,29 +283,18 @@ static sw_range rules_of(const sw_trainer *trainer, int group)
 sw_status sw_trainer_set_lr(sw_trainer *trainer, int group, double lr)
 {
     SW_AS_GUEST;
-    sw_range rules = rules_of(trainer, group);
-    if (!trainer || sw_length(rules) == 0)
+    sw_range groups = groups_of(trainer, group);
+    if (!trainer || sw_length(groups) == 0)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_set_lr: the trainer is NULL or has no group %d", group);
     if (!(lr >= 0 && isfinite(lr)))
         return sw_fail(SW_ERR_ARGUMENT, "the learning rate is %g, but must be a number from 0", lr);
-    for (int64_t rule = rules.begin; rule < rules.end; rule++)
-        trainer->lr[rule] = lr;
+    for (int64_t g = groups.begin; g < groups.end; g++)
+        trainer->lr[g] = lr;
     return SW_OK;
 }
 
 double sw_trainer_lr(const sw_trainer *trainer, int group)
 {
-    sw_range rules = rules_of(trainer, group);
-    return trainer && sw_length(rules) == 1 ? trainer->lr[rules.begin] : NAN;
-}
-
-double sw_schedule_factor(sw_schedule schedule, int64_t step, int64_t warmup, int64_t n_steps)
-{
-    int64_t done = step - 1;
-    if (done < warmup)
-        return (double)done / (double)sw_max(warmup, 1);
-    double progress = fmin(1, (double)(done - warmup) / (double)sw_max(n_steps - warmup, 1));
-    return schedule == SW_SCHEDULE_LINEAR   ? 1 - progress
-           : schedule == SW_SCHEDULE_COSINE ? (1 + cos(M_PI * progress)) / 2
-                                            : 1;
+    sw_range groups = groups_of(trainer, group);
+    return trainer && sw_length(groups) == 1 ? trainer->lr[groups.begin] : NAN;
 }

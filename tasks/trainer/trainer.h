@@ -4,9 +4,9 @@
 
 #include <shardweave/insight.h>
 
-#include "sched/context.h"
+#include "context/context.h"
 #include "sched/idle.h"
-#include "tasks/checkpoint/pins.h"
+#include "tasks/checkpoint/saved_layout.h"
 #include "tasks/program/step_codelets.h"
 #include "tasks/trainer/micro_batch.h"
 
@@ -41,7 +41,7 @@ typedef struct sw_step {
     sw_packed_batch packed;
     int64_t input_room; /* the samples or packed positions that data.inputs can hold */
 
-    int64_t verdict_task;
+    int64_t decision_task;
     _Atomic int64_t n_running; /* a run counts itself out under the trainer's mutex */
 } sw_step;
 
@@ -76,7 +76,7 @@ typedef struct sw_callbacks sw_callbacks;
 struct sw_trainer {
     sw_context *context;
     uint64_t serial; /* among the context's trainers */
-    sw_pins pins;
+    sw_saved_layout saved_layout;
     sw_job job;
     sw_mesh mesh;
     sw_graph *graph; /* that it holds */
@@ -84,14 +84,14 @@ struct sw_trainer {
     bool *fed; /* by routine and input */
     sw_plan plan;
     sw_slots slots;
-    float *hatch;             /* see sched/hatch.h; NULL without an accelerator */
+    float *bounce_buffer;     /* see sched/bounce_buffer.h; NULL without an accelerator */
     sw_workplace *workplaces; /* by StarPU's worker id */
     size_t n_workplaces;
     int64_t process_bytes;
     char layout[SW_LINE_BYTES], choice[SW_LINE_BYTES], reasons[SW_LINE_BYTES];
     bool created; /* on every rank */
 
-    double *lr;        /* by rule */
+    double *lr;        /* by group */
     bool *initialised; /* by parameter */
     bool published;    /* nothing was set since the last SW_PUBLISH */
 
@@ -137,7 +137,7 @@ sw_status sw_step_submit_from(sw_step *step, int64_t first_task);
 sw_step *sw_steps_await_next(sw_trainer *trainer);
 
 /* Returns once a step has its result. Its updates may still be running. */
-sw_status sw_steps_await_verdict(sw_trainer *trainer, sw_ticket ticket);
+sw_status sw_steps_await_decision(sw_trainer *trainer, sw_ticket ticket);
 
 /* Returns once no task of the trainer is left, even after a failure. */
 sw_status sw_steps_drain(sw_trainer *trainer);

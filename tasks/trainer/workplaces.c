@@ -1,7 +1,7 @@
 /* What each worker keeps for a trainer, and the slots that they work on. */
 #include "tasks/trainer/trainer.h"
 
-#include "sched/hatch.h"
+#include "sched/bounce_buffer.h"
 
 #include <stdlib.h>
 
@@ -10,8 +10,9 @@ sw_status sw_workplaces_create(sw_trainer *trainer)
     const sw_attachment *attachment = &trainer->context->attachment;
     const sw_plan *plan = &trainer->plan;
     trainer->workplaces = calloc(starpu_worker_get_count(), sizeof *trainer->workplaces);
-    trainer->hatch = attachment->driver ? malloc(SW_HATCH_FLOATS * sizeof *trainer->hatch) : NULL;
-    if (!trainer->workplaces || (attachment->driver && !trainer->hatch))
+    trainer->bounce_buffer =
+        attachment->driver ? malloc(SW_BOUNCE_FLOATS * sizeof *trainer->bounce_buffer) : NULL;
+    if (!trainer->workplaces || (attachment->driver && !trainer->bounce_buffer))
         return sw_fail_memory("the trainer");
     trainer->n_workplaces = starpu_worker_get_count();
     for (int id = 0; id < (int)trainer->n_workplaces; id++) {
@@ -22,7 +23,7 @@ sw_status sw_workplaces_create(sw_trainer *trainer)
             SW_TRY(device->worker_create(trainer->job.config->isa, plan->scratch_bytes,
                                          &trainer->workplaces[id].worker));
     }
-    return sw_slots_create(&trainer->slots, plan->slot_bytes.at, plan->slot_sides, plan->slot_bytes.n,
+    return sw_slots_create(&trainer->slots, plan->slot_bytes.at, plan->slot_nodes, plan->slot_bytes.n,
                            attachment,
                            attachment->driver ? trainer->workplaces[attachment->worker].worker : NULL);
 }
@@ -36,5 +37,5 @@ void sw_workplaces_destroy(sw_trainer *trainer)
             worker->device->worker_destroy(worker);
     }
     free(trainer->workplaces);
-    free(trainer->hatch);
+    free(trainer->bounce_buffer);
 }

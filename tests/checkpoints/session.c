@@ -1,7 +1,7 @@
 #include "tests/checkpoints/session.h"
 
 #include "base/text.h"
-#include "tasks/checkpoint/shelf.h"
+#include "tasks/checkpoint/folder.h"
 
 #include <dirent.h>
 #include <stdlib.h>
@@ -24,14 +24,14 @@ void remove_folder(sw_context *context, const sw_path *folder)
         sw_remove_tree(folder->text);
 }
 
-const char *shelf_of(const sw_path *folder)
+const char *checkpoints_of(const sw_path *folder)
 {
     static char names[512];
-    sw_path shelf;
-    REQUIRE_OK(sw_path_join(&shelf, folder->text, SW_SHELF_FOLDER));
+    sw_path checkpoints;
+    REQUIRE_OK(sw_path_join(&checkpoints, folder->text, SW_CHECKPOINTS_FOLDER));
     struct dirent **entries = NULL;
     *names = '\0';
-    for (int i = 0, n = scandir(shelf.text, &entries, NULL, versionsort); i < n; free(entries[i++]))
+    for (int i = 0, n = scandir(checkpoints.text, &entries, NULL, versionsort); i < n; free(entries[i++]))
         if (entries[i]->d_name[strspn(entries[i]->d_name, ".")])
             sw_append(names, sizeof names, "%s%s", *names ? " " : "", entries[i]->d_name);
     free(entries);
@@ -91,11 +91,11 @@ void session_close(session *s)
     sw_context_destroy(s->context);
 }
 
-void session_expect_shelf(const session *s, const char *names)
+void session_expect_checkpoints(const session *s, const char *names)
 {
     if (sw_context_rank(s->context) == 0)
-        CHECK(strcmp(shelf_of(s->folder), names) == 0, "the shelf has '%s', not '%s'", shelf_of(s->folder),
-              names);
+        CHECK(strcmp(checkpoints_of(s->folder), names) == 0, "the checkpoint folder has '%s', not '%s'",
+              checkpoints_of(s->folder), names);
     REQUIRE_OK(sw_agree(s->context, SW_OK));
 }
 

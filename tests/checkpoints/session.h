@@ -11,7 +11,7 @@ void remove_folder(sw_context *context, const sw_path *folder);
 
 /* The names in folder/checkpoints, hidden ones too, sorted and joined by spaces. Valid until the next call.
  */
-const char *shelf_of(const sw_path *folder);
+const char *checkpoints_of(const sw_path *folder);
 
 typedef struct session {
     /* Given. What the options leave at zero gets the session's own default. */
@@ -39,8 +39,8 @@ void session_end(session *s);
 session session_in_new_folder(sw_saver_options saving);
 void session_close(session *s);
 
-/* Collective. Checks what shelf_of() gives for the session's folder. */
-void session_expect_shelf(const session *s, const char *names);
+/* Collective. Checks what checkpoints_of() gives for the session's folder. */
+void session_expect_checkpoints(const session *s, const char *names);
 
 /* Submits the steps up to `last`, and does not wait. Returns the last one's ticket. */
 sw_ticket submit_up_to(session *s, int64_t last);

@@ -104,9 +104,9 @@ TEST(a_damaged_checkpoint_does_not_count_among_those_kept)
     session s = {begin(), &folder, .saving.keep = 2};
     flip(path_of(2, files[2]).text, 9000, 1);
     REQUIRE_OK(session_begin(&s));
-    CHECK(strcmp(shelf_of(&folder), "step-1 step-2") == 0, "resuming left %s", shelf_of(&folder));
+    CHECK(strcmp(checkpoints_of(&folder), "step-1 step-2") == 0, "resuming left %s", checkpoints_of(&folder));
     save_at(&s, 3);
-    CHECK(strcmp(shelf_of(&folder), "step-1 step-3") == 0, "saving left %s", shelf_of(&folder));
+    CHECK(strcmp(checkpoints_of(&folder), "step-1 step-3") == 0, "saving left %s", checkpoints_of(&folder));
     session_end(&s);
     end(s.context);
 }
@@ -121,11 +121,13 @@ TEST(if_none_is_whole_nothing_is_removed)
     flip(path_of(2, files[1]).text, 0, 1);
     CHECK_FAILS(session_begin(&s), SW_ERR_FORMAT, "is whole, and nothing was removed");
     session_end(&s);
-    CHECK(strcmp(shelf_of(&folder), ".step-3.7-0.tmp step-1 step-2") == 0, "it left %s", shelf_of(&folder));
+    CHECK(strcmp(checkpoints_of(&folder), ".step-3.7-0.tmp step-1 step-2") == 0, "it left %s",
+          checkpoints_of(&folder));
 
     flip(path_of(2, files[1]).text, 0, 1);
     REQUIRE_OK(session_begin(&s));
-    CHECK(strcmp(shelf_of(&folder), "step-1 step-2") == 0, "the draft stays: %s", shelf_of(&folder));
+    CHECK(strcmp(checkpoints_of(&folder), "step-1 step-2") == 0, "the draft stays: %s",
+          checkpoints_of(&folder));
     session_end(&s);
     end(s.context);
 }

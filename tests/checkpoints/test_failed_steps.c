@@ -100,7 +100,8 @@ TEST(a_checkpoint_after_a_failed_step_is_that_of_the_last_good_one)
     REQUIRE_OK(sw_saver_save(s.saver, s.trainer, NULL, 0));
     CHECK_FAILS(sw_trainer_wait(s.trainer, behind, NULL), SW_ERR_ARGUMENT, "not taken");
     REQUIRE_OK(sw_saver_wait(s.saver));
-    CHECK(strcmp(shelf_of(&folder), "step-2") == 0, "the checkpoints are '%s'", shelf_of(&folder));
+    CHECK(strcmp(checkpoints_of(&folder), "step-2") == 0, "the checkpoints are '%s'",
+          checkpoints_of(&folder));
     session_end(&s);
     REQUIRE_OK(session_begin(&s));
     check_ends_unbroken(&s, 4);

@@ -185,7 +185,7 @@ TEST(a_copy_of_the_folder_is_neither_trusted_nor_written)
     if (s.folder == &copy)
         CHECK_FAILS(read_a_weight(&s), SW_ERR_IO, "read it on rank 0");
     save_at(&s, 3);
-    CHECK(strcmp(shelf_of(&copy), "step-1 step-2") == 0, "the copy has %s", shelf_of(&copy));
+    CHECK(strcmp(checkpoints_of(&copy), "step-1 step-2") == 0, "the copy has %s", checkpoints_of(&copy));
     remove_folder(s.context, &copy);
     s.folder = real;
     session_close(&s);
@@ -202,7 +202,7 @@ TEST(a_chunk_that_is_damaged_or_unreadable_fails_all_ranks)
     damages_a_chunk = sw_context_rank(context) == 0;
     REQUIRE_OK(sw_saver_save(s.saver, s.trainer, NULL, 0));
     CHECK_FAILS(sw_saver_wait(s.saver), SW_ERR_IO, "of rank 1's part were damaged on their way");
-    session_expect_shelf(&s, "step-1");
+    session_expect_checkpoints(&s, "step-1");
     session_end(&s);
 
     damages_a_chunk = sw_context_rank(context) == 2;

@@ -165,7 +165,8 @@ TEST(a_changed_run_is_named_and_refused)
         CHECK(sw_trainer_n_steps(s.trainer) == 0, "a refusal changed the trainer");
         session_end(&s);
     }
-    CHECK(strcmp(shelf_of(&folder), "step-1") == 0, "the shelf has %s", shelf_of(&folder));
+    CHECK(strcmp(checkpoints_of(&folder), "step-1") == 0, "the checkpoint folder has %s",
+          checkpoints_of(&folder));
     remove_folder(context, &folder);
     sw_context_destroy(context);
 }

@@ -6,10 +6,10 @@
 
 #include <math.h>
 
-static void expect_shelf(const session *s, const char *names)
+static void expect_checkpoints(const session *s, const char *names)
 {
     REQUIRE_OK(sw_saver_wait(s->saver));
-    session_expect_shelf(s, names);
+    session_expect_checkpoints(s, names);
 }
 
 static sw_status give_nan(void *user, const sw_value *parameter, int64_t first, int64_t count, float *out)
@@ -29,7 +29,7 @@ TEST(skipped_steps_do_not_push_out_the_last_sound_checkpoint)
     REQUIRE_OK(sw_trainer_fill(s.trainer, NULL, give_nan, NULL));
     for (int64_t step = 3; step <= 8; step++)
         save_at(&s, step);
-    expect_shelf(&s, "step-2 step-7 step-8");
+    expect_checkpoints(&s, "step-2 step-7 step-8");
 
     sw_checkpoint *found = NULL;
     sw_checkpoint_info info = {.size = sizeof info};
@@ -41,13 +41,13 @@ TEST(skipped_steps_do_not_push_out_the_last_sound_checkpoint)
     CHECK(!found, "a checkpoint before the first");
 
     REQUIRE_OK(sw_saver_remove_after(s.saver, 2));
-    expect_shelf(&s, "step-2");
+    expect_checkpoints(&s, "step-2");
     REQUIRE_OK(sw_saver_find(s.saver, INT64_MAX, &found));
     REQUIRE_OK(sw_checkpoint_load(found, s.trainer));
     sw_checkpoint_destroy(found);
     CHECK(!train_up_to(&s, 3).skipped, "the run did not recover");
     save_at(&s, 3);
-    expect_shelf(&s, "step-2 step-3");
+    expect_checkpoints(&s, "step-2 step-3");
     session_close(&s);
 }
 
@@ -57,11 +57,11 @@ TEST(an_older_checkpoint_stays_until_the_newest_is_known_to_be_sound)
     sw_saver_set_sound_step(s.saver, 0);
     for (int64_t step = 1; step <= 3; step++)
         save_at(&s, step);
-    expect_shelf(&s, "step-1 step-3");
+    expect_checkpoints(&s, "step-1 step-3");
     sw_saver_set_sound_step(s.saver, 2);
-    expect_shelf(&s, "step-1 step-3");
+    expect_checkpoints(&s, "step-1 step-3");
     sw_saver_set_sound_step(s.saver, 3);
-    expect_shelf(&s, "step-3");
+    expect_checkpoints(&s, "step-3");
     session_close(&s);
 }
 
@@ -70,7 +70,7 @@ TEST(spared_checkpoints_are_neither_removed_nor_counted)
     session s = session_in_new_folder((sw_saver_options){.keep = 2, .spares_until = 2});
     for (int64_t step = 1; step <= 6; step++)
         save_at(&s, step);
-    expect_shelf(&s, "step-1 step-2 step-5 step-6");
+    expect_checkpoints(&s, "step-1 step-2 step-5 step-6");
     sw_saver_info info = {.size = sizeof info};
     REQUIRE_OK(sw_saver_check(s.saver, s.trainer));
     REQUIRE_OK(sw_saver_describe(s.saver, &info));

@@ -3,7 +3,7 @@
 #include "tests/checkpoints/session.h"
 
 #include "base/clock.h"
-#include "tasks/checkpoint/shelf.h"
+#include "tasks/checkpoint/folder.h"
 #include "tests/optimizers/network.h"
 
 #include <errno.h>
@@ -77,7 +77,7 @@ TEST(training_goes_on_during_a_save_and_does_not_leak_into_it)
     REQUIRE_OK(sw_saver_save(s.saver, s.trainer, mine, sizeof mine));
     mine[0] = 'T';
     train_up_to(&s, 6);
-    CHECK(!strstr(shelf_of(s.folder), " step-2") && *shelf_of(s.folder) == '.',
+    CHECK(!strstr(checkpoints_of(s.folder), " step-2") && *checkpoints_of(s.folder) == '.',
           "published before it was synced");
     REQUIRE_OK(sw_agree(s.context, SW_OK));
     writes_are_slow = syncs_are_held = false;
@@ -130,9 +130,9 @@ TEST(the_newest_few_are_kept)
     save_at(&s, 0);
     save_at(&s, 9);
     save_at(&s, 9);
-    session_expect_shelf(&s, "step-0 step-9");
+    session_expect_checkpoints(&s, "step-0 step-9");
     save_at(&s, 10);
-    session_expect_shelf(&s, "step-9 step-10");
+    session_expect_checkpoints(&s, "step-9 step-10");
     session_close(&s);
 }
 
@@ -148,7 +148,8 @@ static void fail_each_call(session *s, int rank, int stride)
         int failing = atomic_exchange(&n_until_failure, 0);
         if (status == SW_OK) {
             CHECK(n > 8, "a save makes only %d calls", n);
-            CHECK(failing > 0 || sw_context_rank(s->context) != rank || strchr(shelf_of(s->folder), ' '),
+            CHECK(failing > 0 || sw_context_rank(s->context) != rank ||
+                      strchr(checkpoints_of(s->folder), ' '),
                   "the failure of call %d went unnoticed", n); /* an old one that stays is no failure */
             return;
         }
@@ -162,7 +163,7 @@ static void fail_each_call(session *s, int rank, int stride)
         REQUIRE_OK(sw_checkpoint_describe(whole, &info));
         CHECK(!info.warning, "after call %d failed: %s", n, info.warning);
         sw_checkpoint_destroy(whole);
-        CHECK(*shelf_of(s->folder) == 's', "call %d left %s", n, shelf_of(s->folder));
+        CHECK(*checkpoints_of(s->folder) == 's', "call %d left %s", n, checkpoints_of(s->folder));
     }
 }
 
@@ -246,7 +247,7 @@ TEST(calls_out_of_order_are_refused)
     REQUIRE_OK(session_begin(&fresh));
     CHECK_FAILS(sw_saver_save(s.saver, fresh.trainer, NULL, 0), SW_ERR_STATE, "load that first");
     session_end(&fresh);
-    session_expect_shelf(&s, "step-2");
+    session_expect_checkpoints(&s, "step-2");
     session_close(&s);
 }
 

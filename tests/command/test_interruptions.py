@@ -238,7 +238,7 @@ class Failures(InterruptionTest):
 
     def test_a_thread_that_gets_no_memory(self):
         starved = COMMAND.parent / "tests/command/starved"
-        for thread in ("1-sw-lane", "0-sw-watchdog", "1-starved", "1-sw-saver"):
+        for thread in ("1-sw-progress", "0-sw-watchdog", "1-starved", "1-sw-saver"):
             with self.subTest(thread):
                 env = {**self.IMPATIENT, "SW_TEST_FAMINE": str(self.scratch)}
                 self.begin("--resume --save-every 2", ranks=2, env=env, command=starved)

@@ -2,7 +2,7 @@
 
 #include <shardweave.h>
 
-#include "sched/context.h"
+#include "context/context.h"
 
 enum { ROOM_BYTES = 96 << 20, GUARD_BYTES = 256, GUARD = 0x7f };
 
@@ -37,8 +37,8 @@ static void copy(void *to, void *from, int64_t bytes)
     REQUIRE_OK(sw_stream_flush(&bench.stream->base));
     REQUIRE_OK(driver->finish());
     if (bytes > 0)
-        REQUIRE_OK(driver->copy((sw_spot){sw_stream_segment(bench.stream, to), to},
-                                (sw_spot){sw_stream_segment(bench.stream, from), from}, bytes));
+        REQUIRE_OK(driver->copy((sw_address){sw_stream_segment(bench.stream, to), to},
+                                (sw_address){sw_stream_segment(bench.stream, from), from}, bytes));
     REQUIRE_OK(driver->finish_copies());
 }
 

@@ -108,7 +108,7 @@ typedef struct counts {
     int64_t n_update_launches;
     double loss;
     int n_ranks;
-    bool stages;
+    bool stages_messages;
 } counts;
 
 static sw_graph *perceptron(const sw_operation *in_the_middle)
@@ -154,12 +154,12 @@ static counts count(const char *settings, sw_precision precision, const sw_opera
     counting.launch = count_launch;
     stream->driver = &counting;
 
-    counts c = {.n_ranks = context->n_ranks, .stages = context->attachment.stages};
+    counts c = {.n_ranks = context->n_ranks, .stages_messages = context->attachment.stages_messages};
     run_steps(trainer, WARM_UP, &c.loss);
     run_steps(trainer, STEPS, &c.loss);
     int64_t report_bytes = sw_round_up(sw_report_bytes(&trainer->job), 64);
-    int64_t verdict_bytes = trainer->job.offloads ? 0 : 2 * 64; /* with the counters */
-    c.up_bytes = up_bytes / STEPS - TILE_BYTES - report_bytes - verdict_bytes;
+    int64_t decision_bytes = trainer->job.offloads ? 0 : 2 * 64; /* with the counters */
+    c.up_bytes = up_bytes / STEPS - TILE_BYTES - report_bytes - decision_bytes;
     c.down_bytes = down_bytes / STEPS - report_bytes;
     c.n_update_launches = n_launches / STEPS;
     printf("\n    %s, %d ranks%s: %lld bytes up and %lld down a step; the weights have %d ", settings,
@@ -182,7 +182,7 @@ TEST(only_the_batch_the_report_and_staged_messages_cross)
 {
     counts c = count("SHARDWEAVE_RESHARD=never", SW_PRECISION_FP32, NULL);
     CU_ASSERT_FATAL(c.n_ranks <= 2);
-    CHECK_BYTES(c, c.stages * 4L * WEIGHTS, c.stages * 4L * WEIGHTS);
+    CHECK_BYTES(c, c.stages_messages * 4L * WEIGHTS, c.stages_messages * 4L * WEIGHTS);
     c = count("SHARDWEAVE_RESHARD=never SHARDWEAVE_NCCL=0", SW_PRECISION_BF16, NULL);
     CHECK_BYTES(c, (c.n_ranks - 1) * 2L * WEIGHTS, (c.n_ranks - 1) * 2L * WEIGHTS);
 }

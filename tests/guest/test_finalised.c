@@ -1,7 +1,7 @@
 /* A program that finalises MPI while it still has handles, as one whose destructors run last does. */
 #include "tests/checkpoints/session.h"
 
-#include "tasks/checkpoint/shelf.h"
+#include "tasks/checkpoint/folder.h"
 
 #include <mpi.h>
 
@@ -43,7 +43,8 @@ TEST(after_mpi_is_finalised_calls_fail_and_destroying_is_harmless)
     CHECK_TOO_LATE(sw_saver_open(context, folder.text, NULL, &saver, NULL));
     CHECK_TOO_LATE(sw_checkpoint_open(context, folder.text, &checkpoint));
     if (sw_context_rank(context) == 0) {
-        CHECK(strcmp(shelf_of(&folder), "step-1") == 0, "the checkpoints are '%s'", shelf_of(&folder));
+        CHECK(strcmp(checkpoints_of(&folder), "step-1") == 0, "the checkpoints are '%s'",
+              checkpoints_of(&folder));
         sw_remove_tree(folder.text);
     }
     sw_context_destroy(context);

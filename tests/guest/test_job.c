@@ -142,7 +142,7 @@ TEST(the_job_ends_well_after_a_mismatch)
     } else {
         sw_ticket ticket;
         REQUIRE_OK(sw_trainer_submit(s.trainer, TINY_BATCH, batch.inputs, &ticket));
-        while (!sw_lane_was_busy_since(s.context->runtime.lane, INFINITY))
+        while (!sw_progress_thread_was_busy_since(s.context->runtime.progress, INFINITY))
             sched_yield();
         MPI_Barrier(MPI_COMM_WORLD);
         CHECK_FAILS(sw_trainer_wait(s.trainer, ticket, NULL), SW_ERR_MISMATCH, "submits a step");

@@ -3,7 +3,7 @@
 
 #include "base/environment.h"
 #include "sched/policy.h"
-#include "tasks/checkpoint/shelf.h"
+#include "tasks/checkpoint/folder.h"
 
 #include <fenv.h>
 #include <locale.h>

@@ -21,7 +21,7 @@ tests_unit_alone_SOURCES = \
 tests_unit_alone_LDADD = tests/unit/libfixture.la
 
 tests_unit_together_mpi_SOURCES = \
-	cli/drift.c \
+	cli/train/drift.c \
 	tests/unit/test_collectives.c \
 	tests/unit/test_drift.c \
 	tests/unit/test_same_answer.c

@@ -1,8 +1,8 @@
 /* The command's warning about a rank that has slowed down, on made-up steps. Runs on three ranks. */
 #include "tests/unit/fixture.h"
 
-#include "cli/drift.h"
-#include "cli/print.h"
+#include "cli/common/print.h"
+#include "cli/train/drift.h"
 
 #include <stdarg.h>
 

@@ -9,10 +9,10 @@ enum { N_NODES = 4, NODE_CORES = 12, MOST_RANKS = N_NODES * NODE_CORES };
 typedef struct host {
     hwloc_topology_t topology;
     hwloc_bitmap_t granted, cpus;
-    sw_seat seats[MOST_RANKS];
+    sw_locality localities[MOST_RANKS];
 } host;
 
-/* Every seat is granted the first cores of each node, as many as `n_cores` says. */
+/* Every locality is granted the first cores of each node, as many as `n_cores` says. */
 static void open_host(host *h, const char *description, const int n_cores[N_NODES], double quota)
 {
     *h = (host){.granted = hwloc_bitmap_alloc(), .cpus = hwloc_bitmap_alloc()};
@@ -23,7 +23,7 @@ static void open_host(host *h, const char *description, const int n_cores[N_NODE
         for (int core = 0; core < n_cores[node]; core++)
             hwloc_bitmap_set(h->granted, (unsigned)(node * NODE_CORES + core));
     for (int rank = 0; rank < MOST_RANKS; rank++)
-        h->seats[rank] = (sw_seat){"a", {hwloc_bitmap_to_ulong(h->granted)}, .quotas = {{1, quota}}};
+        h->localities[rank] = (sw_locality){"a", {hwloc_bitmap_to_ulong(h->granted)}, .quotas = {{1, quota}}};
 }
 
 static void close_host(host *h)
@@ -37,15 +37,15 @@ static const char FOUR_NODES[] = "pack:2 numa:2 core:12 pu:1";
 
 static int busy_cores(const host *h)
 {
-    return sw_quota_limit(h->seats, sw_cores_in(h->topology, h->granted));
+    return sw_quota_limit(h->localities, sw_cores_in(h->topology, h->granted));
 }
 
 static int share_of(const host *h, int n_ranks, int rank)
 {
     int n_own[MOST_RANKS] = {0}, n_cores = 0;
     for (int other = 0; other < n_ranks; other++)
-        n_own[other] = sw_cores_choose(h->topology, h->seats, n_ranks, other, h->cpus);
-    REQUIRE_OK(sw_quota_share(h->seats, n_own, n_ranks, rank, &n_cores, &(int){0}));
+        n_own[other] = sw_cores_choose(h->topology, h->localities, n_ranks, other, h->cpus);
+    REQUIRE_OK(sw_quota_share(h->localities, n_own, n_ranks, rank, &n_cores, &(int){0}));
     return n_cores;
 }
 
@@ -88,7 +88,7 @@ TEST(the_ranks_that_suit_a_host_use_all_of_its_grant_and_each_keeps_to_a_node)
         int n_busy = busy_cores(&h), n_workers = 0;
         int n_ranks = sw_cores_count_ranks(h.topology, h.granted, n_busy, most_workers);
         for (int rank = 0; rank < n_ranks; rank++) {
-            sw_cores_choose(h.topology, h.seats, n_ranks, rank, h.cpus);
+            sw_cores_choose(h.topology, h.localities, n_ranks, rank, h.cpus);
             /* A quota that allows a worker for each rank, and no more, may leave too few ranks for that. */
             CHECK(n_ranks == n_busy ||
                       hwloc_bitmap_first(h.cpus) / NODE_CORES == hwloc_bitmap_last(h.cpus) / NODE_CORES,
@@ -120,17 +120,17 @@ TEST(ranks_divide_the_quotas_that_they_share_and_keep_their_own)
     CU_ASSERT(share_of(&h, 3, 0) == 3 && share_of(&h, 3, 1) == 2 && share_of(&h, 3, 2) == 2);
     CU_ASSERT_EQUAL(share_of(&h, 9, 8), 1);
 
-    strcpy(h.seats[1].host, "b"); /* where the same inode is another group */
+    strcpy(h.localities[1].host, "b"); /* where the same inode is another group */
     CU_ASSERT(share_of(&h, 2, 0) == 7 && share_of(&h, 2, 1) == 7);
-    strcpy(h.seats[1].host, "a");
+    strcpy(h.localities[1].host, "a");
 
     const double own[] = {1, 5, 20};
     for (int rank = 0; rank < 3; rank++)
-        h.seats[rank].quotas[0] = (sw_group_limit){(uint64_t)rank + 10, own[rank]};
+        h.localities[rank].quotas[0] = (sw_group_limit){(uint64_t)rank + 10, own[rank]};
     CU_ASSERT(share_of(&h, 3, 0) == 1 && share_of(&h, 3, 1) == 5 && share_of(&h, 3, 2) == 12);
 
     for (int rank = 0; rank < 3; rank++)
-        h.seats[rank].quotas[1] = (sw_group_limit){1, 9};
+        h.localities[rank].quotas[1] = (sw_group_limit){1, 9};
     CU_ASSERT(share_of(&h, 3, 0) == 1 && share_of(&h, 3, 1) == 4 && share_of(&h, 3, 2) == 4);
     close_host(&h);
 }
@@ -142,9 +142,9 @@ TEST(cores_past_the_first_thousand_are_used)
     hwloc_topology_set_synthetic(topology, "pack:8 core:160 pu:1");
     hwloc_topology_load(topology);
     hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
-    sw_seat seat;
-    REQUIRE_OK(sw_seat_find(topology, &seat));
-    CU_ASSERT_EQUAL(sw_cores_choose(topology, &seat, 1, 0, cpus), 1280);
+    sw_locality locality;
+    REQUIRE_OK(sw_locality_find(topology, &locality));
+    CU_ASSERT_EQUAL(sw_cores_choose(topology, &locality, 1, 0, cpus), 1280);
     hwloc_bitmap_free(cpus);
     hwloc_topology_destroy(topology);
 }
@@ -153,11 +153,11 @@ TEST(a_core_is_in_reach_if_one_of_its_threads_is)
 {
     static host h;
     open_host(&h, "pack:1 core:8 pu:2", (int[]){12, 0, 0, 0}, 0); /* six cores are offered */
-    h.seats[0].allowed[0] = 0x1;
-    h.seats[1].allowed[0] = 0xc;
-    CU_ASSERT_EQUAL(sw_cores_out_of_reach(h.topology, h.granted, h.seats, 2, 0), 4);
-    CU_ASSERT_EQUAL(sw_cores_short_of(h.topology, 12, h.seats, 2, 0), 4);
-    CU_ASSERT_EQUAL(sw_cores_short_of(h.topology, 2, h.seats, 2, 0), 0);
+    h.localities[0].allowed[0] = 0x1;
+    h.localities[1].allowed[0] = 0xc;
+    CU_ASSERT_EQUAL(sw_cores_out_of_reach(h.topology, h.granted, h.localities, 2, 0), 4);
+    CU_ASSERT_EQUAL(sw_cores_short_of(h.topology, 12, h.localities, 2, 0), 4);
+    CU_ASSERT_EQUAL(sw_cores_short_of(h.topology, 2, h.localities, 2, 0), 0);
     close_host(&h);
 }
 

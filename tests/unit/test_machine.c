@@ -50,14 +50,15 @@ TEST(apportioning_follows_the_weights)
 }
 
 /* Two sockets of four cores, with two hardware threads each. */
-static void check_cores(const sw_seat *seats, int n_ranks, int rank, int n_cores, unsigned long threads)
+static void check_cores(const sw_locality *localities, int n_ranks, int rank, int n_cores,
+                        unsigned long threads)
 {
     hwloc_topology_t topology;
     hwloc_topology_init(&topology);
     hwloc_topology_set_synthetic(topology, "pack:2 core:4 pu:2");
     hwloc_topology_load(topology);
     hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
-    int got = sw_cores_choose(topology, seats, n_ranks, rank, cpus);
+    int got = sw_cores_choose(topology, localities, n_ranks, rank, cpus);
     CHECK(got == n_cores && hwloc_bitmap_to_ulong(cpus) == threads, "rank %d has %d cores, %#lx", rank, got,
           hwloc_bitmap_to_ulong(cpus));
     hwloc_bitmap_free(cpus);
@@ -66,21 +67,21 @@ static void check_cores(const sw_seat *seats, int n_ranks, int rank, int n_cores
 
 TEST(ranks_of_a_host_get_disjoint_cores)
 {
-    const sw_seat unbound[] = {{"a", .allowed = {0xffff}},
-                               {"b", .allowed = {0xffff}},
-                               {"a", .allowed = {0xffff}},
-                               {"a", .allowed = {0xffff}}};
+    const sw_locality unbound[] = {{"a", .allowed = {0xffff}},
+                                   {"b", .allowed = {0xffff}},
+                                   {"a", .allowed = {0xffff}},
+                                   {"a", .allowed = {0xffff}}};
     check_cores(unbound, 4, 0, 3, 0x003f);
     check_cores(unbound, 4, 1, 8, 0xffff);
     check_cores(unbound, 4, 2, 3, 0x0fc0);
     check_cores(unbound, 4, 3, 2, 0xf000);
 
-    const sw_seat by_socket[] = {
+    const sw_locality by_socket[] = {
         {"a", .allowed = {0x00ff}}, {"a", .allowed = {0xff00}}, {"a", .allowed = {0x00ff}}};
     check_cores(by_socket, 3, 1, 4, 0xff00);
     check_cores(by_socket, 3, 2, 2, 0x00f0);
 
-    const sw_seat crowded[] = {{"a", .allowed = {0xf}}, {"a", .allowed = {0xf}}, {"a", .allowed = {0xf}}};
+    const sw_locality crowded[] = {{"a", .allowed = {0xf}}, {"a", .allowed = {0xf}}, {"a", .allowed = {0xf}}};
     check_cores(crowded, 3, 2, 1, 0xf);
 }
 

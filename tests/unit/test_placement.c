@@ -12,7 +12,7 @@ enum { N_CORES = 64, N_GPUS = 8, MOST_HOSTS = 64, MOST_RANKS = MOST_HOSTS * N_GP
 typedef struct cluster {
     hwloc_topology_t topology;
     int n_ranks;
-    sw_seat seats[MOST_RANKS];
+    sw_locality localities[MOST_RANKS];
     hwloc_bitmap_t cpus[MOST_RANKS];
     sw_grid grid;
 } cluster;
@@ -33,12 +33,12 @@ static void open_cluster(cluster *c)
 /* Bound to a socket, or to none if that is negative. */
 static void launch(cluster *c, int host, int socket)
 {
-    sw_seat *seat = &c->seats[c->n_ranks++];
-    snprintf(seat->host, sizeof seat->host, "node%d", host);
+    sw_locality *locality = &c->localities[c->n_ranks++];
+    snprintf(locality->host, sizeof locality->host, "node%d", host);
     hwloc_const_bitmap_t allowed =
         socket < 0 ? cpus_of(c, HWLOC_OBJ_MACHINE, 0) : cpus_of(c, HWLOC_OBJ_PACKAGE, socket);
-    for (unsigned i = 0; i < SW_COUNT(seat->allowed); i++)
-        seat->allowed[i] = hwloc_bitmap_to_ith_ulong(allowed, i);
+    for (unsigned i = 0; i < SW_COUNT(locality->allowed); i++)
+        locality->allowed[i] = hwloc_bitmap_to_ith_ulong(allowed, i);
 }
 
 static void place(cluster *c, const char *mesh)
@@ -46,18 +46,18 @@ static void place(cluster *c, const char *mesh)
     int first_cores[MOST_RANKS];
     for (int rank = 0; rank < c->n_ranks; rank++) {
         c->cpus[rank] = hwloc_bitmap_alloc();
-        sw_cores_choose(c->topology, c->seats, c->n_ranks, rank, c->cpus[rank]);
+        sw_cores_choose(c->topology, c->localities, c->n_ranks, rank, c->cpus[rank]);
         first_cores[rank] = sw_cores_first(c->topology, c->cpus[rank]);
     }
     REQUIRE_OK(sw_grid_parse_roles(mesh, c->n_ranks, &c->grid));
-    REQUIRE_OK(sw_roster_create(c->seats, first_cores, c->n_ranks, &c->grid.roster));
+    REQUIRE_OK(sw_rank_order_create(c->localities, first_cores, c->n_ranks, &c->grid.order));
 }
 
 static void close_cluster(cluster *c)
 {
     for (int rank = 0; rank < c->n_ranks; rank++)
         hwloc_bitmap_free(c->cpus[rank]);
-    sw_roster_destroy(c->grid.roster);
+    sw_rank_order_destroy(c->grid.order);
     hwloc_topology_destroy(c->topology);
 }
 
@@ -71,7 +71,7 @@ static int n_on_own_host(const cluster *c, const char *name, int rank)
     sw_peers peers = peers_along(c, name, rank);
     int n = 0;
     for (int i = 0; i < peers.size; i++)
-        n += sw_share_host(c->seats, rank, sw_peer_rank(&peers, i));
+        n += sw_share_host(c->localities, rank, sw_peer_rank(&peers, i));
     CU_ASSERT_EQUAL(n, sw_length(sw_peers_near(&peers, peers.index)));
     return n;
 }
@@ -137,7 +137,7 @@ TEST(a_far_gpu_is_better_than_a_shared_one)
     for (int gpu = 0; gpu < N_GPUS; gpu++)
         CU_ASSERT_EQUAL(n_users[gpu], 1);
     CU_ASSERT_EQUAL(
-        sw_cores_out_of_reach(c.topology, cpus_of(&c, HWLOC_OBJ_MACHINE, 0), c.seats, c.n_ranks, 0),
+        sw_cores_out_of_reach(c.topology, cpus_of(&c, HWLOC_OBJ_MACHINE, 0), c.localities, c.n_ranks, 0),
         N_CORES / 2);
     close_cluster(&c);
 }

@@ -13,7 +13,7 @@ enum { MOST_RANKS = 12 };
 typedef struct planned {
     sw_settings *settings;
     sw_graph *graph;
-    sw_roster *roster;
+    sw_rank_order *order;
     sw_job job;
     int n_ranks;
     sw_plan plans[MOST_RANKS];
@@ -24,15 +24,15 @@ static void plan_on_hosts(planned *p, const char *settings, const char *mesh, in
                           int64_t batch, sw_choice choice)
 {
     *p = (planned){settings_from(settings), tiny_model(4, 0), .n_ranks = n_ranks};
-    sw_seat seats[MOST_RANKS] = {0};
+    sw_locality localities[MOST_RANKS] = {0};
     for (int rank = 0; rank < n_ranks; rank++)
-        seats[rank].host[0] = (char)('a' + rank % n_hosts);
+        localities[rank].host[0] = (char)('a' + rank % n_hosts);
     sw_grid world = sw_grid_plain(n_ranks);
-    REQUIRE_OK(sw_roster_create(seats, (int[MOST_RANKS]){0}, n_ranks, &p->roster));
-    world.roster = p->roster;
+    REQUIRE_OK(sw_rank_order_create(localities, (int[MOST_RANKS]){0}, n_ranks, &p->order));
+    world.order = p->order;
     sw_mesh whole = {0};
     REQUIRE_OK(sw_grid_parse(mesh, n_ranks, &whole.grid));
-    whole.grid.roster = p->roster;
+    whole.grid.order = p->order;
     whole.dims = sw_grid_all_dims(&whole.grid);
     sw_trainer_options options = {sizeof options, batch, .precision = SW_PRECISION_FP32, .mesh = &whole};
     REQUIRE_OK(sw_job_init(&p->job, p->graph, &options, sw_settings_config(p->settings), world, 1));
@@ -52,7 +52,7 @@ static void forget(planned *p)
     for (int rank = 0; rank < p->n_ranks; rank++)
         sw_plan_free(&p->plans[rank]);
     sw_job_free(&p->job);
-    sw_roster_destroy(p->roster);
+    sw_rank_order_destroy(p->order);
     sw_graph_destroy(p->graph);
     sw_settings_destroy(p->settings);
 }
@@ -261,7 +261,7 @@ static int64_t bytes_between_hosts(const planned *p)
         for (int64_t t = plan->routines[SW_TRAIN].begin; t < plan->routines[SW_TRAIN].end; t++)
             for (int64_t m = plan->tasks.at[t].messages.begin; m < plan->tasks.at[t].messages.end; m++)
                 if (plan->messages.at[m].send &&
-                    p->roster->hosts[plan->messages.at[m].peer] != p->roster->hosts[rank] &&
+                    p->order->hosts[plan->messages.at[m].peer] != p->order->hosts[rank] &&
                     plan->tasks.at[t].task.kind == SW_UNSHARD)
                     bytes += plan->messages.at[m].bytes;
     }
@@ -291,29 +291,29 @@ static int64_t count_collectives(const sw_plan *plan, int64_t *wire_bytes)
     return n;
 }
 
-static int count_stages(sw_job *job, sw_device_kind device, const sw_codelet *codelet)
+static int count_ops(sw_job *job, sw_device_kind device, const sw_codelet *codelet)
 {
     sw_program program;
     job->device = sw_device_of(device);
     REQUIRE_OK(sw_lower(job, job->graph, SW_FOR_LOSS | SW_FOR_GRADIENTS, &program));
     int n = 0;
-    SW_EACH (stage, program.stages)
-        n += stage->codelet == codelet;
+    SW_EACH (op, program.ops)
+        n += op->codelet == codelet;
     sw_program_free(&program);
     return n;
 }
 
-TEST(stages_are_fused_only_where_the_device_can)
+TEST(ops_are_fused_only_where_the_device_can)
 {
     planned p;
     plan_all(&p, "", "shard=1", 1, 2, (sw_choice){.micro_batch = 2});
     /* Each of four blocks has one sum forward and one backward, and the head one for each slab but the first.
      */
-    CU_ASSERT_EQUAL(count_stages(&p.job, SW_OPENCL, &sw_add_codelet) -
-                        count_stages(&p.job, SW_CPU, &sw_add_codelet),
+    CU_ASSERT_EQUAL(count_ops(&p.job, SW_OPENCL, &sw_add_codelet) -
+                        count_ops(&p.job, SW_CPU, &sw_add_codelet),
                     4 * 2 + 4);
-    CU_ASSERT_EQUAL(count_stages(&p.job, SW_CPU, sw_gelu_remaking.fused), 4);
-    CU_ASSERT_EQUAL(count_stages(&p.job, SW_OPENCL, sw_gelu_remaking.fused), 0);
+    CU_ASSERT_EQUAL(count_ops(&p.job, SW_CPU, sw_gelu_remaking.fused), 4);
+    CU_ASSERT_EQUAL(count_ops(&p.job, SW_OPENCL, sw_gelu_remaking.fused), 0);
     forget(&p);
 }
 

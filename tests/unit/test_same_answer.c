@@ -64,7 +64,7 @@ TEST(the_setting_gives_the_precision_that_a_program_leaves_open)
             sw_trainer *trainer = NULL;
             sw_trainer_options options = {sizeof options, TINY_BATCH, .precision = given};
             REQUIRE_OK(sw_trainer_create(context, graph, &options, &trainer));
-            CU_ASSERT_EQUAL(trainer->job.narrow == SW_BF16, given ? given == SW_PRECISION_BF16 : bf16);
+            CU_ASSERT_EQUAL(trainer->job.compute_type == SW_BF16, given ? given == SW_PRECISION_BF16 : bf16);
             sw_trainer_destroy(trainer);
             sw_graph_destroy(graph);
         }

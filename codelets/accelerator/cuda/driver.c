@@ -170,7 +170,7 @@ static sw_status upload(sw_stream *stream, void *to, const void *from, int64_t b
     return SW_CUDA(cudaMemcpyAsync, to, from, (size_t)bytes, cudaMemcpyHostToDevice, gpu.work);
 }
 
-static sw_status copy(sw_spot to, sw_spot from, int64_t bytes)
+static sw_status copy(sw_address to, sw_address from, int64_t bytes)
 {
     enum cudaMemcpyKind kind = !to.segment     ? cudaMemcpyDeviceToHost
                                : !from.segment ? cudaMemcpyHostToDevice

@@ -1,8 +1,8 @@
-/* NCCL as a fabric. A passage is one group of sends and receives, which may be of any lengths, on a stream of
+/* NCCL as a fabric. A group is one group of sends and receives, which may be of any lengths, on a stream of
  * its own; an event after it tells when it is over.
  *
  * The communicator does not block, so a lost rank cannot hold the caller. While NCCL is still at work on one
- * call, nothing else may be asked of it and the event cannot be recorded, so passages wait in a queue. */
+ * call, nothing else may be asked of it and the event cannot be recorded, so groups wait in a queue. */
 #include "codelets/accelerator/cuda/cuda.h"
 
 #include "base/clock.h"
@@ -29,7 +29,7 @@ _Static_assert(sizeof(ncclUniqueId) == sizeof(sw_fabric_id), "an id is NCCL's");
 static struct {
     ncclComm_t communicator;
     cudaStream_t stream;
-    sw_passage *passages; /* not over; oldest first */
+    sw_fabric_group *groups; /* not over; oldest first */
 } own;
 
 static sw_status check(ncclResult_t code, const char *call)
@@ -76,12 +76,12 @@ static sw_status join(const sw_fabric_id *id, int member, int n_members)
 
 /* ---- Passages ---- */
 
-static void start(sw_passage *passage)
+static void start(sw_fabric_group *group)
 {
-    sw_passage **last = &own.passages;
+    sw_fabric_group **last = &own.groups;
     while (*last)
         last = &(*last)->next;
-    *last = passage;
+    *last = group;
 }
 
 static sw_status ask_if_free(bool *is_free)
@@ -93,53 +93,54 @@ static sw_status ask_if_free(bool *is_free)
 }
 
 /* A group that was opened is closed, whatever fails inside it. */
-static sw_status issue(sw_passage *passage)
+static sw_status issue(sw_fabric_group *group)
 {
     sw_error failure = {0};
     SW_TRY(check(nccl.ncclGroupStart(), "ncclGroupStart"));
-    for (const sw_leg *leg = passage->legs; leg < passage->legs + passage->n_legs && !failure.status; leg++) {
-        size_t bytes = (size_t)leg->bytes;
-        sw_error_keep(&failure, leg->send ? CALL(ncclSend, leg->address, bytes, ncclUint8, leg->member,
-                                                 own.communicator, own.stream)
-                                          : CALL(ncclRecv, leg->address, bytes, ncclUint8, leg->member,
-                                                 own.communicator, own.stream));
+    for (const sw_fabric_message *message = group->messages;
+         message < group->messages + group->n_messages && !failure.status; message++) {
+        size_t bytes = (size_t)message->bytes;
+        sw_error_keep(&failure, message->send ? CALL(ncclSend, message->address, bytes, ncclUint8,
+                                                     message->member, own.communicator, own.stream)
+                                              : CALL(ncclRecv, message->address, bytes, ncclUint8,
+                                                     message->member, own.communicator, own.stream));
     }
     sw_error_keep(&failure, check(nccl.ncclGroupEnd(), "ncclGroupEnd"));
-    passage->issued = true;
+    group->issued = true;
     return sw_error_raise(&failure);
 }
 
-static sw_status mark_end(sw_passage *passage)
+static sw_status mark_end(sw_fabric_group *group)
 {
     cudaEvent_t event = NULL;
     SW_TRY(SW_CUDA(cudaEventCreateWithFlags, &event, cudaEventDisableTiming));
-    passage->event = event;
+    group->event = event;
     return SW_CUDA(cudaEventRecord, event, own.stream);
 }
 
 static void end_oldest(void)
 {
-    sw_passage *oldest = own.passages;
+    sw_fabric_group *oldest = own.groups;
     if (oldest->event)
         cudaEventDestroy(oldest->event);
-    own.passages = oldest->next;
+    own.groups = oldest->next;
     oldest->is_over = true;
 }
 
-static sw_status poll_passages(bool *is_free)
+static sw_status poll_groups(bool *is_free)
 {
     SW_TRY(sw_cuda_enter());
     SW_TRY(ask_if_free(is_free));
-    for (sw_passage *passage = own.passages; passage && *is_free; passage = passage->next) {
-        if (!passage->issued) {
-            SW_TRY(issue(passage));
+    for (sw_fabric_group *group = own.groups; group && *is_free; group = group->next) {
+        if (!group->issued) {
+            SW_TRY(issue(group));
             SW_TRY(ask_if_free(is_free));
         }
-        if (*is_free && !passage->event)
-            SW_TRY(mark_end(passage));
+        if (*is_free && !group->event)
+            SW_TRY(mark_end(group));
     }
-    while (own.passages && own.passages->event) {
-        cudaError_t state = cudaEventQuery(own.passages->event);
+    while (own.groups && own.groups->event) {
+        cudaError_t state = cudaEventQuery(own.groups->event);
         if (state == cudaErrorNotReady)
             break;
         SW_TRY(sw_cuda_check(state, "a transfer on NCCL's stream"));
@@ -154,7 +155,7 @@ static bool finalise_within(double patience_s)
 {
     bool is_free = false;
     double until_s = sw_now_s() + patience_s;
-    if (patience_s <= 0 || own.passages || CALL(ncclCommFinalize, own.communicator) != SW_OK)
+    if (patience_s <= 0 || own.groups || CALL(ncclCommFinalize, own.communicator) != SW_OK)
         return false;
     while (ask_if_free(&is_free) == SW_OK && !is_free && sw_now_s() < until_s)
         sw_sleep_s(1e-3);
@@ -169,7 +170,7 @@ static void leave(double patience_s)
     sw_cuda_enter();
     if (own.communicator)
         (finalise_within(patience_s) ? nccl.ncclCommDestroy : nccl.ncclCommAbort)(own.communicator);
-    while (own.passages)
+    while (own.groups)
         end_oldest();
     if (own.stream)
         cudaStreamDestroy(own.stream);
@@ -177,4 +178,4 @@ static void leave(double patience_s)
     sw_error_raise(&earlier);
 }
 
-const sw_fabric sw_nccl = {"NCCL", load, make_id, join, start, poll_passages, leave};
+const sw_fabric sw_nccl = {"NCCL", load, make_id, join, start, poll_groups, leave};

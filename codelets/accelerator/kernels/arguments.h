@@ -105,14 +105,14 @@ typedef struct sw_foreach_arguments {
     sw_factors factors;
     long n_tensors;
     struct {
-        unsigned long weight, narrow, gradient, states[3];
+        unsigned long weight, compute_copy, gradient, states[3];
         long n, first_group;
     } tensors[SW_FOREACH_TENSORS];
 } sw_foreach_arguments;
 
 /* Adafactor and Muon, on a run of `rows` rows of matrices that are `height` by `width`. */
 typedef struct sw_matrix_arguments {
-    sw_place weight, narrow, gradient, states[3], shared[2], partial;
+    sw_place weight, compute_copy, gradient, states[3], shared[2], partial;
     long rows, height, width, first_row;
     long is_cut; /* the run is a part of one matrix */
     double size; /* of the whole parameter */

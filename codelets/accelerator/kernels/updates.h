@@ -93,15 +93,15 @@ KERNEL(foreach_update, sw_foreach_arguments)
     GLOBAL float *s0 = (GLOBAL float *)POINTER(a.tensors[t].states[0]);
     GLOBAL float *s1 = (GLOBAL float *)POINTER(a.tensors[t].states[1]);
     GLOBAL float *s2 = (GLOBAL float *)POINTER(a.tensors[t].states[2]);
-    array narrow = array_of(POINTER(a.tensors[t].narrow), BF16);
+    array compute_copy = array_of(POINTER(a.tensors[t].compute_copy), BF16);
     long first = (GROUP - a.tensors[t].first_group) * SW_FOREACH_SPAN;
     EACH_LANE (lane, least_of(SW_FOREACH_SPAN, a.tensors[t].n - first)) {
         long i = first + lane;
         float limit = a.factors.gradient_limit, weight = w[i];
         float g = clamped(gradient[i] * a.factors.gradient_scale, -limit, limit) + a.factors.l2 * weight;
         w[i] = weight = updated(&a.factors, weight, g, s0 ? s0 + i : s0, s1 ? s1 + i : s1, s2 ? s2 + i : s2);
-        if (narrow.data)
-            put(narrow, i, weight);
+        if (compute_copy.data)
+            put(compute_copy, i, weight);
     }
 }
 
@@ -109,11 +109,11 @@ KERNEL(foreach_update, sw_foreach_arguments)
 
 #define GRADIENT(i) clamped(FLOATS(a.gradient)[i] * a.gradient_scale, -a.gradient_limit, a.gradient_limit)
 
-FUNCTION void descend(GLOBAL float *w, array narrow, long i, float shrink, float step)
+FUNCTION void descend(GLOBAL float *w, array compute_copy, long i, float shrink, float step)
 {
     w[i] = w[i] * shrink - step;
-    if (narrow.data)
-        put(narrow, i, w[i]);
+    if (compute_copy.data)
+        put(compute_copy, i, w[i]);
 }
 
 /* Adafactor's states and its first round's sums are those of codelets/optimizers/adafactor.c. */
@@ -187,7 +187,7 @@ KERNEL(adafactor_direction, sw_matrix_arguments)
         float direction = GRADIENT(i) / sqrt(larger_of(factor * columns[c], a.epsilon1 * a.epsilon1));
         squares += direction * direction;
         if (!a.partial.address)
-            descend(FLOATS(a.weight), ARRAY(a.narrow), i, a.shrink, rate * direction);
+            descend(FLOATS(a.weight), ARRAY(a.compute_copy), i, a.shrink, rate * direction);
     }
     total = group_sum(room, squares);
     if (a.partial.address && LANE == 0)
@@ -207,7 +207,7 @@ KERNEL(muon_momentum, sw_matrix_arguments)
 KERNEL(muon_descend, sw_matrix_arguments)
 {
     EACH_ITEM (i, a.rows * a.width)
-        descend(FLOATS(a.weight), ARRAY(a.narrow), i, a.shrink, a.rate * get(ARRAY(a.shared[0]), i));
+        descend(FLOATS(a.weight), ARRAY(a.compute_copy), i, a.shrink, a.rate * get(ARRAY(a.shared[0]), i));
 }
 
 /* x /= the root of a double, or of reals[0] squared if that is larger */

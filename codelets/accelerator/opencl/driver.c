@@ -214,7 +214,7 @@ static sw_status upload(sw_stream *stream, void *to, const void *from, int64_t b
                 from, 0, NULL, NULL);
 }
 
-static sw_status copy(sw_spot to, sw_spot from, int64_t bytes)
+static sw_status copy(sw_address to, sw_address from, int64_t bytes)
 {
     size_t size = (size_t)bytes;
     if (!to.segment)

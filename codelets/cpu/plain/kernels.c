@@ -271,7 +271,7 @@ static float effective_gradient(float gradient, float weight, float scale, float
     return l2 != 0 ? gradient * scale + l2 * weight : gradient * scale;
 }
 
-static void adam(float *weight, uint16_t *narrow, const float *gradient, float *mean, float *variance,
+static void adam(float *weight, uint16_t *compute_copy, const float *gradient, float *mean, float *variance,
                  int64_t n, const sw_adam_step *step)
 {
     for (int64_t i = 0; i < n; i++) {
@@ -280,12 +280,12 @@ static void adam(float *weight, uint16_t *narrow, const float *gradient, float *
         variance[i] = step->beta2 * variance[i] + step->one_minus_beta2 * g * g;
         float denominator = sqrtf(variance[i]) / step->correction2_sqrt + step->epsilon;
         weight[i] = weight[i] * step->shrink - step->step_size * (mean[i] / denominator);
-        if (narrow)
-            narrow[i] = sw_float_to_bf16(weight[i]);
+        if (compute_copy)
+            compute_copy[i] = sw_float_to_bf16(weight[i]);
     }
 }
 
-static void sgd(float *weight, uint16_t *narrow, const float *gradient, float *buffer, int64_t n,
+static void sgd(float *weight, uint16_t *compute_copy, const float *gradient, float *buffer, int64_t n,
                 const sw_sgd_step *step)
 {
     for (int64_t i = 0; i < n; i++) {
@@ -295,8 +295,8 @@ static void sgd(float *weight, uint16_t *narrow, const float *gradient, float *b
             g = step->nesterov ? g + step->momentum * buffer[i] : buffer[i];
         }
         weight[i] -= step->lr * g;
-        if (narrow)
-            narrow[i] = sw_float_to_bf16(weight[i]);
+        if (compute_copy)
+            compute_copy[i] = sw_float_to_bf16(weight[i]);
     }
 }
 

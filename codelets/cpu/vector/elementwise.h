@@ -97,14 +97,14 @@ INLINE vec effective_gradient(vec gradient, vec weight, float scale, float l2)
     return l2 != 0 ? gradient * scale + l2 * weight : gradient * scale;
 }
 
-INLINE void store_weights(float *weight, uint16_t *narrow, int64_t i, int64_t n, vec w)
+INLINE void store_weights(float *weight, uint16_t *compute_copy, int64_t i, int64_t n, vec w)
 {
     vec_store(floats(weight), i, n, w);
-    if (narrow)
-        vec_store((sw_array){narrow, SW_BF16}, i, n, w);
+    if (compute_copy)
+        vec_store((sw_array){compute_copy, SW_BF16}, i, n, w);
 }
 
-static void adam(float *weight, uint16_t *narrow, const float *gradient, float *mean, float *variance,
+static void adam(float *weight, uint16_t *compute_copy, const float *gradient, float *mean, float *variance,
                  int64_t n, const sw_adam_step *step)
 {
     const sw_adam_step s = *step;
@@ -118,12 +118,12 @@ static void adam(float *weight, uint16_t *narrow, const float *gradient, float *
         vec denominator = vec_sqrt(v) / s.correction2_sqrt + s.epsilon;
         vec_store(floats(mean), i, n, m);
         vec_store(floats(variance), i, n, v);
-        store_weights(weight, narrow, i, n, w * s.shrink - s.step_size * (m / denominator));
+        store_weights(weight, compute_copy, i, n, w * s.shrink - s.step_size * (m / denominator));
     }
     sw_restore_subnormals(mode);
 }
 
-static void sgd(float *weight, uint16_t *narrow, const float *gradient, float *buffer, int64_t n,
+static void sgd(float *weight, uint16_t *compute_copy, const float *gradient, float *buffer, int64_t n,
                 const sw_sgd_step *step)
 {
     const sw_sgd_step s = *step;
@@ -136,7 +136,7 @@ static void sgd(float *weight, uint16_t *narrow, const float *gradient, float *b
             vec_store(floats(buffer), i, n, b);
             g = s.nesterov ? g + s.momentum * b : b;
         }
-        store_weights(weight, narrow, i, n, w - s.lr * g);
+        store_weights(weight, compute_copy, i, n, w - s.lr * g);
     }
     sw_restore_subnormals(mode);
 }

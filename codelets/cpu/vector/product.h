@@ -20,7 +20,7 @@ static inline sw_array sw_addend_at(const sw_product *p, int64_t i, int64_t j, i
 void sw_multiply_avx2(const sw_product *product, float *memory);
 
 /* c is fp32. If `paired`, which takes a processor with bf16, a and b are rounded to bf16, and c may be bf16
- * too while k is SW_STAGE_DEEPEST_NARROW_SUM at most. */
+ * too while k is SW_STAGING_DEEPEST_BF16_SUM at most. */
 void sw_multiply_avx512(const sw_product *product, float *memory, bool paired);
 
 /* As a paired product, on a processor with AMX that the kernel lets this process use. */

@@ -191,7 +191,7 @@ void sw_multiply_amx(const sw_product *product, float *memory)
 {
     const sw_product *p = product;
     int64_t depth =
-        even_run(p->k, p->c.array.dtype == SW_BF16 ? SW_STAGE_DEEPEST_NARROW_SUM : SHORT_DEPTH, EDGE);
+        even_run(p->k, p->c.array.dtype == SW_BF16 ? SW_STAGING_DEEPEST_BF16_SUM : SHORT_DEPTH, EDGE);
     bool in_place = !p->a.transposed && p->a.array.dtype == SW_BF16 && p->a.stride % EDGE == 0 &&
                     p->m % EDGE == 0 && p->k % EDGE == 0;
     int64_t height = in_place ? p->m : even_run(p->m, A_WORDS / (depth / 2), EDGE);

@@ -9,7 +9,7 @@
 enum { ROWS = 6, VECTORS = 4, COLS = VECTORS * LANES };
 
 /* In words. Sums of fp32 are cut shorter, since they round better so and their c is fp32 anyway. */
-enum { PAIRED_DEPTH = SW_STAGE_DEEPEST_NARROW_SUM / 2, SINGLE_DEPTH = 512 };
+enum { PAIRED_DEPTH = SW_STAGING_DEEPEST_BF16_SUM / 2, SINGLE_DEPTH = 512 };
 enum { B_WORDS = COLS * PAIRED_DEPTH, A_WORDS = SW_PACKING_FLOATS - B_WORDS, B_WORDS_WANTED = 96 * 1024 };
 
 /* a becomes rows of `pitch` words, and b panels [pitch, COLS]. */

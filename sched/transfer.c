@@ -1,0 +1,144 @@
+#include "sched/transfer.h"
+
+#include "sched/runtime.h"
+
+#include <stdlib.h>
+
+/* A collective on an accelerator. */
+typedef struct sw_transfer {
+    sw_fabric_group direct;
+    int direct_peer;
+    size_t n_staged;
+    sw_message staged[];
+} sw_transfer;
+
+int sw_transfer_node(const sw_run *run)
+{
+    return run->task->on_accelerator ? (int)run->runtime->attachment->node : STARPU_MAIN_RAM;
+}
+
+static const sw_slot *slot_of(const sw_run *run, const sw_message *message)
+{
+    return sw_run_slot(run, (size_t)message->access);
+}
+
+static sw_address on_host(const sw_run *run, const sw_message *message)
+{
+    return (sw_address){NULL, slot_of(run, message)->host + message->offset_bytes};
+}
+
+static sw_address on_accelerator(const sw_run *run, const sw_message *message)
+{
+    const sw_slot *slot = slot_of(run, message);
+    return (sw_address){slot->segment, slot->address + message->offset_bytes};
+}
+
+/* ---- Starting ---- */
+
+static void sort_messages(const sw_run *run, int rank, sw_transfer *t)
+{
+    const sw_attachment *attachment = run->runtime->attachment;
+    for (const sw_message *m = run->messages; m < run->messages + run->n_messages; m++) {
+        if (m->peer == rank)
+            continue;
+        if (attachment->fabric && attachment->members[m->peer] != SW_OFF_FABRIC) {
+            t->direct.messages[t->direct.n_messages++] = (sw_fabric_message){
+                attachment->members[m->peer], m->send, on_accelerator(run, m).address, m->bytes};
+            t->direct_peer = m->peer;
+        } else {
+            t->staged[t->n_staged++] = *m;
+        }
+    }
+}
+
+static sw_status copy_locally(const sw_run *run, int rank)
+{
+    const sw_message *from = run->messages, *end = from + run->n_messages;
+    for (const sw_message *to = from; to < end; to++)
+        if (to->peer == rank && !to->send) {
+            while (from->peer != rank || !from->send)
+                from++;
+            SW_TRY(run->runtime->attachment->driver->copy(on_accelerator(run, to),
+                                                          on_accelerator(run, from++), to->bytes));
+        }
+    return SW_OK;
+}
+
+/* A shard goes to all peers in a row, and leaves the accelerator once. */
+static sw_status fetch_sent(const sw_run *run, const sw_transfer *t)
+{
+    const sw_message *last = NULL;
+    for (const sw_message *m = t->staged; m < t->staged + t->n_staged; m++) {
+        if (!m->send || (last && m->access == last->access && m->offset_bytes == last->offset_bytes &&
+                         m->bytes == last->bytes))
+            continue;
+        SW_TRY(run->runtime->attachment->driver->copy(on_host(run, m), on_accelerator(run, m), m->bytes));
+        last = m;
+    }
+    return SW_OK;
+}
+
+sw_status sw_transfer_start(sw_transport *transport, sw_run *run)
+{
+    if (!run->task->on_accelerator)
+        return sw_transport_start(transport, run->messages, run->n_messages, run->addresses, &run->pending);
+
+    const sw_attachment *attachment = run->runtime->attachment;
+    sw_transfer *t = run->transfer =
+        calloc(1, sizeof *t + run->n_messages * (sizeof(sw_message) + sizeof(sw_fabric_message)));
+    if (!t)
+        return sw_fail_memory("a collective's messages");
+    t->direct.messages = (sw_fabric_message *)(t->staged + run->n_messages);
+    sort_messages(run, sw_transport_rank(transport), t);
+    t->direct.is_over = t->direct.n_messages == 0;
+    if (!t->direct.is_over)
+        attachment->fabric->start(&t->direct);
+    SW_TRY(copy_locally(run, sw_transport_rank(transport)));
+    SW_TRY(fetch_sent(run, t));
+    SW_TRY(attachment->driver->finish_copies());
+    return t->n_staged ? sw_transport_start(transport, t->staged, t->n_staged, run->addresses, &run->pending)
+                       : SW_OK;
+}
+
+/* ---- Ending ---- */
+
+static sw_status deliver_received(const sw_run *run, sw_transfer *t)
+{
+    const sw_driver *driver = run->runtime->attachment->driver;
+    for (const sw_message *m = t->staged; m < t->staged + t->n_staged; m++)
+        if (!m->send)
+            SW_TRY(driver->copy(on_accelerator(run, m), on_host(run, m), m->bytes));
+    t->n_staged = 0;
+    return driver->finish_copies();
+}
+
+sw_status sw_transfer_test(sw_run *run)
+{
+    sw_transfer *t = run->transfer;
+    SW_TRY(sw_pending_test(&run->pending));
+    if (!t)
+        return SW_OK;
+    if (!run->pending && t->n_staged)
+        SW_TRY(deliver_received(run, t));
+    if (!t->direct.is_over)
+        SW_TRY(run->runtime->attachment->fabric->poll(&(bool){false}));
+    if (!run->pending && t->direct.is_over) {
+        free(t);
+        run->transfer = NULL;
+    }
+    return SW_OK;
+}
+
+void sw_transfer_abandon(sw_run *run)
+{
+    sw_pending_abandon(&run->pending);
+    if (run->transfer && !run->transfer->direct.is_over)
+        run->runtime->attachment->fabric->leave(0);
+    free(run->transfer);
+    run->transfer = NULL;
+}
+
+int sw_transfer_peer(const sw_run *run)
+{
+    return run->pending ? sw_pending_peer(run->pending) : run->transfer->direct_peer;
+}
