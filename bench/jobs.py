@@ -14,13 +14,14 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from ctypes.util import find_library
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from presets import config_of
 
 BENCH = Path(__file__).resolve().parent
+TEST_HOSTS = BENCH.parent / "tests" / "hosts"
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--stdin", "none"]
 UNLIMITED = float("inf")  # as a link: TCP, at the loopback's own speed
 WITHOUT_AVX512 = {
@@ -46,11 +47,14 @@ class Case:
     link: float | None = None  # the bits a second that each rank can send; None is shared memory
     isa: str = "auto"
     data_batches: int = 4  # a longer run goes through them again
+    hosts: int = 0  # test hosts with equal runs of the ranks; `link` is then what each host can send
 
     def __str__(self) -> str:
         shape = f"{self.model}, {self.batch} x {self.seq_len} tokens, {self.precision}"
         shape += ", AVX2" if self.isa == "avx2" else ""
-        return f"{shape}, ranks x workers {self.ranks} x {self.workers}, {describe_link(self.link)}"
+        link = describe_link(self.link, "host" if self.hosts else "rank")
+        place = f" on {self.hosts} hosts" if self.hosts else ""
+        return f"{shape}, ranks x workers {self.ranks} x {self.workers}{place}, {link}"
 
     @property
     def tokens(self) -> int:
@@ -72,6 +76,7 @@ class Usage:
     wall_s: float
     peaks_mib: list[float]  # each rank's resident memory, from its start to its exit
     wire_bytes: int  # 0 without a link
+    host_bytes: list[int] = field(default_factory=list)  # what each test host sent
 
 
 @dataclass(frozen=True)
@@ -86,10 +91,10 @@ class JobFailed(SystemExit):
     """Ends the benchmark with the job's own words, unless it is caught."""
 
 
-def describe_link(link: float | None) -> str:
+def describe_link(link: float | None, sender: str = "rank") -> str:
     if link is None:
         return "shared memory"
-    return "unlimited TCP" if link == UNLIMITED else f"{link / 1e6:.0f} Mbit/s a rank"
+    return "unlimited TCP" if link == UNLIMITED else f"{link / 1e6:.0f} Mbit/s a {sender}"
 
 
 @contextmanager
@@ -107,15 +112,19 @@ def model_folder(case: Case) -> Iterator[Path]:
 
 
 def launch(
-    words: Sequence[object], env: Mapping[str, str], ranks: int = 0, link: float | None = None
+    words: Sequence[object], env: Mapping[str, str], ranks: int = 0, link: float | None = None, hosts: int = 0
 ) -> Usage:
     """Runs a program under mpirun, or alone if `ranks` is 0. `env` adds to the caller's environment."""
     with scratch_folder() as folder:
         peaks, count = folder / "peaks", folder / "count"
         job = ["time", "--quiet", "--append", "--output", peaks, "--format", "%M", *words]
-        if ranks:
+        if hosts:
+            names = ",".join(f"host{host}:{ranks // hosts}" for host in range(hosts))
+            rate = "none" if link in (None, UNLIMITED) else f"{link:.0f}bit"
+            job = [TEST_HOSTS, "--count", count, hosts, rate, *MPIRUN, "--host", names, "-np", ranks, *job]
+        elif ranks:
             job = [*MPIRUN, "-np", ranks, *job]
-        if link is not None:
+        if link is not None and not hosts:
             rate = "none" if link == UNLIMITED else f"{ranks * link:.0f}bit"
             job = [BENCH / "limit-link", "--count", count, rate, *job]
         arguments = [str(word) for word in job]
@@ -130,7 +139,8 @@ def launch(
             raise JobFailed(f"{shlex.join(arguments)}\n{error.stderr}ended with {error.returncode}") from None
         wall_s = time.perf_counter() - start
         peaks_mib = [int(kib) / 1024 for kib in peaks.read_text().split()]
-        return Usage(done.stdout, wall_s, peaks_mib, 0 if link is None else int(count.read_text()))
+        sent = [int(number) for number in count.read_text().split()] if count.exists() else []
+        return Usage(done.stdout, wall_s, peaks_mib, sum(sent), sent if hosts else [])
 
 
 def write_random_tokens(path: Path, case: Case) -> None:
@@ -147,7 +157,7 @@ def run_ours(
     with model_folder(case) as folder:
         data, metrics = folder / "tokens.bin", folder / "metrics.jsonl"
         write_random_tokens(data, case)
-        words = [case.command, "train", "--model", weights or folder, "--data", data, *case.flags()]
+        words = [case.command, "train", "--json", "--model", weights or folder, "--data", data, *case.flags()]
         words += [
             "--lr",
             1e-4,
@@ -158,7 +168,7 @@ def run_ours(
             *(["--out", out] if out else []),
         ]
         launched = time.time()
-        usage = launch(words, {**case.environment(), **(env or {})}, case.ranks, case.link)
+        usage = launch(words, {**case.environment(), **(env or {})}, case.ranks, case.link, case.hosts)
         until_last_step_s = metrics.stat().st_mtime - launched
         steps = [json.loads(line) for line in metrics.read_text().splitlines()]
     if any(step.get("skipped") or step["tokens"] != case.tokens for step in steps):
@@ -171,6 +181,7 @@ def run_ours(
 def run_plan(case: Case, *flags: object, env: Mapping[str, str] | None = None) -> tuple[Any, Usage]:
     """What `shardweave plan` predicts for the case, and what predicting it cost."""
     link = ["--link", f"{case.link / 1e6:g}mbit"] if case.link and case.link != UNLIMITED else []
+    link += ["--hosts", str(case.hosts)] if case.hosts else []
     with model_folder(case) as folder:
         words = [case.command, "plan", "--json", "--model", folder, "--ranks", case.ranks, *case.flags()]
         usage = launch([*words, *link, *flags], {**case.environment(), **(env or {})})

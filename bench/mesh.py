@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from jobs import BENCH, MPIRUN, Case, Result, Usage, model_folder, run_plan, write_random_tokens
+from jobs import MPIRUN, TEST_HOSTS, Case, Result, Usage, model_folder, run_plan, write_random_tokens
 from options import case_of, make_parser, positive
 from turns import conclude, median_step_s, print_speeds, print_table, spread, take_turns
 
@@ -23,7 +23,7 @@ def train(case: Case, prefixes: Sequence[str], flags: str = "", rate: str | None
         write_random_tokens(data, case)
         job = [case.command, "train", "--model", folder, "--data", data, *case.flags(), *flags.split()]
         job += ["--lr", 1e-4, "--steps", 1 + case.steps, "--metrics", metrics]
-        words = [*([BENCH.parent / "tests" / "hosts", "--count", count, 2, rate] if rate else []), *MPIRUN]
+        words = [*([TEST_HOSTS, "--count", count, 2, rate] if rate else []), *MPIRUN]
         for rank, prefix in enumerate(prefixes):
             words += [*([":"] if rank else []), "-np", 1, *(["--host", f"host{rank % 2}"] if rate else [])]
             words += ["time", "--output", folder / f"peak-{rank}", "--format", "%M", *prefix.split(), *job]

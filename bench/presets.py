@@ -22,6 +22,26 @@ def gpt2(layers: int, width: int, heads: int, vocabulary: int) -> dict[str, Any]
     }
 
 
+def llama3(
+    layers: int, width: int, inner: int, heads: int, key_heads: int, vocabulary: int
+) -> dict[str, Any]:
+    return {
+        "model_type": "llama",
+        "num_hidden_layers": layers,
+        "hidden_size": width,
+        "intermediate_size": inner,
+        "num_attention_heads": heads,
+        "num_key_value_heads": key_heads,
+        "max_position_embeddings": 8192,
+        "vocab_size": vocabulary,
+        "bos_token_id": vocabulary - 2,
+        "eos_token_id": vocabulary - 1,
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 500000,
+        "tie_word_embeddings": False,
+    }
+
+
 SMOLLM2 = {  # the 135M model
     "model_type": "llama",
     "num_hidden_layers": 30,
@@ -43,6 +63,10 @@ PRESETS = {
     "gpt2-mini": gpt2(6, 384, 6, 8192),
     "gpt2-deep": gpt2(48, 64, 2, 256),
     "gpt2-65b": gpt2(80, 8192, 64, 50257),
+    "llama-tiny": llama3(2, 64, 176, 4, 2, 256),
+    "llama-mini": llama3(6, 384, 1024, 6, 6, 256),
+    "llama3-8b": llama3(32, 4096, 14336, 32, 8, 128256),
+    "llama3-70b": llama3(80, 8192, 28672, 64, 8, 128256),
     "smollm2": SMOLLM2,
 }
 
