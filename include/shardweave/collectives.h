@@ -1,17 +1,20 @@
-/* Collectives as nodes of a graph, each with its derivative. They run on the same lane as the trainer's own,
- * and overlap with whatever does not depend on them.
+/* Collective operations as nodes of a graph, each with its derivative. They run on the same progress thread
+ * as the trainer's own collectives, and overlap with any work that does not depend on them. The calls in this
+ * header only declare nodes, so they are local.
  *
- * `over` is the trainer's mesh or a slice of it, flattened or not: its ranks are the peers, numbered as by
- * sw_mesh_index(over, NULL). Every rank declares the same inputs, parameters and collectives, and its loss
- * reaches the same of them. The operations in between may differ by rank, and a part may be empty. Values
- * travel and are summed as fp32, in a fixed order, and all peers get the same bits.
+ * `over` is the trainer's mesh or a slice of it, and may be flattened. Its ranks are called the peers, and
+ * sw_mesh_index(over, NULL) gives their order. Every rank must declare the same inputs, parameters and
+ * collectives, and its loss must depend on the same ones. The operations between them may differ from rank to
+ * rank, and a peer's part may be empty. Values are sent and summed in fp32 and in a fixed order, so all peers
+ * get bit-identical results.
  *
- * Each term of the loss has the same weight on every rank, and is the mean of all ranks' elements. A
- * parameter's gradient sums every rank's use of it.
+ * Each term of the loss must have the same weight on every rank, and is the mean over the elements of all
+ * ranks. A parameter's gradient is the sum over every rank's use of that parameter.
  *
  * Batched values are exchanged sample by sample. Along "tensor" the peers have the same samples, so the
- * result does not depend on the layout. Along a dimension that splits the batch, the k-th samples of the
- * peers' micro-batches meet, and one that a peer lacks counts as zeros. */
+ * result does not depend on the layout. Along a dimension that splits the batch, the k-th sample of each
+ * peer's micro-batch is combined with the k-th samples of the others, and a sample that a peer lacks counts
+ * as zeros. */
 #ifndef SHARDWEAVE_COLLECTIVES_H
 #define SHARDWEAVE_COLLECTIVES_H
 
@@ -20,32 +23,38 @@
 
 SW_BEGIN_DECLS
 
-/* How an axis is divided between the peers, in their order. */
+/* Describes how an axis is divided among the peers, in their order. */
 typedef struct sw_cut {
-    int axis;      /* negative ones count from the last */
-    int64_t total; /* without `sizes`: the whole length, divided as by sw_mesh_part(). It may be left at 0
-                      where the value has the whole axis, or where all parts are as long as this rank's */
-    const int64_t *sizes; /* or each peer's length */
+    int axis; /* a negative axis counts from the last */
+
+    /* The length of the whole axis, which is divided as by sw_mesh_part() if `sizes` is NULL. It may be left
+     * at 0 if the value has the whole axis, or if all parts are as long as this rank's. */
+    int64_t total;
+
+    const int64_t *sizes; /* the length of each peer's part, instead of `total` */
 } sw_cut;
 
-/* The peers' parts, joined along the axis. */
+/* Returns the peers' parts, joined along the cut's axis. */
 SW_API sw_value *sw_all_gather(sw_graph *graph, sw_value *part, const sw_mesh *over, sw_cut cut);
 
-/* This rank's part of the sum of the peers' values. */
+/* Returns this rank's part of the sum of the peers' values. */
 SW_API sw_value *sw_reduce_scatter(sw_graph *graph, sw_value *x, const sw_mesh *over, sw_cut cut);
 
-/* The sum of the peers' values. Coalesced, or along a dimension that splits the batch, each peer receives
- * every other's; on many peers, a reduce-scatter and an all-gather then move less. */
+/* Returns the sum of the peers' values. In the coalesced form, or along a dimension that splits the batch,
+ * each peer receives the values of all the others. With many peers, a reduce-scatter followed by an
+ * all-gather then moves less data. */
 SW_API sw_value *sw_all_reduce(sw_graph *graph, sw_value *x, const sw_mesh *over);
 
-/* Turns a value that is divided along one axis into one that is divided along another: each peer gets its
- * part of `split` from all the others, and joins those along `join`. The two axes differ. */
+/* Turns a value that is divided along one axis into a value that is divided along another. Each peer receives
+ * its part of the axis `split` from all the others, and joins these parts along the axis `join`. The two axes
+ * must differ. */
 SW_API sw_value *sw_all_to_all(sw_graph *graph, sw_value *x, const sw_mesh *over, sw_cut split, sw_cut join);
 
-/* The value of the peer `root`. The others' give only the shape. */
+/* Returns the value that `x` has on the peer `root`. On the other peers, only the shape of `x` is used. */
 SW_API sw_value *sw_broadcast_from(sw_graph *graph, sw_value *x, const sw_mesh *over, int root);
 
-/* The first three for n values in one collective, forward and backward. Results replace the `values`. */
+/* These calls gather, reduce-scatter or all-reduce `n` values in a single collective, both in the forward and
+ * in the backward pass. Each entry of `values` is replaced by its result. */
 SW_API void sw_all_gather_coalesced(sw_graph *graph, sw_value **values, size_t n, const sw_mesh *over,
                                     const sw_cut *cuts);
 SW_API void sw_reduce_scatter_coalesced(sw_graph *graph, sw_value **values, size_t n, const sw_mesh *over,

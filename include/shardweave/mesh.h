@@ -1,14 +1,17 @@
-/* A mesh: the job's ranks as a grid with named dimensions, or a slice of such a grid: the ranks that differ
- * from this one along some of its dimensions only. Meshes are small and hold no communicator of their own, so
- * every call here is local and cheap.
+/* Meshes. A mesh arranges the job's ranks as a grid with named dimensions. A slice of a mesh is also a mesh,
+ * and holds the ranks that differ from this rank only along some of the dimensions. Meshes are small and have
+ * no communicator of their own, so every call in this header is local and cheap.
  *
- * A trainer gives meaning to three names. Ranks that differ along "shard" split the batch and the parameters;
- * along "replicate" they split the batch and hold the same shards; along "tensor" they get the same samples,
- * and divide the work on them: see sw_split(). Any other name is treated as "shard" is.
+ * Three names have a meaning for a trainer:
+ * - Ranks that differ along "shard" divide the batch and the parameters among them.
+ * - Ranks that differ along "replicate" divide the batch, and hold the same shards.
+ * - Ranks that differ along "tensor" get the same samples, and divide the work on them. See sw_split().
  *
- * "replicate" is always the first dimension and "tensor" the last. The ranks fill the grid in row-major order
- * host by host, and along the cores within one, however the launcher numbered them. So the last dimension has
- * the closest links. */
+ * A dimension of any other name is treated like "shard".
+ *
+ * "replicate" is always the first dimension, and "tensor" is always the last. However the launcher numbered
+ * the ranks, they fill the grid in row-major order, host by host and then core by core. Ranks along the last
+ * dimension are therefore closest to each other. */
 #ifndef SHARDWEAVE_MESH_H
 #define SHARDWEAVE_MESH_H
 
@@ -18,38 +21,43 @@ SW_BEGIN_DECLS
 
 typedef struct sw_mesh sw_mesh;
 
-/* From a list such as "replicate=2,shard=4", of at most four dimensions, whose sizes multiply to the number
- * of ranks. One size may be left out, as in "replicate=2,shard", to take the ranks that remain; if none is
- * and ranks remain, a dimension "shard" takes them. NULL is "shard". A name has up to 23 letters, digits and
- * '_'. */
+/* Creates a mesh from a list of at most four dimensions, such as "replicate=2,shard=4". The product of the
+ * sizes must be the number of ranks. One size may be left out, as in "replicate=2,shard", and that dimension
+ * then takes the remaining ranks. If all sizes are given and ranks remain, a dimension "shard" is added for
+ * them. NULL means "shard". A name consists of up to 23 letters, digits and '_'. */
 SW_API sw_status sw_mesh_create(const sw_context *context, const char *dimensions, sw_mesh **mesh);
 
-/* The slice along the dimensions in a list such as "shard" or "replicate,shard", which keep the mesh's order.
- * It lives on its own. */
+/* Creates the slice along the dimensions in a list such as "shard" or "replicate,shard". The dimensions keep
+ * the order that they have in the mesh. The slice is a new mesh, which the caller must destroy, and may
+ * outlive `mesh`. */
 SW_API sw_status sw_mesh_slice(const sw_mesh *mesh, const char *names, sw_mesh **slice);
 
-/* The same ranks in row-major order, along one dimension of this name, for tensors and collectives. It lives
- * on its own, and cannot be sliced or given to a trainer. */
+/* Creates a mesh with a single dimension of the given name, which holds the same ranks in row-major order. It
+ * is a new mesh, which the caller must destroy, and may outlive `mesh`. It can be used for tensors and
+ * collectives, but cannot be sliced or given to a trainer. */
 SW_API sw_status sw_mesh_flatten(const sw_mesh *mesh, const char *name, sw_mesh **flat);
 
 SW_API void sw_mesh_destroy(sw_mesh *mesh);
 
 SW_API int sw_mesh_n_dims(const sw_mesh *mesh);
-SW_API const char *sw_mesh_dim_name(const sw_mesh *mesh, int dim); /* NULL past the last */
+SW_API const char *sw_mesh_dim_name(const sw_mesh *mesh, int dim); /* NULL if `dim` is out of range */
 
-/* The number of ranks along the dimension of this name, and this rank's place among them: 0 and -1 if there
- * is no such dimension. With NULL for the name, the same over all of the mesh's dimensions, flattened. */
+/* These calls return the number of ranks along the named dimension, and this rank's index among them. If
+ * there is no such dimension, they return 0 and -1. If `name` is NULL, they treat all of the mesh's
+ * dimensions as one. */
 SW_API int sw_mesh_size(const sw_mesh *mesh, const char *name);
 SW_API int sw_mesh_index(const sw_mesh *mesh, const char *name);
 
-/* The job's rank that has this index in the flattened mesh; -1 past the last. */
+/* Returns the rank, in the job's numbering, that has this index in the flattened mesh, or -1 if the index is
+ * out of range. */
 SW_API int sw_mesh_rank(const sw_mesh *mesh, int index);
 
-/* This rank's part [*first, *first + *count) of a length that the mesh's ranks divide as evenly as can be,
- * the longest first. Either result may be NULL. */
+/* Divides `total` elements among the mesh's ranks as evenly as possible, with the longer parts first. This
+ * rank's part is [*first, *first + *count). Either pointer may be NULL. */
 SW_API void sw_mesh_part(const sw_mesh *mesh, int64_t total, int64_t *first, int64_t *count);
 
-/* Meshes are equal, and hash alike, when they have the same ranks, names and dimensions of the same grid. */
+/* Two meshes are equal if they have the same ranks and names, and cover the same dimensions of the same grid.
+ * Equal meshes have the same hash. */
 SW_API bool sw_mesh_equal(const sw_mesh *a, const sw_mesh *b);
 SW_API uint64_t sw_mesh_hash(const sw_mesh *mesh);
 

@@ -1,4 +1,4 @@
-/* For programs that use MPI themselves. Not included by shardweave.h. */
+/* This header is for programs that use MPI themselves. shardweave.h does not include it. */
 #ifndef SHARDWEAVE_MPI_H
 #define SHARDWEAVE_MPI_H
 
@@ -7,10 +7,10 @@
 
 SW_BEGIN_DECLS
 
-/* As sw_context_create(), but collective over `communicator`, whose ranks are then the job. It is duplicated,
- * so the library's messages never meet the program's. MPI must have been started with MPI_THREAD_MULTIPLE.
- * By default a rank leaves their share of its host's cores and memory to processes outside the communicator.
- */
+/* Collective over `communicator`. Works like sw_context_create(), but the job consists of the communicator's
+ * ranks. The communicator is duplicated, so the library's messages never mix with the program's. MPI must
+ * have been initialised with MPI_THREAD_MULTIPLE. By default, processes outside the communicator are left
+ * their share of the host's cores and memory. */
 SW_API sw_status sw_context_create_on(MPI_Comm communicator, const sw_settings *settings,
                                       sw_context **context);
 

@@ -1,4 +1,4 @@
-/* Finding out, before anything is written, whether a job's outputs would destroy a file. */
+/* Checking, before anything is written, that a job's outputs will not destroy any file. */
 #ifndef SHARDWEAVE_OUTPUTS_H
 #define SHARDWEAVE_OUTPUTS_H
 
@@ -7,40 +7,41 @@
 SW_BEGIN_DECLS
 
 typedef enum sw_path_role {
-    /* What the job reads: */
+    /* These are paths that the job reads. */
     SW_PATH_INPUT,      /* a file, or a folder of data files */
-    SW_PATH_MODEL,      /* a model's folder, and for an adapter that of its base model too */
-    SW_PATH_CHECKPOINT, /* as sw_checkpoint_open() takes it */
+    SW_PATH_MODEL,      /* a model's folder; for an adapter, this also covers its base model */
+    SW_PATH_CHECKPOINT, /* a path that sw_checkpoint_open() takes */
 
-    /* Folders that it writes in: */
+    /* These are folders in which the job writes. */
     SW_PATH_OUT, /* for a saved model and checkpoints */
     SW_PATH_CACHE,
 
-    /* Files that it writes: */
+    /* These are files that the job writes. */
     SW_PATH_TOKENS,
     SW_PATH_TRACE,
     SW_PATH_GRAPH,
-    SW_PATH_METRICS, /* the command's */
-    SW_PATH_REPORT,  /* the command's */
+    SW_PATH_METRICS, /* the command's --metrics file */
+    SW_PATH_REPORT,  /* the command's --report file */
 } sw_path_role;
 
 typedef struct sw_path_use {
     sw_path_role role;
-    const char *name; /* what messages call it, such as "--data" */
-    const char *path; /* a use whose path is NULL or empty is passed over */
+    const char *name; /* the name that messages use for the path, such as "--data" */
+    const char *path; /* if this is NULL or empty, the entry is ignored */
 } sw_path_use;
 
-/* Collective; with a NULL context this process does it alone. Compares rank 0's outputs with each other and
- * with every rank's inputs, and writes nothing. Paths are compared by what they lead to, whether or not that
- * exists yet.
+/* Collective. Compares rank 0's outputs with each other and with the inputs of every rank. It writes nothing.
+ * Paths are compared by the file that they lead to, whether or not that file exists yet. If `context` is
+ * NULL, the call is local.
  *
- * It is SW_ERR_SETTING if an output is an input, another output, or one of the files of a model or of an
- * SW_PATH_OUT, or if it lies in a folder of data, a checkpoint or the Hub's cache. It is SW_ERR_IO if a file
- * that would be replaced is neither empty nor an earlier output of its role. Pipes, character devices and the
- * process's own standard output and error may take any number of outputs.
+ * The call fails with SW_ERR_SETTING if an output is also an input, another output, or one of the files of a
+ * model or of an SW_PATH_OUT folder. It also does so if an output is inside a folder of data, a checkpoint or
+ * the Hub's cache. It fails with SW_ERR_IO if a file that would be replaced is neither empty nor an earlier
+ * output of the same role. Any number of outputs may go to a pipe, a character device, or the process's own
+ * standard output or error.
  *
- * The library makes this check itself for the trace, the graph and token files, with the paths that it knows.
- * sw_model_prepare_output() looks at what an SW_PATH_OUT already holds. */
+ * The library makes this check itself for the trace, the graph and token files, using the paths that it
+ * knows. To check what an SW_PATH_OUT folder already holds, call sw_model_prepare_output(). */
 SW_API sw_status sw_check_outputs(sw_context *context, const sw_path_use *uses, size_t n_uses);
 
 SW_END_DECLS

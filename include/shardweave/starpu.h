@@ -1,4 +1,4 @@
-/* For programs that have StarPU codelets of their own. Not included by shardweave.h. */
+/* This header is for programs that have StarPU codelets of their own. shardweave.h does not include it. */
 #ifndef SHARDWEAVE_STARPU_H
 #define SHARDWEAVE_STARPU_H
 
@@ -7,31 +7,34 @@
 
 SW_BEGIN_DECLS
 
-/* Codelets as an operation's kernels. Their cpu_funcs[0] is called on each tile, from within one of the
- * library's tasks, with the node's attributes as its cl_arg. The contract of custom.h holds.
+/* An operation whose kernels are StarPU codelets. A codelet's cpu_funcs[0] is called on each tile, from
+ * within one of the library's tasks, and receives the node's attributes as its cl_arg. The rules for kernels
+ * in custom.h apply.
  *
- * A codelet's modes say which buffer is which. The STARPU_R buffers are what the pass reads, in order, and
- * the STARPU_W buffers what it writes:
+ * A codelet's access modes determine what each buffer holds. The STARPU_R buffers hold what the pass reads,
+ * and the STARPU_W buffers hold what it writes, in this order:
  *
  *              reads                                         writes
  *   forward    the inputs                                    the result, then `extra` if there is one
  *   backward   the result's gradient, then what is saved:    the gradient of each float input
  *              inputs, the result, `extra`
  *
- * A STARPU_RW buffer is the next of both: it is written, and starts as a copy of what is read. But the
- * gradient of an input taken whole is a sum to add to: it must be STARPU_RW, and stands for nothing that is
- * read. */
+ * A STARPU_RW buffer takes the next place in both lists. It is the array that is written, and starts as a
+ * copy of the array that is read. The exception is the gradient of an input taken whole, which is a sum that
+ * the codelet adds to. Its buffer must be STARPU_RW, and takes no place in the list of reads. */
 typedef struct sw_starpu_operation {
     size_t size;
-    const sw_operation *operation;                   /* all but its kernels count */
+    const sw_operation *operation;                   /* everything except its kernels is used */
     const struct starpu_codelet *forward, *backward; /* backward may be NULL */
 
-    /* Buffers are matrices, with NX elements in each of the tile's NY rows; for an input taken whole NX is
-     * its last axis. With this they are vectors of all those elements. */
+    /* By default, a buffer is a matrix with the tile's NY rows and NX elements in each row. For an input
+     * taken whole, NX is the size of its last axis. If this is set, each buffer is a vector of all those
+     * elements instead. */
     bool vectors;
 } sw_starpu_operation;
 
-/* As sw_apply(). `cl_arg` may come from starpu_codelet_pack_args(); it is copied, and must not be written. */
+/* Works like sw_apply(). `cl_arg` may come from starpu_codelet_pack_args(). It is copied, and the codelets
+ * must not write to it. */
 SW_API sw_value *sw_apply_starpu(sw_graph *graph, const sw_starpu_operation *operation,
                                  sw_value *const *inputs, const void *cl_arg, size_t cl_arg_bytes);
 

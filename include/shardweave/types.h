@@ -22,9 +22,9 @@
 
 typedef enum sw_dtype { SW_F32, SW_BF16, SW_I32 } sw_dtype;
 
-enum { SW_MAX_DIMS = 6, SW_MAX_INPUTS = 4 /* of an operation */ };
+enum { SW_MAX_DIMS = 6, SW_MAX_INPUTS = 4 /* the most inputs of an operation */ };
 
-/* Sizes of a dense row-major array. The last axis is contiguous. */
+/* The shape of a dense row-major array. The last axis is contiguous. */
 typedef struct sw_shape {
     int n_dims;
     int64_t dims[SW_MAX_DIMS];
