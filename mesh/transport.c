@@ -303,6 +303,14 @@ int sw_pending_peer(const sw_pending *pending)
     return pending->at[pending->n_done].peer;
 }
 
+int sw_pending_n_sends(const sw_pending *pending)
+{
+    int n_sends = 0;
+    for (int i = 0; i < pending->n; i++)
+        n_sends += pending->at[i].peer >= 0 && !pending->at[i].is_receive;
+    return n_sends;
+}
+
 /* Only receives are cancelled. MPI cannot cancel a collective, Open MPI ignores that for a send, and MPICH
  * over UCX crashes if the send is already complete. */
 void sw_pending_abandon(sw_pending **pending)

@@ -67,6 +67,9 @@ sw_status sw_transport_start(sw_transport *transport, const sw_message *messages
 /* A rank that an unfinished transfer waits for. */
 int sw_pending_peer(const sw_pending *pending);
 
+/* Returns how many sends were handed to MPI, whether or not they have finished. */
+int sw_pending_n_sends(const sw_pending *pending);
+
 /* Gives up. MPI may still touch the memory of what was in flight, so that must never be freed. */
 void sw_pending_abandon(sw_pending **pending);
 

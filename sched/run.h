@@ -29,6 +29,7 @@ struct sw_run {
 
     /* What happened */
     int worker;
+    int n_sent; /* messages that were handed to MPI or the fabric */
     double start_s, end_s;
 
     /* The runtime's own */

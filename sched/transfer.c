@@ -78,10 +78,17 @@ static sw_status fetch_sent(const sw_run *run, const sw_transfer *t)
     return SW_OK;
 }
 
+static sw_status start_on_host(sw_transport *transport, sw_run *run, const sw_message *messages, size_t n)
+{
+    SW_TRY(sw_transport_start(transport, messages, n, run->addresses, &run->pending));
+    run->n_sent += sw_pending_n_sends(run->pending);
+    return SW_OK;
+}
+
 sw_status sw_transfer_start(sw_transport *transport, sw_run *run)
 {
     if (!run->task->on_accelerator)
-        return sw_transport_start(transport, run->messages, run->n_messages, run->addresses, &run->pending);
+        return start_on_host(transport, run, run->messages, run->n_messages);
 
     const sw_attachment *attachment = run->runtime->attachment;
     sw_transfer *t = run->transfer =
@@ -93,11 +100,12 @@ sw_status sw_transfer_start(sw_transport *transport, sw_run *run)
     t->direct.is_over = t->direct.n_messages == 0;
     if (!t->direct.is_over)
         attachment->fabric->start(&t->direct);
+    for (size_t i = 0; i < t->direct.n_messages; i++)
+        run->n_sent += t->direct.messages[i].send;
     SW_TRY(copy_locally(run, sw_transport_rank(transport)));
     SW_TRY(fetch_sent(run, t));
     SW_TRY(attachment->driver->finish_copies());
-    return t->n_staged ? sw_transport_start(transport, t->staged, t->n_staged, run->addresses, &run->pending)
-                       : SW_OK;
+    return t->n_staged ? start_on_host(transport, run, t->staged, t->n_staged) : SW_OK;
 }
 
 /* ---- Ending ---- */

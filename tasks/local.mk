@@ -59,6 +59,7 @@ libcore_la_SOURCES += \
 	tasks/choice/priorities.c \
 	tasks/choice/simulate.c \
 	tasks/choice/survey.c \
+	tasks/choice/task_records.c tasks/choice/task_records.h \
 	tasks/choice/timing.h \
 	tasks/choice/trial.c tasks/choice/trial.h \
 	tasks/choice/tuning.c tasks/choice/tuning.h
@@ -79,6 +80,7 @@ libcore_la_SOURCES += \
 	tasks/trainer/step.c \
 	tasks/trainer/summary.c \
 	tasks/trainer/tensor.c tasks/trainer/tensor.h \
+	tasks/trainer/timeline.c tasks/trainer/timeline.h \
 	tasks/trainer/trace.c \
 	tasks/trainer/trainer.c tasks/trainer/trainer.h \
 	tasks/trainer/workplaces.c

@@ -117,8 +117,8 @@ void cli_timeline_draw(FILE *out, const cli_timeline *timeline)
         if (is_drawn(timeline, row))
             draw_row(out, timeline, row, ROW * place++);
     draw_axis(out, timeline->span_s, n_rows * ROW + AXIS - 8);
-    fprintf(out, "</svg><p class='note'>The %" PRId64 " tasks of step %" PRId64 " on rank 0",
-            timeline->n_tasks, timeline->step);
+    fprintf(out, "</svg><p class='note'>The %s%" PRId64 " tasks of step %" PRId64 " on rank 0",
+            timeline->n_tasks >= SW_TIMELINE_TASKS ? "last " : "", timeline->n_tasks, timeline->step);
     if (timeline->n_workers > CLI_TIMELINE_WORKERS)
         fprintf(out, ", with the first %d of its %d workers", CLI_TIMELINE_WORKERS, timeline->n_workers);
     fputs(". Rows marked &#8644; are collectives in flight, and the steps before and after overlap the ends. "

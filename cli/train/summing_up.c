@@ -18,11 +18,13 @@ void cli_sum_up_time(const sw_summary *summary, int n_ranks)
     else
         cli_say("a step took %.3g s:", summary->step_s);
     cli_visit_shares(summary, n_ranks, say_share, NULL);
+    if (n_ranks > 1)
+        cli_say("the busiest rank sent %.0f messages a step", summary->messages);
     cli_say("most worth changing: %s",
             *summary->advice ? summary->advice : "no setting would save 2% of a step");
 }
 
-void cli_sum_up_run(const cli_job *job, const cli_totals *totals, int64_t n_steps)
+void cli_sum_up_run(const cli_job *job, const cli_totals *totals, const sw_summary *summary, int64_t n_steps)
 {
     const cli_flags *flags = &job->flags;
     int64_t n_done = totals->latest.number;
@@ -42,6 +44,7 @@ void cli_sum_up_run(const cli_job *job, const cli_totals *totals, int64_t n_step
            n_done, totals->n_skipped, cli_json_real(totals->latest.result.loss).text, totals->n_targets,
            totals->n_positions, cli_json_real(totals->train_s).text, cli_json_real(tokens_per_s).text,
            cli_json_real(totals->latest.result.peak_rss_mib).text);
+    printf(", \"messages\": %s", cli_json_real(summary->messages).text);
     if (totals->latest.is_validated)
         printf(", \"val_loss\": %s", cli_json_real(totals->latest.val_loss).text);
     puts(job->has_stopped ? ", \"stopped\": true}" : "}");

@@ -189,7 +189,7 @@ static sw_status train(cli_training *run)
     if (sums_up && run->n_taken > 0)
         cli_sum_up_time(&run->summary, job->n_ranks);
     if (sums_up)
-        cli_sum_up_run(job, &run->totals, run->n_steps);
+        cli_sum_up_run(job, &run->totals, &run->summary, run->n_steps);
     return sw_trainer_write_trace(job->trainer);
 }
 

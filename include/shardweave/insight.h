@@ -70,6 +70,10 @@ typedef struct sw_summary {
     sw_operation_time operations[24];
 
     char advice[SW_LINE_BYTES]; /* the setting most worth changing, and why; empty if none would save 2% */
+
+    /* The point-to-point messages that the busiest rank handed to MPI or NCCL in the average training step.
+     * Copies within a rank are not messages. */
+    double messages;
 } sw_summary;
 
 /* Collective. Waits for the steps in flight. */
@@ -81,13 +85,17 @@ typedef struct sw_task_time {
     const char *kind;      /* "unshard", "forward", "backward", "reduce-scatter", "norm" or "update" */
     const char *unit;      /* its name; both texts live as long as the trainer */
     int worker;            /* negative for a collective, which takes none */
-    double start_s, end_s; /* since the step's first task started */
+    double start_s, end_s; /* since the earliest of the visited tasks started */
 } sw_task_time;
 
 typedef void sw_task_time_fn(void *user, const sw_task_time *task);
 
-/* Waits for the steps in flight, then calls `visit` for each task of one of them. Times are always kept, but
- * only for the two latest steps or evaluations: an older ticket is SW_ERR_STATE. */
+enum { SW_TIMELINE_TASKS = 65536 };
+
+/* Waits for the steps in flight, then calls `visit` for each task of one of them, in all of its micro-batches
+ * and in the order in which the tasks ended. If the step had more than SW_TIMELINE_TASKS tasks, the earliest
+ * may be left out, but at least that many are visited. Times are always kept, but only for the two latest
+ * steps or evaluations: an older ticket gives SW_ERR_STATE. */
 SW_API sw_status sw_trainer_timeline(sw_trainer *trainer, sw_ticket ticket, sw_task_time_fn *visit,
                                      void *user);
 

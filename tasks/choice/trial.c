@@ -1,6 +1,7 @@
 #include "tasks/choice/trial.h"
 
 #include "sched/run.h"
+#include "tasks/choice/task_records.h"
 #include "tasks/program/packing.h"
 
 /* A first, a last and one in between: the rest are like that one. */
@@ -14,14 +15,6 @@ int64_t sw_typical_process_bytes(int n_ranks)
 int64_t sw_manifest_bytes(const sw_job *job)
 {
     return job->training ? (int64_t)job->graph->parameters.n * 2 * SW_KIB : 0;
-}
-
-int64_t sw_trace_capacity(const sw_config *config, int64_t n_tasks)
-{
-    enum { MOST_TASKS = 1 << 18 };
-    return *config->trace_path
-               ? n_tasks * sw_min(sw_length(config->trace_steps), sw_max(1, MOST_TASKS / n_tasks))
-               : 0;
 }
 
 /* As large as while they are built, with the two steps in flight. */
@@ -46,7 +39,6 @@ int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan)
     enum {
         HANDLE_BYTES = (STARPU_MAXNODES > 16 ? 22 : 6) << 10,
         STARPU_TASK_BYTES = 2 << 10,
-        TRACED_TASK_BYTES = 32,
         FILE_BYTES = 3 << 20
     };
     int64_t bytes = (int64_t)plan->slot_bytes.n * HANDLE_BYTES + sw_callbacks_bytes(job);
@@ -63,7 +55,7 @@ int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan)
     int64_t each_bytes = list_bytes(plan) / plan->n_micro_batches;
     int64_t n_tasks = sw_length(sw_plan_step(plan)) * n_micro_batches / plan->n_micro_batches;
     bytes += each_bytes * n_micro_batches + 2 * sw_min(n_tasks, SW_MOST_RUNS_IN_FLIGHT) * STARPU_TASK_BYTES;
-    bytes += sw_trace_capacity(job->config, n_tasks) * TRACED_TASK_BYTES;
+    bytes += sw_task_records_bytes(job, plan);
 
     /* Between steps the process loads or saves, or tries other plans for the summary's advice. */
     return bytes + sw_max(FILE_BYTES, 2 * each_bytes * sw_min(n_micro_batches, TRIAL_MICRO_BATCHES));

@@ -33,9 +33,6 @@ int64_t sw_plan_accelerator_bytes(const sw_job *job, const sw_plan *plan);
 /* Of the host's, the copies that host callbacks work from. */
 int64_t sw_callbacks_bytes(const sw_job *job);
 
-/* How many of a step's tasks a trace has room for, over all its steps. */
-int64_t sw_trace_capacity(const sw_config *config, int64_t n_tasks);
-
 /* Simulates a plan that has its priorities, and scales the result to all the micro-batches of a step. */
 sw_status sw_time_step(const sw_job *job, const sw_plan *plan, const sw_machine *machine, sw_timing *timing);
 

@@ -49,6 +49,8 @@ static void on_run_done(sw_run *run)
     bool is_decision = submission->micro_batch.is_last && run - submission->runs == step->decision_task;
     sw_time_queued_run(run);
     pthread_mutex_lock(&trainer->mutex);
+    sw_timeline_add(&step->timeline, &trainer->plan, run);
+    trainer->totals.n_sent += step->routine == SW_TRAIN ? run->n_sent : 0;
     if (is_decision)
         keep_result(trainer, step);
     int64_t n_running = --step->n_running;
@@ -267,6 +269,7 @@ static sw_status submit(sw_trainer *trainer, sw_routine routine, int64_t n_sampl
     step->routine = routine;
     step->outputs = outputs;
     step->spoilt = false;
+    step->timeline.n_ended = 0;
     step->number = step->data.number = routine == SW_TRAIN ? ++trainer->n_trained : 0;
     step->key = sw_random(sw_random_named(job->seed, "step"), (uint64_t)step->number);
     step->data.n_samples = n_samples;
@@ -362,7 +365,8 @@ static bool create_step(sw_trainer *trainer, sw_step *step)
 sw_status sw_steps_create(sw_trainer *trainer)
 {
     for (int i = 0; i < SW_STEPS_IN_FLIGHT; i++)
-        if (!create_step(trainer, &trainer->steps[i]))
+        if (!create_step(trainer, &trainer->steps[i]) ||
+            !sw_timeline_create(&trainer->job, &trainer->plan, &trainer->steps[i].timeline))
             return sw_fail_memory("the steps in flight");
     SW_TRY(sw_batch_find_needs(trainer));
     return sw_callbacks_create(trainer);
@@ -377,6 +381,7 @@ void sw_steps_destroy(sw_trainer *trainer)
             free(step->data.inputs[i]);
         free(step->data.inputs);
         free(step->data.lr);
+        sw_timeline_free(&step->timeline);
         sw_packed_batch_free(&step->packed);
         for (sw_submission *s = step->submissions; s < step->submissions + SW_COUNT(step->submissions); s++) {
             sw_micro_batch_free(&s->micro_batch);

@@ -192,13 +192,15 @@ sw_status sw_trainer_summarise(sw_trainer *trainer, sw_summary *summary)
     sw_summary ours;
     summarise_own(trainer, &ours);
 
-    enum { SLOWEST, QUICKEST, MOST_WAIT, N }; /* in microseconds; the first also carries the rank */
+    /* The times are in microseconds, and the first also carries the rank. */
+    enum { SLOWEST, QUICKEST, MOST_WAIT, MOST_SENT, N };
     int64_t compute_us = (int64_t)(ours.compute_s * 1e6);
     int64_t over_ranks[N] = {compute_us * context->n_ranks + context->rank, -compute_us,
-                             (int64_t)(ours.wait_s * 1e6)};
+                             (int64_t)(ours.wait_s * 1e6), trainer->totals.n_sent};
     SW_TRY(sw_context_break(context, sw_transport_max(context->transport, over_ranks, N)));
     int slowest = (int)(over_ranks[SLOWEST] % context->n_ranks);
     ours.most_wait_s = (double)over_ranks[MOST_WAIT] * 1e-6;
+    ours.messages = (double)over_ranks[MOST_SENT] / (double)sw_max(ours.n_steps, 1);
     if (context->rank == slowest)
         advise(trainer, &ours, (double)-over_ranks[QUICKEST] * 1e-6);
     SW_TRY(

@@ -1,32 +1,24 @@
 /* One trace for the whole job, in Chrome's JSON format, which Perfetto opens. A rank is a process, with a
  * track for each worker, as many for collectives as were in flight at once, and a counter of the memory in
- * use. And the times of one step on one rank, for a program to draw. */
+ * use. */
 #include "tasks/trainer/trainer.h"
 
 #include "base/clock.h"
 #include "base/stream.h"
-#include "tasks/choice/trial.h"
 
 #include <shardweave/outputs.h>
 
 #include <errno.h>
 #include <jansson.h>
-#include <math.h>
 #include <stdlib.h>
 
 enum { FIRST_COLLECTIVE_TRACK = 1000, MOST_COLLECTIVE_TRACKS = 256 };
-
-typedef struct slice {
-    const sw_planned_task *task;
-    int32_t step, worker;
-    double start_s, end_s;
-} slice;
 
 struct sw_trace {
     FILE *file; /* rank 0's */
     sw_range steps;
     double origin_s;
-    SW_LIST(slice) slices;
+    SW_LIST(sw_traced_task) tasks; /* its capacity is fixed */
 };
 
 sw_status sw_check_trace_and_graph(const sw_trainer *trainer)
@@ -41,15 +33,15 @@ sw_status sw_check_trace_and_graph(const sw_trainer *trainer)
 sw_status sw_trace_create(sw_trainer *trainer)
 {
     const sw_config *config = trainer->job.config;
-    if (!*config->trace_path || !trainer->job.training)
+    size_t capacity = (size_t)sw_trace_capacity(&trainer->job, &trainer->plan);
+    if (capacity == 0)
         return SW_OK;
     sw_trace *trace = trainer->trace = calloc(1, sizeof *trace);
     if (!trace)
         return sw_fail_memory("the trace");
-    int64_t n_tasks = sw_length(trainer->plan.routines[SW_TRAIN]),
-            capacity = sw_trace_capacity(config, n_tasks);
-    trace->steps = (sw_range){config->trace_steps.begin, config->trace_steps.begin + capacity / n_tasks};
-    if (!(trace->slices.at = calloc((size_t)capacity, sizeof(slice))))
+    trace->steps = config->trace_steps;
+    trace->tasks.capacity = capacity;
+    if (!(trace->tasks.at = calloc(capacity, sizeof *trace->tasks.at)))
         return sw_fail_memory("the trace");
     if (trainer->context->rank == 0 && !(trace->file = sw_open_output(config->trace_path, "we")))
         return sw_fail(SW_ERR_IO, "cannot write the trace to '%s' (SHARDWEAVE_TRACE): %s", config->trace_path,
@@ -63,7 +55,7 @@ void sw_trace_destroy(sw_trace *trace)
         return;
     if (trace->file)
         fclose(trace->file);
-    free(trace->slices.at);
+    free(trace->tasks.at);
     free(trace);
 }
 
@@ -77,10 +69,14 @@ void sw_trace_record(sw_trace *trace, const sw_step *step)
 {
     if (!trace || step->number < trace->steps.begin || step->number >= trace->steps.end)
         return;
-    const sw_run *runs = step->submissions[0].runs;
-    for (const sw_run *run = runs; run < runs + sw_length(step->trainer->plan.routines[SW_TRAIN]); run++)
-        trace->slices.at[trace->slices.n++] = (slice){
-            (const sw_planned_task *)run->task, (int32_t)step->number, run->worker, run->start_s, run->end_s};
+    int64_t n_tasks = sw_timeline_length(&step->timeline);
+    if (trace->tasks.n + (size_t)n_tasks > trace->tasks.capacity) {
+        trace->steps.end = step->number;
+        return;
+    }
+    for (int64_t i = 0; i < n_tasks; i++)
+        trace->tasks.at[trace->tasks.n++] =
+            (sw_traced_task){*sw_timeline_at(&step->timeline, i), step->number};
 }
 
 /* ---- One rank's events ---- */
@@ -109,7 +105,7 @@ static void name_track(int rank, int track, const char *what, int number, FILE *
 }
 
 /* Slices on one track must not overlap, and collectives do. `ends_s` has the end of each track's latest. */
-static int collective_track(int rank, const slice *each, double *ends_s, FILE *out)
+static int collective_track(int rank, const sw_task_record *each, double *ends_s, FILE *out)
 {
     int track = 0;
     while (track + 1 < MOST_COLLECTIVE_TRACKS && ends_s[track] > each->start_s)
@@ -136,10 +132,12 @@ static void write_events(const sw_trainer *trainer, FILE *out)
     }
 
     double ends_s[MOST_COLLECTIVE_TRACKS] = {0};
-    SW_EACH (each, trace->slices) {
-        const sw_task *task = &each->task->task;
+    SW_EACH (traced, trace->tasks) {
+        const sw_task_record *each = &traced->record;
+        const sw_planned_task *planned = &trainer->plan.tasks.at[each->task];
+        const sw_task *task = &planned->task;
         char work[128];
-        sw_describe_work(&trainer->plan, each->task, work, sizeof work);
+        sw_describe_work(&trainer->plan, planned, work, sizeof work);
         snprintf(text, sizeof text, "%s %s", sw_task_kind_name(task->kind), task->unit);
         json_int_t start_us = (json_int_t)((each->start_s - trace->origin_s) * 1e6);
         json_int_t end_us = (json_int_t)((each->end_s - trace->origin_s) * 1e6);
@@ -147,12 +145,11 @@ static void write_events(const sw_trainer *trainer, FILE *out)
                               sw_task_kind_name(task->kind), "pid", rank, "tid",
                               task->collective ? collective_track(rank, each, ends_s, out) : each->worker,
                               "ts", start_us, "dur", end_us - start_us, "args", "step",
-                              (json_int_t)each->step, "work", text_value(work)),
+                              (json_int_t)traced->step, "work", text_value(work)),
                     out);
         if (task->kind == SW_FORWARD || task->kind == SW_BACKWARD)
             write_event(json_pack("{ss,ss,si,sI,s{sf}}", "ph", "C", "name", "tensor memory", "pid", rank,
-                                  "ts", start_us, "args", "MiB in use",
-                                  (double)each->task->live_bytes / SW_MIB),
+                                  "ts", start_us, "args", "MiB in use", (double)planned->live_bytes / SW_MIB),
                         out);
     }
 }
@@ -239,30 +236,4 @@ sw_status sw_trainer_write_trace(sw_trainer *trainer)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_write_trace: the trainer is NULL");
     SW_TRY(sw_steps_drain(trainer));
     return sw_trace_write(trainer);
-}
-
-/* ---- One step's timeline ---- */
-
-sw_status sw_trainer_timeline(sw_trainer *trainer, sw_ticket ticket, sw_task_time_fn *visit, void *user)
-{
-    SW_WITH_TURN;
-    if (!trainer || !visit)
-        return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_timeline: the trainer or visit is NULL");
-    const sw_step *step = &trainer->steps[ticket % SW_STEPS_IN_FLIGHT];
-    if (ticket == 0 || step->ticket != ticket || step->routine == SW_PUBLISH)
-        return sw_fail(
-            SW_ERR_STATE, "there are no times for ticket %llu: the latest is %llu, and at most %d are kept",
-            (unsigned long long)ticket, (unsigned long long)trainer->n_submitted, SW_STEPS_IN_FLIGHT);
-    SW_TRY(sw_steps_drain(trainer));
-
-    const sw_run *runs = step->submissions[0].runs,
-                 *end = runs + sw_length(trainer->plan.routines[step->routine]);
-    double origin_s = INFINITY;
-    for (const sw_run *run = runs; run < end; run++)
-        origin_s = fmin(origin_s, run->start_s);
-    for (const sw_run *run = runs; run < end; run++)
-        visit(user, &(sw_task_time){sizeof(sw_task_time), sw_task_kind_name(run->task->kind), run->task->unit,
-                                    run->task->collective ? -1 : run->worker, run->start_s - origin_s,
-                                    run->end_s - origin_s});
-    return SW_OK;
 }

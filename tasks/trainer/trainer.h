@@ -9,6 +9,7 @@
 #include "tasks/checkpoint/saved_layout.h"
 #include "tasks/program/step_codelets.h"
 #include "tasks/trainer/micro_batch.h"
+#include "tasks/trainer/timeline.h"
 
 enum { SW_STEPS_IN_FLIGHT = 2, SW_RESULTS_KEPT = 16 };
 
@@ -41,6 +42,7 @@ typedef struct sw_step {
     sw_packed_batch packed;
     int64_t input_room; /* the samples or packed positions that data.inputs can hold */
 
+    sw_timeline timeline; /* runs add themselves under the trainer's mutex */
     int64_t decision_task;
     _Atomic int64_t n_running; /* a run counts itself out under the trainer's mutex */
 } sw_step;
@@ -112,6 +114,7 @@ struct sw_trainer {
         double waited_s;       /* sw_idle_waiting_s() at last_end_s */
         int64_t n_steps;       /* of training, that have ended in this process */
         double step_s, wait_s; /* over those, while they were in flight */
+        int64_t n_sent;        /* messages, in those */
     } totals;
 };
 

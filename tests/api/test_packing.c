@@ -211,6 +211,55 @@ TEST(a_packed_step_in_halves_has_the_gradient_of_all_micro_batches)
     destroy_pair(p);
 }
 
+typedef struct task_counts {
+    int64_t all, forward, update;
+} task_counts;
+
+static void count_task(void *user, const sw_task_time *task)
+{
+    task_counts *counts = user;
+    CHECK(0 <= task->start_s && task->start_s <= task->end_s, "a task ran from %g to %g s", task->start_s,
+          task->end_s);
+    counts->all++;
+    counts->forward += strcmp(task->kind, "forward") == 0 && task->worker >= 0;
+    counts->update += strcmp(task->kind, "update") == 0;
+}
+
+/* Each rank gets `n_micro_batches` samples, and each of those fills a micro-batch. */
+static task_counts count_tasks_of_step(sw_trainer *trainer, int64_t n_micro_batches)
+{
+    ragged b;
+    draw(&b, 0);
+    b.n_samples = n_micro_batches * sw_context_n_ranks(sw_trainer_context(trainer));
+    for (int i = 0; i < BATCH; i++)
+        b.lengths[i] = LONGEST;
+    pack(&b, trainer);
+    sw_ticket ticket = 0;
+    task_counts counts = {0};
+    REQUIRE_OK(sw_trainer_submit(trainer, b.n_samples, b.inputs, &ticket));
+    REQUIRE_OK(sw_trainer_timeline(trainer, ticket, count_task, &counts));
+    return counts;
+}
+
+TEST(a_timeline_has_every_micro_batch_or_else_the_latest_tasks)
+{
+    pair p = make_pair("SHARDWEAVE_MICRO_POSITIONS=1", SELECTED, (sw_trainer_options){0});
+    int64_t most = BATCH / sw_context_n_ranks(p.context);
+    task_counts one = count_tasks_of_step(p.packed, 1);
+    CU_ASSERT(one.forward > 0 && one.update > 0);
+    for (int64_t n = most; n > 0; n--) {
+        task_counts got = count_tasks_of_step(p.packed, n);
+        CHECK(got.forward == n * one.forward && got.update == one.update,
+              "%d micro-batches have %d forward tasks and %d updates", (int)n, (int)got.forward,
+              (int)got.update);
+    }
+    for (int i = 0; i < SW_STEPS_IN_FLIGHT; i++)
+        p.packed->steps[i].timeline.capacity = one.all;
+    task_counts latest = count_tasks_of_step(p.packed, most);
+    CU_ASSERT(latest.all == one.all && latest.update == one.update);
+    destroy_pair(p);
+}
+
 TEST(a_bad_packed_batch_fails_and_training_goes_on)
 {
     pair p = make_pair("SHARDWEAVE_MICRO_POSITIONS=1", SELECTED, (sw_trainer_options){0});

@@ -160,6 +160,45 @@ class Seeing(CommandTest):
             for a, b in itertools.pairwise(slices):
                 self.assertTrue(a[:2] != b[:2] or a[2] + a[3] <= b[2], (a, b))
 
+    def test_the_trace_has_every_micro_batch(self):
+        path = self.scratch / "trace.json"
+        records = b'{"prompt": "ab", "completion": "cde"}\n' * 6
+        model = self.copy_model(GPT2.model, weights=False)
+        tokenizer = {
+            "model": {"type": "BPE", "vocab": dict(zip("abcde", range(5), strict=True)), "merges": []}
+        }
+        (model / "tokenizer.json").write_text(json.dumps(tokenizer))
+        packed = (
+            "--model",
+            model,
+            "--data",
+            self.write("data.jsonl", records),
+            "--cache",
+            self.scratch / "cache",
+        )
+
+        def count_forward_tasks(inputs, batch):
+            flags = f"--batch {batch} --micro-batch 1 --steps 2 --workers 1"
+            self.train(*inputs, flags, env={"SHARDWEAVE_TRACE": str(path)})
+            events = json.loads(path.read_text())["traceEvents"]
+            return [sum(e.get("cat") == "forward" and e["args"]["step"] == s for e in events) for s in (1, 2)]
+
+        for inputs in (packed, (*GPT2.inputs, "--seq-len 4")):
+            one = count_forward_tasks(inputs, 1)
+            self.assertGreater(min(one), 0)
+            self.assertEqual(count_forward_tasks(inputs, 3), [3 * count for count in one])
+
+    def test_the_summary_counts_the_messages_of_every_micro_batch(self):
+        def count_messages(ranks, micro_batch):
+            flags = f"--json --seq-len 4 --batch 6 --micro-batch {micro_batch} --steps 2"
+            job = self.succeed("train", *GPT2.inputs, flags, ranks=ranks, env={"SHARDWEAVE_MESH": "shard"})
+            messages = parse_json(job.stdout)["messages"]
+            self.assertEqual(f"the busiest rank sent {messages:.0f} messages a step" in job.stderr, ranks > 1)
+            return messages
+
+        self.assertEqual(count_messages(1, 3), 0)
+        self.assertGreater(count_messages(2, 1), count_messages(2, 3))
+
     def test_the_graph_has_the_tasks_that_plan_counts(self):
         path = self.scratch / "step.dot"
         self.train(
