@@ -112,7 +112,7 @@ static sw_status take_adapter(sw_model *model, const sw_lora_options *options)
             return sw_fail(SW_ERR_SETTING,
                            "'%s' cannot be unfrozen, as the adapter in '%s' is on it; " OR_MERGE, layer->name,
                            model->folder.text);
-        if (!SW_PUSH(lora->layers, *layer))
+        if (!sw_linear_layers_add(&lora->layers, layer))
             return sw_fail_memory("LoRA's layers");
     }
     lora->rank = options->rank;

@@ -21,6 +21,7 @@ sw_status sw_adapter_open(sw_adapter *adapter, const char *folder)
                            : SW_OK;
     SW_TRY(sw_config_open_file(&adapter->config, folder, SW_ADAPTER_CONFIG_FILE));
     SW_TRY(sw_adapter_check_config(&adapter->config));
+    SW_TRY(sw_adapter_list_saved(adapter));
     if (!has_tensors)
         return sw_fail(SW_ERR_UNSUPPORTED,
                        "'%s' has " SW_ADAPTER_CONFIG_FILE " but no " SW_ADAPTER_FILE
@@ -36,7 +37,8 @@ void sw_adapter_close(sw_adapter *adapter)
     sw_config_close(&adapter->config);
     sw_safetensors_close(&adapter->tensors);
     sw_lora_update_free(&adapter->update);
-    free(adapter->layers.at);
+    sw_linear_layers_free(&adapter->layers);
+    json_decref(adapter->saved_modules);
     *adapter = (sw_adapter){0};
 }
 
@@ -175,7 +177,7 @@ static sw_status match_layer(matching *m, const char *weight, sw_linear_layer la
     SW_TRY(place(m, a, sw_lora_matrix_of(&layer, false).shape));
     SW_TRY(place(m, b, sw_lora_matrix_of(&layer, true).shape));
     m->digest = sw_digest(m->digest, &layer.scale, sizeof layer.scale);
-    return SW_PUSH(adapter->layers, layer) ? SW_OK : sw_fail_memory("an adapter's layers");
+    return sw_linear_layers_add(&adapter->layers, &layer) ? SW_OK : sw_fail_memory("an adapter's layers");
 }
 
 static sw_status match_parameter(matching *m, const sw_family *family, const sw_linear_layers *layers,

@@ -10,6 +10,7 @@ typedef struct sw_adapter {
     sw_config_file config;
     sw_safetensors tensors;
     sw_linear_layers layers; /* those that it adapts, which may include the embedding and the head */
+    json_t *saved_modules;   /* the config's modules_to_save, as the keys of an object */
     bool unties;             /* it makes the head differ from the embedding that the base model ties it to */
 
     /* The update of the layer that was read last, since a weight is read in many runs. */
@@ -33,6 +34,9 @@ double sw_adapter_alpha(sw_config_file *config);
 
 /* Sets a layer's rank and scale to those that the config gives it. */
 sw_status sw_adapter_size_layer(sw_config_file *config, sw_linear_layer *layer);
+
+/* Sets `saved_modules` from a config that has been checked. */
+sw_status sw_adapter_list_saved(sw_adapter *adapter);
 
 /* Whether a parameter belongs to one of the config's modules_to_save. */
 bool sw_adapter_saves(const sw_adapter *adapter, const char *parameter);

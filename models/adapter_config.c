@@ -8,6 +8,7 @@
 #include <float.h>
 #include <math.h>
 #include <pcre2.h>
+#include <stdio.h>
 
 /* The options that are honoured, or that cannot change what a saved adapter computes. Those that choose the
  * layers are among them, because the saved tensors show which were chosen. */
@@ -131,19 +132,26 @@ sw_status sw_adapter_size_layer(sw_config_file *config, sw_linear_layer *layer)
 
 /* ---- Modules that are saved whole ---- */
 
-static bool is_within(const char *parameter, const char *module)
-{
-    for (const char *at = parameter; (at = strstr(at, module)); at++)
-        if ((at == parameter || at[-1] == '.') && at[strlen(module)] == '.')
-            return true;
-    return false;
-}
-
-bool sw_adapter_saves(const sw_adapter *adapter, const char *parameter)
+sw_status sw_adapter_list_saved(sw_adapter *adapter)
 {
     const json_t *modules = json_object_get(adapter->config.fields, "modules_to_save");
+    adapter->saved_modules = json_object();
     for (size_t i = 0; i < json_array_size(modules); i++)
-        if (is_within(parameter, json_string_value(json_array_get(modules, i))))
-            return true;
+        if (json_object_set_new(adapter->saved_modules, json_string_value(json_array_get(modules, i)),
+                                json_true()) != 0)
+            return sw_fail_memory("an adapter's modules");
+    return SW_OK;
+}
+
+/* A module's name is any run of the parts of the parameter's name, other than the last. */
+bool sw_adapter_saves(const sw_adapter *adapter, const char *parameter)
+{
+    for (const char *start = parameter; strchr(start, '.'); start = strchr(start, '.') + 1)
+        for (const char *end = strchr(start, '.'); end; end = strchr(end + 1, '.')) {
+            char module[SW_NAME_BYTES];
+            snprintf(module, sizeof module, "%.*s", (int)(end - start), start);
+            if (json_object_get(adapter->saved_modules, module))
+                return true;
+        }
     return false;
 }

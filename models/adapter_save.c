@@ -44,25 +44,17 @@ static sw_status add_module(output *out, const char *parameter)
     return json_array_append_new(out->modules, module) == 0 ? SW_OK : sw_fail_memory("saving the adapters");
 }
 
-static bool module_trains(const sw_lora *lora, const char *parameter)
-{
-    const char *other;
-    const json_t *trains;
-    json_object_foreach (lora->whole, other, trains)
-        if (json_is_true(trains) && strncmp(other, parameter, (size_t)sw_module_length(parameter) + 1) == 0)
-            return true;
-    return false;
-}
-
 /* PEFT wants all parameters of a module in modules_to_save, even those that stayed frozen. */
 static sw_status add_parameter(output *out, const sw_value *parameter)
 {
     const sw_model *model = out->model;
     const char *name = sw_value_name(parameter);
-    char weight[SW_NAME_BYTES];
+    char weight[SW_NAME_BYTES], bias[SW_NAME_BYTES];
     snprintf(weight, sizeof weight, "%.*s.weight", sw_module_length(name), name);
+    snprintf(bias, sizeof bias, "%.*s.bias", sw_module_length(name), name);
     bool is_adapted = sw_linear_layer_of(&model->lora.layers, weight);
-    bool is_module = !is_adapted && module_trains(&model->lora, name);
+    bool is_module =
+        !is_adapted && (sw_lora_trains(&model->lora, weight) || sw_lora_trains(&model->lora, bias));
     if (!is_module && !json_object_get(model->lora.whole, name))
         return SW_OK;
     out->saves_biases |= is_adapted && sw_lora_trains(&model->lora, name);

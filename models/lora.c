@@ -78,7 +78,7 @@ static sw_status choose_layers(sw_lora *lora, const sw_linear_layers *layers, co
         adapted.rank = options->rank;
         adapted.scale = alpha / (double)options->rank;
         if (matches_any(targets, layer) && !sw_lora_trains_layer(lora, layer) &&
-            !SW_PUSH(lora->layers, adapted))
+            !sw_linear_layers_add(&lora->layers, &adapted))
             return sw_fail_memory("LoRA's layers");
     }
     if (lora->layers.n == 0)
@@ -107,7 +107,7 @@ sw_status sw_lora_choose(sw_lora *lora, const sw_linear_layers *layers, const sw
 
 void sw_lora_free(sw_lora *lora)
 {
-    free(lora->layers.at);
+    sw_linear_layers_free(&lora->layers);
     json_decref(lora->whole);
     json_decref(lora->config);
     *lora = (sw_lora){0};
@@ -133,14 +133,27 @@ bool sw_lora_trains_layer(const sw_lora *lora, const sw_linear_layer *layer)
     return sw_lora_trains(lora, weight);
 }
 
+bool sw_linear_layers_add(sw_linear_layers *layers, const sw_linear_layer *layer)
+{
+    char weight[SW_NAME_BYTES];
+    snprintf(weight, sizeof weight, "%s.weight", layer->name);
+    if (!layers->indices)
+        layers->indices = json_object();
+    return SW_PUSH(*layers, *layer) &&
+           json_object_set_new(layers->indices, weight, json_integer((json_int_t)layers->n - 1)) == 0;
+}
+
+void sw_linear_layers_free(sw_linear_layers *layers)
+{
+    free(layers->at);
+    json_decref(layers->indices);
+    *layers = (sw_linear_layers){0};
+}
+
 const sw_linear_layer *sw_linear_layer_of(const sw_linear_layers *layers, const char *weight)
 {
-    SW_EACH (layer, *layers) {
-        size_t length = strlen(layer->name);
-        if (strncmp(weight, layer->name, length) == 0 && strcmp(weight + length, ".weight") == 0)
-            return layer;
-    }
-    return NULL;
+    const json_t *index = json_object_get(layers->indices, weight);
+    return index ? &layers->at[json_integer_value(index)] : NULL;
 }
 
 sw_lora_matrix sw_lora_matrix_of(const sw_linear_layer *layer, bool is_b)

@@ -23,7 +23,18 @@ typedef struct sw_linear_layer {
     double scale;    /* multiplies the adapter's result */
 } sw_linear_layer;
 
-typedef SW_LIST(sw_linear_layer) sw_linear_layers;
+/* A list of layers that can be searched by name. A zeroed one is empty. */
+typedef struct sw_linear_layers {
+    sw_linear_layer *at;
+    size_t n, capacity;
+    json_t *indices; /* in the list, by the name of each layer's weight */
+} sw_linear_layers;
+
+/* Returns false if memory ran out. */
+bool sw_linear_layers_add(sw_linear_layers *layers, const sw_linear_layer *layer);
+
+/* Leaves the list empty. */
+void sw_linear_layers_free(sw_linear_layers *layers);
 
 /* The layer whose weight has this name, or NULL. */
 const sw_linear_layer *sw_linear_layer_of(const sw_linear_layers *layers, const char *weight);

@@ -34,7 +34,7 @@ static sw_status make_outline(sw_model *model)
 {
     sw_graph_destroy(model->outline);
     model->outline = NULL;
-    model->linear_layers.n = 0;
+    sw_linear_layers_free(&model->linear_layers);
     model->info.n_parameters = 0;
     SW_TRY(model->family->describe(&model->config, &model->info));
     SW_TRY(sw_graph_create(&model->outline));
@@ -187,7 +187,7 @@ void sw_model_destroy(sw_model *model)
     sw_lora_free(&model->lora);
     sw_originals_close(&model->originals);
     sw_companion_changes_free(&model->changes);
-    free(model->linear_layers.at);
+    sw_linear_layers_free(&model->linear_layers);
     free(model->config_lines);
     sw_graph_destroy(model->outline);
     sw_config_close(&model->config);

@@ -107,7 +107,7 @@ sw_value *sw_net_linear(sw_net *net, const char *module, sw_value *x, sw_linear_
     int64_t in = width_of(x), out = options.out_features;
     sw_linear_layer layer = {.in = in, .out = out, .transposed = options.transposed};
     snprintf(layer.name, sizeof layer.name, "%s%s", net->scope, module);
-    if (net->survey && !SW_PUSH(*net->survey, layer))
+    if (net->survey && !sw_linear_layers_add(net->survey, &layer))
         net->out_of_memory = true;
 
     sw_shape shape = options.transposed ? SW_SHAPE(in, out) : SW_SHAPE(out, in);
