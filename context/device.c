@@ -125,8 +125,7 @@ static void settle(const search *s)
     sw_attachment *own = &s->context->attachment;
     int n_members = 0;
     for (int rank = 0; rank < context->n_ranks; rank++)
-        own->members[rank] =
-            s->claims[rank].wants_fabric && count_users(s, rank) == 1 ? n_members++ : SW_OFF_FABRIC;
+        own->members[rank] = s->claims[rank].wants_fabric ? n_members++ : SW_OFF_FABRIC;
     for (int rank = 0; n_members == 1 && rank < context->n_ranks; rank++)
         own->members[rank] = SW_OFF_FABRIC;
     if (!own->driver)
@@ -144,6 +143,11 @@ static sw_status share_out(search *s)
     SW_TRY(exchange_claims(s));
     SW_TRY(sw_agree(s->context, choose(s)));
     SW_TRY(exchange_claims(s));
+
+    /* A rank that shares its accelerator stays off the fabric. Each one works that out for itself. */
+    claim *mine = &s->claims[s->context->rank];
+    mine->wants_fabric = mine->wants_fabric && count_users(s, s->context->rank) == 1;
+    SW_TRY(sw_transport_all_gather(s->context->transport, mine, sizeof *mine, s->claims));
     settle(s);
     return SW_OK;
 }

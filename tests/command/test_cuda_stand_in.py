@@ -71,6 +71,16 @@ class Jobs(OnStandIn):
         self.assertEqual(bits(self.train(*SHORT_RUN, ranks=2, env={"STAND_IN_GPUS": "1"})), over_nccl)
         self.assertEqual(self.calls()["ncclSend"], 0)
 
+    def test_messages_count_the_same_over_nccl_and_mpi(self):
+        counts = [
+            parse_json(self.succeed("train --json", *SHORT_RUN, ranks=2, env={"STAND_IN_GPUS": gpus}).stdout)[
+                "messages"
+            ]
+            for gpus in ("2", "1")
+        ]
+        self.assertGreater(counts[0], 0)
+        self.assertEqual(counts[0], counts[1])
+
     def test_each_rank_takes_a_gpu_of_its_own(self):
         ranks = parse_json(self.succeed("topology --json", ranks=2).stdout)["ranks"]
         self.assertEqual(
