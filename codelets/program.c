@@ -10,11 +10,6 @@ sw_id sw_program_tensor(sw_program *program, sw_tensor_type type)
     return 0;
 }
 
-sw_tensor_type sw_type_of(const sw_program *program, sw_id tensor)
-{
-    return tensor ? program->tensors.at[tensor - 1] : (sw_tensor_type){.size = 1, .rows = 1, .slab_rows = 1};
-}
-
 sw_id sw_program_batched(sw_program *program, sw_dtype dtype, int64_t size)
 {
     return sw_program_tensor(program, (sw_tensor_type){.role = SW_BATCHED, .dtype = dtype, .size = size});

@@ -89,7 +89,10 @@ sw_id sw_program_like(sw_program *program, sw_id other, sw_dtype dtype);
 /* a + b, in a new fp32 tensor; or the one of them that is not 0. */
 sw_id sw_program_sum(sw_program *program, sw_id a, sw_id b, int64_t positions);
 
-sw_tensor_type sw_type_of(const sw_program *program, sw_id tensor);
+static inline sw_tensor_type sw_type_of(const sw_program *program, sw_id tensor)
+{
+    return tensor ? program->tensors.at[tensor - 1] : (sw_tensor_type){.size = 1, .rows = 1, .slab_rows = 1};
+}
 
 /* An element-wise cost that is given in flops of an fp32 product. In bf16 products go twice as fast, and
  * converting makes the rest about half as fast. */

@@ -32,6 +32,7 @@ void sw_graph_destroy(sw_graph *graph)
     if (!graph || graph->n_holders-- > 0)
         return;
     tdestroy(graph->by_name, keep_node);
+    tdestroy(graph->units_by_name, keep_node);
     SW_EACH (value, graph->values) {
         free((char *)(*value)->signature.name);
         free((*value)->sharded_over);
@@ -110,18 +111,38 @@ void sw_graph_pack(sw_graph *graph, int64_t seq_len)
 
 /* ---- Units ---- */
 
+typedef struct named_unit {
+    const char *name;
+    int32_t index;
+} named_unit;
+
+static int compare_units(const void *a, const void *b)
+{
+    return strcmp(((const named_unit *)a)->name, ((const named_unit *)b)->name);
+}
+
+static sw_status add_unit(sw_graph *graph, const char *name)
+{
+    named_unit *unit = sw_graph_allocate(graph, sizeof *unit);
+    char *copy = strdup(name);
+    if (!unit || !copy || !SW_PUSH(graph->units, copy)) {
+        free(copy);
+        return sw_fail_memory("a unit");
+    }
+    graph->unit = (int32_t)graph->units.n - 1;
+    *unit = (named_unit){copy, graph->unit};
+    return tsearch(unit, &graph->units_by_name, compare_units) ? SW_OK : sw_fail_memory("a unit");
+}
+
 static sw_status enter_unit(sw_graph *graph, const char *name)
 {
     if (!name || !*name)
         return sw_fail(SW_ERR_ARGUMENT, "a unit needs a name");
-    for (graph->unit = 0; (size_t)graph->unit < graph->units.n; graph->unit++)
-        if (strcmp(graph->units.at[graph->unit], name) == 0)
-            return SW_OK;
-    char *copy = strdup(name);
-    if (copy && SW_PUSH(graph->units, copy))
-        return SW_OK;
-    free(copy);
-    return sw_fail_memory("a unit");
+    named_unit **found = tfind(&(named_unit){.name = name}, &graph->units_by_name, compare_units);
+    if (!found)
+        return add_unit(graph, name);
+    graph->unit = (*found)->index;
+    return SW_OK;
 }
 
 void sw_unit(sw_graph *graph, const char *name)

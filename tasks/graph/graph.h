@@ -71,6 +71,7 @@ struct sw_graph {
     int32_t unit;           /* of what is declared next */
     int32_t first_identity; /* a new value's is this much more than its index */
     void *by_name;          /* the parameters, as a tsearch() tree */
+    void *units_by_name;    /* another */
     sw_loss loss;
     int64_t packed_length; /* the most positions of a sample; 0 unless the graph is packed */
     sw_selection selection;

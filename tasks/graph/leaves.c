@@ -38,10 +38,12 @@ void sw_output(sw_graph *graph, sw_value *value)
 
 int64_t sw_watched_elements(const sw_graph *graph)
 {
-    int64_t elements = 0;
-    SW_EACH (callback, graph->callbacks)
-        for (int i = 0; i < SW_MAX_INPUTS; i++)
-            elements += sw_value_n_elements((*callback)->in[i]);
+    if (graph->callbacks.n == 0)
+        return 0;
+    const sw_value *last = graph->callbacks.at[graph->callbacks.n - 1];
+    int64_t elements = ((const sw_leaf *)(const void *)last->node.attributes)->offset;
+    for (int i = 0; i < SW_MAX_INPUTS; i++)
+        elements += sw_value_n_elements(last->in[i]);
     return elements;
 }
 

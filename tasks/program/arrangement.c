@@ -101,6 +101,9 @@ sw_status sw_job_share_batch(sw_job *job)
         status = sw_packing_share(job, job->shares ? weights : NULL);
     else if (status == SW_OK)
         sw_apportion(job->batch, job->shares ? weights : NULL, n, job->first_samples);
+    job->most_samples = 0;
+    for (int index = 0; status == SW_OK && index < n; index++)
+        job->most_samples = sw_max(job->most_samples, sw_length(sw_job_share(job, index)));
     free(weights);
     return status;
 }
@@ -167,10 +170,7 @@ sw_range sw_job_samples(const sw_job *job, int rank)
 
 int64_t sw_job_most_samples(const sw_job *job)
 {
-    int64_t most = 0;
-    for (int index = sw_job_n_shares(job); index-- > 0;)
-        most = sw_max(most, sw_length(sw_job_share(job, index)));
-    return most;
+    return job->most_samples;
 }
 
 /* The planner tries no micro-batch that makes a value larger than this. Only the logits could be, as they are

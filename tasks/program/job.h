@@ -61,6 +61,7 @@ typedef struct sw_job {
     /* What follows from those */
     sw_dims batch_dims;     /* along which ranks split the batch */
     int64_t *first_samples; /* the i-th of those has the samples [first_samples[i], first_samples[i + 1]) */
+    int64_t most_samples;   /* that any of them has */
     sw_dims *sharded_over;  /* by parameter */
     bool *divided;          /* by parameter: each rank along "tensor" stores its part alone */
 

@@ -9,10 +9,17 @@
  */
 static const int64_t FEWEST_LOSS_ROWS = 128, MOST_LOSS_ROWS = 512;
 
+/* One input of a leaf. Those that are the same value form a list. */
+typedef struct leaf_input {
+    const sw_value *leaf;
+    const struct leaf_input *next;
+} leaf_input;
+
 /* What is known of one value of the graph. */
 typedef struct lowered {
     const sw_node *node; /* NULL unless it is computed */
     const sw_value *in[SW_MAX_INPUTS];
+    const leaf_input *leaves; /* that read it: first the outputs and then the callbacks, each in order */
     struct sw_origin origin;
     unsigned goals; /* that need it */
     int n_users;    /* on the way to the loss, of which each term that it is counts as one */
@@ -32,6 +39,7 @@ typedef struct lowering {
     unsigned goals;
     sw_program *program;
     lowered *values;
+    leaf_input *leaf_inputs; /* SW_MAX_INPUTS for each leaf */
     const sw_loss *loss;
     sw_node fused[SW_MAX_LOSS_TERMS];
 } lowering;
@@ -110,6 +118,21 @@ static void count_users(lowering *l)
                 input_of(l, value, i)->n_users++;
 }
 
+static void find_leaves(lowering *l)
+{
+    const sw_graph *graph = l->graph;
+    leaf_input *next = l->leaf_inputs;
+    for (size_t n = graph->outputs.n + graph->callbacks.n; n-- > 0;) {
+        const sw_value *leaf =
+            n < graph->outputs.n ? graph->outputs.at[n] : graph->callbacks.at[n - graph->outputs.n];
+        for (int i = 0; i < SW_MAX_INPUTS && leaf->in[i]; i++) {
+            lowered *input = &l->values[leaf->in[i]->index];
+            *next = (leaf_input){leaf, input->leaves};
+            input->leaves = next++;
+        }
+    }
+}
+
 static void analyse(lowering *l)
 {
     SW_EACH (each, l->graph->values) {
@@ -130,6 +153,7 @@ static void analyse(lowering *l)
         term_of(l, term)->is_closing = l->loss->n_terms == 1 || term_of(l, term)->origin.loop;
     }
     find_goals(l);
+    find_leaves(l);
 }
 
 /* Fails if the gradient of a trained parameter would be lost at an operation without a backward pass. */
@@ -234,10 +258,12 @@ static void add_forward(lowering *l, const sw_value *value)
 
 static bool is_ready(const lowering *l, const lowered *value)
 {
+    if (value->added || !(value->goals & l->goals))
+        return false;
     for (int i = 0; i < SW_MAX_INPUTS; i++)
         if (value->in[i] && !input_of(l, value, i)->added)
             return false;
-    return !value->added && value->goals & l->goals;
+    return true;
 }
 
 static int32_t present_unit(const sw_program *program)
@@ -246,29 +272,23 @@ static int32_t present_unit(const sw_program *program)
 }
 
 /* A leaf comes as early as it can, and stays in the unit that the program is in. */
-static void add_if_ready(lowering *l, const sw_value *leaf)
+static void add_ready_leaves(lowering *l, const lowered *just_added)
 {
-    lowered *known = &l->values[leaf->index];
-    known->origin.unit = present_unit(l->program);
-    if (is_ready(l, known))
-        add_forward(l, leaf);
-}
-
-static void add_ready_leaves(lowering *l)
-{
-    SW_EACH (output, l->graph->outputs)
-        add_if_ready(l, *output);
-    SW_EACH (callback, l->graph->callbacks)
-        add_if_ready(l, *callback);
+    for (const leaf_input *use = just_added->leaves; use; use = use->next) {
+        lowered *leaf = &l->values[use->leaf->index];
+        leaf->origin.unit = present_unit(l->program);
+        if (is_ready(l, leaf))
+            add_forward(l, use->leaf);
+    }
 }
 
 /* All that the goals need, but for the closing terms and what still waits for them. */
 static void add_ready_values(lowering *l)
 {
-    SW_EACH (value, l->graph->values)
-        if (!l->values[(*value)->index].is_closing && is_ready(l, &l->values[(*value)->index])) {
-            add_forward(l, *value);
-            add_ready_leaves(l);
+    for (size_t i = 0; i < l->graph->values.n; i++)
+        if (!l->values[i].is_closing && is_ready(l, &l->values[i])) {
+            add_forward(l, l->graph->values.at[i]);
+            add_ready_leaves(l, &l->values[i]);
         }
 }
 
@@ -350,7 +370,7 @@ static void add_closing_term(lowering *l, int term)
         add_seed(l, term);
         add_backward(l, value);
     }
-    add_ready_leaves(l);
+    add_ready_leaves(l, value);
 }
 
 /* All seeds come first, so that none stands between the ops of a coalesced collective. */
@@ -380,9 +400,14 @@ sw_status sw_lower(const sw_job *job, const sw_graph *graph, unsigned goals, sw_
                   goals,
                   program,
                   .values = calloc(graph->values.n, sizeof(lowered)),
+                  .leaf_inputs =
+                      calloc((graph->outputs.n + graph->callbacks.n) * SW_MAX_INPUTS + 1, sizeof(leaf_input)),
                   .loss = &graph->loss};
-    if (!l.values)
+    if (!l.values || !l.leaf_inputs) {
+        free(l.values);
+        free(l.leaf_inputs);
         return sw_fail_memory("the backward pass");
+    }
     analyse(&l);
     sw_status status = program->training ? check_derivable(&l) : SW_OK;
 
@@ -398,6 +423,7 @@ sw_status sw_lower(const sw_job *job, const sw_graph *graph, unsigned goals, sw_
         if (op > program->ops.at)
             op->origin.visit = op[-1].origin.visit + (op->origin.unit != op[-1].origin.unit);
     free(l.values);
+    free(l.leaf_inputs);
     SW_TRY(status);
     return program->out_of_memory ? sw_fail_memory("the backward pass") : sw_fuse(program, job->device->kind);
 }

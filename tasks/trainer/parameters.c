@@ -100,11 +100,14 @@ static sw_status fill(sw_trainer *trainer, const sw_value *parameter, const char
         sw_gradient_hand_over(trainer);
     }
     sw_error failure = {0};
-    SW_EACH (each, trainer->job.graph->parameters) {
-        if ((parameter && *each != parameter) || sw_content_find(trainer, *each, name, &content) != SW_OK)
+    const sw_graph *graph = trainer->job.graph;
+    sw_range wanted = parameter ? (sw_range){parameter->ordinal, parameter->ordinal + 1}
+                                : (sw_range){0, (int64_t)graph->parameters.n};
+    for (int64_t i = wanted.begin; i < wanted.end; i++) {
+        if (sw_content_find(trainer, graph->parameters.at[i], name, &content) != SW_OK)
             continue;
         if (content.kind == SW_HOLDS_WEIGHTS)
-            note_new_weights(trainer, *each); /* on every rank alike, whichever fail */
+            note_new_weights(trainer, content.parameter); /* on every rank alike, whichever fail */
         if (failure.status == SW_OK)
             sw_error_keep(&failure, fill_one(trainer, &content, source, user));
     }
