@@ -12,5 +12,6 @@ libcore_la_SOURCES += \
 	base/random.h \
 	base/shape.c base/shape.h \
 	base/stream.c base/stream.h \
+	base/task_kind.c base/task_kind.h \
 	base/text.c base/text.h \
 	base/turn.c base/turn.h

@@ -20,18 +20,20 @@ shardweave_SOURCES += \
 	cli/job/batch.c cli/job/batch.h \
 	cli/job/compare.c \
 	cli/job/dataset.c \
+	cli/job/evaluation.c \
 	cli/job/facts.c cli/job/facts.h \
 	cli/job/fields.c \
 	cli/job/guard.c cli/job/guard.h \
 	cli/job/health.c cli/job/health.h \
-	cli/job/history.c cli/job/history.h \
 	cli/job/hub.c \
 	cli/job/job.c cli/job/job.h \
 	cli/job/marks.c cli/job/marks.h \
 	cli/job/model.c \
 	cli/job/optimizer.c cli/job/optimizer.h \
 	cli/job/options.c \
-	cli/job/resumption.c cli/job/resumption.h
+	cli/job/resumption.c cli/job/resumption.h \
+	cli/job/step.h \
+	cli/job/unused_cores.c
 
 shardweave_SOURCES += \
 	cli/launch/allocation.c cli/launch/allocation.h \
@@ -50,7 +52,9 @@ shardweave_SOURCES += \
 
 shardweave_SOURCES += \
 	cli/report/chart.c cli/report/chart.h \
+	cli/report/history.c cli/report/history.h \
 	cli/report/html.c cli/report/html.h \
+	cli/report/metrics.c cli/report/metrics.h \
 	cli/report/report.c cli/report/report.h \
 	cli/report/restarts.c cli/report/restarts.h \
 	cli/report/timeline.c cli/report/timeline.h
@@ -70,7 +74,6 @@ shardweave_SOURCES += \
 	cli/train/drift.c cli/train/drift.h \
 	cli/train/earlier_run.c cli/train/earlier_run.h \
 	cli/train/ending.c \
-	cli/train/metrics.c cli/train/metrics.h \
 	cli/train/output.c cli/train/output.h \
 	cli/train/resume.c cli/train/resume.h \
 	cli/train/room.c cli/train/room.h \

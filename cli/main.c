@@ -7,6 +7,8 @@
 #include "cli/common/words.h"
 #include "cli/job/guard.h"
 #include "cli/job/resumption.h"
+#include "cli/launch/launch.h"
+#include "cli/launch/probe.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -45,6 +47,36 @@ static void abandon(void *argument, sw_status status)
     sw_job_abort(CLI_EXIT_FAILED);
 }
 
+static sw_status run_subcommand(cli_job *job)
+{
+    switch (job->flags.command->id) {
+    case CLI_TRAIN:
+        return cli_train(job);
+    case CLI_EVAL:
+        return cli_eval(job);
+    case CLI_GENERATE:
+        return cli_generate(job);
+    case CLI_DATA:
+        return cli_data(job);
+    case CLI_TOKENIZE:
+        return cli_tokenize(job);
+    case CLI_INSPECT:
+        return cli_inspect(job);
+    case CLI_EXPORT:
+        return cli_export(job);
+    case CLI_PLAN:
+        return cli_plan(job);
+    case CLI_TOPOLOGY:
+        return cli_topology(job);
+    case CLI_ENV:
+        return cli_env(job);
+    case CLI_LAUNCH:
+    case CLI_PROBE:
+        break;
+    }
+    return sw_fail(SW_ERR_STATE, "%s cannot run as a rank of a job", job->flags.command->name);
+}
+
 static sw_status run(cli_job *job)
 {
     const cli_flags *flags = &job->flags;
@@ -56,7 +88,7 @@ static sw_status run(cli_job *job)
         SW_TRY(cli_job_agree(job, cli_check_fields(job)));
         SW_TRY(cli_job_locate_model(job));
         SW_TRY(cli_guard_outputs(job));
-        SW_TRY(flags->command->run(job));
+        SW_TRY(run_subcommand(job));
     } else if (job->rank == 0) {
         cli_print_about(flags);
     }
@@ -103,7 +135,7 @@ static int run_alone(int argc, char **argv)
     else if (flags.help || flags.version)
         cli_print_about(&flags);
     else
-        exit_status = flags.command->run_alone(&flags);
+        exit_status = flags.command->id == CLI_LAUNCH ? cli_launch(&flags) : cli_probe_answer(&flags);
     cli_flags_free(&flags);
     return exit_status;
 }
@@ -117,5 +149,5 @@ int main(int argc, char **argv)
 
     cli_words_decode(&argc, &argv);
     const cli_command *command = argc > 1 ? cli_command_named(argv[1]) : NULL;
-    return command && command->run_alone ? run_alone(argc, argv) : run_as_rank(argc, argv);
+    return command && command->runs_alone ? run_alone(argc, argv) : run_as_rank(argc, argv);
 }

@@ -192,11 +192,6 @@ int sw_context_n_workers(const sw_context *context)
     return context ? context->runtime.n_workers : 0;
 }
 
-sw_rank_order *sw_context_rank_order(const sw_context *context)
-{
-    return context->order;
-}
-
 const sw_settings *sw_context_settings(const sw_context *context)
 {
     return context ? context->settings : NULL;

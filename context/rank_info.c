@@ -150,3 +150,15 @@ sw_status sw_context_choose_accelerator(const sw_context *context, const char *c
     free(choices);
     return status;
 }
+
+sw_status sw_mesh_create(const sw_context *context, const char *dimensions, sw_mesh **mesh)
+{
+    if (!context || !mesh)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_mesh_create: an argument is NULL");
+    *mesh = NULL;
+    sw_mesh made = {.rank = context->rank};
+    SW_TRY(sw_grid_parse(dimensions, context->n_ranks, &made.grid));
+    made.grid.order = context->order;
+    made.dims = sw_grid_all_dims(&made.grid);
+    return sw_mesh_copy(&made, mesh);
+}

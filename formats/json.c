@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/text.h"
-#include "formats/files/source.h"
+#include "formats/source.h"
 
 #include <ctype.h>
 #include <float.h>

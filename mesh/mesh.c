@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-static sw_status hand_out(const sw_mesh *made, sw_mesh **mesh)
+sw_status sw_mesh_copy(const sw_mesh *made, sw_mesh **mesh)
 {
     *mesh = malloc(sizeof **mesh);
     if (!*mesh)
@@ -13,18 +13,6 @@ static sw_status hand_out(const sw_mesh *made, sw_mesh **mesh)
     **mesh = *made;
     sw_rank_order_hold(made->grid.order);
     return SW_OK;
-}
-
-sw_status sw_mesh_create(const sw_context *context, const char *dimensions, sw_mesh **mesh)
-{
-    if (!context || !mesh)
-        return sw_fail(SW_ERR_ARGUMENT, "sw_mesh_create: an argument is NULL");
-    *mesh = NULL;
-    sw_mesh made = {.rank = sw_context_rank(context)};
-    SW_TRY(sw_grid_parse(dimensions, sw_context_n_ranks(context), &made.grid));
-    made.grid.order = sw_context_rank_order(context);
-    made.dims = sw_grid_all_dims(&made.grid);
-    return hand_out(&made, mesh);
 }
 
 sw_status sw_mesh_slice(const sw_mesh *mesh, const char *names, sw_mesh **slice)
@@ -37,7 +25,7 @@ sw_status sw_mesh_slice(const sw_mesh *mesh, const char *names, sw_mesh **slice)
                        mesh->flat_name);
     sw_mesh made = *mesh;
     SW_TRY(sw_grid_find_dims(&mesh->grid, mesh->dims, names, &made.dims));
-    return hand_out(&made, slice);
+    return sw_mesh_copy(&made, slice);
 }
 
 sw_status sw_mesh_flatten(const sw_mesh *mesh, const char *name, sw_mesh **flat)
@@ -50,7 +38,7 @@ sw_status sw_mesh_flatten(const sw_mesh *mesh, const char *name, sw_mesh **flat)
         return sw_fail(SW_ERR_ARGUMENT, "the mesh has no dimension to flatten into '%s'", name);
     sw_mesh made = *mesh;
     memcpy(made.flat_name, name, strlen(name) + 1);
-    return hand_out(&made, flat);
+    return sw_mesh_copy(&made, flat);
 }
 
 void sw_mesh_destroy(sw_mesh *mesh)

@@ -14,8 +14,8 @@ struct sw_mesh {
     char flat_name[SW_GRID_NAME_BYTES]; /* if not empty, `dims` count as one dimension of this name */
 };
 
-/* From the context, which this folder does not know. */
-sw_rank_order *sw_context_rank_order(const sw_context *context);
+/* Allocates a copy for the program, which holds the rank order until sw_mesh_destroy(). */
+sw_status sw_mesh_copy(const sw_mesh *made, sw_mesh **mesh);
 
 /* A copy that can outlive the rank order. It knows this rank's coordinates, but not which ranks its peers
  * are. */

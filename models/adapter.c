@@ -2,7 +2,7 @@
 #include "models/adapter.h"
 
 #include "base/numbers.h"
-#include "formats/model_folder.h"
+#include "formats/model/model_folder.h"
 #include "formats/ranks.h"
 #include "models/weights.h"
 

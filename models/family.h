@@ -4,7 +4,7 @@
 
 #include <shardweave/model.h>
 
-#include "formats/config.h"
+#include "formats/model/config.h"
 #include "models/net.h"
 
 /* Bounds on a config's sizes, far above any real model's, under which a mistyped one fails at once. */

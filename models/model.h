@@ -4,7 +4,7 @@
 
 #include "base/shape.h"
 #include "formats/mirror/model_files.h"
-#include "formats/model_folder.h"
+#include "formats/model/model_folder.h"
 #include "formats/safetensors.h"
 #include "models/adapter.h"
 #include "models/companions.h"

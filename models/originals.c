@@ -2,7 +2,7 @@
 
 #include "base/environment.h"
 #include "base/numbers.h"
-#include "formats/model_folder.h"
+#include "formats/model/model_folder.h"
 
 #include <dirent.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "formats/model_folder.h"
+#include "formats/model/model_folder.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -150,20 +150,12 @@ static struct starpu_sched_policy ours = {
     .worker_type = STARPU_WORKER_LIST,
 };
 
-/* Leaves out heteroprio, which aborts unless the program has sorted its tasks into buckets for it. */
-static struct starpu_sched_policy *policy_at(size_t index)
+static const struct starpu_sched_policy *policy_named(const char *name)
 {
-    if (index == 0)
-        return &ours;
-    struct starpu_sched_policy **stock = starpu_sched_get_predefined_policies();
-    while (*stock && (strcmp((*stock)->policy_name, "heteroprio") == 0 || --index > 0))
-        stock++;
-    return *stock;
-}
-
-const char *sw_policy_name(size_t index)
-{
-    return policy_at(index) ? policy_at(index)->policy_name : NULL;
+    for (struct starpu_sched_policy **stock = starpu_sched_get_predefined_policies(); *stock; stock++)
+        if (strcmp((*stock)->policy_name, name) == 0)
+            return *stock;
+    return &ours;
 }
 
 static struct {
@@ -181,13 +173,10 @@ static int push_and_tell(struct starpu_task *task)
 
 struct starpu_sched_policy *sw_policy_select(const char *name, void (*on_push)(void))
 {
-    size_t index = 0;
-    while (strcmp(sw_policy_name(index), name) != 0)
-        index++;
     /* StarPU's random policies seed drand48() and draw from it, but that generator is the program's. */
     queue.is_random = strstr(name, "random") != NULL;
     queue.draw = (uint64_t)(sw_now_s() * 1e6);
-    selected.policy = queue.is_random ? ours : *policy_at(index);
+    selected.policy = queue.is_random ? ours : *policy_named(name);
     selected.push = selected.policy.push_task;
     selected.on_push = on_push;
     selected.policy.push_task = push_and_tell;

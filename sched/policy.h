@@ -2,15 +2,10 @@
 #ifndef SW_SCHED_POLICY_H
 #define SW_SCHED_POLICY_H
 
-#include <stddef.h>
-
 struct starpu_sched_policy;
 
-/* The valid names, ours first; NULL past the last. */
-const char *sw_policy_name(size_t index);
-
-/* The policy of a valid name, changed to call `on_push` whenever a task has become ready for the workers.
- * StarPU runs one policy at a time, so this one is valid until the next call. */
+/* Returns the policy of a name from sw_policy_name(), changed to call `on_push` whenever a task has become
+ * ready for the workers. StarPU runs one policy at a time, so this one is valid until the next call. */
 struct starpu_sched_policy *sw_policy_select(const char *name, void (*on_push)(void));
 
 #endif

@@ -2,19 +2,8 @@
 #ifndef SW_SCHED_TASK_H
 #define SW_SCHED_TASK_H
 
+#include "base/task_kind.h"
 #include "mesh/message.h"
-
-typedef enum sw_task_kind {
-    SW_UNSHARD,
-    SW_FORWARD,
-    SW_BACKWARD,
-    SW_REDUCE, /* a reduce-scatter's transfer, and the sums that finish it */
-    SW_NORM,
-    SW_UPDATE,
-    SW_N_TASK_KINDS
-} sw_task_kind;
-
-const char *sw_task_kind_name(sw_task_kind kind);
 
 typedef enum sw_mode { SW_READS = 1, SW_WRITES = 2, SW_UPDATES = SW_READS | SW_WRITES } sw_mode;
 

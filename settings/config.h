@@ -3,7 +3,7 @@
 #define SW_SETTINGS_CONFIG_H
 
 #include "base/numbers.h"
-#include "sched/task.h"
+#include "base/task_kind.h"
 
 enum { SW_AUTO = -1, SW_ALWAYS = INT32_MAX };
 

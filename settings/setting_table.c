@@ -3,19 +3,12 @@
 #include "base/text.h"
 #include "codelets/device.h"
 #include "mesh/weights.h"
-#include "sched/policy.h"
+#include "settings/policy_names.h"
 
 #include <ctype.h>
 #include <stdio.h>
 
 enum { LONGEST_LIST = 256 };
-
-const char *sw_task_kind_name(sw_task_kind kind)
-{
-    static const char *const names[SW_N_TASK_KINDS] = {"unshard",        "forward", "backward",
-                                                       "reduce-scatter", "norm",    "update"};
-    return names[kind];
-}
 
 static bool parse_word(const sw_setting *setting, const char *text, void *field)
 {

@@ -15,7 +15,6 @@ libcore_la_SOURCES += \
 	tasks/graph/custom_starpu.c \
 	tasks/graph/graph.c tasks/graph/graph.h \
 	tasks/graph/init.c tasks/graph/init.h \
-	tasks/graph/leaves.c tasks/graph/leaves.h \
 	tasks/graph/loss.c tasks/graph/loss.h \
 	tasks/graph/ops.c \
 	tasks/graph/selection.c tasks/graph/selection.h \
@@ -75,8 +74,9 @@ libcore_la_SOURCES += \
 	tasks/trainer/failures.c \
 	tasks/trainer/backward_update.c \
 	tasks/trainer/micro_batch.c tasks/trainer/micro_batch.h \
-	tasks/trainer/output_codelets.c \
+	tasks/trainer/outputs.c tasks/trainer/outputs.h \
 	tasks/trainer/parameters.c \
+	tasks/trainer/saved_layout.c tasks/trainer/saved_layout.h \
 	tasks/trainer/step.c \
 	tasks/trainer/summary.c \
 	tasks/trainer/tensor.c tasks/trainer/tensor.h \

@@ -1,29 +1,27 @@
 /* The subcommands and flags, and their help. */
 #include "cli/common/flags.h"
 
+#include "base/numbers.h"
 #include "cli/common/print.h"
-#include "cli/job/job.h"
-#include "cli/launch/launch.h"
-#include "cli/launch/probe.h"
 
 const cli_command cli_commands[] = {
-    {"train", CLI_TRAIN, "Train or fine-tune a model on text, conversations or token files", true,
-     .run = cli_train},
-    {"eval", CLI_EVAL, "Measure a model's loss and perplexity on such data", true, .run = cli_eval},
-    {"generate", CLI_GENERATE, "Continue a text, or talk to a model", true, .run = cli_generate},
-    {"data", CLI_DATA, "Show examples as a model will see them, with their targets marked", false,
-     .run = cli_data},
-    {"tokenize", CLI_TOKENIZE, "Turn text into a token file", false, .run = cli_tokenize},
-    {"inspect", CLI_INSPECT, "Check a checkpoint and say what it holds", false, .run = cli_inspect},
-    {"export", CLI_EXPORT, "Turn a checkpoint or an adapter into a Hugging Face folder", true,
-     .run = cli_export},
-    {"plan", CLI_PLAN, "Predict the memory and the step time of train on any cluster", false,
-     .run = cli_plan},
-    {"topology", CLI_TOPOLOGY, "Draw the hosts, their ranks and the mesh", true, .run = cli_topology},
-    {"env", CLI_ENV, "Show every setting with its value, source and meaning", false, .run = cli_env},
+    {"train", CLI_TRAIN, "Train or fine-tune a model on text, conversations or token files",
+     .needs_context = true},
+    {"eval", CLI_EVAL, "Measure a model's loss and perplexity on such data", .needs_context = true},
+    {"generate", CLI_GENERATE, "Continue a text, or talk to a model", .needs_context = true},
+    {"data", CLI_DATA, "Show examples as a model will see them, with their targets marked",
+     .needs_context = false},
+    {"tokenize", CLI_TOKENIZE, "Turn text into a token file", .needs_context = false},
+    {"inspect", CLI_INSPECT, "Check a checkpoint and say what it holds", .needs_context = false},
+    {"export", CLI_EXPORT, "Turn a checkpoint or an adapter into a Hugging Face folder",
+     .needs_context = true},
+    {"plan", CLI_PLAN, "Predict the memory and the step time of train on any cluster",
+     .needs_context = false},
+    {"topology", CLI_TOPOLOGY, "Draw the hosts, their ranks and the mesh", .needs_context = true},
+    {"env", CLI_ENV, "Show every setting with its value, source and meaning", .needs_context = false},
     {"launch", CLI_LAUNCH, "Run a subcommand on all cores or hosts, and restart it when one is lost",
-     .run_alone = cli_launch},
-    {"probe", CLI_PROBE, .run_alone = cli_probe_answer},
+     .runs_alone = true},
+    {"probe", CLI_PROBE, .runs_alone = true},
     {0},
 };
 

@@ -6,6 +6,8 @@
 
 #include <stdio.h>
 
+enum { CLI_MOST_RANKS = 1 << 16 };
+
 /* Bits, so that a flag can list the subcommands that take it. */
 typedef enum cli_command_id {
     CLI_TRAIN = 1 << 0,
@@ -22,18 +24,12 @@ typedef enum cli_command_id {
     CLI_PROBE = 1 << 11
 } cli_command_id;
 
-struct cli_job;
-struct cli_flags;
-
 typedef struct cli_command {
     const char *name;
     cli_command_id id;
     const char *summary; /* NULL for one that only launch uses */
     bool needs_context;
-    sw_status (*run)(struct cli_job *job);
-
-    /* In place of `run`, for a subcommand that is no rank of a job. It returns the exit status. */
-    int (*run_alone)(const struct cli_flags *flags);
+    bool runs_alone; /* it is no rank of a job */
 } cli_command;
 
 /* Ends with a row whose name is NULL. */

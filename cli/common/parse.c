@@ -1,8 +1,9 @@
 /* From argv to cli_flags, as the table of flags directs. */
 #include "cli/common/flags.h"
 
+#include "base/error.h"
+#include "base/numbers.h"
 #include "base/text.h"
-#include "cli/job/job.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -3,6 +3,7 @@
 #define SW_CLI_COMMON_PRINT_H
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 
 /* One line on standard error, of printable characters. */
@@ -35,5 +36,11 @@ cli_word cli_duration(double seconds); /* 3m05s */
 
 /* A JSON number that reads back as the same double, or null if it is not finite. */
 cli_word cli_json_real(double value);
+
+/* Returns the ending of a noun that follows this number. */
+static inline const char *cli_plural(int64_t n)
+{
+    return n == 1 ? "" : "s";
+}
 
 #endif

@@ -68,3 +68,10 @@ sw_status cli_job_open_data(cli_job *job, bool shuffle)
         report_omissions(job, job->val_dataset, "--val-data");
     return status == SW_OK ? SW_OK : sw_fail(status, "--val-data: %s", sw_last_error());
 }
+
+void cli_show_tokenizing(void *user, int64_t done_bytes, int64_t total_bytes)
+{
+    (void)user;
+    cli_progress((double)done_bytes / (double)total_bytes, "tokenizing  %s of %s bytes",
+                 cli_quantity((double)done_bytes).text, cli_quantity((double)total_bytes).text);
+}

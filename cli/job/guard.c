@@ -2,7 +2,6 @@
 
 #include "base/list.h"
 #include "cli/common/print.h"
-#include "cli/report/report.h"
 
 #include <stdlib.h>
 
@@ -66,4 +65,10 @@ void cli_tell_displaced(const cli_job *job)
     if (folder)
         cli_say("warning: files that this job did not write were in the model's way; they are now in '%s'",
                 folder);
+}
+
+bool cli_report_path(const cli_flags *flags, char path[PATH_MAX])
+{
+    const char *given = flags->report ? flags->report : flags->out ? flags->out : "";
+    return snprintf(path, PATH_MAX, "%s%s", given, flags->report || !*given ? "" : "/report.html") < PATH_MAX;
 }

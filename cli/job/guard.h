@@ -10,4 +10,7 @@ sw_status cli_guard_outputs(const cli_job *job);
 /* After a save, says where it has moved any files that were in its way. */
 void cli_tell_displaced(const cli_job *job);
 
+/* Gives the report's path, which is empty if the flags ask for none. False if it had to be cut. */
+bool cli_report_path(const cli_flags *flags, char path[PATH_MAX]);
+
 #endif

@@ -5,7 +5,8 @@
 #ifndef SW_CLI_JOB_HEALTH_H
 #define SW_CLI_JOB_HEALTH_H
 
-#include "cli/train/metrics.h"
+#include "cli/job/job.h"
+#include "cli/job/step.h"
 
 /* One bad batch may put a step in trouble. So many in a row mean that the weights are at fault. */
 enum { CLI_TROUBLED_STEPS_OF_DIVERGENCE = 3 };

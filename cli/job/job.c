@@ -189,3 +189,21 @@ sw_status cli_job_create_trainer(cli_job *job)
     }
     return SW_OK;
 }
+
+sw_status cli_job_make_mesh(const cli_job *job, sw_mesh **mesh)
+{
+    const char *text = "auto";
+    for (size_t i = 0; i < sw_settings_count(); i++) {
+        sw_setting_info info = {.size = sizeof info};
+        SW_TRY(sw_settings_describe(sw_context_settings(job->context), i, &info));
+        text = strcmp(info.name, "SHARDWEAVE_MESH") == 0 ? info.value : text;
+    }
+    return cli_job_agree(job, sw_mesh_create(job->context, strcmp(text, "auto") == 0 ? NULL : text, mesh));
+}
+
+sw_rank_info cli_rank_info(const sw_context *context, int rank)
+{
+    sw_rank_info info = {.size = sizeof info};
+    sw_context_describe_rank(context, rank, &info);
+    return info;
+}

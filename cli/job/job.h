@@ -106,6 +106,9 @@ sw_status cli_evaluate(cli_job *job, sw_dataset *dataset, cli_evaluation *sum);
 /* Collective. The mesh that the settings name, or plain sharding where they leave it to the planner. */
 sw_status cli_job_make_mesh(const cli_job *job, sw_mesh **mesh);
 
+/* Local. Returns what sw_context_describe_rank() says. */
+sw_rank_info cli_rank_info(const sw_context *context, int rank);
+
 /* Local. Says so if the launcher's binding or StarPU's limit on workers leaves cores unused. */
 void cli_note_stranded_cores(const sw_context *context);
 

@@ -79,7 +79,7 @@ static sw_status read_job_flags(cli_supervisor *supervisor)
         n_words++;
     SW_TRY(cli_parse(n_words, words, &supervisor->job_flags));
     const cli_command *command = supervisor->job_flags.command;
-    if (command && command->run_alone)
+    if (command && command->runs_alone)
         return sw_fail(SW_ERR_SETTING, "launch cannot run '%s'; give it a subcommand such as train",
                        command->name);
     return refuse_descriptors(supervisor);

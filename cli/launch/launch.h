@@ -11,8 +11,6 @@
 
 #include "cli/common/flags.h"
 
-enum { CLI_MOST_RANKS = 1 << 16 };
-
 /* Returns the exit status of the job. */
 int cli_launch(const cli_flags *flags);
 

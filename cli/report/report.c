@@ -2,6 +2,7 @@
 
 #include "base/stream.h"
 #include "cli/common/print.h"
+#include "cli/job/guard.h"
 #include "cli/report/html.h"
 #include "cli/report/restarts.h"
 
@@ -71,12 +72,6 @@ static sw_status check_writable(const char *path)
     snprintf(copy, sizeof copy, "%s", path);
     bool names_a_file = errno == ENOENT && *path && path[strlen(path) - 1] != '/';
     return names_a_file && access(dirname(copy), W_OK) == 0 ? SW_OK : fail_errno(path);
-}
-
-bool cli_report_path(const cli_flags *flags, char path[PATH_MAX])
-{
-    const char *given = flags->report ? flags->report : flags->out ? flags->out : "";
-    return snprintf(path, PATH_MAX, "%s%s", given, flags->report || !*given ? "" : "/report.html") < PATH_MAX;
 }
 
 sw_status cli_report_create(const cli_job *job, cli_report **report)

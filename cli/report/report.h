@@ -23,9 +23,6 @@ typedef struct cli_totals {
     cli_health health;
 } cli_totals;
 
-/* Gives the report's path, which is empty if the flags ask for none. False if it had to be cut. */
-bool cli_report_path(const cli_flags *flags, char path[PATH_MAX]);
-
 /* Local. Makes one if the flags ask for it, and finds out whether it can be written. */
 sw_status cli_report_create(const cli_job *job, cli_report **report);
 void cli_report_destroy(cli_report *report);

@@ -1,6 +1,7 @@
 #include "cli/report/timeline.h"
 
-#include "cli/job/job.h"
+#include "base/error.h"
+#include "base/numbers.h"
 #include "cli/report/chart.h"
 #include "cli/report/html.h"
 

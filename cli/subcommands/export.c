@@ -2,7 +2,7 @@
 #include "cli/common/print.h"
 #include "cli/job/facts.h"
 #include "cli/job/guard.h"
-#include "cli/job/history.h"
+#include "cli/report/history.h"
 
 #include <inttypes.h>
 

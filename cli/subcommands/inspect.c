@@ -1,8 +1,8 @@
 /* shardweave inspect */
 #include "cli/common/print.h"
 #include "cli/job/facts.h"
-#include "cli/job/history.h"
 #include "cli/job/optimizer.h"
+#include "cli/report/history.h"
 
 #include <inttypes.h>
 #include <jansson.h>

@@ -4,13 +4,6 @@
 
 #include <inttypes.h>
 
-void cli_show_tokenizing(void *user, int64_t done_bytes, int64_t total_bytes)
-{
-    (void)user;
-    cli_progress((double)done_bytes / (double)total_bytes, "tokenizing  %s of %s bytes",
-                 cli_quantity((double)done_bytes).text, cli_quantity((double)total_bytes).text);
-}
-
 sw_status cli_tokenize(cli_job *job)
 {
     const cli_flags *flags = &job->flags;

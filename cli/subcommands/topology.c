@@ -8,74 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static sw_rank_info rank_info(const sw_context *context, int rank)
-{
-    sw_rank_info info = {.size = sizeof info};
-    sw_context_describe_rank(context, rank, &info);
-    return info;
-}
-
-static const char *plural(int n)
-{
-    return n == 1 ? "" : "s";
-}
-
-/* ---- Unused cores. Each cause is named once, for the first host that has it. ---- */
-
-static void note_binding(const sw_rank_info *info)
-{
-    bool is_srun = sw_environment_slurm_tasks() > 0;
-    cli_say("note: %s binding leaves %d core%s of %s unused; %s, or use 'shardweave launch'",
-            is_srun ? "srun's" : "mpirun's", info->n_stranded_cores, plural(info->n_stranded_cores),
-            info->host,
-            is_srun ? "give srun --cpu-bind=none and a --cpus-per-task that covers the job's CPUs"
-                    : "give it --bind-to none");
-}
-
-static void note_limit(const sw_context *context, const sw_rank_info *first)
-{
-    int n_unused = 0, n_cores = 0;
-    for (int rank = 0; rank < sw_context_n_ranks(context); rank++) {
-        sw_rank_info info = rank_info(context, rank);
-        n_unused += info.host_index == first->host_index ? info.n_cores_over_limit : 0;
-        n_cores += info.host_index == first->host_index ? info.n_cores : 0;
-    }
-    char more_ranks[96] = "";
-    if (first->accelerator_index < 0)
-        snprintf(more_ranks, sizeof more_ranks, "start %d ranks there, as 'shardweave launch' does, or ",
-                 (int)sw_ceil_div(n_cores, first->n_workers));
-    cli_say(
-        "note: this StarPU was built for at most %d workers a rank, which leaves %d core%s of %s unused; %s"
-        "build StarPU with a larger --enable-maxcpus",
-        first->n_workers, n_unused, plural(n_unused), first->host, more_ranks);
-}
-
-void cli_note_stranded_cores(const sw_context *context)
-{
-    bool has_noted_binding = false, has_noted_limit = false;
-    for (int rank = 0; rank < sw_context_n_ranks(context); rank++) {
-        sw_rank_info info = rank_info(context, rank);
-        if (info.n_stranded_cores > 0 && !has_noted_binding)
-            note_binding(&info);
-        if (info.n_cores_over_limit > 0 && !has_noted_limit)
-            note_limit(context, &info);
-        has_noted_binding |= info.n_stranded_cores > 0;
-        has_noted_limit |= info.n_cores_over_limit > 0;
-    }
-}
-
 /* ---- The mesh ---- */
-
-sw_status cli_job_make_mesh(const cli_job *job, sw_mesh **mesh)
-{
-    const char *text = "auto";
-    for (size_t i = 0; i < sw_settings_count(); i++) {
-        sw_setting_info info = {.size = sizeof info};
-        SW_TRY(sw_settings_describe(sw_context_settings(job->context), i, &info));
-        text = strcmp(info.name, "SHARDWEAVE_MESH") == 0 ? info.value : text;
-    }
-    return cli_job_agree(job, sw_mesh_create(job->context, strcmp(text, "auto") == 0 ? NULL : text, mesh));
-}
 
 static int size_of(const sw_mesh *mesh, int dim)
 {
@@ -97,18 +30,18 @@ static void draw_hosts(const sw_context *context, const sw_mesh *mesh)
     int n_ranks = sw_mesh_size(mesh, NULL);
     for (int index = 0, host = -1; index < n_ranks; index++) {
         int rank = sw_mesh_rank(mesh, index);
-        sw_rank_info info = rank_info(context, rank);
+        sw_rank_info info = cli_rank_info(context, rank);
         if (info.host_index != host)
             cli_print_line("%s: %s, %d core%s", info.host, info.processor, info.n_host_cores,
-                           plural(info.n_host_cores));
+                           cli_plural(info.n_host_cores));
         host = info.host_index;
         bool is_last =
-            index + 1 == n_ranks || rank_info(context, sw_mesh_rank(mesh, index + 1)).host_index != host;
+            index + 1 == n_ranks || cli_rank_info(context, sw_mesh_rank(mesh, index + 1)).host_index != host;
         printf("%s rank %-3d NUMA %s, cache %s, CPUs %s", is_last ? " `-" : " |-", rank, info.numa_nodes,
                info.caches, info.cpus);
         if (info.quota_cores > 0)
             printf(", quota %.3g", info.quota_cores);
-        printf(": %d worker%s, %.0f MiB  [", info.n_workers, plural(info.n_workers), info.budget_mib);
+        printf(": %d worker%s, %.0f MiB  [", info.n_workers, cli_plural(info.n_workers), info.budget_mib);
         for (int dim = 0; dim < sw_mesh_n_dims(mesh); dim++)
             printf("%s%s %d", dim ? ", " : "", sw_mesh_dim_name(mesh, dim), coordinate(mesh, index, dim));
         puts("]");
@@ -154,7 +87,7 @@ static void draw(const cli_job *job, const sw_mesh *mesh, const sw_link_info *li
 static json_t *describe_rank(const sw_context *context, const sw_mesh *mesh, int index)
 {
     int rank = sw_mesh_rank(mesh, index);
-    sw_rank_info info = rank_info(context, rank);
+    sw_rank_info info = cli_rank_info(context, rank);
     json_t *place = json_object();
     for (int dim = 0; dim < sw_mesh_n_dims(mesh); dim++)
         json_object_set_new(place, sw_mesh_dim_name(mesh, dim), json_integer(coordinate(mesh, index, dim)));

@@ -1,8 +1,8 @@
 #include "cli/train/earlier_run.h"
 
 #include "cli/common/print.h"
-#include "cli/job/history.h"
 #include "cli/job/marks.h"
+#include "cli/report/history.h"
 
 #include <inttypes.h>
 

@@ -3,8 +3,8 @@
 #include "cli/common/print.h"
 #include "cli/job/facts.h"
 #include "cli/job/guard.h"
-#include "cli/job/history.h"
 #include "cli/job/marks.h"
+#include "cli/report/history.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -4,9 +4,9 @@
 #include "cli/common/print.h"
 #include "cli/common/signals.h"
 #include "cli/common/supervised.h"
-#include "cli/job/history.h"
 #include "cli/job/optimizer.h"
 #include "cli/job/resumption.h"
+#include "cli/report/history.h"
 #include "cli/report/restarts.h"
 #include "cli/train/summing_up.h"
 

@@ -2,6 +2,7 @@
 #ifndef SW_CLI_TRAIN_TRAINING_H
 #define SW_CLI_TRAIN_TRAINING_H
 
+#include "cli/report/metrics.h"
 #include "cli/train/drift.h"
 #include "cli/train/output.h"
 #include "cli/train/resume.h"

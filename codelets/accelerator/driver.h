@@ -110,6 +110,15 @@ extern const sw_driver sw_cuda_driver, sw_opencl_driver;
 sw_status sw_accelerator_open(const sw_device *device, int index);
 void sw_accelerator_close(const sw_device *device);
 
+/* Measures an open accelerator. One that is not open, as when a cluster is planned, gets its nominal speed.
+ */
+sw_status sw_accelerator_measure(const sw_device *device, sw_dtype dtype, sw_speed *speed);
+
+/* These serve as the worker_create, worker_destroy and zero of every accelerator's sw_device. */
+sw_status sw_stream_create(int64_t isa, int64_t scratch_bytes, sw_worker **worker);
+void sw_stream_destroy(sw_worker *worker);
+void sw_stream_zero(sw_worker *worker, void *data, int64_t bytes);
+
 /* Allocates arrays of these sizes, as zeros, for as long as the worker lasts. One of no bytes gets NULL. */
 enum { SW_DEVICE_ALIGNMENT = 256 };
 sw_status sw_stream_allocate(sw_worker *worker, const int64_t *bytes, size_t n, void **addresses);

@@ -1,5 +1,5 @@
 libcore_la_SOURCES += \
-	codelets/accelerator/devices.c \
+	codelets/accelerator/worker.c \
 	codelets/accelerator/driver.h \
 	codelets/accelerator/embed.h \
 	codelets/accelerator/fabric.h \

@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "formats/chat/jinja/template.h"
-#include "formats/files/source.h"
-#include "formats/model_folder.h"
+#include "formats/model/model_folder.h"
 #include "formats/ranks.h"
+#include "formats/source.h"
 
 #include <stdlib.h>
 #include <time.h>

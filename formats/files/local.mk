@@ -10,6 +10,4 @@ libcore_la_SOURCES += \
 	formats/files/readers.h \
 	formats/files/records.c formats/files/records.h \
 	formats/files/rows.c formats/files/rows.h \
-	formats/files/source.c formats/files/source.h \
-	formats/files/table_records.c \
-	formats/files/unpack.c formats/files/unpack.h
+	formats/files/table_records.c

@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "formats/files/columns.h"
 #include "formats/files/header.h"
-#include "formats/files/source.h"
 #include "formats/json.h"
+#include "formats/source.h"
 
 static size_t skip(sw_span text, size_t at, const char *bytes)
 {

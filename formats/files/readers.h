@@ -3,7 +3,7 @@
 #define SW_FORMATS_FILES_READERS_H
 
 #include "formats/files/records.h"
-#include "formats/files/source.h"
+#include "formats/source.h"
 
 /* With `by_line`, a record ends with its line, unless it is in an array or its opening brace stands alone, as
  * it does when indented. */

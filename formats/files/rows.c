@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "formats/files/columns.h"
-#include "formats/files/source.h"
+#include "formats/source.h"
 
 #include <stdlib.h>
 

@@ -7,7 +7,7 @@
 #include "base/list.h"
 #include "formats/file.h"
 #include "formats/meter.h"
-#include "formats/model_folder.h"
+#include "formats/model/model_folder.h"
 
 enum { SW_HUB_WORD_BYTES = 200, SW_HUB_URL_BYTES = 8192 };
 

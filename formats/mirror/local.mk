@@ -1,6 +1,5 @@
 libcore_la_SOURCES += \
 	formats/mirror/contents.c formats/mirror/contents.h \
-	formats/mirror/data_files.c formats/mirror/data_files.h \
 	formats/mirror/file.c \
 	formats/mirror/mirror.c formats/mirror/mirror.h \
 	formats/mirror/model_files.c formats/mirror/model_files.h \

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "formats/json.h"
-#include "formats/model_folder.h"
+#include "formats/model/model_folder.h"
 #include "formats/ranks.h"
 
 #include <stdlib.h>

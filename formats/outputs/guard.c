@@ -6,7 +6,7 @@
 #include "base/stream.h"
 #include "base/text.h"
 #include "formats/files/folder.h"
-#include "formats/model_folder.h"
+#include "formats/model/model_folder.h"
 #include "formats/outputs/location.h"
 #include "formats/outputs/signatures.h"
 #include "formats/ranks.h"

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "formats/cache_folder.h"
-#include "formats/mirror/data_files.h"
+#include "formats/dataset/data_files.h"
 #include "formats/ranks.h"
 #include "formats/text/steady.h"
 

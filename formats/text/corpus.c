@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "formats/files/records.h"
-#include "formats/files/source.h"
+#include "formats/source.h"
 #include "formats/text/messages.h"
 
 #include <inttypes.h>

@@ -4,7 +4,7 @@
 #include "base/numbers.h"
 #include "base/random.h"
 #include "formats/mirror/mirror.h"
-#include "formats/model_folder.h"
+#include "formats/model/model_folder.h"
 #include "formats/ranks.h"
 
 #include <stdio.h>

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "formats/model_folder.h"
+#include "formats/model/model_folder.h"
 
 #include <stdlib.h>
 

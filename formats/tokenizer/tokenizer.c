@@ -1,7 +1,7 @@
 #include "formats/tokenizer/tokenizer.h"
 
 #include "base/error.h"
-#include "formats/model_folder.h"
+#include "formats/model/model_folder.h"
 
 #include <stdlib.h>
 

@@ -4,7 +4,7 @@
 #define SW_TASKS_CHECKPOINT_CHUNK_H
 
 #include "context/context.h"
-#include "tasks/checkpoint/intersection.h"
+#include "formats/checkpoint/intersection.h"
 
 /* A rank has at most SW_MOST_CHUNKS, which fit the room that every plan leaves for reading and writing files.
  */

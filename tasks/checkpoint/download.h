@@ -3,7 +3,7 @@
 #ifndef SW_TASKS_CHECKPOINT_DOWNLOAD_H
 #define SW_TASKS_CHECKPOINT_DOWNLOAD_H
 
-#include "tasks/checkpoint/checkpoint.h"
+#include "formats/checkpoint/checkpoint.h"
 #include "tasks/checkpoint/chunk.h"
 
 typedef struct sw_download {

@@ -2,7 +2,7 @@
 #ifndef SW_TASKS_CHECKPOINT_RECORD_H
 #define SW_TASKS_CHECKPOINT_RECORD_H
 
-#include "tasks/checkpoint/checkpoint.h"
+#include "formats/checkpoint/checkpoint.h"
 #include "tasks/trainer/contents.h"
 
 bool sw_is_trained(const sw_trainer *trainer, const sw_value *parameter);

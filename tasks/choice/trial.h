@@ -30,9 +30,6 @@ int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan);
 /* All that it allocates on the accelerator, if there is one. */
 int64_t sw_plan_accelerator_bytes(const sw_job *job, const sw_plan *plan);
 
-/* Of the host's, the copies that host callbacks work from. */
-int64_t sw_callbacks_bytes(const sw_job *job);
-
 /* Simulates a plan that has its priorities, and scales the result to all the micro-batches of a step. */
 sw_status sw_time_step(const sw_job *job, const sw_plan *plan, const sw_machine *machine, sw_timing *timing);
 

@@ -66,6 +66,7 @@ typedef struct sw_selection {
 struct sw_graph {
     SW_LIST(sw_value *) values, inputs, parameters;
     SW_LIST(sw_value *) outputs, callbacks; /* the leaves */
+    int64_t watched_elements;               /* that all the callbacks see of one sample */
     SW_LIST(char *) units;
     SW_LIST(void *) allocations;
     int32_t unit;           /* of what is declared next */

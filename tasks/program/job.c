@@ -1,5 +1,7 @@
 #include "tasks/program/job.h"
 
+#include <shardweave/custom.h>
+
 #include <shardweave/checkpoint.h>
 
 #include "base/text.h"
@@ -313,4 +315,9 @@ void sw_job_describe_choice(const sw_job *job, const sw_choice *choice, char *te
         sw_append(text, capacity, " SHARDWEAVE_OFFLOAD=always");
     if (sw_grid_n_ranks(&job->grid) > 1)
         describe_arrangement(job, text, capacity);
+}
+
+int64_t sw_callbacks_bytes(const sw_job *job)
+{
+    return SW_CALLBACK_LAG * sw_job_most_samples(job) * job->graph->watched_elements * (int64_t)sizeof(float);
 }

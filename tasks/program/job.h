@@ -113,6 +113,9 @@ void sw_job_set_precision(sw_job *job, bool bf16);
 void sw_job_describe_layout(const sw_job *job, const sw_choice *choice, char *text, size_t capacity);
 void sw_job_describe_choice(const sw_job *job, const sw_choice *choice, char *text, size_t capacity);
 
+/* Returns the host memory that a rank needs for the copies of values that callbacks read. */
+int64_t sw_callbacks_bytes(const sw_job *job);
+
 /* ---- arrangement.c ---- */
 
 /* Sets the shares and the shard weights that the options or the settings list for the job's grid. */

@@ -1,8 +1,7 @@
 /* The thread that runs a program's callbacks, from copies, so that a step never waits for them. Each of the
  * latest SW_CALLBACK_LAG steps has a tray with room for all that its callbacks will see. */
 #include "base/guest.h"
-#include "tasks/choice/trial.h"
-#include "tasks/graph/leaves.h"
+#include "tasks/trainer/outputs.h"
 #include "tasks/trainer/trainer.h"
 
 #include <stdlib.h>
@@ -87,12 +86,6 @@ sw_status sw_trainer_wait_for_callbacks(sw_trainer *trainer)
     return status;
 }
 
-int64_t sw_callbacks_bytes(const sw_job *job)
-{
-    return SW_CALLBACK_LAG * sw_job_most_samples(job) * sw_watched_elements(job->graph) *
-           (int64_t)sizeof(float);
-}
-
 sw_status sw_callbacks_create(sw_trainer *trainer)
 {
     const sw_graph *graph = trainer->job.graph;
@@ -105,7 +98,7 @@ sw_status sw_callbacks_create(sw_trainer *trainer)
     pthread_mutex_init(&c->mutex, NULL);
     pthread_cond_init(&c->changed, NULL);
     c->n_samples = n_samples;
-    c->tray_elements = n_samples * sw_watched_elements(graph);
+    c->tray_elements = n_samples * graph->watched_elements;
     c->capacity = SW_CALLBACK_LAG * graph->callbacks.n * (size_t)trainer->plan.n_micro_batches;
     c->trays = calloc(SW_CALLBACK_LAG * (size_t)c->tray_elements + 1, sizeof *c->trays);
     c->ring = calloc(c->capacity, sizeof *c->ring);

@@ -6,9 +6,9 @@
 
 #include "context/context.h"
 #include "sched/idle.h"
-#include "tasks/checkpoint/saved_layout.h"
 #include "tasks/program/step_codelets.h"
 #include "tasks/trainer/micro_batch.h"
+#include "tasks/trainer/saved_layout.h"
 #include "tasks/trainer/timeline.h"
 
 enum { SW_STEPS_IN_FLIGHT = 2, SW_RESULTS_KEPT = 16 };

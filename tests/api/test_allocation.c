@@ -4,7 +4,7 @@
 
 #include <shardweave/starpu.h>
 
-#include "tasks/checkpoint/folder.h"
+#include "formats/checkpoint/folder.h"
 
 #include <errno.h>
 #include <search.h>

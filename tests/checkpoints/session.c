@@ -1,7 +1,7 @@
 #include "tests/checkpoints/session.h"
 
 #include "base/text.h"
-#include "tasks/checkpoint/folder.h"
+#include "formats/checkpoint/folder.h"
 
 #include <dirent.h>
 #include <stdlib.h>

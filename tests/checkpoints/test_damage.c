@@ -1,7 +1,7 @@
 /* Checkpoints that have been harmed after they were published. */
 #include "tests/checkpoints/session.h"
 
-#include "tasks/checkpoint/manifest.h"
+#include "formats/checkpoint/manifest.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #include "tests/checkpoints/session.h"
 
 #include "base/clock.h"
-#include "tasks/checkpoint/folder.h"
+#include "formats/checkpoint/folder.h"
 #include "tests/optimizers/network.h"
 
 #include <errno.h>

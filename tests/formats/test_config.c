@@ -1,5 +1,5 @@
 #include "base/numbers.h"
-#include "formats/config.h"
+#include "formats/model/config.h"
 #include "tests/formats/scratch.h"
 #include "tests/harness.h"
 

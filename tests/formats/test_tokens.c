@@ -1,5 +1,5 @@
 #include "base/numbers.h"
-#include "formats/shuffle.h"
+#include "formats/dataset/shuffle.h"
 #include "formats/tokens.h"
 #include "tests/formats/scratch.h"
 #include "tests/harness.h"

@@ -1,7 +1,7 @@
 /* A program that finalises MPI while it still has handles, as one whose destructors run last does. */
 #include "tests/checkpoints/session.h"
 
-#include "tasks/checkpoint/folder.h"
+#include "formats/checkpoint/folder.h"
 
 #include <mpi.h>
 

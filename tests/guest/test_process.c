@@ -2,8 +2,8 @@
 #include "tests/checkpoints/session.h"
 
 #include "base/environment.h"
-#include "sched/policy.h"
-#include "tasks/checkpoint/folder.h"
+#include "formats/checkpoint/folder.h"
+#include "settings/policy_names.h"
 
 #include <fenv.h>
 #include <locale.h>
