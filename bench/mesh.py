@@ -17,7 +17,7 @@ MESHES = ["shard=4", "replicate=2,shard=2", "replicate=4", "shard=2,tensor=2", "
 
 
 def train(case: Case, prefixes: Sequence[str], flags: str = "", rate: str | None = None) -> Result:
-    """Each rank runs behind its prefix. With a rate, the ranks are dealt to two hosts in turn."""
+    """Each rank runs behind its prefix. With a rate, the ranks are put on two hosts in turn."""
     with model_folder(case) as folder:
         data, metrics, count = folder / "tokens.bin", folder / "metrics.jsonl", folder / "count"
         write_random_tokens(data, case)

@@ -97,7 +97,7 @@ sw_status sw_context_break(sw_context *context, sw_status status)
     return sw_error_raise(&context->broken);
 }
 
-/* `status` is a roll call's decision, so no later one needs to be looked at. */
+/* `status` is the outcome of a roll call, so no later one needs to be looked at. */
 static sw_status break_for_mismatch(sw_context *context, sw_status status)
 {
     sw_error_keep(&context->broken, status);

@@ -2,13 +2,13 @@
 
 #include "base/error.h"
 
-size_t sw_span_find(sw_span text, size_t from, sw_span wanted)
+size_t sw_string_view_find(sw_string_view text, size_t from, sw_string_view wanted)
 {
     const char *found = from < text.n ? memmem(text.at + from, text.n - from, wanted.at, wanted.n) : NULL;
     return found ? (size_t)(found - text.at) : text.n;
 }
 
-sw_status sw_bytes_append(sw_bytes *bytes, sw_span more)
+sw_status sw_bytes_append(sw_bytes *bytes, sw_string_view more)
 {
     SW_TRY(SW_RESERVE(*bytes, bytes->n + more.n + 1, "the text"));
     if (more.n > 0)
@@ -18,14 +18,15 @@ sw_status sw_bytes_append(sw_bytes *bytes, sw_span more)
     return SW_OK;
 }
 
-sw_status sw_bytes_append_replacing(sw_bytes *bytes, sw_span more, sw_span from, sw_span to)
+sw_status sw_bytes_append_replacing(sw_bytes *bytes, sw_string_view more, sw_string_view from,
+                                    sw_string_view to)
 {
     size_t done = 0;
-    for (size_t found; (found = sw_span_find(more, done, from)) < more.n; done = found + from.n) {
-        SW_TRY(sw_bytes_append(bytes, sw_span_part(more, done, found)));
+    for (size_t found; (found = sw_string_view_find(more, done, from)) < more.n; done = found + from.n) {
+        SW_TRY(sw_bytes_append(bytes, sw_string_view_part(more, done, found)));
         SW_TRY(sw_bytes_append(bytes, to));
     }
-    return sw_bytes_append(bytes, sw_span_part(more, done, more.n));
+    return sw_bytes_append(bytes, sw_string_view_part(more, done, more.n));
 }
 
 void sw_bytes_drop_front(sw_bytes *bytes, size_t n)

@@ -43,7 +43,7 @@ static const char *likely_cause(const char *text, const json_error_t *error)
     return (*last == '}' || *last == ']') && *before == ',' ? "; JSON allows no trailing comma" : "";
 }
 
-static size_t run_of(sw_span text, size_t at, const char *bytes)
+static size_t run_of(sw_string_view text, size_t at, const char *bytes)
 {
     size_t end = at;
     while (end < text.n && text.at[end] && strchr(bytes, text.at[end]))
@@ -52,10 +52,10 @@ static size_t run_of(sw_span text, size_t at, const char *bytes)
 }
 
 /* Appends a word that stands outside of strings, respelt if it is a number that Jansson cannot hold. */
-static sw_status append_word(sw_bytes *out, sw_span word, bool finite_only)
+static sw_status append_word(sw_bytes *out, sw_string_view word, bool finite_only)
 {
     size_t sign = word.at[0] == '-', n_digits = run_of(word, sign, "0123456789");
-    sw_span size = sw_span_part(word, sign, word.n);
+    sw_string_view size = sw_string_view_part(word, sign, word.n);
     json_error_t error;
     json_t *number = json_loadb(word.at, word.n, JSON_DECODE_ANY, &error);
     bool overflows = !number && json_error_code(&error) == json_error_numeric_overflow;
@@ -63,47 +63,47 @@ static sw_status append_word(sw_bytes *out, sw_span word, bool finite_only)
 
     if (overflows && n_digits == size.n && n_digits <= DBL_MAX_10_EXP) {
         SW_TRY(sw_bytes_append(out, word));
-        return sw_bytes_append(out, sw_span_of(".0"));
+        return sw_bytes_append(out, sw_string_view_of(".0"));
     }
-    bool not_finite =
-        overflows || sw_span_equals(size, sw_span_of("NaN")) || sw_span_equals(size, sw_span_of("Infinity"));
-    return sw_bytes_append(out, not_finite && !finite_only ? sw_span_of("null") : word);
+    bool not_finite = overflows || sw_string_view_equals(size, sw_string_view_of("NaN")) ||
+                      sw_string_view_equals(size, sw_string_view_of("Infinity"));
+    return sw_bytes_append(out, not_finite && !finite_only ? sw_string_view_of("null") : word);
 }
 
 /* Chat templates write these fields out as they are, so a number within them must not change. */
-static bool is_written_out(sw_span key)
+static bool is_written_out(sw_string_view key)
 {
-    return sw_span_equals(key, sw_span_of("\"tool_calls\"")) ||
-           sw_span_equals(key, sw_span_of("\"tools\"")) ||
-           sw_span_equals(key, sw_span_of("\"chat_template_kwargs\""));
+    return sw_string_view_equals(key, sw_string_view_of("\"tool_calls\"")) ||
+           sw_string_view_equals(key, sw_string_view_of("\"tools\"")) ||
+           sw_string_view_equals(key, sw_string_view_of("\"chat_template_kwargs\""));
 }
 
-static sw_status respell_numbers(sw_span text, bool finite_only, sw_bytes *out)
+static sw_status respell_numbers(sw_string_view text, bool finite_only, sw_bytes *out)
 {
-    sw_span key = {0};
+    sw_string_view key = {0};
     size_t exact_depth = 0; /* of the brackets that are open within a field that is written out */
     for (size_t at = 0, n; at < text.n; at += n) {
         n = exact_depth > 0 ? 0 : run_of(text, at, "+-.0123456789EINaefinty");
         if (n > 0) {
-            SW_TRY(append_word(out, sw_span_part(text, at, at + n), finite_only));
+            SW_TRY(append_word(out, sw_string_view_part(text, at, at + n), finite_only));
             continue;
         }
         char byte = text.at[at];
         n = byte == '"' ? sw_json_string_bytes(text, at) : 1;
         if (byte == '"' || byte == ',')
-            key = sw_span_part(text, at, at + n);
+            key = sw_string_view_part(text, at, at + n);
         else if (byte == '[' || byte == '{')
             exact_depth += exact_depth > 0 || is_written_out(key);
         else if (byte == ']' || byte == '}')
             exact_depth -= exact_depth > 0;
-        SW_TRY(sw_bytes_append(out, sw_span_part(text, at, at + n)));
+        SW_TRY(sw_bytes_append(out, sw_string_view_part(text, at, at + n)));
     }
     return SW_OK;
 }
 
 /* Python writes NaN, and transformers writes 1e30 as an integer. Jansson has no flag for either. In a file of
  * settings NaN stays an error, since null would stand for the default. */
-static sw_status load_text(sw_span text, bool is_data, json_t **value, json_error_t *error)
+static sw_status load_text(sw_string_view text, bool is_data, json_t **value, json_error_t *error)
 {
     size_t flags = JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | (is_data ? JSON_ALLOW_NUL : 0);
     SW_TRY(sw_json_load_bytes(text, flags, value, error));
@@ -112,7 +112,7 @@ static sw_status load_text(sw_span text, bool is_data, json_t **value, json_erro
     sw_bytes respelt = {0};
     sw_status status = respell_numbers(text, !is_data, &respelt);
     if (status == SW_OK && respelt.at) {
-        text = SW_SPAN(respelt);
+        text = SW_STRING_VIEW(respelt);
         status = sw_json_load_bytes(text, flags, value, error);
     }
     if (status == SW_OK && !*value) /* the last byte of Jansson's message holds its code */
@@ -121,12 +121,12 @@ static sw_status load_text(sw_span text, bool is_data, json_t **value, json_erro
     return status;
 }
 
-sw_status sw_json_parse(sw_span text, json_t **value, json_error_t *error)
+sw_status sw_json_parse(sw_string_view text, json_t **value, json_error_t *error)
 {
     return load_text(text, true, value, error);
 }
 
-static sw_status parse(const char *path, sw_span text, json_t **object)
+static sw_status parse(const char *path, sw_string_view text, json_t **object)
 {
     json_error_t error;
     json_t *value;
@@ -155,7 +155,7 @@ sw_status sw_json_load(const char *path, json_t **object)
     if (status == SW_OK)
         status = read_whole(&source);
     if (status == SW_OK)
-        status = parse(path, sw_span_part(SW_SPAN(source.text), 0, source.text.n), object);
+        status = parse(path, sw_string_view_part(SW_STRING_VIEW(source.text), 0, source.text.n), object);
     sw_source_close(&source);
     return status;
 }
@@ -166,10 +166,10 @@ const json_t *sw_json_field(const json_t *object, const char *field)
     return json_is_null(value) ? NULL : value;
 }
 
-sw_span sw_json_text(const json_t *value)
+sw_string_view sw_json_text(const json_t *value)
 {
-    return json_is_string(value) ? (sw_span){json_string_value(value), json_string_length(value)}
-                                 : (sw_span){"", 0};
+    return json_is_string(value) ? (sw_string_view){json_string_value(value), json_string_length(value)}
+                                 : (sw_string_view){"", 0};
 }
 
 bool sw_json_is_truthy(const json_t *value)
@@ -181,7 +181,7 @@ bool sw_json_is_truthy(const json_t *value)
 bool sw_json_has(const json_t *object, const char *field, const char *text)
 {
     const json_t *value = json_object_get(object, field);
-    return json_is_string(value) && sw_span_equals(sw_json_text(value), sw_span_of(text));
+    return json_is_string(value) && sw_string_view_equals(sw_json_text(value), sw_string_view_of(text));
 }
 
 /* Jansson's default of 17 digits is exact but turns 0.1 into 0.10000000000000001, so 15 are tried first. */

@@ -13,13 +13,13 @@ sw_status sw_json_load(const char *path, json_t **object);
 /* Parses any value as Python writes it, or gives NULL and sets `error`; it fails only for lack of memory. NaN
  * and Infinity become null, and an integer of more than 64 bits becomes a real, but they are refused within
  * "tools", "tool_calls" and "chat_template_kwargs". Strings may hold U+0000. A key given twice is refused. */
-sw_status sw_json_parse(sw_span text, json_t **value, json_error_t *error);
+sw_status sw_json_parse(sw_string_view text, json_t **value, json_error_t *error);
 
 /* NULL if the field is absent or null. */
 const json_t *sw_json_field(const json_t *object, const char *field);
 
 /* A string's bytes, with a zero after them. Any other value gives none. */
-sw_span sw_json_text(const json_t *value);
+sw_string_view sw_json_text(const json_t *value);
 
 /* As Python has it: there, and not null, false, zero or empty. */
 bool sw_json_is_truthy(const json_t *value);
@@ -40,7 +40,7 @@ sw_json_excerpt sw_json_quote(const json_t *value);
 /* ---- Within the memory budget ---- */
 
 /* As json_loadb(). It fails only for lack of memory. */
-sw_status sw_json_load_bytes(sw_span text, size_t jansson_flags, json_t **value, json_error_t *error);
+sw_status sw_json_load_bytes(sw_string_view text, size_t jansson_flags, json_t **value, json_error_t *error);
 
 /* At least the memory that a value takes, with all that it holds. */
 size_t sw_json_weight(const json_t *value);
@@ -49,6 +49,6 @@ size_t sw_json_weight(const json_t *value);
 sw_status sw_json_copy(const json_t *value, json_t **copy);
 
 /* The length of the string whose opening quote is at `at`, with both quotes. */
-size_t sw_json_string_bytes(sw_span text, size_t at);
+size_t sw_json_string_bytes(sw_string_view text, size_t at);
 
 #endif

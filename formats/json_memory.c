@@ -15,7 +15,7 @@ enum {
     SLOT_BYTES = 24,   /* for each element */
 };
 
-size_t sw_json_string_bytes(sw_span text, size_t at)
+size_t sw_json_string_bytes(sw_string_view text, size_t at)
 {
     size_t end = at + 1;
     while (end < text.n && text.at[end] != '"')
@@ -23,7 +23,7 @@ size_t sw_json_string_bytes(sw_span text, size_t at)
     return (end < text.n ? end + 1 : text.n) - at;
 }
 
-static size_t bytes_to_parse(sw_span text)
+static size_t bytes_to_parse(sw_string_view text)
 {
     size_t bytes = 0, longest = 0, last_string = 0, word = 0;
     for (size_t at = 0, n; at < text.n; at += n) {
@@ -49,7 +49,7 @@ static size_t bytes_to_parse(sw_span text)
     return bytes + longest + (size_t)sw_min(2 * (int64_t)longest, 64 * SW_MIB);
 }
 
-sw_status sw_json_load_bytes(sw_span text, size_t jansson_flags, json_t **value, json_error_t *error)
+sw_status sw_json_load_bytes(sw_string_view text, size_t jansson_flags, json_t **value, json_error_t *error)
 {
     *value = NULL;
     SW_TRY(sw_budget_take(bytes_to_parse(text), "the JSON text"));

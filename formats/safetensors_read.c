@@ -96,7 +96,7 @@ static sw_status parse_header(const sw_file *file, sw_bytes *text, json_t **head
     sw_budget_start();
     SW_TRY(SW_RESERVE(*text, text->n + 1, "its header"));
     SW_TRY(sw_file_read(file, LENGTH_BYTES, (int64_t)text->n, text->at));
-    SW_TRY(sw_json_load_bytes(SW_SPAN(*text), JSON_REJECT_DUPLICATES, header, &error));
+    SW_TRY(sw_json_load_bytes(SW_STRING_VIEW(*text), JSON_REJECT_DUPLICATES, header, &error));
     if (!json_is_object(*header))
         return sw_fail(SW_ERR_FORMAT, "'%s' is not a safetensors file: its header is no JSON object: %s",
                        file->path, *header ? "it is an array" : error.text);

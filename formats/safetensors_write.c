@@ -35,13 +35,13 @@ static char *header_text(const sw_tensor_entry *tensors, size_t n_tensors, sw_dt
 }
 
 /* Spaces pad the text, so that readers who map the file find the data aligned. */
-static sw_status frame(sw_span text, sw_bytes *header)
+static sw_status frame(sw_string_view text, sw_bytes *header)
 {
     static const char spaces[] = "        ";
     uint64_t padded = (uint64_t)sw_round_up((int64_t)text.n, sizeof spaces - 1);
-    SW_TRY(sw_bytes_append(header, (sw_span){(const char *)&padded, sizeof padded}));
+    SW_TRY(sw_bytes_append(header, (sw_string_view){(const char *)&padded, sizeof padded}));
     SW_TRY(sw_bytes_append(header, text));
-    return sw_bytes_append(header, (sw_span){spaces, padded - text.n});
+    return sw_bytes_append(header, (sw_string_view){spaces, padded - text.n});
 }
 
 sw_status sw_safetensors_header(const sw_tensor_entry *tensors, size_t n_tensors, sw_dtype dtype,
@@ -51,7 +51,7 @@ sw_status sw_safetensors_header(const sw_tensor_entry *tensors, size_t n_tensors
         return sw_fail(SW_ERR_ARGUMENT, "weights are saved as SW_F32 or SW_BF16, not as type %d", dtype);
     char *text = header_text(tensors, n_tensors, dtype);
     sw_budget_suspend(true);
-    sw_status status = text ? frame(sw_span_of(text), header) : sw_fail_memory("a safetensors header");
+    sw_status status = text ? frame(sw_string_view_of(text), header) : sw_fail_memory("a safetensors header");
     sw_budget_suspend(false);
     free(text);
     return status;

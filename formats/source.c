@@ -18,17 +18,17 @@ static sw_status read_stored(sw_source *source)
 }
 
 /* Returns NULL for UTF-8. */
-static const char *marked_encoding(sw_span start)
+static const char *marked_encoding(sw_string_view start)
 {
     static const struct {
-        sw_span mark;
+        sw_string_view mark;
         const char *encoding;
     } marks[] = {{{"\xff\xfe\0\0", 4}, "UTF-32LE"},
                  {{"\0\0\xfe\xff", 4}, "UTF-32BE"},
                  {{"\xff\xfe", 2}, "UTF-16LE"},
                  {{"\xfe\xff", 2}, "UTF-16BE"}};
     for (size_t i = 0; i < SW_COUNT(marks); i++)
-        if (sw_span_starts(start, marks[i].mark))
+        if (sw_string_view_starts(start, marks[i].mark))
             return marks[i].encoding;
     return NULL;
 }
@@ -51,7 +51,7 @@ static sw_status refuse_zeros(const sw_source *source)
 
 static sw_status choose_encoding(sw_source *source)
 {
-    const char *encoding = marked_encoding(SW_SPAN(source->stored));
+    const char *encoding = marked_encoding(SW_STRING_VIEW(source->stored));
     if (!encoding)
         return refuse_zeros(source);
     source->converter = iconv_open("UTF-8", encoding);
@@ -63,7 +63,7 @@ static sw_status choose_encoding(sw_source *source)
     return SW_OK;
 }
 
-int64_t sw_count_lines(sw_span text)
+int64_t sw_count_lines(sw_string_view text)
 {
     int64_t n = 0;
     for (size_t i = 0; i < text.n; i++)
@@ -85,8 +85,8 @@ static sw_status decode(sw_source *source)
         *out = '\0';
         used = stored->n - in_left;
     } else {
-        used = sw_utf8_valid_bytes(SW_SPAN(*stored));
-        SW_TRY(sw_bytes_append(text, (sw_span){stored->at, used}));
+        used = sw_utf8_valid_bytes(SW_STRING_VIEW(*stored));
+        SW_TRY(sw_bytes_append(text, (sw_string_view){stored->at, used}));
     }
     sw_bytes_drop_front(stored, used);
     return SW_OK;
@@ -100,8 +100,8 @@ static sw_status read_run(sw_source *source)
     if (first)
         SW_TRY(choose_encoding(source));
     SW_TRY(decode(source));
-    source->line += sw_count_lines(sw_span_part(SW_SPAN(source->text), start, source->text.n));
-    if (first && sw_span_starts(SW_SPAN(source->text), sw_span_of("\xef\xbb\xbf")))
+    source->line += sw_count_lines(sw_string_view_part(SW_STRING_VIEW(source->text), start, source->text.n));
+    if (first && sw_string_view_starts(SW_STRING_VIEW(source->text), sw_string_view_of("\xef\xbb\xbf")))
         sw_bytes_drop_front(&source->text, 3);
 
     /* No character takes more than four bytes, so what is shorter may only await its end. */

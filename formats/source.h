@@ -32,6 +32,6 @@ void sw_source_close(sw_source *source);
 /* Appends a run of the file to `text`, without a leading byte-order mark, and sets `ended` after the last. */
 sw_status sw_source_read(sw_source *source);
 
-int64_t sw_count_lines(sw_span text);
+int64_t sw_count_lines(sw_string_view text);
 
 #endif

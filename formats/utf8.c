@@ -7,7 +7,7 @@
 
 /* ---- Validity ---- */
 
-sw_utf8_verdict sw_utf8_judge(sw_span text, size_t *length)
+sw_utf8_validity sw_utf8_judge(sw_string_view text, size_t *length)
 {
     const unsigned char *byte = (const unsigned char *)text.at;
     *length = 1;
@@ -31,13 +31,13 @@ sw_utf8_verdict sw_utf8_judge(sw_span text, size_t *length)
     return SW_UTF8_WHOLE;
 }
 
-size_t sw_utf8_valid_bytes(sw_span text)
+size_t sw_utf8_valid_bytes(sw_string_view text)
 {
     size_t done = 0;
     for (size_t length; done < text.n; done += length) {
         length = 1;
         if ((unsigned char)text.at[done] >= 0x80 &&
-            sw_utf8_judge(sw_span_part(text, done, text.n), &length) != SW_UTF8_WHOLE)
+            sw_utf8_judge(sw_string_view_part(text, done, text.n), &length) != SW_UTF8_WHOLE)
             break;
     }
     return done;
@@ -46,14 +46,14 @@ size_t sw_utf8_valid_bytes(sw_span text)
 /* ---- Classes ---- */
 
 /* Negative if no character starts there. */
-static int32_t code_at(sw_span text, size_t at)
+static int32_t code_at(sw_string_view text, size_t at)
 {
     int32_t code = -1;
     utf8proc_iterate((const uint8_t *)text.at + at, (utf8proc_ssize_t)(text.n - at), &code);
     return code;
 }
 
-size_t sw_utf8_leading(sw_span text, sw_character_test *test)
+size_t sw_utf8_leading(sw_string_view text, sw_character_test *test)
 {
     size_t n = 0;
     for (int32_t code; n < text.n && (code = code_at(text, n)) >= 0 && test(code);)
@@ -61,7 +61,7 @@ size_t sw_utf8_leading(sw_span text, sw_character_test *test)
     return n;
 }
 
-size_t sw_utf8_trailing(sw_span text, sw_character_test *test)
+size_t sw_utf8_trailing(sw_string_view text, sw_character_test *test)
 {
     size_t end = text.n;
     while (end > 0) {
@@ -111,7 +111,7 @@ static sw_status sort_marks(int32_t *marks, size_t n)
     return SW_OK;
 }
 
-static sw_status decompose(sw_span text, code_list *codes)
+static sw_status decompose(sw_string_view text, code_list *codes)
 {
     enum { LONGEST = 8 };
     codes->n = 0;
@@ -141,27 +141,27 @@ static bool may_change(int32_t code)
     return !is_inert(code);
 }
 
-static sw_status append_nfc(sw_bytes *bytes, sw_span text, code_list *codes)
+static sw_status append_nfc(sw_bytes *bytes, sw_string_view text, code_list *codes)
 {
     for (;;) {
         size_t begin = sw_utf8_leading(text, is_inert);
         if (begin == text.n)
             return sw_bytes_append(bytes, text);
-        size_t end = begin + sw_utf8_leading(sw_span_part(text, begin, text.n), may_change);
+        size_t end = begin + sw_utf8_leading(sw_string_view_part(text, begin, text.n), may_change);
         while (begin > 0 && sw_utf8_continues(text.at[--begin])) /* marks may join the character before */
             continue;
-        SW_TRY(sw_bytes_append(bytes, sw_span_part(text, 0, begin)));
-        SW_TRY(decompose(sw_span_part(text, begin, end), codes));
+        SW_TRY(sw_bytes_append(bytes, sw_string_view_part(text, 0, begin)));
+        SW_TRY(decompose(sw_string_view_part(text, begin, end), codes));
         utf8proc_ssize_t n =
             utf8proc_reencode(codes->at, (utf8proc_ssize_t)codes->n, UTF8PROC_COMPOSE | UTF8PROC_STABLE);
         if (n < 0)
             return sw_fail(SW_ERR_RUNTIME, "cannot normalise text: %s", utf8proc_errmsg(n));
-        SW_TRY(sw_bytes_append(bytes, (sw_span){(const char *)codes->at, (size_t)n}));
-        text = sw_span_part(text, end, text.n);
+        SW_TRY(sw_bytes_append(bytes, (sw_string_view){(const char *)codes->at, (size_t)n}));
+        text = sw_string_view_part(text, end, text.n);
     }
 }
 
-sw_status sw_utf8_append_nfc(sw_bytes *bytes, sw_span text)
+sw_status sw_utf8_append_nfc(sw_bytes *bytes, sw_string_view text)
 {
     enum { USUAL_CODES = 64 };
     code_list codes = {malloc(USUAL_CODES * sizeof *codes.at), 0, USUAL_CODES};

@@ -126,20 +126,20 @@ int sw_cores_count_ranks(hwloc_topology_t topology, hwloc_const_bitmap_t cpus, i
 
 /* Gives every node a rank, and each further rank to the node that has the most cores for each of its own.
  * Fails if that takes too many ranks, or if the last one could as well have gone to another node. */
-static bool deal_to_nodes(const nodes *to, int n_ranks, int *dealt)
+static bool assign_to_nodes(const nodes *to, int n_ranks, int *n_assigned)
 {
     for (int node = 0; node < to->count; node++)
-        dealt[node] = 1;
+        n_assigned[node] = 1;
     bool is_tied = false;
     for (int rank = to->count; rank < n_ranks; rank++) {
         int best = 0;
         is_tied = false;
         for (int node = 1; node < to->count; node++) {
-            int lead = to->n_cores[node] * dealt[best] - to->n_cores[best] * dealt[node];
+            int lead = to->n_cores[node] * n_assigned[best] - to->n_cores[best] * n_assigned[node];
             is_tied = lead == 0 || (is_tied && lead < 0);
             best = lead > 0 ? node : best;
         }
-        dealt[best]++;
+        n_assigned[best]++;
     }
     return to->count <= n_ranks && !is_tied;
 }
@@ -148,16 +148,16 @@ static bool deal_to_nodes(const nodes *to, int n_ranks, int *dealt)
 static sw_range choose_run(hwloc_topology_t topology, hwloc_const_bitmap_t cpus, int n_ranks, int place)
 {
     nodes found;
-    int dealt[MOST_NODES] = {0};
+    int n_assigned[MOST_NODES] = {0};
     find_nodes(topology, cpus, &found);
-    if (!deal_to_nodes(&found, n_ranks, dealt))
+    if (!assign_to_nodes(&found, n_ranks, n_assigned))
         return sw_part(sw_cores_in(topology, cpus), n_ranks, place);
     int node = 0, n_before = 0;
-    for (; node + 1 < found.count && place >= dealt[node]; node++) {
-        place -= dealt[node];
+    for (; node + 1 < found.count && place >= n_assigned[node]; node++) {
+        place -= n_assigned[node];
         n_before += found.n_cores[node];
     }
-    sw_range run = sw_part(found.n_cores[node], sw_max(dealt[node], 1), place);
+    sw_range run = sw_part(found.n_cores[node], sw_max(n_assigned[node], 1), place);
     return (sw_range){n_before + run.begin, n_before + run.end};
 }
 

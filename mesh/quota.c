@@ -38,14 +38,14 @@ static int count_spare(const sw_locality *locality, const sharer *all, int n)
 }
 
 /* The ranks take one more core in turn, until none can. */
-static void deal(sharer *all, int n)
+static void hand_out_cores(sharer *all, int n)
 {
-    for (bool has_dealt = true; has_dealt;) {
-        has_dealt = false;
+    for (bool has_handed_out = true; has_handed_out;) {
+        has_handed_out = false;
         for (sharer *one = all; one < all + n; one++)
             if (one->n_busy < one->n_own && count_spare(one->locality, all, n) > 0) {
                 one->n_busy++;
-                has_dealt = true;
+                has_handed_out = true;
             }
     }
 }
@@ -62,7 +62,7 @@ sw_status sw_quota_share(const sw_locality *localities, const int *n_own, int n_
         if (other == rank || sw_share_host(localities, rank, other))
             all[n++] = (sharer){&localities[other], n_own[other], 1};
     }
-    deal(all, n);
+    hand_out_cores(all, n);
     *n_busy = all[own].n_busy;
     *n_spare = count_spare(&localities[rank], all, n);
     free(all);

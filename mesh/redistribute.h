@@ -1,4 +1,4 @@
-/* Moving a tensor from one spread to another, between steps. */
+/* Moving a tensor from one layout to another, between steps. */
 #ifndef SW_MESH_REDISTRIBUTE_H
 #define SW_MESH_REDISTRIBUTE_H
 
@@ -10,7 +10,7 @@ enum { SW_STAGING_BYTES = 16 << 20 };
 /* Made before the ranks agree to go ahead, so that running it cannot fail on one of them alone. */
 typedef struct sw_redistribution sw_redistribution;
 
-/* The spreads have the same mesh and shape, and must outlive it. Every rank gives the same `staging_bytes`.
+/* The layouts have the same mesh and shape, and must outlive it. Every rank gives the same `staging_bytes`.
  */
 sw_status sw_redistribution_create(const sw_tensor_layout *to, const sw_tensor_layout *from,
                                    int64_t staging_bytes, sw_redistribution **redistribution);

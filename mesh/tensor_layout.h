@@ -1,4 +1,4 @@
-/* A spread: how a tensor lies on a mesh, and the boxes that follow from it. Plain data. */
+/* A tensor layout says how a tensor is divided over a mesh, and so which box of it each rank holds. */
 #ifndef SW_MESH_TENSOR_LAYOUT_H
 #define SW_MESH_TENSOR_LAYOUT_H
 

@@ -97,7 +97,8 @@ static sw_status take_whole(sw_model *model)
             !sw_lora_trains(&model->lora, name))
             SW_TRY(set_whole(&model->lora, name,
                              sw_adapter_saves(adapter, name) ||
-                                 (trains_biases && sw_span_ends(sw_span_of(name), sw_span_of(".bias")))));
+                                 (trains_biases &&
+                                  sw_string_view_ends(sw_string_view_of(name), sw_string_view_of(".bias")))));
     }
     return SW_OK;
 }

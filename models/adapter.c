@@ -241,7 +241,7 @@ sw_status sw_adapter_read(const sw_adapter *adapter, const char *matrix, int64_t
 {
     char weight[SW_NAME_BYTES];
     snprintf(weight, sizeof weight, "%.*sweight", (int)(strlen(matrix) - strlen(SW_LORA_A)), matrix);
-    bool is_b = sw_span_ends(sw_span_of(matrix), sw_span_of(SW_LORA_B));
+    bool is_b = sw_string_view_ends(sw_string_view_of(matrix), sw_string_view_of(SW_LORA_B));
     return sw_safetensors_read(&adapter->tensors, find_matrix(adapter, weight, is_b), first, count, out);
 }
 

@@ -109,7 +109,7 @@ static sw_status stage_config(const output *out, sw_staging *staging)
         is_whole &= json_object_set_new(config, "bias", json_string("lora_only")) == 0;
     if (out->saves_tied)
         is_whole &= json_object_set_new(config, "ensure_weight_tying", json_true()) == 0;
-    sw_status status = is_whole ? sw_stage_json(staging, SW_ADAPTER_CONFIG_FILE, config)
+    sw_status status = is_whole ? sw_staging_add_json(staging, SW_ADAPTER_CONFIG_FILE, config)
                                 : sw_fail_memory(SW_ADAPTER_CONFIG_FILE);
     json_decref(config);
     return status;

@@ -148,10 +148,10 @@ static sw_status change_settings(const char *folder, json_t **changed)
 static sw_status restore_originals(const sw_model *model, const char *folder)
 {
     sw_staging staging = {.folder = folder};
-    sw_status status = sw_stage_json(&staging, SW_CONFIG_FILE, model->config.fields);
+    sw_status status = sw_staging_add_json(&staging, SW_CONFIG_FILE, model->config.fields);
     SW_EACH (original, model->originals.list)
         if (status == SW_OK)
-            status = sw_stage_copy(&staging, original->name, &original->file);
+            status = sw_staging_add_copy(&staging, original->name, &original->file);
     if (status == SW_OK)
         status = sw_staging_write(&staging);
     if (status == SW_OK)
@@ -164,8 +164,8 @@ static sw_status restore_originals(const sw_model *model, const char *folder)
 static sw_status blame_model(const sw_model *model, const char *copy, sw_status status)
 {
     sw_bytes message = {0};
-    if (sw_bytes_append_replacing(&message, sw_span_of(sw_last_error()), sw_span_of(copy),
-                                  sw_span_of(model->folder.text)) == SW_OK)
+    if (sw_bytes_append_replacing(&message, sw_string_view_of(sw_last_error()), sw_string_view_of(copy),
+                                  sw_string_view_of(model->folder.text)) == SW_OK)
         status = sw_fail(status, "%s", message.at);
     free(message.at);
     return status;
@@ -223,15 +223,15 @@ static sw_status stage_file(const sw_model *model, sw_staging *staging, const ch
 {
     const sw_companion_changes *changes = &model->changes;
     if (changes->generation && strcmp(name, GENERATION_FILE) == 0)
-        return sw_stage_json(staging, name, changes->generation);
+        return sw_staging_add_json(staging, name, changes->generation);
     if (changes->settings && strcmp(name, SETTINGS_FILE) == 0)
-        return sw_stage_json(staging, name, changes->settings);
+        return sw_staging_add_json(staging, name, changes->settings);
     if (changes->chat_template.at && strcmp(name, TEMPLATE_FILE) == 0)
-        return sw_stage_text(staging, name, SW_SPAN(changes->chat_template));
+        return sw_staging_add_text(staging, name, SW_STRING_VIEW(changes->chat_template));
     const sw_file *original = sw_originals_find(&model->originals, name);
     bool is_old_template = changes->chat_template.at && strstr(name, "chat_template");
-    return original && !is_old_template ? sw_stage_copy(staging, name, original)
-                                        : sw_stage_absence(staging, name, original);
+    return original && !is_old_template ? sw_staging_add_copy(staging, name, original)
+                                        : sw_staging_add_absence(staging, name, original);
 }
 
 typedef struct saving {
@@ -243,8 +243,9 @@ static sw_status rule_out_template(void *user, const char *name, const char *pat
 {
     (void)path;
     const saving *save = user;
-    return sw_originals_find(&save->model->originals, name) ? SW_OK
-                                                            : sw_stage_absence(save->staging, name, NULL);
+    return sw_originals_find(&save->model->originals, name)
+               ? SW_OK
+               : sw_staging_add_absence(save->staging, name, NULL);
 }
 
 sw_status sw_companions_stage(const sw_model *model, sw_staging *staging)

@@ -36,7 +36,7 @@ static sw_status stage_config(const sw_model *model, sw_dtype dtype, sw_staging 
     json_t *changes = json_pack("{s:[s], s:s, s:s}", "architectures", model->family->architecture, "dtype",
                                 type, "torch_dtype", type);
     sw_status status = json_object_update(config, changes) == 0
-                           ? sw_stage_json(staging, SW_CONFIG_FILE, config)
+                           ? sw_staging_add_json(staging, SW_CONFIG_FILE, config)
                            : sw_fail_memory(SW_CONFIG_FILE);
     json_decref(changes);
     json_decref(config);
@@ -46,8 +46,8 @@ static sw_status stage_config(const sw_model *model, sw_dtype dtype, sw_staging 
 /* An earlier result's adapter would pass for that of the weights that replace it. */
 static sw_status rule_out_adapter(sw_staging *staging)
 {
-    SW_TRY(sw_stage_absence(staging, SW_ADAPTER_FOLDER "/" SW_ADAPTER_FILE, NULL));
-    return sw_stage_absence(staging, SW_ADAPTER_FOLDER "/" SW_ADAPTER_CONFIG_FILE, NULL);
+    SW_TRY(sw_staging_add_absence(staging, SW_ADAPTER_FOLDER "/" SW_ADAPTER_FILE, NULL));
+    return sw_staging_add_absence(staging, SW_ADAPTER_FOLDER "/" SW_ADAPTER_CONFIG_FILE, NULL);
 }
 
 /* A folder with a config and no weights passes for an untrained model, so the config comes last. */
@@ -184,8 +184,8 @@ static sw_status begin(sw_model *model, const char *folder, const sw_save_option
     out->files.folder = folder;
     out->files.was_vacant = strcmp(folder, model->vacant_folder.text) == 0;
     if (out->files.was_vacant) {
-        SW_TRY(sw_stage_absence(&out->files, SW_WEIGHTS_FILE, NULL));
-        SW_TRY(sw_stage_absence(&out->files, SW_ADAPTER_FOLDER "/" SW_ADAPTER_FILE, NULL));
+        SW_TRY(sw_staging_add_absence(&out->files, SW_WEIGHTS_FILE, NULL));
+        SW_TRY(sw_staging_add_absence(&out->files, SW_ADAPTER_FOLDER "/" SW_ADAPTER_FILE, NULL));
     }
     SW_TRY(stage_files(model, &options, &out->files));
     SW_TRY(sw_staging_write(&out->files));

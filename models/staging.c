@@ -24,33 +24,34 @@ static sw_status add(sw_staging *staging, const char *name, sw_staged_file file)
     return sw_fail_memory("a list of files");
 }
 
-sw_status sw_stage_copy(sw_staging *staging, const char *name, const sw_file *source)
+sw_status sw_staging_add_copy(sw_staging *staging, const char *name, const sw_file *source)
 {
     return add(staging, name, (sw_staged_file){.source = source});
 }
 
-sw_status sw_stage_absence(sw_staging *staging, const char *name, const sw_file *dispensable)
+sw_status sw_staging_add_absence(sw_staging *staging, const char *name, const sw_file *dispensable)
 {
     return add(staging, name, (sw_staged_file){.is_ruled_out = true, .source = dispensable});
 }
 
-static sw_status append_to_last(sw_staging *staging, sw_span text)
+static sw_status append_to_last(sw_staging *staging, sw_string_view text)
 {
     return sw_bytes_append(&staging->files.at[staging->files.n - 1].text, text);
 }
 
-sw_status sw_stage_text(sw_staging *staging, const char *name, sw_span text)
+sw_status sw_staging_add_text(sw_staging *staging, const char *name, sw_string_view text)
 {
     SW_TRY(add(staging, name, (sw_staged_file){0}));
     return append_to_last(staging, text);
 }
 
-sw_status sw_stage_json(sw_staging *staging, const char *name, const json_t *object)
+sw_status sw_staging_add_json(sw_staging *staging, const char *name, const json_t *object)
 {
     char *text = sw_json_dump(object, JSON_INDENT(2));
-    sw_status status = text ? sw_stage_text(staging, name, sw_span_of(text)) : sw_fail_memory(name);
+    sw_status status =
+        text ? sw_staging_add_text(staging, name, sw_string_view_of(text)) : sw_fail_memory(name);
     free(text);
-    return status == SW_OK ? append_to_last(staging, sw_span_of("\n")) : status;
+    return status == SW_OK ? append_to_last(staging, sw_string_view_of("\n")) : status;
 }
 
 static int64_t bytes_of(const sw_staged_file *file)

@@ -27,13 +27,13 @@ typedef struct sw_staging {
 } sw_staging;
 
 /* Each adds a file. A source is borrowed. */
-sw_status sw_stage_copy(sw_staging *staging, const char *name, const sw_file *source);
-sw_status sw_stage_text(sw_staging *staging, const char *name, sw_span text);
-sw_status sw_stage_json(sw_staging *staging, const char *name, const json_t *object);
+sw_status sw_staging_add_copy(sw_staging *staging, const char *name, const sw_file *source);
+sw_status sw_staging_add_text(sw_staging *staging, const char *name, sw_string_view text);
+sw_status sw_staging_add_json(sw_staging *staging, const char *name, const json_t *object);
 
 /* Says that the folder must not have a file. A copy of `dispensable`, which may be NULL, is simply removed.
  */
-sw_status sw_stage_absence(sw_staging *staging, const char *name, const sw_file *dispensable);
+sw_status sw_staging_add_absence(sw_staging *staging, const char *name, const sw_file *dispensable);
 
 double sw_staging_bytes(const sw_staging *staging);
 

@@ -1,7 +1,7 @@
 #include "sched/async_read.h"
 
 static struct starpu_codelet codelet = {
-    .where = STARPU_NOWHERE, .nbuffers = 1, .modes = {STARPU_R}, .name = "reading"};
+    .where = STARPU_NOWHERE, .nbuffers = 1, .modes = {STARPU_R}, .name = "async_read"};
 
 static void arrive(void *argument)
 {

@@ -178,7 +178,8 @@ const cli_flag cli_flag_table[] = {
          "The hosts to run on; the first has rank 0, and so the inputs and the outputs (default: those of "
          "the Slurm allocation, or else this one)"},
     {"--ranks", "N", AT(launch_ranks), CLI_COUNT, CLI_LAUNCH, .most = CLI_MOST_RANKS,
-     .help = "Ranks of the job, dealt evenly to the hosts that have no number of their own (default: one for "
+     .help = "Ranks of the job, divided evenly among the hosts that have no number of their own (default: "
+             "one for "
              "each accelerator or NUMA node)"},
     {"--max-restarts", "N", AT(max_restarts), CLI_WHOLE, CLI_LAUNCH, .fallback = "10",
      .help = "Give up after this many restarts in a row that reach no new checkpoint"},

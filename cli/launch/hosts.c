@@ -64,7 +64,7 @@ static sw_status find_hosts(const cli_flags *flags, cli_hosts *hosts)
 }
 
 /* Hosts for which no rank is left are dropped from the list. */
-static void deal_ranks(cli_hosts *hosts, int64_t n_ranks, int64_t n_open)
+static void distribute_ranks(cli_hosts *hosts, int64_t n_ranks, int64_t n_open)
 {
     size_t n_kept = 0;
     SW_EACH (host, *hosts) {
@@ -98,7 +98,7 @@ sw_status cli_hosts_choose(const cli_flags *flags, cli_hosts *hosts)
                        "--ranks is %" PRId64 ", but the numbers in --hosts add up to %" PRId64
                        "; leave out one or the other",
                        flags->launch_ranks, n_given);
-    deal_ranks(hosts, flags->launch_ranks - n_given, n_open);
+    distribute_ranks(hosts, flags->launch_ranks - n_given, n_open);
     return SW_OK;
 }
 

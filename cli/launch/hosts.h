@@ -21,8 +21,8 @@ typedef struct cli_host {
 
 typedef SW_LIST(cli_host) cli_hosts;
 
-/* Takes them from --hosts, the Slurm allocation or this host, in that order of preference, and deals --ranks
- * to them. Free `hosts->at` whatever the result. */
+/* Takes them from --hosts, the Slurm allocation or this host, in that order of preference, and distributes
+ * --ranks to them. Free `hosts->at` whatever the result. */
 sw_status cli_hosts_choose(const cli_flags *flags, cli_hosts *hosts);
 
 /* The ranks of the hosts that are used. */

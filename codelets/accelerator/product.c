@@ -19,9 +19,9 @@ static int64_t room_for(bool staged, int64_t elements, sw_dtype dtype)
 static staging plan_staging(sw_stream *stream, const sw_product *p)
 {
     const sw_driver *driver = stream->driver;
-    bool narrow =
+    bool is_bf16 =
         stream->base.device->prefers_bf16(0) && (p->a.array.dtype == SW_BF16 || p->b.array.dtype == SW_BF16);
-    staging s = {stream, p, .dtype = narrow ? SW_BF16 : SW_F32};
+    staging s = {stream, p, .dtype = is_bf16 ? SW_BF16 : SW_F32};
     s.a = p->a.array.dtype != s.dtype;
     s.b = p->b.array.dtype != s.dtype;
     s.m = sw_min(p->m, driver->longest_side);
@@ -30,7 +30,7 @@ static staging plan_staging(sw_stream *stream, const sw_product *p)
     for (;;) {
         bool takes_bias = p->bias.data && s.n == p->n && driver->takes_bias && driver->takes_bias(p);
         /* A bf16 result is rounded once. */
-        s.c = p->c.array.dtype == SW_BF16 && (!narrow || s.k < p->k || (p->bias.data && !takes_bias));
+        s.c = p->c.array.dtype == SW_BF16 && (!is_bf16 || s.k < p->k || (p->bias.data && !takes_bias));
         s.adds_bias = takes_bias && !s.c;
         int64_t of_a = room_for(s.a, s.m * s.k, s.dtype), of_b = room_for(s.b, s.k * s.n, s.dtype);
         int64_t of_c = room_for(s.c, s.m * s.n, SW_F32);

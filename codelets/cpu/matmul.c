@@ -13,8 +13,8 @@
 struct sw_multiplier {
     sw_product_staging f32, bf16; /* in fp32, and in bf16 where there are such products */
     sw_product_staging row;       /* for a single row, where that needs a method of its own */
-    sw_onednn *onednn;            /* NULL if no stage uses it */
-    float *memory; /* the packing's, then the stages'; pages that are never used cost nothing */
+    sw_onednn *onednn;            /* NULL if no product uses it */
+    float *memory;                /* for packing, then for staging; pages that are never used cost nothing */
 };
 
 static sw_status on_onednn(void *multiplier, const sw_product *block)
@@ -59,7 +59,7 @@ static bool uses_onednn(const sw_cpu_kernels *kernels)
     return !sw_is_avx512(kernels) && kernels != &sw_kernels_avx2;
 }
 
-static void prefer_faster_stages(sw_multiplier *m, const sw_cpu_kernels *kernels)
+static void prefer_faster_products(sw_multiplier *m, const sw_cpu_kernels *kernels)
 {
     if (kernels == &sw_kernels_avx2)
         m->f32 = staging_of(m, kernels, SW_TAKES_EITHER, on_avx2);
@@ -77,7 +77,7 @@ static bool uses_onednn(const sw_cpu_kernels *kernels)
     return true;
 }
 
-static void prefer_faster_stages(sw_multiplier *m, const sw_cpu_kernels *kernels)
+static void prefer_faster_products(sw_multiplier *m, const sw_cpu_kernels *kernels)
 {
     (void)m;
     (void)kernels;
@@ -94,7 +94,7 @@ static sw_status set_up(sw_multiplier *m, const sw_cpu_kernels *kernels)
         return sw_fail_memory("the working memory of matrix products");
     madvise(m->memory, SW_PACKING_FLOATS * size, MADV_HUGEPAGE);
     m->f32 = staging_of(m, kernels, SW_TAKES_F32, on_onednn);
-    prefer_faster_stages(m, kernels);
+    prefer_faster_products(m, kernels);
     return uses_onednn(kernels) ? sw_onednn_create(&m->onednn) : SW_OK;
 }
 
@@ -166,7 +166,7 @@ sw_status sw_multiplier_run(sw_multiplier *multiplier, const sw_product *product
 int64_t sw_multiplier_bytes(const sw_cpu_kernels *kernels, sw_dtype dtype)
 {
     const int64_t size = sizeof(float);
-    /* Our own products use no more of a stage than its block for c. */
+    /* Our own products use only the block for c of the staging memory. */
     if (!uses_onednn(kernels))
         return (SW_PACKING_FLOATS / (sw_is_avx512(kernels) ? 1 : 2) +
                 (dtype == SW_F32 ? 0 : SW_STAGING_FLOATS / 3)) *

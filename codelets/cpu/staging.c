@@ -22,7 +22,7 @@ static sw_matrix staged(const sw_product_staging *staging, sw_matrix matrix, int
     return dense;
 }
 
-/* The length of the runs when `total` is cut evenly into as few as fit the stage. */
+/* The length of the runs when `total` is cut evenly into as few as fit the staging memory. */
 static int64_t run_length(int64_t total)
 {
     int64_t even = sw_ceil_div(total, sw_ceil_div(total, SW_STAGING_EDGE));
@@ -48,7 +48,7 @@ static bool takes_whole(const sw_product_staging *staging, const sw_product *p)
     return takes_factors(staging, p) && takes_c && takes_bias;
 }
 
-/* A product whose m and n fit the stage. */
+/* A product whose m and n fit the staging memory. */
 static sw_status multiply_along_k(const sw_product_staging *staging, const sw_product *p)
 {
     sw_array a_buffer = {staging->memory, factor_type(staging, p->a)};

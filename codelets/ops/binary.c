@@ -43,7 +43,7 @@ static sw_walk walk_of(const sw_node *node)
 /* ---- Codelets ---- */
 
 /* An input's strip as an array. Any numbers will do for one that the slopes do not depend on. */
-static sw_array spread(const sw_cursor *c, int input, void *room)
+static sw_array broadcast(const sw_cursor *c, int input, void *room)
 {
     if (!c->at[input].array.data)
         return c->at[Y].array;
@@ -59,8 +59,8 @@ static sw_status forward(const sw_call *call)
     const sw_node *node = sw_node_of(call);
     float room[2][SW_LONGEST_STRIP];
     for (sw_cursor c = sw_walk_start(call, walk_of(node)); sw_walk_next(&c);)
-        sw_cpu(call)->binary_forward(kind_of(node), c.at[Y].array, spread(&c, A, room[A]),
-                                     spread(&c, B, room[B]), c.n);
+        sw_cpu(call)->binary_forward(kind_of(node), c.at[Y].array, broadcast(&c, A, room[A]),
+                                     broadcast(&c, B, room[B]), c.n);
     return SW_OK;
 }
 
@@ -71,7 +71,8 @@ static sw_status backward(const sw_call *call)
     float room[2][SW_LONGEST_STRIP];
     for (sw_cursor c = sw_walk_start(call, walk_of(node)); sw_walk_next(&c);)
         sw_cpu(call)->binary_backward(kind_of(node), c.at[D_A].array, c.at[D_B].array, (sw_array){0},
-                                      c.at[Y].array, spread(&c, A, room[A]), spread(&c, B, room[B]), c.n);
+                                      c.at[Y].array, broadcast(&c, A, room[A]), broadcast(&c, B, room[B]),
+                                      c.n);
     return SW_OK;
 }
 
@@ -94,7 +95,7 @@ static sw_status sum_backward(const sw_call *call)
     terms[input] = (sw_array){slopes, SW_F32};
     for (sw_cursor c = sw_walk_start(call, walk_of(node)); sw_walk_next(&c);) {
         sw_cpu(call)->binary_backward(kind_of(node), terms[A], terms[B], (sw_array){0}, c.at[Y].array,
-                                      spread(&c, A, room[A]), spread(&c, B, room[B]), c.n);
+                                      broadcast(&c, A, room[A]), broadcast(&c, B, room[B]), c.n);
         sw_strip_add(call, c.at[D_A + input], (sw_strip){terms[input], 1}, c.n);
     }
     return SW_OK;

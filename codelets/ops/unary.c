@@ -97,7 +97,7 @@ static void describe(const sw_node *node, FILE *text)
 #define UNARY(the_name)                                                                                      \
     .name = (the_name), .n_inputs = 1, .infer = infer, .forward = add_forward, .backward = add_backward
 
-/* Activations stand between products, so they are narrow as those are. */
+/* Activations stand between products, so they use the compute type as those do. */
 const sw_op sw_unary_ops[SW_N_UNARY] = {
     [SW_AFFINE] = {UNARY("affine"), .describe = describe},
     [SW_EXP] = {UNARY("exp")},

@@ -24,12 +24,12 @@ static inline __attribute__((always_inline)) void run(const sw_update *u, bool c
 #pragma omp simd
     for (int64_t i = 0; i < u->n; i++) {
         float g = sw_gradient_at(u, i) + f.l2 * w[i];
-        float spread = squares[i] = f.beta2 * squares[i] + f.gain2 * g * g;
+        float variance = squares[i] = f.beta2 * squares[i] + f.gain2 * g * g;
         if (centered) { /* rounding can take the variance of a steady gradient below zero */
             mean[i] = sw_lerp(mean[i], g, f.gain2);
-            spread = sw_larger(spread - mean[i] * mean[i], 0);
+            variance = sw_larger(variance - mean[i] * mean[i], 0);
         }
-        float direction = g / (sqrtf(spread) + f.epsilon);
+        float direction = g / (sqrtf(variance) + f.epsilon);
         if (with_momentum)
             direction = buffer[i] = f.momentum * buffer[i] + direction;
         w[i] -= f.rate * direction;

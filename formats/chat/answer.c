@@ -38,7 +38,7 @@ typedef enum change { REPLACE, KEEP_FIRST_WORD, N_CHANGES } change;
 static json_t *change_message(const search *s, json_t *list, size_t index, change how)
 {
     json_t *old = sw_content_join(json_object_get(json_array_get(list, index), "content"));
-    sw_span text = sw_json_text(old);
+    sw_string_view text = sw_json_text(old);
     size_t n_kept = how == KEEP_FIRST_WORD ? strcspn(text.at, " \n") : 0;
     n_kept = n_kept < text.n ? n_kept : 0;
     const char *placeholder = text.at[n_kept] == *SW_PLACEHOLDER ? "0" SW_PLACEHOLDER : SW_PLACEHOLDER;
@@ -55,12 +55,12 @@ static json_t *change_message(const search *s, json_t *list, size_t index, chang
 
 /* Finds where a message's content starts in `text`, which is that of the first `n` messages. It is text.n if
  * the template leaves the message out, and 0 if it rejects the change. */
-static sw_status locate(search *s, sw_span text, size_t n, size_t index, change how, size_t *at)
+static sw_status locate(search *s, sw_string_view text, size_t n, size_t index, change how, size_t *at)
 {
     SW_TRY(sw_budget_take(3 * sw_json_weight(json_array_get(s->whole.messages, index)), "the conversation"));
     json_t *list = change_message(s, first_messages(s, n), index, how);
     SW_TRY(sw_render_trial(s->whole.renderer, list, false, &s->changed));
-    *at = sw_common_start(text, SW_SPAN(s->changed.text));
+    *at = sw_common_start(text, SW_STRING_VIEW(s->changed.text));
     return SW_OK;
 }
 
@@ -68,9 +68,9 @@ static sw_status locate(search *s, sw_span text, size_t n, size_t index, change 
 
 /* The answer begins after as much of the generation prompt as the whole text has at `at`. A prompt may open
  * reasoning that this turn does not have. */
-static sw_status skip_prompt(const search *s, sw_span prompt, size_t at, size_t *begin)
+static sw_status skip_prompt(const search *s, sw_string_view prompt, size_t at, size_t *begin)
 {
-    size_t n = sw_common_start(prompt, sw_span_from(s->whole.text, at));
+    size_t n = sw_common_start(prompt, sw_string_view_from(s->whole.text, at));
     SW_TRY(sw_renderer_round_to_tokens(s->whole.renderer, prompt, &n));
     *begin = at + n;
     return SW_OK;
@@ -78,10 +78,10 @@ static sw_status skip_prompt(const search *s, sw_span prompt, size_t at, size_t 
 
 /* Finds where `context`, the text of the earlier messages, ends in the whole text, by what has been said
  * since the last answer. It leaves `end` alone if that is not there. */
-static sw_status find_context_end(search *s, sw_span context, size_t *end)
+static sw_status find_context_end(search *s, sw_string_view context, size_t *end)
 {
     const json_t *messages = s->whole.messages;
-    sw_span text = s->whole.text;
+    sw_string_view text = s->whole.text;
     size_t first = s->index, n_shared = sw_common_start(text, context);
     size_t content;
     SW_TRY(locate(s, text, json_array_size(messages), s->index, REPLACE, &content));
@@ -93,9 +93,9 @@ static sw_status find_context_end(search *s, sw_span context, size_t *end)
         for (change how = 0; how < N_CHANGES; how++) {
             size_t at;
             SW_TRY(locate(s, context, s->index, i, how, &at));
-            sw_span said = sw_span_from(context, at);
+            sw_string_view said = sw_string_view_from(context, at);
             size_t from = (size_t)sw_max((int64_t)s->from, sw_min((int64_t)at, (int64_t)n_shared));
-            size_t found = at > 0 && said.n > 0 ? sw_span_find(text, from, said) : text.n;
+            size_t found = at > 0 && said.n > 0 ? sw_string_view_find(text, from, said) : text.n;
             if (found < text.n) {
                 *end = found + said.n;
                 return SW_OK;
@@ -108,7 +108,7 @@ static sw_status find_context_end(search *s, sw_span context, size_t *end)
  * start of the usual generation prompt that stands before its own content. */
 static sw_status find_usual_prompt(search *s, size_t *begin)
 {
-    sw_span prompt = s->whole.layout->prompt, text = s->whole.text;
+    sw_string_view prompt = s->whole.layout->prompt, text = s->whole.text;
     for (change how = 0; how < N_CHANGES; how++) {
         size_t content;
         SW_TRY(locate(s, text, json_array_size(s->whole.messages), s->index, how, &content));
@@ -117,8 +117,9 @@ static sw_status find_usual_prompt(search *s, size_t *begin)
         *begin = content;
         for (size_t n = prompt.n; n > 0; n--) {
             SW_TRY(sw_renderer_round_to_tokens(s->whole.renderer, prompt, &n));
-            size_t at = sw_span_find(sw_span_part(text, 0, content), s->from, sw_span_part(prompt, 0, n));
-            if (n == 0 || sw_span_trim(sw_span_part(prompt, 0, n)).n == 0)
+            size_t at = sw_string_view_find(sw_string_view_part(text, 0, content), s->from,
+                                            sw_string_view_part(prompt, 0, n));
+            if (n == 0 || sw_string_view_trim(sw_string_view_part(prompt, 0, n)).n == 0)
                 break;
             if (at < content)
                 return skip_prompt(s, prompt, at, begin);
@@ -132,23 +133,23 @@ static sw_status find_begin(search *s, size_t *begin)
 {
     if (s->index > 0)
         SW_TRY(sw_render_trial(s->whole.renderer, first_messages(s, s->index), true, &s->first));
-    sw_span prompted = SW_SPAN(s->first.text);
+    sw_string_view prompted = SW_STRING_VIEW(s->first.text);
     if (prompted.n == 0)
         return find_usual_prompt(s, begin);
     *begin = prompted.n;
-    if (sw_span_starts(s->whole.text, prompted) && *begin >= s->from)
+    if (sw_string_view_starts(s->whole.text, prompted) && *begin >= s->from)
         return SW_OK;
 
     SW_TRY(sw_render_trial(s->whole.renderer, first_messages(s, s->index), false, &s->second));
-    size_t n_context = sw_common_start(prompted, SW_SPAN(s->second.text)), context_end = 0;
-    sw_span usual = s->whole.layout->prompt;
-    if (usual.n > 0 && sw_span_ends(prompted, usual))
+    size_t n_context = sw_common_start(prompted, SW_STRING_VIEW(s->second.text)), context_end = 0;
+    sw_string_view usual = s->whole.layout->prompt;
+    if (usual.n > 0 && sw_string_view_ends(prompted, usual))
         n_context = prompted.n - usual.n;
     if (sw_common_start(s->whole.text, prompted) >= n_context && n_context >= s->from)
         context_end = n_context;
     else
-        SW_TRY(find_context_end(s, sw_span_part(prompted, 0, n_context), &context_end));
-    return context_end > 0 ? skip_prompt(s, sw_span_from(prompted, n_context), context_end, begin)
+        SW_TRY(find_context_end(s, sw_string_view_part(prompted, 0, n_context), &context_end));
+    return context_end > 0 ? skip_prompt(s, sw_string_view_from(prompted, n_context), context_end, begin)
                            : find_usual_prompt(s, begin);
 }
 
@@ -156,9 +157,9 @@ static sw_status find_begin(search *s, size_t *begin)
 
 /* Takes off what a template writes after the last answer's marker. Without a marker, the white space after
  * the answer is all that ends it, and stays. */
-static sw_span through_marker(const sw_layout *layout, sw_span text)
+static sw_string_view through_marker(const sw_layout *layout, sw_string_view text)
 {
-    if (sw_span_ends(text, layout->after_end))
+    if (sw_string_view_ends(text, layout->after_end))
         text.n -= layout->after_end.n;
     if (layout->end.n > 0 && !layout->ends_at_next_turn)
         text.n -= sw_utf8_trailing(text, sw_is_white_space);
@@ -172,13 +173,14 @@ typedef struct candidate {
 } candidate;
 
 /* Tries each occurrence of `marker` in the bytes `within`. `own` is the text that ends with this answer. */
-static sw_status try_marker(const search *s, sw_span own, sw_span marker, sw_byte_range within,
+static sw_status try_marker(const search *s, sw_string_view own, sw_string_view marker, sw_byte_range within,
                             candidate *best)
 {
-    sw_span text = sw_span_part(s->whole.text, 0, within.end);
+    sw_string_view text = sw_string_view_part(s->whole.text, 0, within.end);
     sw_template_budget *budget = &s->whole.renderer->budget;
-    for (size_t at = within.begin; marker.n > 0 && (at = sw_span_find(text, at, marker)) < text.n; at++) {
-        size_t n = sw_common_end(own, sw_span_part(text, within.begin, at));
+    for (size_t at = within.begin; marker.n > 0 && (at = sw_string_view_find(text, at, marker)) < text.n;
+         at++) {
+        size_t n = sw_common_end(own, sw_string_view_part(text, within.begin, at));
         if (n > best->n_agreeing || (n == best->n_agreeing && at + marker.n > best->end))
             *best = (candidate){at + marker.n, n};
         if ((budget->steps -= 1 + (int64_t)n / 16) < 0)
@@ -188,20 +190,21 @@ static sw_status try_marker(const search *s, sw_span own, sw_span marker, sw_byt
 }
 
 /* What ends the text through an answer. A call of a tool often ends with another marker than the usual. */
-static sw_span find_own_marker(const search *s, sw_span own)
+static sw_string_view find_own_marker(const search *s, sw_string_view own)
 {
     enum { TELLING_BYTES = 8 };
-    sw_span usual = s->whole.layout->end, token = sw_renderer_outer_marker(s->whole.renderer, own, true);
-    if (usual.n > 0 && sw_span_ends(own, usual))
+    sw_string_view usual = s->whole.layout->end,
+                   token = sw_renderer_outer_marker(s->whole.renderer, own, true);
+    if (usual.n > 0 && sw_string_view_ends(own, usual))
         return usual;
-    return token.n > 0 || own.n < TELLING_BYTES ? token : sw_span_from(own, own.n - TELLING_BYTES);
+    return token.n > 0 || own.n < TELLING_BYTES ? token : sw_string_view_from(own, own.n - TELLING_BYTES);
 }
 
 /* Sets `end` if a marker lies `within`. Of several, the others are quotes or belong to later messages. */
-static sw_status choose_marker(const search *s, sw_span own, sw_byte_range within, size_t *end)
+static sw_status choose_marker(const search *s, sw_string_view own, sw_byte_range within, size_t *end)
 {
     const sw_layout *layout = s->whole.layout;
-    sw_span own_marker = find_own_marker(s, own);
+    sw_string_view own_marker = find_own_marker(s, own);
     own.n -= own_marker.n;
     candidate best = {0};
     SW_TRY(try_marker(s, own, own_marker, within, &best));
@@ -220,15 +223,15 @@ static sw_status find_end_of_content(search *s, sw_byte_range *answer)
 {
     size_t content;
     SW_TRY(locate(s, s->whole.text, json_array_size(s->whole.messages), s->index, REPLACE, &content));
-    answer->end =
-        s->whole.text.n - sw_common_end(sw_span_from(s->whole.text, content), SW_SPAN(s->changed.text));
+    answer->end = s->whole.text.n -
+                  sw_common_end(sw_string_view_from(s->whole.text, content), SW_STRING_VIEW(s->changed.text));
     return s->changed.text.n > 0 && content < s->whole.text.n ? SW_OK : fail_to_find(s, "ends");
 }
 
 /* The answer ends before the content of the next message that the template writes after it. */
-static sw_status find_end_before_next(search *s, sw_span own, sw_byte_range *answer)
+static sw_status find_end_before_next(search *s, sw_string_view own, sw_byte_range *answer)
 {
-    sw_span text = s->whole.text;
+    sw_string_view text = s->whole.text;
     size_t n = json_array_size(s->whole.messages);
     bool is_located = false;
     for (size_t i = s->index + 1; i < n && !is_located; i++)
@@ -252,22 +255,22 @@ static sw_status find_end_before_next(search *s, sw_span own, sw_byte_range *ans
 static sw_status find_end(search *s, sw_byte_range *answer)
 {
     const sw_layout *layout = s->whole.layout;
-    sw_span own = s->whole.text;
+    sw_string_view own = s->whole.text;
     if (s->index + 1 < json_array_size(s->whole.messages)) {
         SW_TRY(sw_render_trial(s->whole.renderer, first_messages(s, s->index + 1), false, &s->first));
-        own = SW_SPAN(s->first.text);
+        own = SW_STRING_VIEW(s->first.text);
     }
     own = through_marker(layout, own);
-    if (own.n > 0 && sw_span_starts(s->whole.text, own))
+    if (own.n > 0 && sw_string_view_starts(s->whole.text, own))
         answer->end = own.n;
     else
         SW_TRY(find_end_before_next(s, own, answer));
 
-    sw_span rest = sw_span_from(s->whole.text, answer->end);
+    sw_string_view rest = sw_string_view_from(s->whole.text, answer->end);
     if (layout->ends_at_next_turn &&
-        !sw_span_ends(sw_span_part(s->whole.text, 0, answer->end), layout->end)) {
+        !sw_string_view_ends(sw_string_view_part(s->whole.text, 0, answer->end), layout->end)) {
         size_t n_spaces = sw_utf8_leading(rest, sw_is_white_space);
-        size_t n = sw_renderer_outer_marker(s->whole.renderer, sw_span_from(rest, n_spaces), false).n;
+        size_t n = sw_renderer_outer_marker(s->whole.renderer, sw_string_view_from(rest, n_spaces), false).n;
         answer->end += n > 0 ? n_spaces + n : 0;
     }
     return answer->end >= answer->begin ? SW_OK : fail_to_find(s, "ends");

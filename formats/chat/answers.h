@@ -12,7 +12,7 @@ typedef struct sw_transcript {
     sw_renderer *renderer;
     const sw_layout *layout;
     const json_t *messages;
-    sw_span text;
+    sw_string_view text;
 } sw_transcript;
 
 /* Finds the bytes of the assistant's message at `index`, from the end of its generation prompt through its

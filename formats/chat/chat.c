@@ -127,7 +127,7 @@ static sw_status adopt(sw_chat *chat, const sw_conversation *conversation)
                        "none of the model's chat templates is named \"default\"; give the "
                        "one to use with --chat-template");
     if (!chat->templates[chat->use])
-        SW_TRY(sw_template_parse(SW_SPAN(chat->sources.text[chat->use]), &chat->templates[chat->use]));
+        SW_TRY(sw_template_parse(SW_STRING_VIEW(chat->sources.text[chat->use]), &chat->templates[chat->use]));
 
     json_t *variables = make_variables(renderer->tokenizer, conversation);
     bool is_known =
@@ -161,7 +161,7 @@ sw_status sw_chat_check(sw_chat *chat, const json_t *kwargs)
 sw_status sw_chat_end_marker(sw_chat *chat, sw_chat_marker *marker)
 {
     SW_TRY(sw_chat_check(chat, NULL));
-    sw_span text = chat->layout.end.n ? chat->layout.end : sw_span_of("");
+    sw_string_view text = chat->layout.end.n ? chat->layout.end : sw_string_view_of("");
     sw_ids *ids = &chat->renderer.ids;
     ids->n = 0;
     SW_TRY(sw_tokenizer_append(chat->renderer.tokenizer, text, SW_MID_PIECE, ids));
@@ -190,7 +190,8 @@ sw_status sw_chat_encode(sw_chat *chat, const sw_conversation *conversation, sw_
 {
     sw_renderer *renderer = &chat->renderer;
     SW_TRY(render(chat, conversation, false));
-    const sw_transcript transcript = {renderer, &chat->layout, chat->messages, SW_SPAN(chat->rendering.text)};
+    const sw_transcript transcript = {renderer, &chat->layout, chat->messages,
+                                      SW_STRING_VIEW(chat->rendering.text)};
     chat->targets.n = 0;
     SW_TRY(sw_transcript_find_omissions(&transcript, &chat->omitted_role));
     SW_TRY(sw_transcript_find_targets(&transcript, &chat->rendering.generated, conversation->first_learnt,
@@ -211,9 +212,10 @@ const char *sw_chat_omitted_role(const sw_chat *chat)
 }
 
 sw_status sw_chat_encode_prompt(sw_chat *chat, const sw_conversation *conversation, sw_ids *ids,
-                                sw_span *stop)
+                                sw_string_view *stop)
 {
     SW_TRY(render(chat, conversation, true));
     *stop = chat->layout.end.n > 0 ? chat->layout.end : chat->layout.next_turn;
-    return sw_tokenizer_append(chat->renderer.tokenizer, SW_SPAN(chat->rendering.text), SW_TEXT_START, ids);
+    return sw_tokenizer_append(chat->renderer.tokenizer, SW_STRING_VIEW(chat->rendering.text), SW_TEXT_START,
+                               ids);
 }

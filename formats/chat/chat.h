@@ -39,8 +39,8 @@ sw_status sw_chat_check(sw_chat *chat, const json_t *kwargs);
 
 /* What the template writes to end an assistant's turn, without the white space around it. */
 typedef struct sw_chat_marker {
-    sw_span text; /* empty if the template writes none; valid until the chat's next use */
-    int32_t id;   /* SW_NO_TOKEN unless the text is one token */
+    sw_string_view text; /* empty if the template writes none; valid until the chat's next use */
+    int32_t id;          /* SW_NO_TOKEN unless the text is one token */
 } sw_chat_marker;
 
 /* Fails as sw_chat_check() does. */
@@ -68,6 +68,6 @@ const char *sw_chat_omitted_role(const sw_chat *chat);
 /* Appends the ids that ask the model for the next answer: the conversation with the generation prompt. `stop`
  * gets the text at which that answer is over, which may be empty and is valid until the chat's next use. */
 sw_status sw_chat_encode_prompt(sw_chat *chat, const sw_conversation *conversation, sw_ids *ids,
-                                sw_span *stop);
+                                sw_string_view *stop);
 
 #endif

@@ -19,7 +19,7 @@ struct sw_dialogue {
 
     /* Of the latest answer */
     sw_ids prompt;
-    sw_span marker; /* the text at which it is over; may be empty */
+    sw_string_view marker; /* the text at which it is over; may be empty */
     sw_bytes answer;
     size_t n_passed; /* bytes that on_text has had */
     bool is_open, is_over;
@@ -30,7 +30,7 @@ struct sw_dialogue {
 static sw_status read_variables(sw_dialogue *dialogue, const char *text)
 {
     json_error_t error;
-    SW_TRY(sw_json_parse(sw_span_of(text ? text : "{}"), &dialogue->variables, &error));
+    SW_TRY(sw_json_parse(sw_string_view_of(text ? text : "{}"), &dialogue->variables, &error));
     if (text && !json_is_object(dialogue->variables))
         return sw_fail(SW_ERR_ARGUMENT, "sw_dialogue_options.variables is '%.80s'; it must be a JSON object",
                        text);
@@ -82,9 +82,9 @@ sw_status sw_dialogue_add(sw_dialogue *dialogue, const char *role, const char *t
 {
     if (!dialogue || !role || !text)
         return sw_fail(SW_ERR_ARGUMENT, "sw_dialogue_add: dialogue, role or text is NULL");
-    if (sw_utf8_valid_bytes(sw_span_of(role)) < strlen(role))
+    if (sw_utf8_valid_bytes(sw_string_view_of(role)) < strlen(role))
         return sw_fail(SW_ERR_ARGUMENT, "sw_dialogue_add: the role is not valid UTF-8");
-    size_t valid = sw_utf8_valid_bytes((sw_span){text, bytes});
+    size_t valid = sw_utf8_valid_bytes((sw_string_view){text, bytes});
     if (valid < bytes)
         return sw_fail(SW_ERR_FORMAT, "the message is not valid UTF-8 at byte %zu", valid);
     json_t *message = json_pack("{ssss%}", "role", role, "content", text, bytes);
@@ -96,7 +96,7 @@ sw_status sw_dialogue_add(sw_dialogue *dialogue, const char *role, const char *t
 /* Gives on_text the answer up to the byte `end`. */
 static sw_status pass_on(sw_dialogue *dialogue, size_t end)
 {
-    sw_span part = sw_span_part(SW_SPAN(dialogue->answer), dialogue->n_passed, end);
+    sw_string_view part = sw_string_view_part(SW_STRING_VIEW(dialogue->answer), dialogue->n_passed, end);
     dialogue->n_passed += part.n;
     return part.n > 0 && dialogue->on_text ? dialogue->on_text(dialogue->user, part.at, part.n) : SW_OK;
 }
@@ -105,7 +105,7 @@ static sw_status pass_on(sw_dialogue *dialogue, size_t end)
  * passed on. */
 static size_t without_spaces(const sw_dialogue *dialogue, size_t n)
 {
-    return n - sw_utf8_trailing(sw_span_part(SW_SPAN(dialogue->answer), dialogue->n_passed, n),
+    return n - sw_utf8_trailing(sw_string_view_part(SW_STRING_VIEW(dialogue->answer), dialogue->n_passed, n),
                                 sw_is_white_space);
 }
 
@@ -113,10 +113,10 @@ static size_t without_spaces(const sw_dialogue *dialogue, size_t n)
  * neither. */
 static size_t find_marker(const sw_dialogue *dialogue)
 {
-    sw_span answer = SW_SPAN(dialogue->answer), marker = dialogue->marker;
+    sw_string_view answer = SW_STRING_VIEW(dialogue->answer), marker = dialogue->marker;
     for (size_t at = dialogue->n_passed; marker.n > 0 && at < answer.n; at++) {
-        sw_span rest = sw_span_part(answer, at, answer.n);
-        if (sw_span_starts(rest, marker) || sw_span_starts(marker, rest))
+        sw_string_view rest = sw_string_view_part(answer, at, answer.n);
+        if (sw_string_view_starts(rest, marker) || sw_string_view_starts(marker, rest))
             return at;
     }
     return answer.n;
@@ -125,10 +125,10 @@ static size_t find_marker(const sw_dialogue *dialogue)
 /* A template writes its own spaces before an answer, so the answer keeps none at its start. */
 static sw_status decode(sw_dialogue *dialogue, int32_t id)
 {
-    sw_span text;
+    sw_string_view text;
     SW_TRY(sw_tokenizer_decode(dialogue->tokenizer, id, &text.at, &text.n));
     size_t n_spaces = dialogue->answer.n == 0 ? strspn(text.at, " ") : 0;
-    return sw_bytes_append(&dialogue->answer, sw_span_part(text, n_spaces, text.n));
+    return sw_bytes_append(&dialogue->answer, sw_string_view_part(text, n_spaces, text.n));
 }
 
 static sw_status take_token(void *user, int32_t id)

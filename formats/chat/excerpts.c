@@ -66,8 +66,8 @@ static sw_status copy_answers(progress *p, const sw_transcript *excerpt, size_t 
     for (size_t index; (index = find_role(p->whole->messages, p->n_done, "assistant")) < end;) {
         size_t from = found.end;
         SW_TRY(sw_transcript_find_answer(excerpt, index - skipped, from, &found));
-        if (!sw_span_starts(sw_span_from(p->whole->text, p->end),
-                            sw_span_part(excerpt->text, from, found.end)))
+        if (!sw_string_view_starts(sw_string_view_from(p->whole->text, p->end),
+                                   sw_string_view_part(excerpt->text, from, found.end)))
             break;
         SW_TRY(add_answer(p, index, (sw_byte_range){p->end + found.begin - from, p->end + found.end - from}));
     }
@@ -85,7 +85,7 @@ static sw_status try_excerpt(progress *p)
     sw_renderer *renderer = p->whole->renderer;
     sw_rendering rendering = {0};
     sw_status status = sw_render(renderer, messages, false, &rendering);
-    const sw_transcript excerpt = {renderer, p->whole->layout, messages, SW_SPAN(rendering.text)};
+    const sw_transcript excerpt = {renderer, p->whole->layout, messages, SW_STRING_VIEW(rendering.text)};
     if (status == SW_OK)
         status = copy_answers(p, &excerpt, skipped, end);
     sw_rendering_free(&rendering);

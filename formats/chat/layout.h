@@ -8,14 +8,14 @@
 typedef struct sw_layout {
     bool needs_parts; /* content must be a list of parts, and a string will not do */
 
-    sw_span prompt;    /* the generation prompt */
-    sw_span end;       /* the marker that ends the last answer, without the white space around it */
-    sw_span after_end; /* what follows that marker at the end of the text */
-    sw_span inner_end; /* the marker of earlier answers, if it is another */
+    sw_string_view prompt;    /* the generation prompt */
+    sw_string_view end;       /* the marker that ends the last answer, without the white space around it */
+    sw_string_view after_end; /* what follows that marker at the end of the text */
+    sw_string_view inner_end; /* the marker of earlier answers, if it is another */
 
     /* What opens the user's next turn. If it starts with a marker, and the template writes none after an
      * answer, that marker is `end`: it is all that tells the model to stop. */
-    sw_span next_turn;
+    sw_string_view next_turn;
     bool ends_at_next_turn;
 
     sw_rendering question, prompted, answered, continued;
@@ -26,6 +26,6 @@ sw_status sw_layout_learn(sw_layout *layout, sw_renderer *renderer);
 void sw_layout_free(sw_layout *layout);
 
 /* A message's content in the form that the template needs; NULL without memory. */
-json_t *sw_layout_content(const sw_layout *layout, sw_span text);
+json_t *sw_layout_content(const sw_layout *layout, sw_string_view text);
 
 #endif

@@ -70,14 +70,14 @@ static const json_t *content_of(const json_t *messages, size_t index)
 static sw_status reads_parts(sw_renderer *renderer, const json_t *joined, size_t index, bool *reads)
 {
     sw_rendering trial = {0};
-    json_t *parts = sw_layout_content(&(sw_layout){.needs_parts = true}, sw_span_of(SW_PLACEHOLDER));
+    json_t *parts = sw_layout_content(&(sw_layout){.needs_parts = true}, sw_string_view_of(SW_PLACEHOLDER));
     sw_status status = sw_render_trial(
         renderer, sw_messages_set_content(json_copy((json_t *)joined), index, parts), false, &trial);
-    sw_span text = SW_SPAN(trial.text);
-    size_t at = sw_span_find(text, 0, sw_span_of(SW_PLACEHOLDER));
-    sw_span before = sw_span_part(text, 0, at);
-    *reads = at < text.n && !sw_span_ends(before, sw_span_of("'text': '")) &&
-             !sw_span_ends(before, sw_span_of("\"text\": \""));
+    sw_string_view text = SW_STRING_VIEW(trial.text);
+    size_t at = sw_string_view_find(text, 0, sw_string_view_of(SW_PLACEHOLDER));
+    sw_string_view before = sw_string_view_part(text, 0, at);
+    *reads = at < text.n && !sw_string_view_ends(before, sw_string_view_of("'text': '")) &&
+             !sw_string_view_ends(before, sw_string_view_of("\"text\": \""));
     sw_rendering_free(&trial);
     return status;
 }
@@ -87,22 +87,22 @@ static sw_status restore_parts(sw_renderer *renderer, const json_t *given, json_
 {
     json_t *joined;
     SW_TRY(sw_json_copy(messages, &joined));
-    json_t *verdicts = json_object();
-    sw_status status = verdicts ? SW_OK : sw_fail_memory("a conversation");
+    json_t *read_roles = json_object();
+    sw_status status = read_roles ? SW_OK : sw_fail_memory("a conversation");
     for (size_t i = 0; i < json_array_size(given) && status == SW_OK; i++) {
         json_t *message = json_array_get(messages, i), *parts = (json_t *)content_of(given, i);
         const char *role = sw_json_text(json_object_get(message, "role")).at;
         if (!json_is_array(parts))
             continue;
-        bool reads = json_is_true(json_object_get(verdicts, role));
-        if (!json_object_get(verdicts, role))
+        bool reads = json_is_true(json_object_get(read_roles, role));
+        if (!json_object_get(read_roles, role))
             status = reads_parts(renderer, joined, i, &reads);
-        if (json_object_set_new(verdicts, role, json_boolean(reads)) != 0 ||
+        if (json_object_set_new(read_roles, role, json_boolean(reads)) != 0 ||
             (reads && json_object_set(message, "content", parts) != 0))
             status = sw_fail_memory("a conversation");
     }
     json_decref(joined);
-    json_decref(verdicts);
+    json_decref(read_roles);
     return status;
 }
 

@@ -43,10 +43,10 @@ static bool number_message(const sw_layout *layout, json_t *message, size_t inde
 }
 
 /* `text` has a zero after it. */
-static void note_written(sw_span text, placeholders *all)
+static void note_written(sw_string_view text, placeholders *all)
 {
-    const sw_span start = sw_span_of(SW_PLACEHOLDER);
-    for (size_t at = 0; (at = sw_span_find(text, at, start)) < text.n;) {
+    const sw_string_view start = sw_string_view_of(SW_PLACEHOLDER);
+    for (size_t at = 0; (at = sw_string_view_find(text, at, start)) < text.n;) {
         at += start.n;
         size_t number = strtoul(text.at + at, NULL, 10);
         if (number < all->n)
@@ -83,7 +83,7 @@ sw_status sw_transcript_find_omissions(const sw_transcript *transcript, const ch
     *role = NULL;
     sw_status status = sw_render_trial(transcript->renderer, numbered, false, &trial);
     if (status == SW_OK && trial.text.n > 0) {
-        note_written(SW_SPAN(trial.text), &all);
+        note_written(SW_STRING_VIEW(trial.text), &all);
         status = judge(transcript->messages, &all, role);
     }
     sw_rendering_free(&trial);

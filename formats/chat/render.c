@@ -24,7 +24,7 @@ sw_status sw_render_trial(sw_renderer *renderer, json_t *messages, bool prompts,
 
 /* ---- Tokens ---- */
 
-sw_status sw_renderer_tokenize(sw_renderer *renderer, sw_span text)
+sw_status sw_renderer_tokenize(sw_renderer *renderer, sw_string_view text)
 {
     renderer->ids.n = renderer->offsets.n = 0;
     return sw_tokenizer_append_with_offsets(renderer->tokenizer, text, SW_TEXT_START, &renderer->ids,
@@ -33,7 +33,7 @@ sw_status sw_renderer_tokenize(sw_renderer *renderer, sw_span text)
 
 /* The marker in brackets, such as <|user|> or [INST], that has the bytes on both sides of `at`. If there is
  * none, the result is empty and begins at `at`. */
-static sw_byte_range bracketed_marker(sw_span text, size_t at)
+static sw_byte_range bracketed_marker(sw_string_view text, size_t at)
 {
     static const char edges[] = "<>[] \n";
     size_t begin = at, end = at;
@@ -47,7 +47,7 @@ static sw_byte_range bracketed_marker(sw_span text, size_t at)
     return is_marker ? (sw_byte_range){begin - 1, end + 1} : (sw_byte_range){at, at};
 }
 
-sw_status sw_renderer_round_to_tokens(sw_renderer *renderer, sw_span text, size_t *n)
+sw_status sw_renderer_round_to_tokens(sw_renderer *renderer, sw_string_view text, size_t *n)
 {
     if (*n == 0 || *n == text.n)
         return SW_OK;
@@ -59,24 +59,25 @@ sw_status sw_renderer_round_to_tokens(sw_renderer *renderer, sw_span text, size_
             whole = token->end;
 
     /* White space that both texts have is theirs, even if one tokenizes it with what follows. */
-    *n = whole + sw_utf8_leading(sw_span_part(text, whole, *n), sw_is_white_space);
+    *n = whole + sw_utf8_leading(sw_string_view_part(text, whole, *n), sw_is_white_space);
     return SW_OK;
 }
 
-sw_span sw_renderer_outer_marker(const sw_renderer *renderer, sw_span text, bool at_end)
+sw_string_view sw_renderer_outer_marker(const sw_renderer *renderer, sw_string_view text, bool at_end)
 {
-    sw_span longest = {"", 0};
+    sw_string_view longest = {"", 0};
     SW_EACH (step, renderer->tokenizer->steps)
         SW_EACH (token, step->added) {
-            sw_span spelling = SW_SPAN(token->text);
-            if (spelling.n > longest.n && (at_end ? sw_span_ends : sw_span_starts)(text, spelling) &&
-                sw_span_trim(spelling).n > 0)
+            sw_string_view spelling = SW_STRING_VIEW(token->text);
+            if (spelling.n > longest.n &&
+                (at_end ? sw_string_view_ends : sw_string_view_starts)(text, spelling) &&
+                sw_string_view_trim(spelling).n > 0)
                 longest = spelling;
         }
     if (longest.n > 0 || text.n < 2)
         return longest;
     sw_byte_range marker = bracketed_marker(text, at_end ? text.n - 1 : 1);
-    return sw_span_part(text, marker.begin, marker.end);
+    return sw_string_view_part(text, marker.begin, marker.end);
 }
 
 bool sw_is_end_token(const sw_tokenizer *tokenizer, int32_t id)
@@ -89,7 +90,7 @@ bool sw_is_end_token(const sw_tokenizer *tokenizer, int32_t id)
 
 /* ---- Comparing texts ---- */
 
-size_t sw_common_start(sw_span a, sw_span b)
+size_t sw_common_start(sw_string_view a, sw_string_view b)
 {
     size_t n = 0;
     while (n < a.n && n < b.n && a.at[n] == b.at[n])
@@ -99,7 +100,7 @@ size_t sw_common_start(sw_span a, sw_span b)
     return n;
 }
 
-size_t sw_common_end(sw_span a, sw_span b)
+size_t sw_common_end(sw_string_view a, sw_string_view b)
 {
     size_t n = 0;
     while (n < a.n && n < b.n && a.at[a.n - 1 - n] == b.at[b.n - 1 - n])
@@ -107,8 +108,8 @@ size_t sw_common_end(sw_span a, sw_span b)
     return n;
 }
 
-sw_span sw_span_trim(sw_span text)
+sw_string_view sw_string_view_trim(sw_string_view text)
 {
-    return sw_span_part(text, sw_utf8_leading(text, sw_is_white_space),
-                        text.n - sw_utf8_trailing(text, sw_is_white_space));
+    return sw_string_view_part(text, sw_utf8_leading(text, sw_is_white_space),
+                               text.n - sw_utf8_trailing(text, sw_is_white_space));
 }

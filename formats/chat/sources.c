@@ -23,7 +23,7 @@ static sw_status read_file(const char *path, sw_bytes *text)
         status = sw_source_read(&source);
     if (status == SW_OK)
         status = source.text.n <= SW_MAX_TEMPLATE_BYTES
-                     ? sw_bytes_append(text, SW_SPAN(source.text))
+                     ? sw_bytes_append(text, SW_STRING_VIEW(source.text))
                      : sw_fail(SW_ERR_FORMAT, "'%s' is too large; the limit for a chat template is %d KiB",
                                path, SW_MAX_TEMPLATE_BYTES / 1024);
     sw_source_close(&source);
@@ -92,9 +92,9 @@ void sw_chat_sources_free(sw_chat_sources *sources)
 /* ---- Digests ---- */
 
 /* Whether a template has anything that looks like strftime's field for a time of day. */
-static bool may_write_time(sw_span text)
+static bool may_write_time(sw_string_view text)
 {
-    for (size_t at = 0; (at = sw_span_find(text, at, sw_span_of("%")) + 1) < text.n;) {
+    for (size_t at = 0; (at = sw_string_view_find(text, at, sw_string_view_of("%")) + 1) < text.n;) {
         at += text.at[at] == '-' && at + 1 < text.n;
         if (text.at[at] && strchr("cHIklMpPrRSTX", text.at[at]))
             return true;
@@ -104,10 +104,10 @@ static bool may_write_time(sw_span text)
     return false;
 }
 
-static uint64_t digest_date(uint64_t digest, sw_span text, time_t date)
+static uint64_t digest_date(uint64_t digest, sw_string_view text, time_t date)
 {
     struct tm local = {0};
-    if (sw_span_find(text, 0, sw_span_of("strftime_now")) == text.n)
+    if (sw_string_view_find(text, 0, sw_string_view_of("strftime_now")) == text.n)
         return digest;
     localtime_r(&date, &local);
     const int fields[] = {local.tm_year, local.tm_yday, local.tm_hour, local.tm_min, local.tm_sec};
@@ -120,7 +120,7 @@ sw_status sw_chat_look(const sw_chat_origin *origin, sw_chat_facts *facts)
     sw_status status = sw_chat_sources_read(origin, &sources);
     *facts = (sw_chat_facts){0};
     for (sw_chat_use use = 0; use < SW_CHAT_N_USES && status == SW_OK; use++) {
-        sw_span text = SW_SPAN(sources.text[use]);
+        sw_string_view text = SW_STRING_VIEW(sources.text[use]);
         if (text.n == 0)
             continue;
         facts->exists = true;

@@ -4,10 +4,11 @@
 
 #include <stdlib.h>
 
-typedef SW_LIST(bool) verdicts;
+typedef SW_LIST(bool) answer_flags;
 
 /* Says of each answer whether it is learnt. */
-static sw_status judge_answers(const json_t *messages, size_t first_learnt, verdicts *learnt, bool *all_are)
+static sw_status judge_answers(const json_t *messages, size_t first_learnt, answer_flags *learnt,
+                               bool *all_are)
 {
     *all_are = true;
     for (size_t i = 0; i < json_array_size(messages); i++) {
@@ -30,7 +31,7 @@ static sw_status add(sw_byte_ranges *targets, sw_byte_range range)
 /* Keeps what is marked of the answers that are learnt. A mark belongs to the first answer that ends after its
  * start, and is split if it runs on into the next. */
 static sw_status share_out_marks(const sw_byte_ranges *marks, const sw_byte_ranges *answers,
-                                 const verdicts *learnt, sw_byte_ranges *targets)
+                                 const answer_flags *learnt, sw_byte_ranges *targets)
 {
     size_t i = 0;
     SW_EACH (mark, *marks)
@@ -46,8 +47,8 @@ static sw_status share_out_marks(const sw_byte_ranges *marks, const sw_byte_rang
     return SW_OK;
 }
 
-static sw_status choose(const sw_transcript *transcript, const sw_byte_ranges *marks, const verdicts *learnt,
-                        bool all_are_learnt, sw_byte_ranges *targets)
+static sw_status choose(const sw_transcript *transcript, const sw_byte_ranges *marks,
+                        const answer_flags *learnt, bool all_are_learnt, sw_byte_ranges *targets)
 {
     bool has_marks = sw_template_has_generation_tags(transcript->renderer->template);
     bool marks_suffice = has_marks && (all_are_learnt || marks->n == learnt->n);
@@ -68,7 +69,7 @@ static sw_status choose(const sw_transcript *transcript, const sw_byte_ranges *m
 sw_status sw_transcript_find_targets(const sw_transcript *transcript, const sw_byte_ranges *generated,
                                      size_t first_learnt, sw_byte_ranges *targets)
 {
-    verdicts learnt = {0};
+    answer_flags learnt = {0};
     bool all_are_learnt;
     sw_status status = judge_answers(transcript->messages, first_learnt, &learnt, &all_are_learnt);
     if (status == SW_OK && learnt.n > 0)

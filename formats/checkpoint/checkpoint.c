@@ -156,7 +156,7 @@ static sw_status fill_in(sw_context *context, const char *path, int64_t step, sw
     return check_parts(context, checkpoint);
 }
 
-/* Collective. `path` is a checkpoint folder, or with SW_NO_STEP the checkpoint itself. */
+/* Collective. `path` is a run's folder of checkpoints, or with SW_NO_STEP the checkpoint itself. */
 static sw_status open_one(sw_context *context, const char *path, int64_t step, sw_checkpoint **checkpoint)
 {
     *checkpoint = calloc(1, sizeof **checkpoint);

@@ -20,9 +20,9 @@ struct sw_checkpoint {
     sw_part_file *parts; /* all of them, from the first sw_checkpoint_read() on */
 };
 
-/* Collective. Opens the newest whole checkpoint on a checkpoint folder before step `end`, and lists those
- * that it passes over in `damaged`. It gives NULL if there is no checkpoint, and fails if there are only
- * damaged ones. */
+/* Collective. Opens the newest whole checkpoint in the folder `checkpoints` before step `end`, and lists
+ * those that it passes over in `damaged`. It gives NULL if there is no checkpoint, and fails if there are
+ * only damaged ones. */
 sw_status sw_checkpoint_find(sw_context *context, const char *checkpoints, int64_t end,
                              sw_checkpoint **checkpoint, sw_steps *damaged);
 

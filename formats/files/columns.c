@@ -11,29 +11,29 @@ static bool is_padding(int32_t code)
     return sw_is_white_space(code) || code == 0xfeff || code == 0x200b;
 }
 
-sw_span sw_cell_trimmed(sw_span cell)
+sw_string_view sw_cell_trimmed(sw_string_view cell)
 {
-    cell = sw_span_part(cell, sw_utf8_leading(cell, is_padding), cell.n);
-    return sw_span_part(cell, 0, cell.n - sw_utf8_trailing(cell, is_padding));
+    cell = sw_string_view_part(cell, sw_utf8_leading(cell, is_padding), cell.n);
+    return sw_string_view_part(cell, 0, cell.n - sw_utf8_trailing(cell, is_padding));
 }
 
-static bool is_named(sw_span trimmed, const char *name)
+static bool is_named(sw_string_view trimmed, const char *name)
 {
     return strlen(name) == trimmed.n && strncasecmp(trimmed.at, name, trimmed.n) == 0;
 }
 
 /* An exact match comes first, since the user may name two columns that differ only in case. */
-static const char *users_name(sw_span trimmed, const sw_read_options *options)
+static const char *users_name(sw_string_view trimmed, const sw_read_options *options)
 {
     const char *found = NULL;
     for (size_t i = 0; options && i < options->n_names; i++)
         if (is_named(trimmed, options->names[i]) &&
-            (!found || sw_span_equals(trimmed, sw_span_of(options->names[i]))))
+            (!found || sw_string_view_equals(trimmed, sw_string_view_of(options->names[i]))))
             found = options->names[i];
     return found;
 }
 
-sw_column_use sw_column_use_of(sw_span name, const sw_read_options *options)
+sw_column_use sw_column_use_of(sw_string_view name, const sw_read_options *options)
 {
     static const struct {
         const char *name;
@@ -64,12 +64,12 @@ sw_column_use sw_column_use_of(sw_span name, const sw_read_options *options)
     return SW_COLUMN_UNKNOWN;
 }
 
-sw_status sw_column_append_key(sw_bytes *key, sw_span name, const sw_read_options *options)
+sw_status sw_column_append_key(sw_bytes *key, sw_string_view name, const sw_read_options *options)
 {
     name = sw_cell_trimmed(name);
     const char *users = users_name(name, options);
     size_t start = key->n;
-    SW_TRY(sw_bytes_append(key, users ? sw_span_of(users) : name));
+    SW_TRY(sw_bytes_append(key, users ? sw_string_view_of(users) : name));
     for (size_t i = start; !users && i < key->n; i++)
         if (key->at[i] >= 'A' && key->at[i] <= 'Z')
             key->at[i] += 'a' - 'A';

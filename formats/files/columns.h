@@ -13,12 +13,12 @@ typedef enum sw_column_use {
 } sw_column_use;
 
 /* Letter case and the white space around `name` do not count. `options` may be NULL. */
-sw_column_use sw_column_use_of(sw_span name, const sw_read_options *options);
+sw_column_use sw_column_use_of(sw_string_view name, const sw_read_options *options);
 
 /* Appends the key that the column has in records. */
-sw_status sw_column_append_key(sw_bytes *key, sw_span name, const sw_read_options *options);
+sw_status sw_column_append_key(sw_bytes *key, sw_string_view name, const sw_read_options *options);
 
 /* Drops the white space around a cell, and the byte-order mark that joined files leave before one. */
-sw_span sw_cell_trimmed(sw_span cell);
+sw_string_view sw_cell_trimmed(sw_string_view cell);
 
 #endif

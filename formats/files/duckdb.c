@@ -151,7 +151,7 @@ static sw_status visit_chunk(const sw_duckdb *api, void *chunk, sw_string_visito
     for (uint64_t n = api->data_chunk_get_size(chunk); n > 0; n--, value++) {
         const char *bytes =
             value->length <= MOST_INLINE ? (const char *)value + sizeof value->length : value->pointer;
-        SW_TRY(visit(state, (sw_span){bytes, value->length}));
+        SW_TRY(visit(state, (sw_string_view){bytes, value->length}));
     }
     return SW_OK;
 }

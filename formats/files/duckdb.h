@@ -46,7 +46,7 @@ typedef struct sw_database {
 sw_status sw_database_open(sw_database *database);
 void sw_database_close(sw_database *database);
 
-typedef sw_status sw_string_visitor(void *state, sw_span string);
+typedef sw_status sw_string_visitor(void *state, sw_string_view string);
 
 /* Runs a query for one column of strings, none of them NULL, and visits them as they are produced. `visit` is
  * NULL for a statement without a result. */

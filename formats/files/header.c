@@ -8,12 +8,12 @@ enum { MOST_TITLES = 20 };
 
 /* The start of a file, read in one dialect. A fault ends it, and is reported when the file is read. */
 typedef struct sample {
-    sw_span text;
+    sw_string_view text;
     bool ended;
     sw_rows rows;
 } sample;
 
-static sample open_sample(sw_span start, bool ended, sw_dialect dialect)
+static sample open_sample(sw_string_view start, bool ended, sw_dialect dialect)
 {
     sample s = {.text = start, .ended = ended};
     sw_rows_open(&s.rows, dialect);
@@ -56,7 +56,7 @@ static bool is_better(const candidate *a, const candidate *b)
 
 /* A cell of data may be a word such as "text". So a row with one known name is the header only if the rows
  * above it are narrower, as titles are. */
-static candidate best_row(sw_span start, bool ended, char delimiter, const sw_read_options *options)
+static candidate best_row(sw_string_view start, bool ended, char delimiter, const sw_read_options *options)
 {
     sw_dialect dialect = {.delimiter = delimiter};
     sample s = open_sample(start, ended, dialect);
@@ -81,7 +81,7 @@ static candidate best_row(sw_span start, bool ended, char delimiter, const sw_re
 /* ---- The dialect ---- */
 
 /* Excel's first line "sep=;" names the delimiter. Returns 0 without one. */
-static char stated_delimiter(sw_span start)
+static char stated_delimiter(sw_string_view start)
 {
     size_t at = start.n > 0 && start.at[0] == '"';
     if (start.n < at + 6 || strncasecmp(start.at + at, "sep=", 4) != 0 || !strchr("\r\n\"", start.at[at + 5]))
@@ -99,12 +99,12 @@ static bool has_stray_quote(sample s)
     return stray;
 }
 
-static bool starts_with_space(sw_span cell)
+static bool starts_with_space(sw_string_view cell)
 {
     return cell.n > 0 && cell.at[0] == ' ';
 }
 
-static bool needs_quotes(sw_span cell, char delimiter)
+static bool needs_quotes(sw_string_view cell, char delimiter)
 {
     const char special[] = {delimiter, '"', '\r', '\n'};
     for (size_t i = 0; i < sizeof special; i++)
@@ -118,8 +118,8 @@ static bool needs_quotes(sw_span cell, char delimiter)
 static bool is_padded_like(const sw_rows *row, const sw_rows *header, char delimiter)
 {
     for (size_t column = 0; column < header->ends.n && column < row->ends.n; column++) {
-        sw_span cell = sw_rows_cell(row, column);
-        if (starts_with_space(cell) && sw_span_starts(sw_cell_trimmed(cell), sw_span_of("\"")))
+        sw_string_view cell = sw_rows_cell(row, column);
+        if (starts_with_space(cell) && sw_string_view_starts(sw_cell_trimmed(cell), sw_string_view_of("\"")))
             break;
         if (cell.n > 0 && starts_with_space(sw_rows_cell(header, column)) && !starts_with_space(cell) &&
             !needs_quotes(cell, delimiter))
@@ -133,16 +133,17 @@ static sw_padding padding_of(const sw_rows *header)
     if (!starts_with_space(sw_rows_cell(header, 1)))
         return SW_PADDING_NONE;
     for (size_t column = 1; column < header->ends.n; column++) {
-        sw_span cell = sw_rows_cell(header, column);
+        sw_string_view cell = sw_rows_cell(header, column);
         if (cell.n > sw_cell_trimmed(cell).n + 1)
             return SW_PADDING_ALL;
     }
-    return sw_span_ends(sw_rows_cell(header, 0), sw_span_of(" ")) ? SW_PADDING_ALL : SW_PADDING_ONE;
+    return sw_string_view_ends(sw_rows_cell(header, 0), sw_string_view_of(" ")) ? SW_PADDING_ALL
+                                                                                : SW_PADDING_ONE;
 }
 
 /* A space before a cell is often data, as before a completion. It is padding only if the header has it too,
  * and then every row. */
-static sw_padding find_padding(sw_span start, bool ended, sw_table_header found)
+static sw_padding find_padding(sw_string_view start, bool ended, sw_table_header found)
 {
     sample header = open_sample(start, ended, found.dialect), rest = open_sample(start, ended, found.dialect);
     bool padded = true;
@@ -156,7 +157,7 @@ static sw_padding find_padding(sw_span start, bool ended, sw_table_header found)
     return padded ? padding : SW_PADDING_NONE;
 }
 
-sw_table_header sw_find_table_header(sw_span start, bool ended, char delimiter,
+sw_table_header sw_find_table_header(sw_string_view start, bool ended, char delimiter,
                                      const sw_read_options *options)
 {
     char stated = stated_delimiter(start);

@@ -13,7 +13,7 @@ typedef struct sw_table_header {
 
 /* `start` is the start of the file's text, and all of it if `ended`. `delimiter` is the one that the file's
  * name suggests. Where no row has a known name, the header is the first that has several cells. */
-sw_table_header sw_find_table_header(sw_span start, bool ended, char delimiter,
+sw_table_header sw_find_table_header(sw_string_view start, bool ended, char delimiter,
                                      const sw_read_options *options);
 
 #endif

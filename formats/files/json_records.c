@@ -103,7 +103,7 @@ static sw_status visit_record(reader *r, int byte, bool by_line, sw_record_visit
         return fail_unexpected(r, byte, "a JSON record such as {\"text\": \"...\"}");
     size_t n;
     SW_TRY(measure_record(r, by_line, &n));
-    sw_span text = {r->source->text.at + r->at, n};
+    sw_string_view text = {r->source->text.at + r->at, n};
     json_error_t error;
     json_t *record;
     sw_budget_start();

@@ -10,19 +10,19 @@
 
 /* ---- Names ---- */
 
-static bool has_extension(sw_span name, const char *extension)
+static bool has_extension(sw_string_view name, const char *extension)
 {
     size_t n = strlen(extension);
     return name.n >= n && strncasecmp(name.at + name.n - n, extension, n) == 0;
 }
 
-static sw_span without_compression(const char *path)
+static sw_string_view without_compression(const char *path)
 {
     static const char *const extensions[] = {".gz", ".zst", ".zstd"};
-    sw_span name = sw_span_of(path);
+    sw_string_view name = sw_string_view_of(path);
     for (size_t i = 0; i < SW_COUNT(extensions); i++)
         if (has_extension(name, extensions[i]))
-            return sw_span_part(name, 0, name.n - strlen(extensions[i]));
+            return sw_string_view_part(name, 0, name.n - strlen(extensions[i]));
     return name;
 }
 
@@ -36,7 +36,7 @@ sw_data_kind sw_data_kind_by_name(const char *path)
         {".json", SW_DATA_JSON},       {".csv", SW_DATA_CSV},          {".tsv", SW_DATA_TSV},
         {".parquet", SW_DATA_PARQUET},
     };
-    sw_span name = without_compression(path);
+    sw_string_view name = without_compression(path);
     for (size_t i = 0; i < SW_COUNT(kinds); i++)
         if (has_extension(name, kinds[i].extension))
             return kinds[i].kind;
@@ -59,7 +59,7 @@ static sw_status parse_format(const char *format, sw_data_kind *kind)
 
 /* ---- Contents ---- */
 
-static sw_status refuse_other_formats(const char *path, sw_span start)
+static sw_status refuse_other_formats(const char *path, sw_string_view start)
 {
     static const char *const formats[][2] = {
         {"\3757zXZ", "an xz"},
@@ -71,13 +71,13 @@ static sw_status refuse_other_formats(const char *path, sw_span start)
         {"%PDF-", "a PDF"},
         {"\xd0\xcf\x11\xe0", "an Excel or Word"},
     };
-    sw_span name = without_compression(path);
+    sw_string_view name = without_compression(path);
     if (has_extension(name, ".tar") || has_extension(name, ".tgz"))
         return sw_fail(SW_ERR_UNSUPPORTED, "'%s' is a tar archive; unpack it and give its folder", path);
-    if (sw_span_starts(start, sw_span_of("version https://git-lfs.")))
+    if (sw_string_view_starts(start, sw_string_view_of("version https://git-lfs.")))
         return sw_fail(SW_ERR_FORMAT, "'%s' is only a Git LFS pointer to the data; run 'git lfs pull'", path);
     for (size_t i = 0; i < SW_COUNT(formats); i++)
-        if (sw_span_starts(start, sw_span_of(formats[i][0])))
+        if (sw_string_view_starts(start, sw_string_view_of(formats[i][0])))
             return sw_fail(SW_ERR_UNSUPPORTED,
                            "'%s' is %s file; give its contents as plain text, JSON Lines, CSV or Parquet",
                            path, formats[i][1]);
@@ -107,7 +107,7 @@ sw_status sw_data_kind_of(const char *path, const sw_read_options *options, sw_d
                        *kind == SW_DATA_TOKENS ? "token" : "Parquet");
     if (*kind == SW_DATA_TOKENS)
         return SW_OK;
-    SW_TRY(refuse_other_formats(path, (sw_span){start, sizeof start}));
+    SW_TRY(refuse_other_formats(path, (sw_string_view){start, sizeof start}));
     if (*kind != SW_DATA_TEXT)
         return SW_OK;
     *kind = stated;

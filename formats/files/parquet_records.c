@@ -25,7 +25,7 @@ typedef struct parquet {
 
 /* ---- The schema ---- */
 
-static sw_status take_count(void *number, sw_span text)
+static sw_status take_count(void *number, sw_string_view text)
 {
     json_t *count;
     SW_TRY(sw_json_parse(text, &count, &(json_error_t){0}));
@@ -34,25 +34,25 @@ static sw_status take_count(void *number, sw_span text)
     return SW_OK;
 }
 
-static sw_status append_quoted(sw_bytes *query, sw_span name)
+static sw_status append_quoted(sw_bytes *query, sw_string_view name)
 {
-    SW_TRY(sw_bytes_append(query, sw_span_of("\"")));
-    SW_TRY(sw_bytes_append_replacing(query, name, sw_span_of("\""), sw_span_of("\"\"")));
-    return sw_bytes_append(query, sw_span_of("\""));
+    SW_TRY(sw_bytes_append(query, sw_string_view_of("\"")));
+    SW_TRY(sw_bytes_append_replacing(query, name, sw_string_view_of("\""), sw_string_view_of("\"\"")));
+    return sw_bytes_append(query, sw_string_view_of("\""));
 }
 
 /* Some writers store text as binary, so that is read as text in the columns that may be learnt. In others it
  * is an image or a sound, and is not read at all. `column` is "t" or "f" for binary, and then the name. */
-static sw_status select_column(void *state, sw_span column)
+static sw_status select_column(void *state, sw_string_view column)
 {
     parquet *p = state;
-    sw_span name = sw_span_part(column, 1, column.n);
+    sw_string_view name = sw_string_view_part(column, 1, column.n);
     if (p->columns.n > 0)
-        SW_TRY(sw_bytes_append(&p->columns, sw_span_of(", ")));
+        SW_TRY(sw_bytes_append(&p->columns, sw_string_view_of(", ")));
     SW_TRY(append_quoted(&p->columns, name));
-    SW_TRY(sw_bytes_append(&p->columns, sw_span_of(" := ")));
+    SW_TRY(sw_bytes_append(&p->columns, sw_string_view_of(" := ")));
     if (column.at[0] == 't' && sw_column_use_of(name, p->options) == SW_COLUMN_UNKNOWN)
-        return sw_bytes_append(&p->columns, sw_span_of("NULL"));
+        return sw_bytes_append(&p->columns, sw_string_view_of("NULL"));
     return append_quoted(&p->columns, name);
 }
 
@@ -75,7 +75,7 @@ static void drop_null_fields(json_t *value)
         drop_null_fields(json_array_get(value, i));
 }
 
-static sw_status visit_record(const parquet *p, sw_span text)
+static sw_status visit_record(const parquet *p, sw_string_view text)
 {
     if (text.n > SW_MAX_LINE_BYTES)
         return sw_fail(SW_ERR_FORMAT, "the record is longer than the limit of %d MiB; split it",
@@ -104,7 +104,7 @@ static void show_progress(parquet *p)
     }
 }
 
-static sw_status visit_row(void *state, sw_span text)
+static sw_status visit_row(void *state, sw_string_view text)
 {
     parquet *p = state;
     p->n_visited++;

@@ -6,7 +6,7 @@
 #include "formats/json.h"
 #include "formats/source.h"
 
-static size_t skip(sw_span text, size_t at, const char *bytes)
+static size_t skip(sw_string_view text, size_t at, const char *bytes)
 {
     while (at < text.n && text.at[at] && strchr(bytes, text.at[at]))
         at++;
@@ -15,7 +15,7 @@ static size_t skip(sw_span text, size_t at, const char *bytes)
 
 /* Whether the text opens an object with its first key, or an array with its first string. Python's single
  * quotes count too, so that the reader can name them. The rest may be broken. */
-static bool starts_like_json(sw_span text)
+static bool starts_like_json(sw_string_view text)
 {
     size_t start = skip(text, 0, " \t\r\n"), at = skip(text, start, "[ \t\r\n");
     bool in_object = at < text.n && text.at[at] == '{';
@@ -29,7 +29,7 @@ static bool starts_like_json(sw_span text)
 }
 
 /* One that the budget has no room for starts like JSON and has a great many values, so it counts. */
-static bool is_record(sw_span line, const sw_read_options *options)
+static bool is_record(sw_string_view line, const sw_read_options *options)
 {
     json_t *record = NULL, *value;
     sw_budget_start();
@@ -38,21 +38,21 @@ static bool is_record(sw_span line, const sw_read_options *options)
     const char *key;
     bool known = false;
     json_object_foreach (record, key, value)
-        known |= sw_column_use_of(sw_span_of(key), options) > SW_COLUMN_OPTIONAL;
+        known |= sw_column_use_of(sw_string_view_of(key), options) > SW_COLUMN_OPTIONAL;
     json_decref(record);
     return known;
 }
 
 /* A title, a comment or a Markdown fence may stand above records. Prose may quote a few, so they must make up
  * at least half of the lines. */
-static bool is_mostly_records(sw_span text, const sw_read_options *options)
+static bool is_mostly_records(sw_string_view text, const sw_read_options *options)
 {
     enum { MOST_LINES = 20 };
     size_t n_lines = 0, n_records = 0;
     for (size_t at = 0, end; (at = skip(text, at, " \t\r\n")) < text.n && n_lines < MOST_LINES; at = end) {
-        end = sw_span_find(text, at, sw_span_of("\n"));
+        end = sw_string_view_find(text, at, sw_string_view_of("\n"));
         n_lines++;
-        n_records += is_record(sw_span_part(text, at, end), options);
+        n_records += is_record(sw_string_view_part(text, at, end), options);
     }
     return n_records > 0 && 2 * n_records >= n_lines;
 }
@@ -60,7 +60,7 @@ static bool is_mostly_records(sw_span text, const sw_read_options *options)
 /* Returns the word for --format, or NULL for prose. */
 static const char *likely_format(const sw_source *source, const sw_read_options *options)
 {
-    sw_span text = SW_SPAN(source->text);
+    sw_string_view text = SW_STRING_VIEW(source->text);
     if (starts_like_json(text))
         return text.at[skip(text, 0, " \t\r\n")] == '[' ? "json" : "jsonl";
     if (is_mostly_records(text, options))

@@ -35,11 +35,12 @@ void sw_rows_close(sw_rows *rows)
     free(rows->ends.at);
 }
 
-sw_span sw_rows_cell(const sw_rows *rows, size_t column)
+sw_string_view sw_rows_cell(const sw_rows *rows, size_t column)
 {
     if (column >= rows->ends.n)
-        return sw_span_of("");
-    return sw_span_part(SW_SPAN(rows->text), column ? rows->ends.at[column - 1] : 0, rows->ends.at[column]);
+        return sw_string_view_of("");
+    return sw_string_view_part(SW_STRING_VIEW(rows->text), column ? rows->ends.at[column - 1] : 0,
+                               rows->ends.at[column]);
 }
 
 size_t sw_rows_count_filled(const sw_rows *rows, size_t first)
@@ -57,7 +58,7 @@ static void end_cell(void *cell, size_t n, void *state)
     sw_rows *rows = state;
     if (rows->out_of_memory || rows->ends.n > SW_MAX_COLUMNS)
         return;
-    sw_status status = sw_bytes_append(&rows->text, (sw_span){n ? cell : "", n});
+    sw_status status = sw_bytes_append(&rows->text, (sw_string_view){n ? cell : "", n});
     if (status == SW_OK && !SW_PUSH(rows->ends, rows->text.n))
         status = sw_fail_memory("a table's row");
     rows->out_of_memory = status != SW_OK;
@@ -78,7 +79,7 @@ static void start_row(sw_rows *rows)
 
 /* Only the strict mode notices a quote that is not closed where it should be. It also refuses a quote within
  * a cell that is not quoted, such as 5" nail, so those bytes are given to the lenient mode. */
-static sw_status parse(sw_rows *rows, sw_span text)
+static sw_status parse(sw_rows *rows, sw_string_view text)
 {
     struct csv_parser *parser = &rows->parser;
     csv_set_blk_size(parser, csv_get_buffer_size(parser) + 1024); /* by default it grows by a constant */
@@ -100,21 +101,21 @@ static sw_status parse(sw_rows *rows, sw_span text)
 }
 
 /* libcsv would drop all of a cell's spaces or none, so it gets a cell at a time, less its first space. */
-static sw_status parse_less_one_space(sw_rows *rows, sw_span text)
+static sw_status parse_less_one_space(sw_rows *rows, sw_string_view text)
 {
     for (size_t at = 0, end; at < text.n; at = end) {
         at += rows->after_delimiter && text.at[at] == ' ';
-        end = sw_span_find(text, at, (sw_span){&rows->dialect.delimiter, 1});
+        end = sw_string_view_find(text, at, (sw_string_view){&rows->dialect.delimiter, 1});
         end += end < text.n;
         size_t n_cells = rows->ends.n;
-        SW_TRY(parse(rows, sw_span_part(text, at, end)));
+        SW_TRY(parse(rows, sw_string_view_part(text, at, end)));
         rows->after_delimiter = rows->ends.n > n_cells && !rows->whole;
     }
     return SW_OK;
 }
 
 /* libcsv gets a line at a time, so that it stops at the end of a row and the lines can be counted. */
-static sw_status parse_line(sw_rows *rows, sw_span *text)
+static sw_status parse_line(sw_rows *rows, sw_string_view *text)
 {
     size_t n = 0;
     while (n < text->n && text->at[n] != '\n' && text->at[n] != '\r')
@@ -128,8 +129,8 @@ static sw_status parse_line(sw_rows *rows, sw_span *text)
     }
     rows->after_return = text->at[n - 1] == '\r';
     rows->row_bytes += blank ? 0 : n;
-    sw_span line = sw_span_part(*text, 0, n);
-    *text = sw_span_part(*text, n, text->n);
+    sw_string_view line = sw_string_view_part(*text, 0, n);
+    *text = sw_string_view_part(*text, n, text->n);
     if (rows->row_bytes > SW_MAX_LINE_BYTES)
         return sw_fail(SW_ERR_FORMAT,
                        "the row is longer than the limit of %d MiB, or has a quote that is never closed",
@@ -149,7 +150,7 @@ static sw_status check_row(sw_rows *rows)
     return SW_OK;
 }
 
-sw_status sw_rows_read(sw_rows *rows, sw_span *text, bool ended)
+sw_status sw_rows_read(sw_rows *rows, sw_string_view *text, bool ended)
 {
     if (rows->whole)
         start_row(rows);

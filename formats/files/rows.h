@@ -36,10 +36,10 @@ void sw_rows_close(sw_rows *rows);
 
 /* Takes text from the front of `text`, up to the end of a row, and then sets `whole`. Rows without text are
  * passed over. `ended` says that no more text follows. A failure's message names neither file nor line. */
-sw_status sw_rows_read(sw_rows *rows, sw_span *text, bool ended);
+sw_status sw_rows_read(sw_rows *rows, sw_string_view *text, bool ended);
 
 /* Returns an empty cell beyond the row's end. */
-sw_span sw_rows_cell(const sw_rows *rows, size_t column);
+sw_string_view sw_rows_cell(const sw_rows *rows, size_t column);
 
 /* Counts the cells that hold more than white space, from the column `first` on. */
 size_t sw_rows_count_filled(const sw_rows *rows, size_t first);

@@ -11,7 +11,7 @@
 
 typedef struct table {
     sw_source *source;
-    sw_span unread; /* the rest of the source's text */
+    sw_string_view unread; /* the rest of the source's text */
     const sw_read_options *options;
     sw_rows rows;
     json_t *keys;          /* an array with a string for each column up to the last that has a name */
@@ -38,7 +38,7 @@ static sw_status next_row(table *t)
             return SW_OK;
         sw_bytes_drop_front(&t->source->text, t->source->text.n);
         SW_TRY(sw_source_read(t->source));
-        t->unread = SW_SPAN(t->source->text);
+        t->unread = SW_STRING_VIEW(t->source->text);
     }
 }
 
@@ -121,17 +121,17 @@ static sw_status fill_record(const table *t, json_t *record)
 {
     for (size_t column = 0; column < json_array_size(t->keys) && column < t->rows.ends.n; column++) {
         const char *key = json_string_value(json_array_get(t->keys, column));
-        sw_span cell = sw_rows_cell(&t->rows, column);
+        sw_string_view cell = sw_rows_cell(&t->rows, column);
         if (*key && json_object_set_new_nocheck(record, key, json_stringn_nocheck(cell.at, cell.n)) != 0)
             return sw_fail_memory("a table's row");
     }
     return SW_OK;
 }
 
-static bool is_total_label(sw_span cell)
+static bool is_total_label(sw_string_view cell)
 {
     static const char *const labels[] = {"total", "totals", "grand total", "sum"};
-    cell.n -= sw_span_ends(cell, sw_span_of(":"));
+    cell.n -= sw_string_view_ends(cell, sw_string_view_of(":"));
     for (size_t i = 0; i < SW_COUNT(labels); i++)
         if (cell.n == strlen(labels[i]) && strncasecmp(cell.at, labels[i], cell.n) == 0)
             return true;
@@ -142,7 +142,7 @@ static bool is_total_label(sw_span cell)
 static bool has_nothing_to_learn(const table *t)
 {
     SW_EACH (column, t->known) {
-        sw_span cell = sw_cell_trimmed(sw_rows_cell(&t->rows, *column));
+        sw_string_view cell = sw_cell_trimmed(sw_rows_cell(&t->rows, *column));
         if (cell.n > 0 && !(*column == 0 && t->known.n > 1 && is_total_label(cell)))
             return false;
     }
@@ -178,10 +178,10 @@ static sw_status visit_rows(table *t, size_t n_titles, sw_record_visitor *visit,
 sw_status sw_table_records_visit(sw_source *source, char delimiter, const sw_read_options *options,
                                  sw_record_visitor *visit, void *state)
 {
-    if (sw_span_starts(SW_SPAN(source->text), sw_span_of("```")))
+    if (sw_string_view_starts(SW_STRING_VIEW(source->text), sw_string_view_of("```")))
         return sw_fail(SW_ERR_FORMAT, "'%s', line 1: remove the Markdown fence around the table",
                        source->file.path);
-    table t = {source, SW_SPAN(source->text), options, .keys = json_array()};
+    table t = {source, SW_STRING_VIEW(source->text), options, .keys = json_array()};
     sw_table_header header = sw_find_table_header(t.unread, source->ended, delimiter, options);
     sw_rows_open(&t.rows, header.dialect);
     sw_status status = visit_rows(&t, header.n_titles, visit, state);

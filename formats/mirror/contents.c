@@ -33,7 +33,8 @@ sw_status sw_contents_read(const sw_file *file, sw_contents *found)
 /* ---- Remembering ---- */
 
 /* The digests are kept in a table of a fixed size, where a new one displaces an older one. Processes use it
- * without a lock, since `check` gives away a slot that is half written. Any failure only costs a reading. */
+ * without a lock, since `check` gives away a slot that is half written. Any failure only means that the file
+ * is read. */
 enum { N_SLOTS = 1 << 16, N_SAMPLES = 16, SAMPLE_BYTES = 4096 };
 
 typedef struct slot {

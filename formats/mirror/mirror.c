@@ -52,7 +52,7 @@ static sw_status share_joined(sw_context *context, sw_file_list *names, sw_bytes
 {
     sw_status status = SW_OK;
     for (size_t i = 0; i < names->n && status == SW_OK; i++)
-        status = sw_bytes_append(joined, (sw_span){names->at[i], strlen(names->at[i]) + 1});
+        status = sw_bytes_append(joined, (sw_string_view){names->at[i], strlen(names->at[i]) + 1});
     SW_TRY(sw_ranks_broadcast(context, &joined->n, sizeof joined->n));
     SW_TRY(sw_ranks_agree(context,
                           status == SW_OK ? SW_RESERVE(*joined, joined->n + 1, "a list of files") : status));

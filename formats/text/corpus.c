@@ -152,7 +152,7 @@ static sw_status add_completion(sw_corpus *corpus, const sw_record *record)
     sw_ids *ids = &corpus->ids;
     prompt start = {.bytes = record->prompt_bytes};
     SW_TRY(check_end_token(corpus, ""));
-    SW_TRY(sw_tokenizer_append_visiting(corpus->tokenizer, SW_SPAN(record->text), SW_TEXT_START, ids,
+    SW_TRY(sw_tokenizer_append_visiting(corpus->tokenizer, SW_STRING_VIEW(record->text), SW_TEXT_START, ids,
                                         measure_prompt, &start));
     size_t n_learnt = ids->n - start.n_ids;
     int32_t last = n_learnt > 0 ? ids->at[ids->n - 1] : SW_NO_TOKEN;
@@ -185,8 +185,8 @@ static sw_status encode_conversation(sw_corpus *corpus, const sw_record *record)
 static bool is_mentioned(const sw_corpus *corpus, const char *key)
 {
     for (sw_chat_use use = 0; use < SW_CHAT_N_USES; use++) {
-        sw_span template = SW_SPAN(corpus->templates.text[use]);
-        if (template.n > 0 && sw_span_find(template, 0, sw_span_of(key)) < template.n)
+        sw_string_view template = SW_STRING_VIEW(corpus->templates.text[use]);
+        if (template.n > 0 && sw_string_view_find(template, 0, sw_string_view_of(key)) < template.n)
             return true;
     }
     return false;
@@ -238,7 +238,8 @@ static sw_status add_conversation(sw_corpus *corpus, const sw_record *record)
 static sw_status add_record(sw_corpus *corpus, const sw_record *record)
 {
     if (record->kind == SW_RECORD_DOCUMENT) {
-        SW_TRY(sw_tokenizer_append(corpus->tokenizer, SW_SPAN(record->text), SW_TEXT_START, &corpus->ids));
+        SW_TRY(sw_tokenizer_append(corpus->tokenizer, SW_STRING_VIEW(record->text), SW_TEXT_START,
+                                   &corpus->ids));
         return write_document(corpus, true);
     }
     bool converses = record->kind == SW_RECORD_CONVERSATION;
@@ -267,7 +268,7 @@ static sw_status visit_record(void *state, json_t *object, bool from_table)
 /* Adds the source's text to the stream: all of it, or a start that what follows cannot change. */
 static sw_status add_text_so_far(sw_corpus *corpus, sw_source *source, sw_text_place *place)
 {
-    sw_span text = SW_SPAN(source->text);
+    sw_string_view text = SW_STRING_VIEW(source->text);
     size_t used = text.n;
     if (source->ended)
         SW_TRY(sw_tokenizer_append(corpus->tokenizer, text, *place, &corpus->ids));
@@ -302,13 +303,13 @@ static sw_status add_plain_text(sw_corpus *corpus, sw_source *source)
 }
 
 static sw_status add_file(sw_corpus *corpus, const char *path, sw_data_kind kind,
-                          const sw_read_options *reading)
+                          const sw_read_options *read_options)
 {
     if (kind == SW_DATA_TOKENS)
         return sw_fail(SW_ERR_FORMAT, "'%s' is a token file, not text; train and eval take it as it is",
                        path);
     if (kind != SW_DATA_TEXT)
-        return sw_records_visit(path, kind, reading, &corpus->meter, visit_record, corpus);
+        return sw_records_visit(path, kind, read_options, &corpus->meter, visit_record, corpus);
     sw_source source;
     sw_status status = sw_source_open(&source, path, &corpus->meter);
     if (status == SW_OK)
@@ -326,7 +327,7 @@ sw_status sw_corpus_add_files(sw_corpus *corpus, const sw_input_run *run)
         corpus->meter.total_bytes += bytes;
     }
     for (size_t i = 0; i < run->n; i++)
-        SW_TRY(add_file(corpus, run->files[i], run->kinds[i], &run->reading));
+        SW_TRY(add_file(corpus, run->files[i], run->kinds[i], &run->read_options));
     sw_status status = sw_record_reader_check_names(&corpus->reader);
     return status == SW_OK ? SW_OK
                            : sw_fail(status, "'%s'%s: %s", run->files[0],

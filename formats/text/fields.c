@@ -11,9 +11,9 @@
 #include <stdlib.h>
 
 static const sw_refusal preference = {.reason = "is part of a preference pair, and DPO is not supported"},
-                        verdict = {"marks an answer as good or bad, and only records where it is true can be "
-                                   "learnt; remove the others",
-                                   .spares_documents = true, .allows_true_or_one = true},
+                        rating = {"marks an answer as good or bad, and only records where it is true can be "
+                                  "learnt; remove the others",
+                                  .spares_documents = true, .allows_true_or_one = true},
                         weight = {"weighs the record, and only a weight of 1 is supported",
                                   .allows_true_or_one = true},
                         mask = {.reason = "chooses the tokens to learn, which is not supported"},
@@ -48,8 +48,8 @@ static const struct {
     {"rejected_response", &preference},
     {"rejected_messages", &preference},
     {"non_preferred_output", &preference},
-    {"label", &verdict},
-    {"kto_tag", &verdict},
+    {"label", &rating},
+    {"kto_tag", &rating},
     {"weight", &weight},
     {"sample_weight", &weight},
     {"loss_weight", &weight},
@@ -170,7 +170,7 @@ void sw_unused_add(sw_unused *unused, const char *prefix, const char *name)
 {
     char whole[SW_UNUSED_NAME_BYTES] = "";
     sw_append(whole, sizeof whole, "%s%.*s", prefix, SW_UNUSED_NAME_BYTES, name);
-    whole[sw_utf8_valid_bytes(sw_span_of(whole))] = '\0';
+    whole[sw_utf8_valid_bytes(sw_string_view_of(whole))] = '\0';
     for (size_t i = 0; i < SW_MAX_UNUSED; i++) {
         if (!*unused->names[i])
             memcpy(unused->names[i], whole, sizeof whole);

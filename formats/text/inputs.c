@@ -8,7 +8,7 @@ static sw_status parse_fields(sw_inputs *inputs, const char *format, const char 
 {
     SW_TRY(sw_fields_parse(&inputs->fields, fields));
     inputs->all.fields = &inputs->fields;
-    inputs->all.reading = (sw_read_options){format, inputs->fields.names, inputs->fields.n_names};
+    inputs->all.read_options = (sw_read_options){format, inputs->fields.names, inputs->fields.n_names};
     return SW_OK;
 }
 
@@ -28,14 +28,14 @@ sw_status sw_inputs_open(sw_inputs *inputs, const char *const *paths, size_t n_p
     *inputs = (sw_inputs){0};
     SW_TRY(parse_fields(inputs, format, fields));
     for (size_t i = 0; i < n_paths; i++) {
-        SW_TRY(sw_list_data_files(&paths[i], 1, &inputs->all.reading, &inputs->files));
+        SW_TRY(sw_list_data_files(&paths[i], 1, &inputs->all.read_options, &inputs->files));
         while (inputs->path_indices.n < inputs->files.n)
             if (!SW_PUSH(inputs->path_indices, i))
                 return sw_fail_memory("a list of files");
     }
     SW_TRY(take_list(inputs));
     for (size_t i = 0; i < inputs->files.n; i++)
-        SW_TRY(sw_data_kind_of(inputs->files.at[i], &inputs->all.reading, &inputs->kinds[i]));
+        SW_TRY(sw_data_kind_of(inputs->files.at[i], &inputs->all.read_options, &inputs->kinds[i]));
     return SW_OK;
 }
 

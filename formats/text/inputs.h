@@ -11,7 +11,7 @@ typedef struct sw_input_run {
     const sw_data_kind *kinds;
     size_t n;
     const sw_fields *fields;
-    sw_read_options reading;
+    sw_read_options read_options;
 } sw_input_run;
 
 /* It points into itself, so it stays where it was opened. A zeroed one is closed. */

@@ -34,7 +34,7 @@ static sw_status digest_file(const char *path, int64_t most_blocks, uint64_t *di
     return status;
 }
 
-static uint64_t digest_text(uint64_t digest, sw_span text)
+static uint64_t digest_text(uint64_t digest, sw_string_view text)
 {
     digest = sw_random(digest, text.n);
     return text.n > 0 ? sw_digest(digest, text.at, text.n) : digest;

@@ -18,7 +18,7 @@ static sw_status append(json_t *list, json_t *value)
     return sw_budget_take(MESSAGE_BYTES, "the conversation");
 }
 
-sw_status sw_messages_add(json_t *messages, const char *role, sw_span content)
+sw_status sw_messages_add(json_t *messages, const char *role, sw_string_view content)
 {
     SW_TRY(sw_budget_take(content.n, "the conversation"));
     return append(messages,
@@ -123,7 +123,7 @@ static sw_status read_role(json_t *message)
     const json_t *given = sw_json_field(message, "role");
     if (!given)
         return sw_fail(SW_ERR_FORMAT, " has no \"role\", nor ShareGPT's \"from\"");
-    sw_span name = sw_json_text(given);
+    sw_string_view name = sw_json_text(given);
     for (size_t i = 0; i < SW_COUNT(roles); i++) {
         if (name.n != strlen(roles[i].given) || strcasecmp(name.at, roles[i].given) != 0)
             continue;

@@ -5,7 +5,7 @@
 #include "formats/json.h"
 
 /* Appends a message of plain text to a list. */
-sw_status sw_messages_add(json_t *messages, const char *role, sw_span content);
+sw_status sw_messages_add(json_t *messages, const char *role, sw_string_view content);
 
 /* Appends the messages of the record's field `name`, each with a known `role` in lower case, a `content` of
  * text, and a `weight` of 0 or 1 if it has any kind of mask. It changes and shares those in `given`. */

@@ -9,19 +9,19 @@
 #include <strings.h>
 
 /* One record while it is read. */
-typedef struct reading {
+typedef struct record_reader {
     sw_record_reader *reader;
     json_t *object;
     sw_record *record;
     const char *keys[SW_MAX_FIELDS]; /* NULL for a field that the record lacks */
     bool is_used[SW_MAX_FIELDS];
     bool has_arrow_nulls;
-} reading;
+} record_reader;
 
 /* ---- Values ---- */
 
 /* NULL if the field is absent or null. */
-static json_t *value_of(const reading *r, sw_field field)
+static json_t *value_of(const record_reader *r, sw_field field)
 {
     json_t *value = r->keys[field] ? json_object_get(r->object, r->keys[field]) : NULL;
     return json_is_null(value) ? NULL : value;
@@ -33,20 +33,20 @@ static bool is_empty(const json_t *value)
 }
 
 /* An empty list may be stored as a string. */
-static bool has_content(const reading *r, sw_field field)
+static bool has_content(const record_reader *r, sw_field field)
 {
     const json_t *value = value_of(r, field);
-    return !is_empty(value) && !sw_span_equals(sw_json_text(value), sw_span_of("[]"));
+    return !is_empty(value) && !sw_string_view_equals(sw_json_text(value), sw_string_view_of("[]"));
 }
 
-static sw_status fail_type(const reading *r, sw_field field, const char *wanted)
+static sw_status fail_type(const record_reader *r, sw_field field, const char *wanted)
 {
     return sw_fail(SW_ERR_FORMAT, "the field \"%s\" is %s; it must be %s", r->keys[field],
                    sw_json_quote(value_of(r, field)).text, wanted);
 }
 
 /* A field that is absent is an empty text. */
-static sw_status take_text(reading *r, sw_field field, sw_span *text)
+static sw_status take_text(record_reader *r, sw_field field, sw_string_view *text)
 {
     const json_t *value = value_of(r, field);
     r->is_used[field] = true;
@@ -55,7 +55,8 @@ static sw_status take_text(reading *r, sw_field field, sw_span *text)
 }
 
 /* Takes a list or an object, which may be stored as a string of JSON. An empty one is NULL. */
-static sw_status take_json(reading *r, sw_field field, json_type type, const char *wanted, json_t **value)
+static sw_status take_json(record_reader *r, sw_field field, json_type type, const char *wanted,
+                           json_t **value)
 {
     r->is_used[field] = true;
     *value = value_of(r, field);
@@ -79,7 +80,7 @@ static sw_status take_json(reading *r, sw_field field, json_type type, const cha
 
 /* ---- Fields that cannot be honoured ---- */
 
-static sw_status refuse(const reading *r, sw_field field, const char *reason)
+static sw_status refuse(const record_reader *r, sw_field field, const char *reason)
 {
     return sw_fail(SW_ERR_UNSUPPORTED,
                    "the field \"%s\" %s. To train as if it were not there, give --fields %s=", r->keys[field],
@@ -94,7 +95,7 @@ static bool is_true_or_one(const json_t *value)
            ((!*text || sw_parse_real(text, &number)) && number == 1);
 }
 
-static sw_status refuse_other_training(reading *r, bool is_document)
+static sw_status refuse_other_training(record_reader *r, bool is_document)
 {
     /* Whoever has picked one answer of a pair, or turned it off, has decided about the other too. */
     const sw_fields *fields = r->reader->fields;
@@ -122,17 +123,17 @@ static sw_status refuse_other_training(reading *r, bool is_document)
 
 /* ---- Conversations ---- */
 
-static bool starts_with_system(const json_t *messages, sw_span system)
+static bool starts_with_system(const json_t *messages, sw_string_view system)
 {
     const json_t *first = json_array_get(messages, 0);
     return sw_json_has(first, "role", "system") &&
-           sw_span_equals(sw_json_text(json_object_get(first, "content")), system);
+           sw_string_view_equals(sw_json_text(json_object_get(first, "content")), system);
 }
 
-static sw_status add_system(reading *r)
+static sw_status add_system(record_reader *r)
 {
     sw_record *record = r->record;
-    sw_span system;
+    sw_string_view system;
     SW_TRY(take_text(r, SW_FIELD_SYSTEM, &system));
     if (system.n == 0 || starts_with_system(record->messages, system))
         return SW_OK;
@@ -147,7 +148,7 @@ static sw_status add_system(reading *r)
 }
 
 /* A list of tools may hold each as a string of JSON. */
-static sw_status take_tools(reading *r)
+static sw_status take_tools(record_reader *r)
 {
     json_t **tools = &r->record->tools;
     SW_TRY(take_json(r, SW_FIELD_TOOLS, JSON_ARRAY, "a list of tools", tools));
@@ -166,7 +167,7 @@ static sw_status take_tools(reading *r)
 }
 
 /* Adds what a record says of its conversation beside the messages. */
-static sw_status finish_conversation(reading *r)
+static sw_status finish_conversation(record_reader *r)
 {
     r->record->kind = SW_RECORD_CONVERSATION;
     SW_TRY(add_system(r));
@@ -176,7 +177,7 @@ static sw_status finish_conversation(reading *r)
     return SW_OK;
 }
 
-static sw_status add_messages(reading *r, sw_field field)
+static sw_status add_messages(record_reader *r, sw_field field)
 {
     json_t *given;
     SW_TRY(take_json(r, field, JSON_ARRAY, "a list of messages", &given));
@@ -188,7 +189,7 @@ static sw_status add_messages(reading *r, sw_field field)
     return sw_messages_add_list(r->record->messages, given, r->keys[field]);
 }
 
-static sw_status read_messages(reading *r, sw_field field)
+static sw_status read_messages(record_reader *r, sw_field field)
 {
     SW_TRY(add_messages(r, field));
     return finish_conversation(r);
@@ -196,28 +197,28 @@ static sw_status read_messages(reading *r, sw_field field)
 
 /* ---- Documents, prompts and completions ---- */
 
-static sw_status append_text(reading *r, sw_field field)
+static sw_status append_text(record_reader *r, sw_field field)
 {
-    sw_span text;
+    sw_string_view text;
     SW_TRY(take_text(r, field, &text));
     return sw_bytes_append(&r->record->text, text);
 }
 
-static sw_status read_document(reading *r, sw_field field)
+static sw_status read_document(record_reader *r, sw_field field)
 {
     r->record->kind = SW_RECORD_DOCUMENT;
     return append_text(r, field);
 }
 
 /* The record's text holds the prompt. */
-static sw_status finish_completion(reading *r, sw_field answer)
+static sw_status finish_completion(record_reader *r, sw_field answer)
 {
     r->record->kind = SW_RECORD_COMPLETION;
     r->record->prompt_bytes = r->record->text.n;
     return append_text(r, answer);
 }
 
-static sw_status refuse_without_template(const reading *r, sw_field first, const char *reason)
+static sw_status refuse_without_template(const record_reader *r, sw_field first, const char *reason)
 {
     for (sw_field field = first; field <= SW_FIELD_TOOLS; field++)
         if (has_content(r, field) && !r->is_used[field])
@@ -225,11 +226,11 @@ static sw_status refuse_without_template(const reading *r, sw_field first, const
     return SW_OK;
 }
 
-static sw_status holds_messages(const reading *r, sw_field field, bool *holds)
+static sw_status holds_messages(const record_reader *r, sw_field field, bool *holds)
 {
     const json_t *value = value_of(r, field);
     *holds = json_is_array(value);
-    if (!r->reader->from_table || !sw_span_starts(sw_json_text(value), sw_span_of("[")))
+    if (!r->reader->from_table || !sw_string_view_starts(sw_json_text(value), sw_string_view_of("[")))
         return SW_OK;
     json_t *parsed;
     SW_TRY(sw_json_parse(sw_json_text(value), &parsed, &(json_error_t){0}));
@@ -239,7 +240,7 @@ static sw_status holds_messages(const reading *r, sw_field field, bool *holds)
     return SW_OK;
 }
 
-static sw_status read_pair(reading *r, sw_field answer)
+static sw_status read_pair(record_reader *r, sw_field answer)
 {
     bool converses, answer_converses;
     SW_TRY(holds_messages(r, SW_FIELD_PROMPT, &converses));
@@ -263,15 +264,15 @@ static sw_status read_pair(reading *r, sw_field answer)
 /* ---- Instructions ---- */
 
 /* Appends a field to the record's text, after a blank line if both have something. */
-static sw_status append_paragraph(reading *r, sw_field field)
+static sw_status append_paragraph(record_reader *r, sw_field field)
 {
     if (r->record->text.n > 0 && json_string_length(value_of(r, field)) > 0)
-        SW_TRY(sw_bytes_append(&r->record->text, sw_span_of("\n\n")));
+        SW_TRY(sw_bytes_append(&r->record->text, sw_string_view_of("\n\n")));
     return append_text(r, field);
 }
 
 /* Earlier turns, as pairs of a question and an answer. LlamaFactory learns these answers too. */
-static sw_status add_history(reading *r)
+static sw_status add_history(record_reader *r)
 {
     static const char wanted[] = "a list of pairs of strings";
     json_t *history;
@@ -287,7 +288,7 @@ static sw_status add_history(reading *r)
     return SW_OK;
 }
 
-static sw_status read_instruction(reading *r, sw_field answer)
+static sw_status read_instruction(record_reader *r, sw_field answer)
 {
     bool converses = r->reader->has_template;
     if (!converses)
@@ -300,10 +301,10 @@ static sw_status read_instruction(reading *r, sw_field answer)
             r, SW_FIELD_HISTORY, "needs a chat template, and the model has none; give --chat-template"));
         return finish_completion(r, answer);
     }
-    sw_span text;
+    sw_string_view text;
     SW_TRY(take_text(r, answer, &text));
     SW_TRY(add_history(r));
-    SW_TRY(sw_messages_add(r->record->messages, "user", SW_SPAN(r->record->text)));
+    SW_TRY(sw_messages_add(r->record->messages, "user", SW_STRING_VIEW(r->record->text)));
     SW_TRY(sw_messages_add(r->record->messages, "assistant", text));
     return finish_conversation(r);
 }
@@ -313,7 +314,7 @@ static sw_status read_instruction(reading *r, sw_field answer)
 /* A record has a shape if it has both fields. The earlier rows win. */
 static const struct shape {
     sw_field first, last;
-    sw_status (*read)(reading *r, sw_field last);
+    sw_status (*read)(record_reader *r, sw_field last);
 } shapes[] = {
     {SW_FIELD_MESSAGES, SW_FIELD_MESSAGES, read_messages},
     {SW_FIELD_CONVERSATIONS, SW_FIELD_CONVERSATIONS, read_messages},
@@ -323,14 +324,14 @@ static const struct shape {
     {SW_FIELD_TEXT, SW_FIELD_TEXT, read_document},
 };
 
-static bool has_given_name(const reading *r, sw_field field)
+static bool has_given_name(const record_reader *r, sw_field field)
 {
     return r->keys[field] && r->keys[field] == r->reader->fields->given[field];
 }
 
 /* A shape that the user has named comes first, even if the record's values for it are null. Then come those
  * that are not empty, since a table has a cell for each of its columns. NULL if the record has no shape. */
-static const struct shape *choose_shape(const reading *r)
+static const struct shape *choose_shape(const record_reader *r)
 {
     const struct shape *best = NULL;
     int best_rank = 0;
@@ -347,7 +348,7 @@ static const struct shape *choose_shape(const reading *r)
     return is_any_named && best_rank <= 2 ? NULL : best;
 }
 
-static sw_status fail_shape(const reading *r)
+static sw_status fail_shape(const record_reader *r)
 {
     char names[200] = "", missing[200] = "";
     const char *name;
@@ -368,7 +369,7 @@ static sw_status fail_shape(const reading *r)
         *names ? names : "no fields", missing);
 }
 
-static void note_unused(const reading *r)
+static void note_unused(const record_reader *r)
 {
     const char *name;
     json_t *value;
@@ -384,7 +385,7 @@ static void note_unused(const reading *r)
 sw_status sw_record_read(sw_record_reader *reader, json_t *object, sw_record *record)
 {
     *record = (sw_record){.messages = json_array()};
-    reading r = {reader, object, .record = record};
+    record_reader r = {reader, object, .record = record};
     for (sw_field field = 0; sw_field_name(field); field++)
         r.keys[field] = sw_fields_key(reader->fields, object, field);
     for (sw_field field = 0; field < SW_FIRST_OPTIONAL_FIELD; field++)

@@ -17,7 +17,7 @@ sw_status sw_sink_write(sw_sink *sink, const void *data, size_t bytes)
 {
     sink->bytes += (int64_t)bytes;
     if (sink->pending.n + bytes < MOST_PENDING_BYTES)
-        return sw_bytes_append(&sink->pending, (sw_span){data, bytes});
+        return sw_bytes_append(&sink->pending, (sw_string_view){data, bytes});
     SW_TRY(sw_sink_flush(sink));
     return sw_draft_write(&sink->draft, data, bytes);
 }

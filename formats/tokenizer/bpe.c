@@ -103,7 +103,7 @@ static int32_t dequeue(workspace *work, uint32_t *rank)
 
 /* ---- Characters to tokens ---- */
 
-bool sw_bpe_has_byte_tokens(const sw_bpe *bpe, sw_span character)
+bool sw_bpe_has_byte_tokens(const sw_bpe *bpe, sw_string_view character)
 {
     for (size_t i = 0; i < character.n; i++)
         if (bpe->byte_tokens[(unsigned char)character.at[i]] == SW_NO_TOKEN)
@@ -112,19 +112,19 @@ bool sw_bpe_has_byte_tokens(const sw_bpe *bpe, sw_span character)
 }
 
 typedef struct word_reader {
-    sw_span rest;
+    sw_string_view rest;
     bool unknown_waits;
 } word_reader;
 
 /* Gives the text as the vocabulary writes it. */
-static sw_status spell(const sw_bpe *bpe, sw_span *text)
+static sw_status spell(const sw_bpe *bpe, sw_string_view *text)
 {
     sw_bytes *spelling = &bpe->workspace->spelling;
     if (!bpe->byte_level)
         return SW_OK;
     spelling->n = 0;
     SW_TRY(sw_spell_bytes(spelling, *text));
-    *text = SW_SPAN(*spelling);
+    *text = SW_STRING_VIEW(*spelling);
     return SW_OK;
 }
 
@@ -132,15 +132,15 @@ static sw_status spell(const sw_bpe *bpe, sw_span *text)
  * token waits for the next known character, so byte tokens overtake it. */
 static sw_status read_characters(const sw_bpe *bpe, word_reader *word, size_t bytes)
 {
-    sw_span text = {word->rest.at, bytes < word->rest.n ? bytes : word->rest.n};
+    sw_string_view text = {word->rest.at, bytes < word->rest.n ? bytes : word->rest.n};
     while (text.n < word->rest.n && sw_utf8_continues(text.at[text.n]))
         text.n++;
-    word->rest = sw_span_part(word->rest, text.n, word->rest.n);
+    word->rest = sw_string_view_part(word->rest, text.n, word->rest.n);
     SW_TRY(spell(bpe, &text));
     sw_ids *ids = &bpe->workspace->unmerged;
     SW_TRY(SW_RESERVE(*ids, ids->n + text.n + 1, "the text"));
     for (size_t at = 0; at < text.n; at += sw_utf8_length(text.at[at])) {
-        sw_span character = {text.at + at, sw_utf8_length(text.at[at])};
+        sw_string_view character = {text.at + at, sw_utf8_length(text.at[at])};
         int32_t id = sw_vocabulary_find(&bpe->vocabulary, character);
         if (id != SW_NO_TOKEN) {
             if (word->unknown_waits)
@@ -236,7 +236,7 @@ static size_t settle(workspace *work, bool is_last, sw_ids *ids)
 }
 
 /* `holds` is false if what follows a window has changed a token that was settled on, or a token fills one. */
-static sw_status encode_in_windows(const sw_bpe *bpe, sw_span text, size_t window_bytes, sw_ids *ids,
+static sw_status encode_in_windows(const sw_bpe *bpe, sw_string_view text, size_t window_bytes, sw_ids *ids,
                                    bool *holds)
 {
     workspace *work = bpe->workspace;
@@ -258,10 +258,10 @@ static sw_status encode_in_windows(const sw_bpe *bpe, sw_span text, size_t windo
     return SW_OK;
 }
 
-static sw_status encode_afresh(const sw_bpe *bpe, sw_span word, sw_ids *ids)
+static sw_status encode_afresh(const sw_bpe *bpe, sw_string_view word, sw_ids *ids)
 {
     if (bpe->ignore_merges && word.n <= bpe->vocabulary.longest_bytes) {
-        sw_span spelling = word;
+        sw_string_view spelling = word;
         SW_TRY(spell(bpe, &spelling));
         int32_t whole = sw_vocabulary_find(&bpe->vocabulary, spelling);
         if (whole != SW_NO_TOKEN)
@@ -277,12 +277,12 @@ static sw_status encode_afresh(const sw_bpe *bpe, sw_span word, sw_ids *ids)
     }
 }
 
-static sw_status encode_cached(const sw_bpe *bpe, sw_span word, sw_ids *ids)
+static sw_status encode_cached(const sw_bpe *bpe, sw_string_view word, sw_ids *ids)
 {
     SW_TRY(SW_RESERVE(*ids, ids->n + CACHED_IDS, "the text"));
     cached_word *entry = &bpe->workspace->cache[sw_hash_spelling(word) % CACHED_WORDS];
     size_t start = ids->n;
-    if (sw_span_equals((sw_span){entry->text, entry->bytes}, word)) {
+    if (sw_string_view_equals((sw_string_view){entry->text, entry->bytes}, word)) {
         memcpy(ids->at + start, entry->ids, sizeof entry->ids);
         ids->n += entry->n_ids;
         return SW_OK;
@@ -297,7 +297,7 @@ static sw_status encode_cached(const sw_bpe *bpe, sw_span word, sw_ids *ids)
     return SW_OK;
 }
 
-sw_status sw_bpe_encode(sw_bpe *bpe, sw_span word, sw_ids *ids)
+sw_status sw_bpe_encode(sw_bpe *bpe, sw_string_view word, sw_ids *ids)
 {
     if (word.n > MAX_WORD_BYTES)
         return sw_fail(SW_ERR_FORMAT, "a word has %zu bytes; the limit is %d", word.n, MAX_WORD_BYTES);

@@ -21,9 +21,9 @@ typedef struct sw_bpe {
 
 void sw_bpe_close(sw_bpe *bpe);
 
-bool sw_bpe_has_byte_tokens(const sw_bpe *bpe, sw_span character);
+bool sw_bpe_has_byte_tokens(const sw_bpe *bpe, sw_string_view character);
 
 /* Appends the ids of valid UTF-8. */
-sw_status sw_bpe_encode(sw_bpe *bpe, sw_span word, sw_ids *ids);
+sw_status sw_bpe_encode(sw_bpe *bpe, sw_string_view word, sw_ids *ids);
 
 #endif

@@ -52,41 +52,43 @@ sw_status sw_tokenizer_read_decoder(sw_tokenizer *tokenizer, const json_t *root)
 /* ---- Decoding ---- */
 
 /* Such as <0x0A>. */
-static bool spells_byte(sw_span spelling)
+static bool spells_byte(sw_string_view spelling)
 {
-    return spelling.n == 6 && sw_span_starts(spelling, sw_span_of("<0x")) &&
+    return spelling.n == 6 && sw_string_view_starts(spelling, sw_string_view_of("<0x")) &&
            isxdigit((unsigned char)spelling.at[3]) && isxdigit((unsigned char)spelling.at[4]) &&
            spelling.at[5] == '>';
 }
 
 static sw_status hold_token(sw_decoder *decoder, const sw_vocabulary *vocabulary, int32_t id)
 {
-    sw_span spelling = sw_vocabulary_spelling(vocabulary, id);
+    sw_string_view spelling = sw_vocabulary_spelling(vocabulary, id);
     if (spelling.n == 0)
         return SW_OK;
     if (decoder->byte_level && !vocabulary->tokens.at[id].added)
         return sw_unspell_bytes(&decoder->held, spelling);
     if (decoder->byte_fallback && spells_byte(spelling))
         return sw_bytes_append(&decoder->held,
-                               (sw_span){&(char){(char)strtol(spelling.at + 3, NULL, 16)}, 1});
+                               (sw_string_view){&(char){(char)strtol(spelling.at + 3, NULL, 16)}, 1});
     if (decoder->space.n > 0)
-        return sw_bytes_append_replacing(&decoder->held, spelling, SW_SPAN(decoder->space), sw_span_of(" "));
+        return sw_bytes_append_replacing(&decoder->held, spelling, SW_STRING_VIEW(decoder->space),
+                                         sw_string_view_of(" "));
     return sw_bytes_append(&decoder->held, spelling);
 }
 
 /* Moves all that is held to the text, but for a last character that more bytes may yet complete. */
 static sw_status release(sw_decoder *decoder, bool ends)
 {
-    sw_span held = SW_SPAN(decoder->held);
-    size_t done = !decoder->started && decoder->strips_space && sw_span_starts(held, sw_span_of(" "));
+    sw_string_view held = SW_STRING_VIEW(decoder->held);
+    size_t done =
+        !decoder->started && decoder->strips_space && sw_string_view_starts(held, sw_string_view_of(" "));
     decoder->started = !ends && (decoder->started || held.n > 0);
     for (size_t length; done < held.n; done += length) {
-        sw_utf8_verdict verdict = sw_utf8_judge(sw_span_part(held, done, held.n), &length);
-        if (verdict == SW_UTF8_CUT_SHORT && !ends)
+        sw_utf8_validity validity = sw_utf8_judge(sw_string_view_part(held, done, held.n), &length);
+        if (validity == SW_UTF8_CUT_SHORT && !ends)
             break;
-        SW_TRY(sw_bytes_append(&decoder->text, verdict == SW_UTF8_WHOLE
-                                                   ? sw_span_part(held, done, done + length)
-                                                   : sw_span_of("\xef\xbf\xbd")));
+        SW_TRY(sw_bytes_append(&decoder->text, validity == SW_UTF8_WHOLE
+                                                   ? sw_string_view_part(held, done, done + length)
+                                                   : sw_string_view_of("\xef\xbf\xbd")));
     }
     sw_bytes_drop_front(&decoder->held, done);
     return SW_OK;
@@ -98,7 +100,7 @@ sw_status sw_tokenizer_decode(sw_tokenizer *tokenizer, int32_t id, const char **
         return sw_fail(SW_ERR_ARGUMENT, "sw_tokenizer_decode: tokenizer, text or bytes is NULL");
     sw_decoder *decoder = &tokenizer->decoder;
     decoder->text.n = 0;
-    SW_TRY(sw_bytes_append(&decoder->text, sw_span_of("")));
+    SW_TRY(sw_bytes_append(&decoder->text, sw_string_view_of("")));
     SW_TRY(hold_token(decoder, &tokenizer->bpe.vocabulary, id));
     SW_TRY(release(decoder, id == SW_END_OF_TEXT));
     *text = decoder->text.at;

@@ -6,41 +6,41 @@
 
 #include <ctype.h>
 
-static sw_status run_step(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_text_place place,
+static sw_status run_step(sw_tokenizer *tokenizer, size_t index, sw_string_view piece, sw_text_place place,
                           sw_ids *ids);
 
 /* Hands the bytes [from, to) of a piece to the step after `index`. */
-static sw_status hand_on(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_text_place place,
+static sw_status hand_on(sw_tokenizer *tokenizer, size_t index, sw_string_view piece, sw_text_place place,
                          size_t from, size_t to, sw_ids *ids)
 {
     if (from >= to)
         return SW_OK;
-    return run_step(tokenizer, index + 1, sw_span_part(piece, from, to), from == 0 ? place : SW_PIECE_START,
-                    ids);
+    return run_step(tokenizer, index + 1, sw_string_view_part(piece, from, to),
+                    from == 0 ? place : SW_PIECE_START, ids);
 }
 
 /* ---- Steps that rewrite ---- */
 
-static sw_status rewrite(sw_text_step *step, sw_span *piece, sw_text_place place)
+static sw_status rewrite(sw_text_step *step, sw_string_view *piece, sw_text_place place)
 {
     sw_bytes *out = &step->rewritten;
     out->n = 0;
     if (step->kind == SW_STEP_NFC) {
         SW_TRY(sw_utf8_append_nfc(out, *piece));
     } else if (step->kind == SW_STEP_REPLACE) {
-        SW_TRY(sw_bytes_append_replacing(out, *piece, SW_SPAN(step->from), SW_SPAN(step->to)));
+        SW_TRY(sw_bytes_append_replacing(out, *piece, SW_STRING_VIEW(step->from), SW_STRING_VIEW(step->to)));
     } else {
         if (piece->n == 0 || place == SW_MID_PIECE || (step->at_start && place != SW_TEXT_START) ||
-            (step->unless_there && sw_span_starts(*piece, SW_SPAN(step->to))))
+            (step->unless_there && sw_string_view_starts(*piece, SW_STRING_VIEW(step->to))))
             return SW_OK;
-        SW_TRY(sw_bytes_append(out, SW_SPAN(step->to)));
+        SW_TRY(sw_bytes_append(out, SW_STRING_VIEW(step->to)));
         SW_TRY(sw_bytes_append(out, *piece));
     }
-    *piece = SW_SPAN(*out);
+    *piece = SW_STRING_VIEW(*out);
     return SW_OK;
 }
 
-sw_status sw_tokenizer_normalise(sw_tokenizer *tokenizer, sw_span *text)
+sw_status sw_tokenizer_normalise(sw_tokenizer *tokenizer, sw_string_view *text)
 {
     SW_EACH (step, tokenizer->steps)
         if (step->kind != SW_STEP_ADDED && step->kind != SW_STEP_SPLIT)
@@ -66,7 +66,7 @@ static const sw_added_token *bisect(const sw_added_token *low, const sw_added_to
 }
 
 /* The longest that `text` starts with, or NULL. */
-static const sw_added_token *match_added(const sw_text_step *step, sw_span text)
+static const sw_added_token *match_added(const sw_text_step *step, sw_string_view text)
 {
     const sw_added_token *low = step->added.at, *high = low + step->added.n, *longest = NULL;
     for (size_t depth = 0; depth < text.n && low < high; depth++) {
@@ -79,35 +79,37 @@ static const sw_added_token *match_added(const sw_text_step *step, sw_span text)
     return longest;
 }
 
-static sw_status cut_at_added(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_text_place place,
-                              sw_ids *ids)
+static sw_status cut_at_added(sw_tokenizer *tokenizer, size_t index, sw_string_view piece,
+                              sw_text_place place, sw_ids *ids)
 {
     const sw_text_step *step = &tokenizer->steps.at[index];
     size_t done = 0;
     for (size_t at = 0; at < piece.n;) {
         const sw_added_token *token = NULL;
         if (step->starts_added[(unsigned char)piece.at[at]])
-            token = match_added(step, sw_span_part(piece, at, piece.n));
+            token = match_added(step, sw_string_view_part(piece, at, piece.n));
         if (!token) {
             at++;
             continue;
         }
-        size_t stripped =
-            token->strips_left ? sw_utf8_trailing(sw_span_part(piece, done, at), sw_is_white_space) : 0;
+        size_t stripped = token->strips_left
+                              ? sw_utf8_trailing(sw_string_view_part(piece, done, at), sw_is_white_space)
+                              : 0;
         SW_TRY(hand_on(tokenizer, index, piece, place, done, at - stripped, ids));
         SW_TRY(sw_ids_add(ids, token->id));
         size_t begin = at - stripped;
         done = at += token->text.n;
         if (token->strips_right)
-            done += sw_utf8_leading(sw_span_part(piece, at, piece.n), sw_is_white_space);
+            done += sw_utf8_leading(sw_string_view_part(piece, at, piece.n), sw_is_white_space);
         if (tokenizer->alignment.visit)
-            SW_TRY(sw_align_token(&tokenizer->alignment, ids->n - 1, sw_span_part(piece, begin, done)));
+            SW_TRY(
+                sw_align_token(&tokenizer->alignment, ids->n - 1, sw_string_view_part(piece, begin, done)));
     }
     return hand_on(tokenizer, index, piece, place, done, piece.n, ids);
 }
 
-static sw_status cut_at_matches(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_text_place place,
-                                sw_ids *ids)
+static sw_status cut_at_matches(sw_tokenizer *tokenizer, size_t index, sw_string_view piece,
+                                sw_text_place place, sw_ids *ids)
 {
     const sw_text_step *step = &tokenizer->steps.at[index];
     for (size_t done = 0, begin, end; done < piece.n; done = end) {
@@ -121,7 +123,7 @@ static sw_status cut_at_matches(sw_tokenizer *tokenizer, size_t index, sw_span p
 
 /* ---- The steps in turn ---- */
 
-static sw_status merge_word(sw_tokenizer *tokenizer, sw_span word, sw_ids *ids)
+static sw_status merge_word(sw_tokenizer *tokenizer, sw_string_view word, sw_ids *ids)
 {
     size_t first = ids->n;
     SW_TRY(sw_bpe_encode(&tokenizer->bpe, word, ids));
@@ -129,12 +131,12 @@ static sw_status merge_word(sw_tokenizer *tokenizer, sw_span word, sw_ids *ids)
     return alignment->visit ? sw_align_word(alignment, &tokenizer->bpe, word, ids, first) : SW_OK;
 }
 
-static sw_status hand_on_rewritten(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_text_place place,
-                                   sw_ids *ids)
+static sw_status hand_on_rewritten(sw_tokenizer *tokenizer, size_t index, sw_string_view piece,
+                                   sw_text_place place, sw_ids *ids)
 {
     sw_text_step *step = &tokenizer->steps.at[index];
     const sw_alignment outer = tokenizer->alignment;
-    sw_span rewritten = piece;
+    sw_string_view rewritten = piece;
     SW_TRY(rewrite(step, &rewritten, place));
     if (outer.visit && rewritten.at != piece.at) {
         SW_TRY(sw_align_rewritten(step, piece));
@@ -145,7 +147,7 @@ static sw_status hand_on_rewritten(sw_tokenizer *tokenizer, size_t index, sw_spa
     return status;
 }
 
-static sw_status run_step(sw_tokenizer *tokenizer, size_t index, sw_span piece, sw_text_place place,
+static sw_status run_step(sw_tokenizer *tokenizer, size_t index, sw_string_view piece, sw_text_place place,
                           sw_ids *ids)
 {
     if (index == tokenizer->steps.n)
@@ -158,12 +160,12 @@ static sw_status run_step(sw_tokenizer *tokenizer, size_t index, sw_span piece, 
     return hand_on_rewritten(tokenizer, index, piece, place, ids);
 }
 
-sw_status sw_tokenizer_append(sw_tokenizer *tokenizer, sw_span text, sw_text_place place, sw_ids *ids)
+sw_status sw_tokenizer_append(sw_tokenizer *tokenizer, sw_string_view text, sw_text_place place, sw_ids *ids)
 {
     return text.n > 0 ? run_step(tokenizer, 0, text, place, ids) : SW_OK;
 }
 
-sw_status sw_tokenizer_append_visiting(sw_tokenizer *tokenizer, sw_span text, sw_text_place place,
+sw_status sw_tokenizer_append_visiting(sw_tokenizer *tokenizer, sw_string_view text, sw_text_place place,
                                        sw_ids *ids, sw_token_visitor *visit, void *state)
 {
     tokenizer->alignment = (sw_alignment){visit, state, .text = text};
@@ -181,7 +183,7 @@ static sw_status keep_offsets(void *state, size_t index, sw_byte_range token)
     return SW_OK;
 }
 
-sw_status sw_tokenizer_append_with_offsets(sw_tokenizer *tokenizer, sw_span text, sw_text_place place,
+sw_status sw_tokenizer_append_with_offsets(sw_tokenizer *tokenizer, sw_string_view text, sw_text_place place,
                                            sw_ids *ids, sw_byte_ranges *offsets)
 {
     return sw_tokenizer_append_visiting(tokenizer, text, place, ids, keep_offsets, offsets);
@@ -204,8 +206,8 @@ static bool may_cut_before(const char *at)
     return before == '\n' || (isalpha(before) && ispunct(after)) || (isdigit(before) && ispunct(after));
 }
 
-sw_status sw_tokenizer_append_start(sw_tokenizer *tokenizer, sw_span text, sw_text_place place, sw_ids *ids,
-                                    size_t *bytes)
+sw_status sw_tokenizer_append_start(sw_tokenizer *tokenizer, sw_string_view text, sw_text_place place,
+                                    sw_ids *ids, size_t *bytes)
 {
     size_t start = ids->n, end = start, n_tried = 0;
     *bytes = 0;
@@ -218,7 +220,7 @@ sw_status sw_tokenizer_append_start(sw_tokenizer *tokenizer, sw_span text, sw_te
             end = ids->n;
         }
         ids->n = end;
-        SW_TRY(sw_tokenizer_append(tokenizer, sw_span_part(text, cut, text.n), SW_MID_PIECE, ids));
+        SW_TRY(sw_tokenizer_append(tokenizer, sw_string_view_part(text, cut, text.n), SW_MID_PIECE, ids));
         size_t n_after = ids->n - end;
         if (n_after > 0 && n_after <= end - start &&
             memcmp(ids->at + end - n_after, ids->at + end, n_after * sizeof *ids->at) == 0) {
@@ -246,7 +248,7 @@ sw_status sw_tokenizer_encode(sw_tokenizer *tokenizer, const char *text, size_t 
     SW_AS_GUEST;
     if (!tokenizer || (!text && bytes > 0) || !ids || !n_ids)
         return sw_fail(SW_ERR_ARGUMENT, "sw_tokenizer_encode: tokenizer, text, ids or n_ids is NULL");
-    size_t valid = sw_utf8_valid_bytes((sw_span){text, bytes});
+    size_t valid = sw_utf8_valid_bytes((sw_string_view){text, bytes});
     if (valid < bytes)
         return sw_fail(SW_ERR_FORMAT, "the text is not valid UTF-8 at byte %zu, which is 0x%02x", valid,
                        (unsigned char)text[valid]);
@@ -255,7 +257,7 @@ sw_status sw_tokenizer_encode(sw_tokenizer *tokenizer, const char *text, size_t 
     SW_TRY(SW_RESERVE(*result, 1, "the text"));
     if (framed)
         SW_TRY(append_ids(result, &tokenizer->before));
-    SW_TRY(sw_tokenizer_append(tokenizer, (sw_span){text, bytes}, SW_TEXT_START, result));
+    SW_TRY(sw_tokenizer_append(tokenizer, (sw_string_view){text, bytes}, SW_TEXT_START, result));
     if (framed)
         SW_TRY(append_ids(result, &tokenizer->after));
     *ids = result->at;

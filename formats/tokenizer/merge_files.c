@@ -120,12 +120,13 @@ static bool has_byte_level(const json_t *part)
 /* A class's rules would garble a vocabulary of the other kind, so there tokenizer.json stands. */
 static const tokenizer_class *find_class(const folder_files *files)
 {
-    sw_span name = sw_span_of(class_name(files));
-    if (sw_span_ends(name, sw_span_of("Fast")))
+    sw_string_view name = sw_string_view_of(class_name(files));
+    if (sw_string_view_ends(name, sw_string_view_of("Fast")))
         name.n -= strlen("Fast");
     bool byte_level = has_byte_level(json_object_get(files->root, "pre_tokenizer"));
     for (size_t i = 0; i < SW_COUNT(classes); i++)
-        if (sw_span_equals(name, sw_span_of(classes[i].name)) && classes[i].byte_level == byte_level)
+        if (sw_string_view_equals(name, sw_string_view_of(classes[i].name)) &&
+            classes[i].byte_level == byte_level)
             return &classes[i];
     return NULL;
 }
@@ -259,7 +260,8 @@ static sw_status collect_specials(json_t *specials, json_t *file)
     const char *name;
     json_t *value;
     json_object_foreach (file, name, value)
-        if (sw_span_ends(sw_span_of(name), sw_span_of("_token")) && !json_is_boolean(value))
+        if (sw_string_view_ends(sw_string_view_of(name), sw_string_view_of("_token")) &&
+            !json_is_boolean(value))
             SW_TRY(check_memory(json_object_set(specials, name, value)));
     value = json_object_get(file, "extra_special_tokens");
     return json_is_object(value) ? check_memory(json_object_update(specials, value)) : SW_OK;

@@ -25,13 +25,13 @@ static sw_byte_range source_of(const sw_text_step *step, size_t at)
 }
 
 /* The bytes of the caller's text that a piece came from, widened to whole characters. It is not empty. */
-static sw_byte_range origin_of(const sw_alignment *alignment, sw_span piece)
+static sw_byte_range origin_of(const sw_alignment *alignment, sw_string_view piece)
 {
     size_t begin = (size_t)(piece.at - alignment->text.at), end = begin + piece.n;
     if (alignment->outer) {
         begin = source_of(alignment->step, begin).begin;
         end = source_of(alignment->step, end - 1).end;
-        return origin_of(alignment->outer, (sw_span){alignment->source + begin, end - begin});
+        return origin_of(alignment->outer, (sw_string_view){alignment->source + begin, end - begin});
     }
     while (begin > 0 && sw_utf8_continues(alignment->text.at[begin]))
         begin--;
@@ -40,12 +40,12 @@ static sw_byte_range origin_of(const sw_alignment *alignment, sw_span piece)
     return (sw_byte_range){begin, end};
 }
 
-static sw_span character_at(sw_span text, size_t at)
+static sw_string_view character_at(sw_string_view text, size_t at)
 {
-    return (sw_span){text.at + at, sw_utf8_length(text.at[at])};
+    return (sw_string_view){text.at + at, sw_utf8_length(text.at[at])};
 }
 
-sw_status sw_align_token(const sw_alignment *alignment, size_t index, sw_span piece)
+sw_status sw_align_token(const sw_alignment *alignment, size_t index, sw_string_view piece)
 {
     return alignment->visit(alignment->state, index, origin_of(alignment, piece));
 }
@@ -54,19 +54,20 @@ sw_status sw_align_token(const sw_alignment *alignment, size_t index, sw_span pi
  * Each function finds a token's bytes at or after `from`. It passes over what the vocabulary has no token
  * for, which the encoder has dropped. */
 
-static sw_byte_range find_spelling(const sw_bpe *bpe, sw_span word, size_t from, sw_span spelling)
+static sw_byte_range find_spelling(const sw_bpe *bpe, sw_string_view word, size_t from,
+                                   sw_string_view spelling)
 {
     sw_byte_range found = {from, from};
     for (size_t at = 0; at < spelling.n && found.end < word.n; at += sw_utf8_length(spelling.at[at])) {
         char byte;
-        sw_span wanted = character_at(spelling, at);
+        sw_string_view wanted = character_at(spelling, at);
         if (bpe->byte_level) {
             byte = sw_unspell_byte(wanted.at);
-            wanted = (sw_span){&byte, 1};
+            wanted = (sw_string_view){&byte, 1};
         }
         size_t place = word.at[found.end] == *wanted.at && wanted.n == 1
                            ? found.end
-                           : sw_span_find(word, found.end, wanted);
+                           : sw_string_view_find(word, found.end, wanted);
         if (at == 0)
             found.begin = place;
         found.end = place < word.n ? place + wanted.n : word.n;
@@ -75,11 +76,11 @@ static sw_byte_range find_spelling(const sw_bpe *bpe, sw_span word, size_t from,
 }
 
 /* Returns how many bytes the word's next unknown token stands for. `searched` moves past them. */
-static size_t measure_unknown(const sw_bpe *bpe, sw_span word, size_t *searched)
+static size_t measure_unknown(const sw_bpe *bpe, sw_string_view word, size_t *searched)
 {
     size_t bytes = 0;
     while (*searched < word.n && (bytes == 0 || bpe->fuse_unknown)) {
-        sw_span character = character_at(word, *searched);
+        sw_string_view character = character_at(word, *searched);
         bool is_known = sw_vocabulary_find(&bpe->vocabulary, character) != SW_NO_TOKEN;
         if (is_known && bytes > 0)
             break;
@@ -100,30 +101,31 @@ static bool is_byte_token(const sw_bpe *bpe, int32_t id)
 
 /* Byte tokens may have overtaken an unknown token. As in `tokenizers`, each of them then takes the next bytes
  * of the word, as many as it stands for. */
-static sw_byte_range find_token(const sw_bpe *bpe, sw_span word, size_t from, int32_t id, size_t *searched)
+static sw_byte_range find_token(const sw_bpe *bpe, sw_string_view word, size_t from, int32_t id,
+                                size_t *searched)
 {
-    sw_span spelling = sw_vocabulary_spelling(&bpe->vocabulary, id);
-    if (sw_span_starts(sw_span_part(word, from, word.n), spelling))
+    sw_string_view spelling = sw_vocabulary_spelling(&bpe->vocabulary, id);
+    if (sw_string_view_starts(sw_string_view_part(word, from, word.n), spelling))
         return find_spelling(bpe, word, from, spelling);
     if (id == bpe->unknown) {
         size_t bytes = bpe->byte_level ? 1 : measure_unknown(bpe, word, searched);
         return (sw_byte_range){from, from + bytes < word.n ? from + bytes : word.n};
     }
-    if (sw_span_starts(spelling, sw_span_of("<0x")) && is_byte_token(bpe, id))
+    if (sw_string_view_starts(spelling, sw_string_view_of("<0x")) && is_byte_token(bpe, id))
         return (sw_byte_range){from, from + 1};
     return find_spelling(bpe, word, from, spelling);
 }
 
-sw_status sw_align_word(const sw_alignment *alignment, const sw_bpe *bpe, sw_span word, const sw_ids *ids,
-                        size_t first)
+sw_status sw_align_word(const sw_alignment *alignment, const sw_bpe *bpe, sw_string_view word,
+                        const sw_ids *ids, size_t first)
 {
     sw_byte_range found = {0, 0};
     for (size_t i = first, searched = 0; i < ids->n; i++) {
         if (found.end < word.n)
             found = find_token(bpe, word, found.end, ids->at[i], &searched);
         size_t begin = found.begin < found.end ? found.begin : word.n - 1;
-        SW_TRY(
-            sw_align_token(alignment, i, sw_span_part(word, begin, found.end > begin ? found.end : word.n)));
+        SW_TRY(sw_align_token(alignment, i,
+                              sw_string_view_part(word, begin, found.end > begin ? found.end : word.n)));
     }
     return SW_OK;
 }
@@ -138,10 +140,10 @@ static sw_status add_edit(sw_text_step *step, size_t at, size_t bytes, sw_byte_r
     return SW_OK;
 }
 
-static sw_status align_replaced(sw_text_step *step, sw_span piece)
+static sw_status align_replaced(sw_text_step *step, sw_string_view piece)
 {
     for (size_t done = 0, at = 0, found;
-         (found = sw_span_find(piece, done, SW_SPAN(step->from))) < piece.n;) {
+         (found = sw_string_view_find(piece, done, SW_STRING_VIEW(step->from))) < piece.n;) {
         at += found - done;
         done = found + step->from.n;
         SW_TRY(add_edit(step, at, step->to.n, (sw_byte_range){found, done}));
@@ -152,7 +154,7 @@ static sw_status align_replaced(sw_text_step *step, sw_span piece)
 
 /* Finds the shortest start of `source` whose normal form begins `result`, and leaves that form in `normal`.
  * After a few characters it doubles its tries, so that a long run of marks takes linear time. */
-static sw_status find_composed(sw_span source, sw_span result, sw_bytes *normal, size_t *bytes)
+static sw_status find_composed(sw_string_view source, sw_string_view result, sw_bytes *normal, size_t *bytes)
 {
     enum { USUAL_BYTES = 32 };
     for (*bytes = 0; *bytes < source.n;) {
@@ -160,21 +162,21 @@ static sw_status find_composed(sw_span source, sw_span result, sw_bytes *normal,
         while (*bytes < least && *bytes < source.n)
             *bytes += sw_utf8_length(source.at[*bytes]);
         normal->n = 0;
-        SW_TRY(sw_utf8_append_nfc(normal, sw_span_part(source, 0, *bytes)));
-        if (sw_span_starts(result, SW_SPAN(*normal)))
+        SW_TRY(sw_utf8_append_nfc(normal, sw_string_view_part(source, 0, *bytes)));
+        if (sw_string_view_starts(result, SW_STRING_VIEW(*normal)))
             break;
     }
     return SW_OK;
 }
 
-static sw_status align_composed(sw_text_step *step, sw_span piece, sw_bytes *normal)
+static sw_status align_composed(sw_text_step *step, sw_string_view piece, sw_bytes *normal)
 {
     size_t at = 0;
     for (size_t done = 0, bytes; done < piece.n; done += bytes) {
-        sw_span result = sw_span_part(SW_SPAN(step->rewritten), at, step->rewritten.n);
+        sw_string_view result = sw_string_view_part(SW_STRING_VIEW(step->rewritten), at, step->rewritten.n);
         size_t result_bytes = bytes = sw_utf8_length(piece.at[done]);
-        if (!sw_span_starts(result, character_at(piece, done))) {
-            SW_TRY(find_composed(sw_span_part(piece, done, piece.n), result, normal, &bytes));
+        if (!sw_string_view_starts(result, character_at(piece, done))) {
+            SW_TRY(find_composed(sw_string_view_part(piece, done, piece.n), result, normal, &bytes));
             result_bytes = normal->n;
             SW_TRY(add_edit(step, at, result_bytes, (sw_byte_range){done, done + bytes}));
         }
@@ -183,7 +185,7 @@ static sw_status align_composed(sw_text_step *step, sw_span piece, sw_bytes *nor
     return add_edit(step, at, step->rewritten.n, (sw_byte_range){piece.n - 1, piece.n});
 }
 
-sw_status sw_align_rewritten(sw_text_step *step, sw_span piece)
+sw_status sw_align_rewritten(sw_text_step *step, sw_string_view piece)
 {
     if (piece.n > INT32_MAX || step->rewritten.n > INT32_MAX)
         return sw_fail(SW_ERR_FORMAT, "the text of an example is longer than the limit of 2 GiB; split it");

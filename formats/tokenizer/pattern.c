@@ -51,17 +51,17 @@ static size_t item_length(const char *at, bool in_class)
 static sw_status translate(const char *source, sw_bytes *translated)
 {
     bool in_class = false;
-    SW_TRY(sw_bytes_append(translated, sw_span_of("")));
+    SW_TRY(sw_bytes_append(translated, sw_string_view_of("")));
     for (const char *at = source; *at;) {
-        sw_span item = {at, item_length(at, in_class)};
+        sw_string_view item = {at, item_length(at, in_class)};
         if (item.n == 0)
             return sw_fail(SW_ERR_UNSUPPORTED, "its syntax at byte %td is not supported", at - source);
         in_class = in_class ? *at != ']' : *at == '[';
         at += item.n;
         if (starts_with(item.at, "\\s"))
-            item = sw_span_of(in_class ? WHITE_SPACE : "[" WHITE_SPACE "]");
+            item = sw_string_view_of(in_class ? WHITE_SPACE : "[" WHITE_SPACE "]");
         else if (starts_with(item.at, "\\S"))
-            item = sw_span_of("[^" WHITE_SPACE "]");
+            item = sw_string_view_of("[^" WHITE_SPACE "]");
         SW_TRY(sw_bytes_append(translated, item));
     }
     return SW_OK;
@@ -74,7 +74,7 @@ static sw_status fail_pcre2(const char *doing, int code)
     return sw_fail(SW_ERR_FORMAT, "%s: %s", doing, (const char *)reason);
 }
 
-static sw_status compile(sw_pattern *pattern, sw_span source)
+static sw_status compile(sw_pattern *pattern, sw_string_view source)
 {
     int error;
     size_t offset;
@@ -102,7 +102,7 @@ sw_status sw_pattern_create(const char *source, sw_pattern **pattern)
     sw_bytes translated = {0};
     sw_status status = translate(source, &translated);
     if (status == SW_OK)
-        status = compile(*pattern, SW_SPAN(translated));
+        status = compile(*pattern, SW_STRING_VIEW(translated));
     free(translated.at);
     return status;
 }
@@ -116,7 +116,7 @@ void sw_pattern_destroy(sw_pattern *pattern)
     free(pattern);
 }
 
-sw_status sw_pattern_find(sw_pattern *pattern, sw_span text, size_t from, size_t *begin, size_t *end)
+sw_status sw_pattern_find(sw_pattern *pattern, sw_string_view text, size_t from, size_t *begin, size_t *end)
 {
     int result = (pattern->compiled ? pcre2_jit_match : pcre2_match)(
         pattern->code, (PCRE2_SPTR)text.at, text.n, from, PCRE2_NO_UTF_CHECK, pattern->match, NULL);

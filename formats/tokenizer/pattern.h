@@ -12,6 +12,6 @@ sw_status sw_pattern_create(const char *source, sw_pattern **pattern);
 void sw_pattern_destroy(sw_pattern *pattern);
 
 /* The first match in valid UTF-8 at or after `from`. Where there is none, both ends are text.n. */
-sw_status sw_pattern_find(sw_pattern *pattern, sw_span text, size_t from, size_t *begin, size_t *end);
+sw_status sw_pattern_find(sw_pattern *pattern, sw_string_view text, size_t from, size_t *begin, size_t *end);
 
 #endif

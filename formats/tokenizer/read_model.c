@@ -25,34 +25,34 @@ static sw_status read_tokens(sw_vocabulary *vocabulary, json_t *tokens)
         if (sw_vocabulary_spelling(vocabulary, id).n > 0)
             return sw_fail(SW_ERR_FORMAT, "model.vocab gives the id %d to '%.80s' and to another token", id,
                            spelling);
-        SW_TRY(sw_vocabulary_add(vocabulary, sw_span_of(spelling), id, false));
+        SW_TRY(sw_vocabulary_add(vocabulary, sw_string_view_of(spelling), id, false));
     }
     return SW_OK;
 }
 
 /* A merge is "left right" or ["left", "right"]. Both halves are empty if it is neither. */
-static void split_merge(const json_t *merge, sw_span *left, sw_span *right)
+static void split_merge(const json_t *merge, sw_string_view *left, sw_string_view *right)
 {
     bool is_pair = json_array_size(merge) == 2;
-    sw_span text = sw_json_text(merge);
-    size_t space = sw_span_find(text, 0, sw_span_of(" "));
-    *left = is_pair ? sw_json_text(json_array_get(merge, 0)) : sw_span_part(text, 0, space);
-    *right = is_pair ? sw_json_text(json_array_get(merge, 1)) : sw_span_part(text, space + 1, text.n);
+    sw_string_view text = sw_json_text(merge);
+    size_t space = sw_string_view_find(text, 0, sw_string_view_of(" "));
+    *left = is_pair ? sw_json_text(json_array_get(merge, 0)) : sw_string_view_part(text, 0, space);
+    *right = is_pair ? sw_json_text(json_array_get(merge, 1)) : sw_string_view_part(text, space + 1, text.n);
 }
 
 static sw_status read_merges(sw_vocabulary *vocabulary, const json_t *merges, sw_bytes *joined)
 {
     for (size_t i = 0; i < json_array_size(merges); i++) {
         const json_t *merge = json_array_get(merges, i);
-        if (sw_span_starts(sw_json_text(merge), sw_span_of("#version")))
+        if (sw_string_view_starts(sw_json_text(merge), sw_string_view_of("#version")))
             continue;
-        sw_span left, right;
+        sw_string_view left, right;
         split_merge(merge, &left, &right);
         joined->n = 0;
         SW_TRY(sw_bytes_append(joined, left));
         SW_TRY(sw_bytes_append(joined, right));
         int32_t ids[] = {sw_vocabulary_find(vocabulary, left), sw_vocabulary_find(vocabulary, right),
-                         sw_vocabulary_find(vocabulary, SW_SPAN(*joined))};
+                         sw_vocabulary_find(vocabulary, SW_STRING_VIEW(*joined))};
         if (left.n == 0 || right.n == 0 || ids[0] < 0 || ids[1] < 0 || ids[2] < 0)
             return sw_fail(
                 SW_ERR_FORMAT,
@@ -71,7 +71,7 @@ static sw_status read_fallbacks(sw_bpe *bpe, const json_t *model)
         char spelling[8];
         snprintf(spelling, sizeof spelling, "<0x%02X>", byte);
         bpe->byte_tokens[byte] =
-            byte_fallback ? sw_vocabulary_find(&bpe->vocabulary, sw_span_of(spelling)) : SW_NO_TOKEN;
+            byte_fallback ? sw_vocabulary_find(&bpe->vocabulary, sw_string_view_of(spelling)) : SW_NO_TOKEN;
     }
     const json_t *unknown = sw_json_field(model, "unk_token");
     bpe->unknown = unknown ? sw_vocabulary_find(&bpe->vocabulary, sw_json_text(unknown)) : SW_NO_TOKEN;
@@ -121,7 +121,7 @@ sw_status sw_tokenizer_read_model(sw_tokenizer *tokenizer, const json_t *root)
 static sw_status read_frame_ids(const sw_vocabulary *vocabulary, const json_t *part, const json_t *item,
                                 sw_ids *ids)
 {
-    sw_span name = sw_json_text(json_object_get(json_object_get(item, "SpecialToken"), "id"));
+    sw_string_view name = sw_json_text(json_object_get(json_object_get(item, "SpecialToken"), "id"));
     const json_t *list =
         json_object_get(json_object_get(json_object_get(part, "special_tokens"), name.at), "ids");
     if (!json_is_array(list))

@@ -23,22 +23,23 @@ static sw_status add_step(sw_tokenizer *tokenizer, sw_text_step step)
 }
 
 /* Steps that lengthen the text would multiply each other's effect, so there is at most one. */
-static sw_status add_replacement(sw_tokenizer *tokenizer, sw_span from, sw_span to)
+static sw_status add_replacement(sw_tokenizer *tokenizer, sw_string_view from, sw_string_view to)
 {
     SW_EACH (step, tokenizer->steps) {
-        if (sw_span_equals(SW_SPAN(step->from), from) && sw_span_equals(SW_SPAN(step->to), to))
+        if (sw_string_view_equals(SW_STRING_VIEW(step->from), from) &&
+            sw_string_view_equals(SW_STRING_VIEW(step->to), to))
             break;
         if (step->kind == SW_STEP_REPLACE && step->to.n > step->from.n && to.n > from.n)
             return sw_fail(SW_ERR_UNSUPPORTED, "more than one Replace or Metaspace lengthens the text");
     }
-    if (to.n > from.n && sw_span_find(to, 0, from) < to.n)
+    if (to.n > from.n && sw_string_view_find(to, 0, from) < to.n)
         return sw_fail(SW_ERR_UNSUPPORTED, "a Replace puts back the text that it replaces");
     SW_TRY(add_step(tokenizer, (sw_text_step){.kind = SW_STEP_REPLACE}));
     SW_TRY(sw_bytes_append(&last_step(tokenizer)->from, from));
     return sw_bytes_append(&last_step(tokenizer)->to, to);
 }
 
-static sw_status add_prefix(sw_tokenizer *tokenizer, sw_span prefix, bool unless_there, bool at_start)
+static sw_status add_prefix(sw_tokenizer *tokenizer, sw_string_view prefix, bool unless_there, bool at_start)
 {
     SW_TRY(
         add_step(tokenizer,
@@ -57,7 +58,7 @@ static sw_status add_split(sw_tokenizer *tokenizer, const char *pattern, bool dr
 
 /* ---- Normalisers ---- */
 
-static sw_status read_inserted(const json_t *part, const char *field, sw_span *text)
+static sw_status read_inserted(const json_t *part, const char *field, sw_string_view *text)
 {
     *text = sw_json_text(json_object_get(part, field));
     if (json_is_string(json_object_get(part, field)) && text->n <= MAX_INSERTED_BYTES)
@@ -67,7 +68,7 @@ static sw_status read_inserted(const json_t *part, const char *field, sw_span *t
 
 static sw_status read_normalizer(sw_tokenizer *tokenizer, const json_t *part)
 {
-    sw_span inserted;
+    sw_string_view inserted;
     if (sw_json_has(part, "type", "NFC"))
         return add_step(tokenizer, (sw_text_step){.kind = SW_STEP_NFC});
     if (sw_json_has(part, "type", "Prepend")) {
@@ -76,7 +77,7 @@ static sw_status read_normalizer(sw_tokenizer *tokenizer, const json_t *part)
     }
     if (!sw_json_has(part, "type", "Replace"))
         return sw_tokenizer_refuse("normalizer", part, "type", "NFC, Prepend or Replace");
-    sw_span from = sw_json_text(json_object_get(json_object_get(part, "pattern"), "String"));
+    sw_string_view from = sw_json_text(json_object_get(json_object_get(part, "pattern"), "String"));
     if (from.n == 0)
         return sw_tokenizer_refuse("normalizer", part, "pattern", "a String");
     SW_TRY(read_inserted(part, "content", &inserted));
@@ -92,7 +93,7 @@ static sw_status read_byte_level(sw_tokenizer *tokenizer, const json_t *part)
     SW_TRY(sw_tokenizer_read_flag("pre_tokenizer", part, "use_regex", true, &splits));
     tokenizer->bpe.byte_level = true;
     if (adds_space)
-        SW_TRY(add_prefix(tokenizer, sw_span_of(" "), true, false));
+        SW_TRY(add_prefix(tokenizer, sw_string_view_of(" "), true, false));
     return splits ? add_split(tokenizer, GPT2_WORDS, false) : SW_OK;
 }
 
@@ -122,9 +123,9 @@ static sw_status read_metaspace(sw_tokenizer *tokenizer, const json_t *part)
              !sw_json_has(part, "prepend_scheme", "always"))
         return sw_tokenizer_refuse("pre_tokenizer", part, "prepend_scheme", "always, first or never");
 
-    SW_TRY(add_replacement(tokenizer, sw_span_of(" "), sw_span_of(SW_META_SPACE)));
+    SW_TRY(add_replacement(tokenizer, sw_string_view_of(" "), sw_string_view_of(SW_META_SPACE)));
     if (prefixes)
-        SW_TRY(add_prefix(tokenizer, sw_span_of(SW_META_SPACE), true, first));
+        SW_TRY(add_prefix(tokenizer, sw_string_view_of(SW_META_SPACE), true, first));
     return splits ? add_split(tokenizer, SW_META_SPACE "[^" SW_META_SPACE "]*", false) : SW_OK;
 }
 
@@ -151,13 +152,13 @@ static sw_status read_pre_tokenizer(sw_tokenizer *tokenizer, const json_t *part)
 static bool may_split_at_spaces(const sw_bpe *bpe)
 {
     const sw_vocabulary *vocabulary = &bpe->vocabulary;
-    sw_span space = sw_span_of(SW_META_SPACE);
+    sw_string_view space = sw_string_view_of(SW_META_SPACE);
     if (bpe->byte_level || bpe->ignore_merges || sw_vocabulary_find(vocabulary, space) == SW_NO_TOKEN)
         return false;
     for (const sw_merge *merge = vocabulary->merge_table;
          merge <= vocabulary->merge_table + vocabulary->merge_mask; merge++)
-        if (merge->rank && sw_span_starts(sw_vocabulary_spelling(vocabulary, merge->right), space) &&
-            !sw_span_ends(sw_vocabulary_spelling(vocabulary, merge->left), space))
+        if (merge->rank && sw_string_view_starts(sw_vocabulary_spelling(vocabulary, merge->right), space) &&
+            !sw_string_view_ends(sw_vocabulary_spelling(vocabulary, merge->left), space))
             return false;
     return true;
 }
@@ -169,7 +170,7 @@ static bool may_split_at_spaces(const sw_bpe *bpe)
 static sw_status number_added_token(sw_vocabulary *vocabulary, const json_t *token, json_t *ids,
                                     int32_t *next_id)
 {
-    sw_span content = sw_json_text(json_object_get(token, "content"));
+    sw_string_view content = sw_json_text(json_object_get(token, "content"));
     if (content.n == 0 || json_object_get(ids, content.at))
         return sw_tokenizer_refuse("added_tokens", token, "content", "a text that no other added token has");
     int32_t id = sw_vocabulary_find(vocabulary, content);
@@ -198,7 +199,7 @@ static sw_status read_added_token(sw_tokenizer *tokenizer, const json_t *entry, 
     if (is_normalized != normalized)
         return SW_OK;
 
-    sw_span text = sw_json_text(json_object_get(entry, "content"));
+    sw_string_view text = sw_json_text(json_object_get(entry, "content"));
     token.id = (int32_t)json_integer_value(json_object_get(ids, text.at));
     SW_TRY(sw_tokenizer_normalise(tokenizer, &text));
     if (text.n == 0)

@@ -68,7 +68,7 @@ typedef sw_status sw_token_visitor(void *state, size_t index, sw_byte_range offs
 typedef struct sw_alignment {
     sw_token_visitor *visit; /* NULL when the caller wants no offsets */
     void *state;
-    sw_span text; /* the current piece lies in this: the caller's text, or a rewritten one */
+    sw_string_view text; /* the current piece lies in this: the caller's text, or a rewritten one */
 
     /* A rewritten text was made by `step` from the piece at `source`, which lies in the text of `outer`. */
     const struct sw_alignment *outer;
@@ -136,37 +136,37 @@ sw_status sw_tokenizer_read_parts(sw_tokenizer *tokenizer, const json_t *part, c
 /* ---- Encoding ---- */
 
 /* Appends the ids of valid UTF-8. */
-sw_status sw_tokenizer_append(sw_tokenizer *tokenizer, sw_span text, sw_text_place place, sw_ids *ids);
+sw_status sw_tokenizer_append(sw_tokenizer *tokenizer, sw_string_view text, sw_text_place place, sw_ids *ids);
 
 /* Does the same, and appends to `offsets` the bytes of `text` that each new id stands for. These are the
  * offsets of the `tokenizers` library, without its trimming of spaces. They cover whole characters, so tokens
  * that share a character overlap. A prefix that the tokenizer inserts belongs to the character after it. */
-sw_status sw_tokenizer_append_with_offsets(sw_tokenizer *tokenizer, sw_span text, sw_text_place place,
+sw_status sw_tokenizer_append_with_offsets(sw_tokenizer *tokenizer, sw_string_view text, sw_text_place place,
                                            sw_ids *ids, sw_byte_ranges *offsets);
 
 /* Gives the same offsets to `visit`, in order, so that they need not be held. */
-sw_status sw_tokenizer_append_visiting(sw_tokenizer *tokenizer, sw_span text, sw_text_place place,
+sw_status sw_tokenizer_append_visiting(sw_tokenizer *tokenizer, sw_string_view text, sw_text_place place,
                                        sw_ids *ids, sw_token_visitor *visit, void *state);
 
 /* Applies the normalisers among the steps so far. The result lives in the last of them. */
-sw_status sw_tokenizer_normalise(sw_tokenizer *tokenizer, sw_span *text);
+sw_status sw_tokenizer_normalise(sw_tokenizer *tokenizer, sw_string_view *text);
 
 /* Encodes a start of `text` whose ids do not depend on what may follow the text, and says how many bytes that
  * was. It is none if the text is short or has no break. The rest continues at SW_MID_PIECE. */
-sw_status sw_tokenizer_append_start(sw_tokenizer *tokenizer, sw_span text, sw_text_place place, sw_ids *ids,
-                                    size_t *bytes);
+sw_status sw_tokenizer_append_start(sw_tokenizer *tokenizer, sw_string_view text, sw_text_place place,
+                                    sw_ids *ids, size_t *bytes);
 
 /* ---- Offsets ----
  * The encoder calls these when offsets are wanted. `piece` and `word` lie in alignment->text. */
 
 /* Visits one token. */
-sw_status sw_align_token(const sw_alignment *alignment, size_t index, sw_span piece);
+sw_status sw_align_token(const sw_alignment *alignment, size_t index, sw_string_view piece);
 
 /* Visits the tokens that a word was merged into, which are the ids from `first` on. */
-sw_status sw_align_word(const sw_alignment *alignment, const sw_bpe *bpe, sw_span word, const sw_ids *ids,
-                        size_t first);
+sw_status sw_align_word(const sw_alignment *alignment, const sw_bpe *bpe, sw_string_view word,
+                        const sw_ids *ids, size_t first);
 
 /* Lists the edits of a step that has just rewritten `piece`. */
-sw_status sw_align_rewritten(sw_text_step *step, sw_span piece);
+sw_status sw_align_rewritten(sw_text_step *step, sw_string_view piece);
 
 #endif

@@ -40,7 +40,7 @@ void sw_vocabulary_close(sw_vocabulary *vocabulary)
 
 /* ---- Tokens ---- */
 
-uint64_t sw_hash_spelling(sw_span spelling)
+uint64_t sw_hash_spelling(sw_string_view spelling)
 {
     uint64_t hash = spelling.n;
     for (size_t i = 0; i < spelling.n; i++)
@@ -48,29 +48,29 @@ uint64_t sw_hash_spelling(sw_span spelling)
     return sw_random(hash, 0);
 }
 
-sw_span sw_vocabulary_spelling(const sw_vocabulary *vocabulary, int32_t id)
+sw_string_view sw_vocabulary_spelling(const sw_vocabulary *vocabulary, int32_t id)
 {
     if (id < 0 || (size_t)id >= vocabulary->tokens.n)
-        return (sw_span){"", 0};
+        return (sw_string_view){"", 0};
     const sw_token *token = &vocabulary->tokens.at[id];
-    return (sw_span){vocabulary->spellings.at + token->offset, token->bytes};
+    return (sw_string_view){vocabulary->spellings.at + token->offset, token->bytes};
 }
 
-static int32_t *token_slot(const sw_vocabulary *vocabulary, sw_span spelling)
+static int32_t *token_slot(const sw_vocabulary *vocabulary, sw_string_view spelling)
 {
     for (size_t i = sw_hash_spelling(spelling);; i++) {
         int32_t *slot = &vocabulary->token_table[i & vocabulary->token_mask];
-        if (!*slot || sw_span_equals(sw_vocabulary_spelling(vocabulary, *slot - 1), spelling))
+        if (!*slot || sw_string_view_equals(sw_vocabulary_spelling(vocabulary, *slot - 1), spelling))
             return slot;
     }
 }
 
-int32_t sw_vocabulary_find(const sw_vocabulary *vocabulary, sw_span spelling)
+int32_t sw_vocabulary_find(const sw_vocabulary *vocabulary, sw_string_view spelling)
 {
     return *token_slot(vocabulary, spelling) - 1;
 }
 
-sw_status sw_vocabulary_add(sw_vocabulary *vocabulary, sw_span spelling, int32_t id, bool added)
+sw_status sw_vocabulary_add(sw_vocabulary *vocabulary, sw_string_view spelling, int32_t id, bool added)
 {
     SW_TRY(SW_RESERVE(vocabulary->tokens, (size_t)id + 1, "the vocabulary"));
     while (vocabulary->tokens.n <= (size_t)id)
@@ -125,7 +125,7 @@ static unsigned byte_of(unsigned character)
     return character == 0x143 ? 173 : (character - 0x121 + 127) & 0xff;
 }
 
-sw_status sw_spell_bytes(sw_bytes *spelling, sw_span bytes)
+sw_status sw_spell_bytes(sw_bytes *spelling, sw_string_view bytes)
 {
     SW_TRY(SW_RESERVE(*spelling, spelling->n + 2 * bytes.n + 1, "the text"));
     for (size_t i = 0; i < bytes.n; i++) {
@@ -137,7 +137,7 @@ sw_status sw_spell_bytes(sw_bytes *spelling, sw_span bytes)
     return SW_OK;
 }
 
-sw_status sw_unspell_bytes(sw_bytes *bytes, sw_span spelling)
+sw_status sw_unspell_bytes(sw_bytes *bytes, sw_string_view spelling)
 {
     size_t start = bytes->n;
     for (size_t i = 0, length; i < spelling.n; i += length) {
@@ -149,7 +149,7 @@ sw_status sw_unspell_bytes(sw_bytes *bytes, sw_span spelling)
             bytes->n = start;
             return sw_bytes_append(bytes, spelling);
         }
-        SW_TRY(sw_bytes_append(bytes, (sw_span){&(char){(char)byte_of(character)}, 1}));
+        SW_TRY(sw_bytes_append(bytes, (sw_string_view){&(char){(char)byte_of(character)}, 1}));
     }
     return SW_OK;
 }

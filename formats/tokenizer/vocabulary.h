@@ -42,22 +42,22 @@ sw_status sw_vocabulary_open(sw_vocabulary *vocabulary, size_t n_tokens, size_t 
 void sw_vocabulary_close(sw_vocabulary *vocabulary);
 
 /* The id must be below SW_MAX_TOKENS. Only an added token may be given anew. */
-sw_status sw_vocabulary_add(sw_vocabulary *vocabulary, sw_span spelling, int32_t id, bool added);
+sw_status sw_vocabulary_add(sw_vocabulary *vocabulary, sw_string_view spelling, int32_t id, bool added);
 
 /* Ranks follow the order of the calls. A pair that comes again takes its later rank. */
 void sw_vocabulary_add_merge(sw_vocabulary *vocabulary, int32_t left, int32_t right, int32_t result);
 
 /* These give SW_NO_TOKEN, an empty span or NULL where there is none. */
-int32_t sw_vocabulary_find(const sw_vocabulary *vocabulary, sw_span spelling);
-sw_span sw_vocabulary_spelling(const sw_vocabulary *vocabulary, int32_t id);
+int32_t sw_vocabulary_find(const sw_vocabulary *vocabulary, sw_string_view spelling);
+sw_string_view sw_vocabulary_spelling(const sw_vocabulary *vocabulary, int32_t id);
 const sw_merge *sw_vocabulary_merge(const sw_vocabulary *vocabulary, int32_t left, int32_t right);
 
-uint64_t sw_hash_spelling(sw_span spelling);
+uint64_t sw_hash_spelling(sw_string_view spelling);
 
 /* A byte-level vocabulary spells each byte as one printable character. Both calls append. A spelling with
  * other characters stands for itself. */
-sw_status sw_spell_bytes(sw_bytes *spelling, sw_span bytes);
-sw_status sw_unspell_bytes(sw_bytes *bytes, sw_span spelling);
+sw_status sw_spell_bytes(sw_bytes *spelling, sw_string_view bytes);
+sw_status sw_unspell_bytes(sw_bytes *bytes, sw_string_view spelling);
 
 /* The byte that a character of such a spelling stands for. */
 char sw_unspell_byte(const char *character);

@@ -18,7 +18,7 @@ enum { DEFAULT_KEEP = 3 };
 
 static bool is_text(const char *text)
 {
-    return text && sw_utf8_valid_bytes(sw_span_of(text)) == strlen(text);
+    return text && sw_utf8_valid_bytes(sw_string_view_of(text)) == strlen(text);
 }
 
 static sw_status check_options(sw_saver_options *options, const sw_saver_options *theirs)

@@ -64,7 +64,7 @@ static sw_status add_excerpts(builder *b, bool omit_frozen)
     static const unsigned order[] = {SW_HOLDS_COUNTER, SW_HOLDS_WEIGHTS, SW_HOLDS_STATE};
     for (size_t turn = 0; turn < SW_COUNT(order); turn++)
         SW_EACH (parameter, b->trainer->job.graph->parameters) {
-            sw_span name = sw_span_of(sw_value_name(*parameter));
+            sw_string_view name = sw_string_view_of(sw_value_name(*parameter));
             if (sw_utf8_valid_bytes(name) < name.n)
                 return sw_fail(SW_ERR_ARGUMENT, "the parameter '%s' cannot be saved: its name is not UTF-8",
                                name.at);

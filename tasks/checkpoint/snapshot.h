@@ -1,7 +1,7 @@
 /* A snapshot: one rank's part of a checkpoint while it is still in the trainer's slots. Nothing is copied.
- * Readings keep each slot as it is until its bytes are in the file or a spool, and the file has them in the
- * order in which the next step wants to write them: the counters, the weights, and last the optimizer's
- * state. */
+ * Asynchronous reads keep each slot as it is until its bytes are in the file or a spool, and the file has
+ * them in the order in which the next step wants to write them: the counters, the weights, and last the
+ * optimizer's state. */
 #ifndef SW_TASKS_CHECKPOINT_SNAPSHOT_H
 #define SW_TASKS_CHECKPOINT_SNAPSHOT_H
 

@@ -44,7 +44,7 @@ static sw_status check_weights(const char *what, const double *weights, int64_t 
 }
 
 /* People count the ranks that split the batch in the launcher's order, whatever their places in the mesh. */
-static sw_status spread_shares(sw_job *job, const double *shares, int64_t n)
+static sw_status expand_shares(sw_job *job, const double *shares, int64_t n)
 {
     int n_ranks = sw_grid_n_ranks(&job->grid);
     SW_TRY(check_weights("shares", shares, n, sw_job_n_shares(job), sw_job_n_parts(job) > 1));
@@ -78,10 +78,10 @@ sw_status sw_job_take_weights(sw_job *job, const sw_trainer_options *options)
     if (job->shard_weights)
         SW_TRY(check_weights("weights in SHARDWEAVE_SHARDS", job->shard_weights, n, n_ranks, false));
     if (options->n_shares)
-        return spread_shares(job, options->shares, options->shares ? (int64_t)options->n_shares : 0);
+        return expand_shares(job, options->shares, options->shares ? (int64_t)options->n_shares : 0);
     double *listed = NULL;
     SW_TRY(read_weights(job->config->shares, n_ranks, &listed, &n));
-    sw_status status = listed ? spread_shares(job, listed, n) : SW_OK;
+    sw_status status = listed ? expand_shares(job, listed, n) : SW_OK;
     free(listed);
     return status;
 }

@@ -75,7 +75,7 @@ static void fuse_term(lowering *l, int term)
     l->program->loop_rows = l->program->loop_rows ? sw_min(l->program->loop_rows, rows) : rows;
 }
 
-static void spread_goals(lowering *l)
+static void propagate_goals(lowering *l)
 {
     for (lowered *value = l->values + l->graph->values.n; value-- > l->values + 1;)
         for (int i = 0; value->goals && i < SW_MAX_INPUTS; i++)
@@ -90,7 +90,7 @@ static void find_goals(lowering *l)
 {
     SW_EACH (output, l->graph->outputs)
         l->values[(*output)->index].goals = SW_FOR_OUTPUTS;
-    spread_goals(l);
+    propagate_goals(l);
     SW_EACH (value, l->graph->values) {
         lowered *known = &l->values[(*value)->index];
         known->inferable = (*value)->kind != SW_INPUT || known->goals;
@@ -103,7 +103,7 @@ static void find_goals(lowering *l)
     }
     for (int term = 0; term < l->loss->n_terms; term++)
         term_of(l, term)->goals |= SW_FOR_LOSS;
-    spread_goals(l);
+    propagate_goals(l);
 }
 
 static void count_users(lowering *l)

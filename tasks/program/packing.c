@@ -8,13 +8,14 @@
 enum { UNDEALT = -1, MOST_SWAPS = 16 };
 
 /* A micro-batch counts as full once this many samples have found no room in it. If it looked at all that are
- * left, the time to deal a batch would grow with the square of its size. */
+ * left, the time to partition a batch would grow with the square of its size. */
 enum { MOST_PASSED_OVER = 1024 };
 
 /* The share of a micro-batch's time that a swap of two samples must save. */
 static const double LEAST_GAIN = 0.002;
 
-/* Dealing a batch takes a comparison for each sample and share. This bounds those that planning makes. */
+/* Partitioning a batch takes a comparison for each sample and share. This bounds those that planning makes.
+ */
 static const int64_t MOST_COMPARISONS = 1 << 22;
 
 /* Room is made for this fraction of the expected batches. The others pay for a second micro-batch, which
@@ -67,7 +68,7 @@ sw_status sw_packing_describe(const sw_packing *packing, int64_t n_samples, cons
     return SW_OK;
 }
 
-/* ---- Dealing ---- */
+/* ---- Partitioning ---- */
 
 static int compare(int64_t a, int64_t b)
 {
@@ -122,39 +123,39 @@ static void take_out(sw_bin *bins, const sw_packed_sample *sample)
     bins[sample->share].cost -= sample->cost;
 }
 
-/* Moves the samples that have been dealt before the others. Both kinds stay in order of falling cost. */
-static void move_dealt_to_front(sw_packed_sample *samples, int64_t n_samples)
+/* Moves the samples that have been placed before the others. Both kinds stay in order of falling cost. */
+static void move_placed_to_front(sw_packed_sample *samples, int64_t n_samples)
 {
-    int64_t n_dealt = n_samples;
+    int64_t n_placed = n_samples;
     for (int64_t i = n_samples; i-- > 0;)
         if (samples[i].micro_batch == UNDEALT) {
             sw_packed_sample waiting = samples[i];
-            samples[i] = samples[--n_dealt];
-            samples[n_dealt] = waiting;
+            samples[i] = samples[--n_placed];
+            samples[n_placed] = waiting;
         }
-    qsort(samples, (size_t)n_dealt, sizeof *samples, by_falling_cost);
+    qsort(samples, (size_t)n_placed, sizeof *samples, by_falling_cost);
 }
 
 /* This is the longest-processing-time rule. Ranks meet in each micro-batch's collectives, so each is balanced
  * by itself, and a sample waits for the next one rather than go to a rank that would then be late. Returns
- * the number of samples dealt, which now come first. */
+ * the number of samples placed, which now come first. */
 static int64_t fill_micro_batch(int64_t micro_batch, int64_t most_samples, sw_packed_sample *samples,
                                 int64_t n_samples, sw_bin *bins, int n_bins)
 {
-    int64_t n_dealt = 0, n_seen = 0;
+    int64_t n_placed = 0, n_seen = 0;
     for (sw_bin *bin = bins; bin < bins + n_bins; bin++)
         *bin = (sw_bin){bin->capacity, .speed = bin->speed};
-    while (n_seen < n_samples && n_seen - n_dealt < MOST_PASSED_OVER) {
+    while (n_seen < n_samples && n_seen - n_placed < MOST_PASSED_OVER) {
         sw_packed_sample *sample = &samples[n_seen++];
         sw_bin *bin = soonest(bins, n_bins, most_samples, sample->cost);
         if (!bin || sample->length > bin->capacity - bin->n_positions)
             continue;
         sample->micro_batch = micro_batch;
         put_in(bins, sample, (int)(bin - bins));
-        n_dealt++;
+        n_placed++;
     }
-    move_dealt_to_front(samples, n_seen);
-    return n_dealt;
+    move_placed_to_front(samples, n_seen);
+    return n_placed;
 }
 
 /* When the later of two samples' bins would be done if they changed places; never, if they do not fit. */
@@ -201,19 +202,20 @@ static bool swap_once(sw_packed_sample *samples, int64_t n_samples, sw_bin *bins
 }
 
 /* Any sample fits in an empty bin, so each micro-batch takes at least one. */
-static int64_t deal(int64_t most_samples, sw_packed_sample *samples, int64_t n_samples, sw_bin *bins,
-                    int n_bins)
+static int64_t partition(int64_t most_samples, sw_packed_sample *samples, int64_t n_samples, sw_bin *bins,
+                         int n_bins)
 {
     qsort(samples, (size_t)n_samples, sizeof *samples, by_falling_cost);
     for (int64_t i = 0; i < n_samples; i++)
         samples[i].micro_batch = UNDEALT;
     int64_t n_micro_batches = 0;
     do {
-        int64_t n_dealt = fill_micro_batch(n_micro_batches++, most_samples, samples, n_samples, bins, n_bins);
-        for (int n_swaps = 0; n_swaps < MOST_SWAPS && swap_once(samples, n_dealt, bins, n_bins);)
+        int64_t n_placed =
+            fill_micro_batch(n_micro_batches++, most_samples, samples, n_samples, bins, n_bins);
+        for (int n_swaps = 0; n_swaps < MOST_SWAPS && swap_once(samples, n_placed, bins, n_bins);)
             n_swaps++;
-        samples += n_dealt;
-        n_samples -= n_dealt;
+        samples += n_placed;
+        n_samples -= n_placed;
     } while (n_samples > 0);
     return n_micro_batches;
 }
@@ -233,7 +235,7 @@ int64_t sw_packing_partition(const sw_job *job, const sw_choice *choice, sw_pack
     for (int share = 0; share < n_shares; share++)
         bins[share] = (sw_bin){sw_packing_capacity(job, choice, share),
                                .speed = (double)sw_length(sw_job_share(job, share))};
-    int64_t n_micro_batches = deal(job->packing.most_samples, samples, n_samples, bins, n_shares);
+    int64_t n_micro_batches = partition(job->packing.most_samples, samples, n_samples, bins, n_shares);
     qsort(samples, (size_t)n_samples, sizeof *samples, by_place);
     return n_micro_batches;
 }
@@ -290,7 +292,7 @@ static int by_value(const void *left, const void *right)
     return compare(*(const int64_t *)left, *(const int64_t *)right);
 }
 
-/* Deals each expected batch out with unlimited room. `loads` gets the positions of each batch's fullest
+/* Partitions each expected batch with unlimited room. `loads` gets the positions of each batch's fullest
  * share, sorted from the fewest to the most. */
 static void find_loads(const sw_job *job, sw_packed_sample *samples, sw_bin *bins, int64_t *loads,
                        int64_t n_batches)
@@ -300,7 +302,7 @@ static void find_loads(const sw_job *job, sw_packed_sample *samples, sw_bin *bin
     for (int64_t b = 0; b < n_batches; b++) {
         int64_t n_samples = sw_min(job->batch, packing->n_expected - b * job->batch);
         memcpy(samples, packing->expected + b * job->batch, (size_t)n_samples * sizeof *samples);
-        deal(n_samples, samples, n_samples, bins, n_shares);
+        partition(n_samples, samples, n_samples, bins, n_shares);
         for (int share = 0; share < n_shares; share++)
             loads[b] = sw_max(loads[b], bins[share].n_positions);
     }

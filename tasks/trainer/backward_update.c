@@ -1,5 +1,6 @@
-/* A step in two halves, and its gradient between them. The first half is the training routine with a decision
- * that holds the updates back; the second runs that routine's end again, from the norm on. */
+/* Backward and update as separate calls, with access to the gradient between them. The first call is the
+ * training routine with a decision that holds the updates back; the second runs that routine's end again,
+ * from the norm on. */
 #include "tasks/trainer/contents.h"
 
 #include "base/random.h"
@@ -83,7 +84,7 @@ static sw_status add_squares(void *user, const sw_value *parameter, int64_t firs
     return SW_OK;
 }
 
-/* ---- The halves ---- */
+/* ---- The two calls ---- */
 
 static void set_phase(sw_trainer *trainer, sw_step_phase phase)
 {

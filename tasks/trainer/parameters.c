@@ -231,14 +231,14 @@ static offer offer_of(const sw_content *content, sw_range elements, bool wants)
 
 /* The suppliers' parts are collected end to end. Unless the content is divided, that is their place already.
  */
-typedef struct reading {
+typedef struct read_request {
     sw_peers suppliers;
     offer *offers; /* by rank */
     sw_message *messages;
     float *collected; /* on a rank that wants none, its own part alone */
-} reading;
+} read_request;
 
-static sw_status collect(sw_trainer *trainer, const sw_content *content, const reading *r)
+static sw_status collect(sw_trainer *trainer, const sw_content *content, const read_request *r)
 {
     const offer *own = &r->offers[trainer->context->rank];
     int64_t size = sizeof(float), n_before = 0, own_at = 0;
@@ -261,7 +261,7 @@ static sw_status collect(sw_trainer *trainer, const sw_content *content, const r
                                                                     n, (void *[]){r->collected}));
 }
 
-static void interleave(const reading *r, int64_t first, float *out)
+static void interleave(const read_request *r, int64_t first, float *out)
 {
     const float *next = r->collected;
     for (int peer = 0; peer < r->suppliers.size; peer++) {
@@ -284,10 +284,11 @@ static sw_status read_together(sw_trainer *trainer, const sw_content *content, s
     offer own = offer_of(content, elements, out);
     float *spare =
         in_place ? NULL : malloc((size_t)(sw_length(out ? elements : own.supplied) + 1) * sizeof *spare);
-    reading r = {sw_grid_peers(grid, content->bank->owners.dims | (divided ? sw_grid_dim(grid, "tensor") : 0),
-                               context->rank),
-                 calloc((size_t)context->n_ranks, sizeof *r.offers),
-                 calloc(2 * (size_t)context->n_ranks, sizeof *r.messages), in_place ? out : spare};
+    read_request r = {sw_grid_peers(grid,
+                                    content->bank->owners.dims | (divided ? sw_grid_dim(grid, "tensor") : 0),
+                                    context->rank),
+                      calloc((size_t)context->n_ranks, sizeof *r.offers),
+                      calloc(2 * (size_t)context->n_ranks, sizeof *r.messages), in_place ? out : spare};
     bool allocated = r.offers && r.messages && r.collected;
     sw_status status = sw_context_meet(context, SW_IN_READ, arguments,
                                        allocated ? SW_OK : sw_fail_memory("reading a parameter"));

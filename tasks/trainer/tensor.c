@@ -106,7 +106,7 @@ float *sw_tensor_local(sw_tensor *tensor, sw_shape *shape, int64_t offsets[SW_MA
 
 /* ---- Moving ---- */
 
-/* Collective. `spread` is looked at only if `status` is SW_OK. */
+/* Collective. `layout` is looked at only if `status` is SW_OK. */
 static sw_status move(const sw_tensor_layout *layout, float *to, const sw_tensor *from, int64_t staging_bytes,
                       sw_status status)
 {

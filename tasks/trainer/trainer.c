@@ -128,15 +128,15 @@ static sw_status set_up(sw_trainer *trainer, sw_graph *graph, const sw_trainer_o
     return SW_OK;
 }
 
-/* With the layout of `pinned`, unless that is NULL. */
+/* Creates a trainer with the layout of the checkpoint `repeated`, unless that is NULL. */
 static sw_status create(sw_context *context, sw_graph *graph, const sw_trainer_options *options,
-                        const sw_grain *grain, const sw_checkpoint *pinned, sw_trainer **trainer)
+                        const sw_grain *grain, const sw_checkpoint *repeated, sw_trainer **trainer)
 {
     *trainer = calloc(1, sizeof **trainer);
     if (!*trainer)
-        return sw_context_meet(context, SW_IN_CREATE, pinned != NULL, sw_fail_memory("the trainer"));
-    if (pinned)
-        sw_saved_layout_set(&(*trainer)->saved_layout, pinned, context->config);
+        return sw_context_meet(context, SW_IN_CREATE, repeated != NULL, sw_fail_memory("the trainer"));
+    if (repeated)
+        sw_saved_layout_set(&(*trainer)->saved_layout, repeated, context->config);
     (*trainer)->context = context;
     context->n_holders++;
     pthread_mutex_init(&(*trainer)->mutex, NULL);

@@ -19,18 +19,18 @@ static long train_mixer(const char *settings, bool alone, sw_trainer_options opt
 
 TEST(own_operation_gives_one_answer_in_every_layout)
 {
-    static outcome plain, cut, recomputed, narrow;
+    static outcome plain, cut, recomputed, in_bf16;
     sw_trainer_options options = {.micro_batch = 2};
     train_mixer("SHARDWEAVE_WORKERS=1", true, (sw_trainer_options){0}, &plain);
     long once = train_mixer("SHARDWEAVE_WORKERS=2 SHARDWEAVE_TILES=4", false, options, &cut);
     long twice = train_mixer("SHARDWEAVE_WORKERS=2 SHARDWEAVE_TILES=4 SHARDWEAVE_RECOMPUTE=always "
                              "SHARDWEAVE_RESHARD=always SHARDWEAVE_DELAY=random",
                              false, options, &recomputed);
-    train_mixer(NULL, false, (sw_trainer_options){.precision = SW_PRECISION_BF16}, &narrow);
+    train_mixer(NULL, false, (sw_trainer_options){.precision = SW_PRECISION_BF16}, &in_bf16);
     CHECK(difference(&plain, &cut) < 1e-5, "tiles and ranks change it by %g", difference(&plain, &cut));
     CHECK(twice > once, "recomputation ran %ld rows, against %ld", twice, once);
     CHECK(same_bits(&cut, &recomputed), "recomputation changes the bits");
-    CHECK(difference(&plain, &narrow) < 0.03, "bf16 changes it by %g", difference(&plain, &narrow));
+    CHECK(difference(&plain, &in_bf16) < 0.03, "bf16 changes it by %g", difference(&plain, &in_bf16));
 }
 
 TEST(failing_kernel_fails_the_step_on_all_ranks_and_changes_nothing)

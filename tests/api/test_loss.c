@@ -296,7 +296,7 @@ static void check_result(const recipe *r, const sw_step_result *got, double loss
     }
 }
 
-static void check_step(const recipe *r, sw_trainer *trainer, trial t, uint64_t key, bool in_halves)
+static void check_step(const recipe *r, sw_trainer *trainer, trial t, uint64_t key, bool updates_apart)
 {
     float before[N_WEIGHTS], after[N_WEIGHTS], trunk_gradient[HEAD_A];
     double w[N_WEIGHTS], squares = 0;
@@ -312,10 +312,11 @@ static void check_step(const recipe *r, sw_trainer *trainer, trial t, uint64_t k
     check_result(r, &result, loss, &s);
 
     draw(&d, trainer, t, key);
-    REQUIRE_OK((in_halves ? sw_trainer_backward : sw_trainer_step)(trainer, t.n_samples, d.inputs, &result));
+    REQUIRE_OK(
+        (updates_apart ? sw_trainer_backward : sw_trainer_step)(trainer, t.n_samples, d.inputs, &result));
     REQUIRE_OK(sw_trainer_read_content(trainer, sw_graph_parameter(sw_trainer_graph(trainer), 0), "grad", 0,
                                        HEAD_A, trunk_gradient));
-    if (in_halves)
+    if (updates_apart)
         REQUIRE_OK(sw_trainer_update(trainer, &result));
     check_result(r, &result, loss, &s);
     read_all_weights(trainer, after, N_WEIGHTS);

@@ -51,7 +51,7 @@ TEST(forward_gives_each_rank_its_outputs_without_targets)
     sw_context *context =
         context_with("SHARDWEAVE_WORKERS=2 SHARDWEAVE_TILES=4 SHARDWEAVE_RESHARD=always", false);
     for (int variant = 0; variant < 3; variant++) {
-        bool trains = variant > 0, narrow = variant == 2;
+        bool trains = variant > 0, in_bf16 = variant == 2;
         network n = declare_network((mixer_attributes){0});
         sw_output(n.graph, n.logits);
         sw_output(n.graph, n.mixed);
@@ -62,14 +62,14 @@ TEST(forward_gives_each_rank_its_outputs_without_targets)
             trainer_for(context, n.graph,
                         (sw_trainer_options){.micro_batch = 2,
                                              .forward_only = !trains,
-                                             .precision = narrow ? SW_PRECISION_BF16 : SW_PRECISION_FP32});
+                                             .precision = in_bf16 ? SW_PRECISION_BF16 : SW_PRECISION_FP32});
         static outcome unused;
         if (trains)
             train_briefly(trainer, &unused);
         else
             CHECK_FAILS(sw_trainer_evaluate(trainer, 0, NULL, NULL), SW_ERR_STATE, "no loss");
         for (int64_t n_samples = BATCH; n_samples >= 0; n_samples -= n_samples > 1 ? 3 : 1)
-            check_outputs(trainer, n_samples, narrow ? 0.05 : 1e-5);
+            check_outputs(trainer, n_samples, in_bf16 ? 0.05 : 1e-5);
         destroy_all(trainer, n.graph, NULL);
     }
     sw_context_destroy(context);

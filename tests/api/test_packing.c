@@ -188,7 +188,7 @@ TEST(packed_batches_may_be_larger_than_those_expected)
     check_like_padded("", SELECTED, (sw_trainer_options){.micro_batch = 1});
 }
 
-TEST(a_packed_step_in_halves_has_the_gradient_of_all_micro_batches)
+TEST(a_packed_backward_alone_has_the_gradient_of_all_micro_batches)
 {
     pair p = make_pair("SHARDWEAVE_MICRO_POSITIONS=1", SELECTED, (sw_trainer_options){0});
     sw_trainer *trainers[] = {p.padded, p.packed};

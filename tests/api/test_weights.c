@@ -58,13 +58,13 @@ TEST(saved_weights_load_by_name)
     static outcome saved;
     train_briefly(saver, &saved);
     CHECK(loss_of(saver) != loss_of(loader), "they start alike");
-    for (int narrow = 1; narrow >= 0; narrow--) {
+    for (int in_bf16 = 1; in_bf16 >= 0; in_bf16--) {
         float loaded[MOST_WEIGHTS];
-        REQUIRE_OK(sw_trainer_save(saver, path.text, narrow ? SW_BF16 : SW_F32));
+        REQUIRE_OK(sw_trainer_save(saver, path.text, in_bf16 ? SW_BF16 : SW_F32));
         REQUIRE_OK(sw_trainer_load(loader, path.text, NULL));
         for (size_t i = read_all_weights(loader, loaded, MOST_WEIGHTS); i-- > 0;)
             CHECK(loaded[i] ==
-                      (narrow ? sw_bf16_to_float(sw_float_to_bf16(saved.weights[i])) : saved.weights[i]),
+                      (in_bf16 ? sw_bf16_to_float(sw_float_to_bf16(saved.weights[i])) : saved.weights[i]),
                   "weight %zu is %g, from %g", i, loaded[i], saved.weights[i]);
     }
     CHECK(loss_of(saver) == loss_of(loader), "steps do not use what was loaded");

@@ -18,7 +18,7 @@ static sw_bytes shown;
 
 static sw_status show(void *user, const char *part, size_t bytes)
 {
-    return sw_bytes_append(user, (sw_span){part, bytes});
+    return sw_bytes_append(user, (sw_string_view){part, bytes});
 }
 
 /* Makes the working directory a model's folder. Its only end token is <|endoftext|>. */
@@ -61,10 +61,11 @@ static bool ask(const char *written, const char *wanted)
     REQUIRE_OK(sw_tokenizer_encode(tokenizer, written, strlen(written), false, &ids, &n_ids));
     for (size_t i = 0; i < n_ids && !*text.stop; i++)
         REQUIRE_OK(text.on_token(text.user, ids[i]));
-    sw_span answer;
+    sw_string_view answer;
     REQUIRE_OK(sw_dialogue_end_answer(dialogue, &answer.at, &answer.n));
     CHECK(strcmp(answer.at, wanted) == 0, "the answer is '%s', not '%s'", answer.at, wanted);
-    CHECK(sw_span_equals(SW_SPAN(shown), answer), "'%.*s' was shown of '%s'", (int)shown.n, shown.at, wanted);
+    CHECK(sw_string_view_equals(SW_STRING_VIEW(shown), answer), "'%.*s' was shown of '%s'", (int)shown.n,
+          shown.at, wanted);
     return *text.stop;
 }
 
@@ -128,7 +129,7 @@ TEST(the_end_marker_leaves_out_what_only_follows_it)
         use_template(cases[i].after_answer);
         REQUIRE_OK(sw_chat_open(&(sw_chat_origin){.folder = "."}, tokenizer, &chat));
         REQUIRE_OK(sw_chat_end_marker(chat, &marker));
-        CHECK(sw_span_equals(marker.text, sw_span_of(cases[i].marker)), "case %zu: '%.*s'", i,
+        CHECK(sw_string_view_equals(marker.text, sw_string_view_of(cases[i].marker)), "case %zu: '%.*s'", i,
               (int)marker.text.n, marker.text.at);
         json_int_t id = json_integer_value(json_object_get(tokenizer->added_ids, cases[i].marker));
         CHECK(marker.id == (cases[i].is_token ? id : SW_NO_TOKEN), "case %zu: the id is %d", i, marker.id);

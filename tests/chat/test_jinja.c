@@ -10,7 +10,7 @@
 
 static sw_rendering rendering;
 
-static sw_status render(sw_span source, const json_t *variables)
+static sw_status render(sw_string_view source, const json_t *variables)
 {
     sw_template *template;
     struct tm noon = {.tm_year = 2024 - 1900, .tm_mon = 2, .tm_mday = 5, .tm_hour = 12, .tm_isdst = -1};
@@ -24,21 +24,21 @@ static sw_status render(sw_span source, const json_t *variables)
 static sw_status render_alone(const char *source)
 {
     json_t *variables = json_object();
-    sw_status status = render(sw_span_of(source), variables);
+    sw_status status = render(sw_string_view_of(source), variables);
     json_decref(variables);
     return status;
 }
 
 static void check_case(const json_t *each, const json_t *variables)
 {
-    sw_span source = sw_json_text(json_object_get(each, "source"));
+    sw_string_view source = sw_json_text(json_object_get(each, "source"));
     const json_t *text = json_object_get(each, "text"), *generated = json_object_get(each, "generated");
     sw_status status = render(source, variables);
     if (!text) {
         CHECK(status == SW_ERR_UNSUPPORTED, "%s does not fail", source.at);
         return;
     }
-    CHECK(status == SW_OK && sw_span_equals(SW_SPAN(rendering.text), sw_json_text(text)),
+    CHECK(status == SW_OK && sw_string_view_equals(SW_STRING_VIEW(rendering.text), sw_json_text(text)),
           "%s gives %s, not %s", source.at, status == SW_OK ? rendering.text.at : sw_last_error(),
           json_string_value(text));
     CHECK(2 * rendering.generated.n == json_array_size(generated), "%s: the number of marks", source.at);
@@ -109,11 +109,11 @@ TEST(time_memory_and_depth_are_bounded)
     for (size_t i = 0; i < SW_COUNT(nestings); i++) {
         sw_bytes source = {0};
         for (size_t side = 0; side < 2; side++) {
-            REQUIRE_OK(sw_bytes_append(&source, sw_span_of(side ? "1" : "{{ ")));
+            REQUIRE_OK(sw_bytes_append(&source, sw_string_view_of(side ? "1" : "{{ ")));
             for (int k = 0; k < 30000; k++)
-                REQUIRE_OK(sw_bytes_append(&source, sw_span_of(nestings[i][side])));
+                REQUIRE_OK(sw_bytes_append(&source, sw_string_view_of(nestings[i][side])));
         }
-        REQUIRE_OK(sw_bytes_append(&source, sw_span_of(" }}")));
+        REQUIRE_OK(sw_bytes_append(&source, sw_string_view_of(" }}")));
         CHECK_FAILS(render_alone(source.at), SW_ERR_UNSUPPORTED, "nested too deeply");
         free(source.at);
     }

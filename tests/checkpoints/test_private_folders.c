@@ -71,13 +71,13 @@ static int64_t own_bytes(const session *s)
     return n * (int64_t)sizeof(float);
 }
 
-/* Each leg loads what the one before saved while it trained on. */
+/* Each run loads what the one before saved while it trained on. */
 TEST(any_ranks_get_their_own_bytes_without_seeing_the_folder)
 {
     static const struct {
         const char *mesh;
         unsigned apart;
-    } legs[] = {{"shard", 0xe},
+    } runs[] = {{"shard", 0xe},
                 {"shard", 0xe},
                 {"shard=2,tensor=2", 0xa},
                 {"replicate=2,shard=2", 0x6},
@@ -85,22 +85,22 @@ TEST(any_ranks_get_their_own_bytes_without_seeing_the_folder)
                 {"shard", 0}};
     sw_context *context = context_with(ONE_WORKER, false);
     sw_path folder = make_folder(context);
-    for (size_t leg = 0; leg < SW_COUNT(legs); leg++) {
-        session s = {context, folder_of(context, legs[leg].apart, &folder, &NOWHERE), .mesh = legs[leg].mesh};
+    for (size_t run = 0; run < SW_COUNT(runs); run++) {
+        session s = {context, folder_of(context, runs[run].apart, &folder, &NOWHERE), .mesh = runs[run].mesh};
         received_bytes = 0;
         REQUIRE_OK(session_begin(&s));
-        if (leg > 0) {
+        if (run > 0) {
             int64_t received = received_bytes;
-            CHECK(received == (s.folder == &NOWHERE ? own_bytes(&s) : 0), "leg %zu got %lld bytes for %lld",
-                  leg, (long long)received, (long long)own_bytes(&s));
+            CHECK(received == (s.folder == &NOWHERE ? own_bytes(&s) : 0), "run %zu got %lld bytes for %lld",
+                  run, (long long)received, (long long)own_bytes(&s));
             read_state(&s, &got);
-            CHECK(same_state(&wanted, &got), "leg %zu loads other values", leg);
+            CHECK(same_state(&wanted, &got), "run %zu loads other values", run);
         }
         REQUIRE_OK(sw_saver_check(s.saver, s.trainer));
-        submit_up_to(&s, (int64_t)leg + 1);
+        submit_up_to(&s, (int64_t)run + 1);
         read_state(&s, &wanted);
         REQUIRE_OK(sw_saver_save(s.saver, s.trainer, "mine", 4));
-        train_up_to(&s, (int64_t)leg + 3);
+        train_up_to(&s, (int64_t)run + 3);
         REQUIRE_OK(sw_saver_wait(s.saver));
         session_end(&s);
     }

@@ -70,16 +70,16 @@ TEST(any_mesh_gets_exactly_the_state_that_another_saved)
     sw_context *context = context_with("SHARDWEAVE_WORKERS=1 SHARDWEAVE_SHARDS=5,0,2,1", false);
     for (size_t i = 0; i < SW_COUNT(optimizers); i++) {
         sw_path folder = make_folder(context);
-        for (size_t leg = 0; leg < SW_COUNT(tour); leg++) {
-            session s = {context, &folder, meshes[tour[leg]], .options = {.optimizer = optimizers[i]}};
+        for (size_t run = 0; run < SW_COUNT(tour); run++) {
+            session s = {context, &folder, meshes[tour[run]], .options = {.optimizer = optimizers[i]}};
             REQUIRE_OK(session_begin(&s));
-            if (leg > 0) {
+            if (run > 0) {
                 read_state(&s, &got);
                 CHECK(same_state(&wanted, &got), "%s: %s loads other values", optimizers[i], s.mesh);
                 read_from_files(&s, &got);
-                CHECK(same_state(&wanted, &got), "%s: the files of leg %zu give others", optimizers[i], leg);
+                CHECK(same_state(&wanted, &got), "%s: the files of run %zu give others", optimizers[i], run);
             }
-            save_at(&s, (int64_t)leg + 1);
+            save_at(&s, (int64_t)run + 1);
             read_state(&s, &wanted);
             session_end(&s);
         }

@@ -171,7 +171,7 @@ class Healing(LaunchTest):
         job = self.launch("--hosts", "nowhere,host0", "topology", status=1)
         self.assertIn("cannot run on its first host, nowhere", job.stderr)
 
-    def test_ranks_are_dealt_evenly(self):
+    def test_ranks_are_divided_evenly(self):
         job = self.launch("--hosts", "host0,host1,host2", "--ranks", 4, "topology", "--json")
         hosts = sorted(rank["host"] for rank in parse_json(job.stdout)["ranks"])
         self.assertEqual(hosts, ["host0", "host0", "host1", "host2"])

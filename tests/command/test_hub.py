@@ -35,7 +35,7 @@ def etag(name, content):
 
 
 def in_parts(names):
-    """The reference's weights, dealt out over files of these names, and their index."""
+    """The reference's weights, divided among files of these names, and their index."""
     header, data = read_safetensors(GPT2.model / WEIGHTS)
     places = {tensor: names[i % len(names)] for i, tensor in enumerate(header)}
     files = {INDEX: json.dumps({"metadata": {}, "weight_map": places}).encode()}

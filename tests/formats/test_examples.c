@@ -55,11 +55,12 @@ static void check_text(const int32_t *some, int64_t n, const char *wanted)
     sw_bytes text = {0};
     REQUIRE_OK(sw_tokenizer_open(".", &tokenizer));
     for (int64_t t = 0; t < n; t++) {
-        sw_span part;
+        sw_string_view part;
         REQUIRE_OK(sw_tokenizer_decode(tokenizer, some[t], &part.at, &part.n));
         REQUIRE_OK(sw_bytes_append(&text, part));
     }
-    CHECK(sw_span_equals(SW_SPAN(text), sw_span_of(wanted)), "'%s', not '%s'", text.at, wanted);
+    CHECK(sw_string_view_equals(SW_STRING_VIEW(text), sw_string_view_of(wanted)), "'%s', not '%s'", text.at,
+          wanted);
     sw_tokenizer_destroy(tokenizer);
     free(text.at);
 }

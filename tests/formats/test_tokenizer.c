@@ -33,7 +33,7 @@ static void for_each_kind(void (*check)(const sample *))
     }
 }
 
-static bool encodes_to(sw_tokenizer *tokenizer, sw_span text, bool framed, const json_t *wanted)
+static bool encodes_to(sw_tokenizer *tokenizer, sw_string_view text, bool framed, const json_t *wanted)
 {
     const int32_t *ids;
     size_t n;
@@ -52,8 +52,8 @@ static void check_encoding(const sample *one)
                          json_object_get(test, "ids")),
               "%s, case %zu", one->kind, i / 2);
     }
-    CHECK(encodes_to(one->tokenizer, sw_span_of(""), true, json_object_get(one->expected, "frame")), "%s",
-          one->kind);
+    CHECK(encodes_to(one->tokenizer, sw_string_view_of(""), true, json_object_get(one->expected, "frame")),
+          "%s", one->kind);
 }
 
 TEST(ids_are_those_of_tokenizers)
@@ -67,7 +67,7 @@ static void check_decoding(const sample *one)
         const json_t *test = json_array_get(one->cases, i), *ids = json_object_get(test, "ids");
         sw_bytes whole = {0};
         for (size_t k = 0; k <= json_array_size(ids); k++) {
-            sw_span part;
+            sw_string_view part;
             const json_t *id = json_array_get(ids, k);
             REQUIRE_OK(sw_tokenizer_decode(
                 one->tokenizer, id ? (int32_t)json_integer_value(id) : SW_END_OF_TEXT, &part.at, &part.n));
@@ -76,8 +76,8 @@ static void check_decoding(const sample *one)
             REQUIRE_OK(sw_bytes_append(&whole, part));
         }
         const json_t *wanted = json_object_get(test, json_object_get(test, "decoded") ? "decoded" : "text");
-        CHECK(sw_span_equals(SW_SPAN(whole), sw_json_text(wanted)), "%s, case %zu: %s", one->kind, i,
-              whole.at);
+        CHECK(sw_string_view_equals(SW_STRING_VIEW(whole), sw_json_text(wanted)), "%s, case %zu: %s",
+              one->kind, i, whole.at);
         free(whole.at);
     }
 }
@@ -87,7 +87,7 @@ TEST(decoding_gives_the_text_in_whole_characters)
     for_each_kind(check_decoding);
 }
 
-static void check_order_of_offsets(const sample *one, sw_span text, const sw_ids *plain)
+static void check_order_of_offsets(const sample *one, sw_string_view text, const sw_ids *plain)
 {
     sw_ids ids = {0};
     sw_byte_ranges offsets = {0};
@@ -109,19 +109,20 @@ static void check_pieces(const sample *one)
         REQUIRE_OK(sw_bytes_append(&text, sw_json_text(json_object_get(test, "text"))));
     }
     sw_ids whole = {0}, pieces = {0};
-    REQUIRE_OK(sw_tokenizer_append(one->tokenizer, SW_SPAN(text), SW_TEXT_START, &whole));
+    REQUIRE_OK(sw_tokenizer_append(one->tokenizer, SW_STRING_VIEW(text), SW_TEXT_START, &whole));
     size_t done = 0, n_cuts = 0;
     for (size_t end = 0, bytes; end < text.n; end += 1 + sw_random(2, end) % 500) {
         if (sw_utf8_continues(text.at[end]))
             continue;
-        REQUIRE_OK(sw_tokenizer_append_start(one->tokenizer, sw_span_part(SW_SPAN(text), done, end),
+        REQUIRE_OK(sw_tokenizer_append_start(one->tokenizer,
+                                             sw_string_view_part(SW_STRING_VIEW(text), done, end),
                                              done ? SW_MID_PIECE : SW_TEXT_START, &pieces, &bytes));
         done += bytes;
         n_cuts += bytes > 0;
     }
-    REQUIRE_OK(sw_tokenizer_append(one->tokenizer, sw_span_part(SW_SPAN(text), done, text.n), SW_MID_PIECE,
-                                   &pieces));
-    check_order_of_offsets(one, SW_SPAN(text), &whole);
+    REQUIRE_OK(sw_tokenizer_append(one->tokenizer, sw_string_view_part(SW_STRING_VIEW(text), done, text.n),
+                                   SW_MID_PIECE, &pieces));
+    check_order_of_offsets(one, SW_STRING_VIEW(text), &whole);
     CHECK(n_cuts > 100, "%s: only %zu cuts", one->kind, n_cuts);
     CHECK(pieces.n == whole.n && memcmp(pieces.at, whole.at, whole.n * sizeof *whole.at) == 0, "%s",
           one->kind);
@@ -137,7 +138,7 @@ TEST(a_text_in_pieces_has_the_ids_of_the_whole)
 
 /* ---- Long words ---- */
 
-static void check_windows_on(sw_bpe *bpe, sw_span word, const char *kind)
+static void check_windows_on(sw_bpe *bpe, sw_string_view word, const char *kind)
 {
     sw_ids whole = {0}, windowed = {0};
     bpe->window_bytes = word.n;
@@ -156,7 +157,7 @@ static void check_windows_on(sw_bpe *bpe, sw_span word, const char *kind)
 static void check_windows(const sample *one)
 {
     for (size_t i = 0; i < json_array_size(one->cases); i++) {
-        sw_span text = sw_json_text(json_object_get(json_array_get(one->cases, i), "text"));
+        sw_string_view text = sw_json_text(json_object_get(json_array_get(one->cases, i), "text"));
         check_windows_on(&one->tokenizer->bpe, text, one->kind);
     }
 }
@@ -168,7 +169,7 @@ static void make_random_merges(sw_vocabulary *vocabulary, uint64_t seed)
     sw_merge merges[N_TOKENS];
     REQUIRE_OK(sw_vocabulary_open(vocabulary, N_TOKENS, N_TOKENS));
     for (int32_t id = 0; id < N_TOKENS; id++) {
-        REQUIRE_OK(sw_vocabulary_add(vocabulary, (sw_span){&(char){(char)('a' + id)}, 1}, id, false));
+        REQUIRE_OK(sw_vocabulary_add(vocabulary, (sw_string_view){&(char){(char)('a' + id)}, 1}, id, false));
         uint64_t bits = sw_random(seed, (uint64_t)id), n_parts = (uint64_t)sw_max(N_LETTERS, id / 2);
         size_t place = (bits >> 32) % (size_t)(id + 1);
         merges[id] = (sw_merge){0};
@@ -190,7 +191,7 @@ TEST(a_word_that_is_merged_in_windows_has_the_ids_of_the_whole)
         make_random_merges(&bpe.vocabulary, seed);
         for (size_t i = 0; i + 1 < sizeof word; i++)
             word[i] = (char)('a' + sw_random(~seed, i) % (1 + seed % 3));
-        check_windows_on(&bpe, sw_span_of(word), "random merges");
+        check_windows_on(&bpe, sw_string_view_of(word), "random merges");
         sw_bpe_close(&bpe);
     }
 }
@@ -235,8 +236,8 @@ static void check_composed(const sample *one)
     sw_ids ids = {0};
     sw_byte_ranges offsets = {0};
     REQUIRE_OK(sw_tokenizer_append_with_offsets(one->tokenizer,
-                                                sw_span_of("1e\xcc\x81"
-                                                           "2"),
+                                                sw_string_view_of("1e\xcc\x81"
+                                                                  "2"),
                                                 SW_TEXT_START, &ids, &offsets));
     CHECK(offsets.n >= 3 && offsets.at[offsets.n - 1].begin == 4, "%zu offsets", offsets.n);
     for (size_t i = 1; i + 1 < offsets.n; i++)

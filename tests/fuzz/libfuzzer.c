@@ -10,7 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const char *name = getenv("SW_FUZZ_TARGET");
     for (const fuzz_target *target = fuzz_targets; name && target->name; target++)
         if (strcmp(target->name, name) == 0) {
-            target->run((sw_span){(const char *)data, size});
+            target->run((sw_string_view){(const char *)data, size});
             return 0;
         }
     abort();

@@ -25,27 +25,27 @@ static void require(bool holds, const char *what)
 }
 
 /* The input up to its first zero, as a string to free. */
-static char *string_of(sw_span input)
+static char *string_of(sw_string_view input)
 {
     char *string = strndup(input.n ? input.at : "", input.n);
     require(string, "memory");
     return string;
 }
 
-static sw_span after_first_byte(sw_span input, size_t n_choices, size_t *choice)
+static sw_string_view after_first_byte(sw_string_view input, size_t n_choices, size_t *choice)
 {
     *choice = input.n ? (unsigned char)input.at[0] % n_choices : 0;
-    return sw_span_part(input, 1, input.n);
+    return sw_string_view_part(input, 1, input.n);
 }
 
 /* ---- Weights and configs ---- */
 
 /* An input that starts as JSON is an index. */
-static sw_status fuzz_safetensors(sw_span input)
+static sw_status fuzz_safetensors(sw_string_view input)
 {
     sw_safetensors set = {0};
     sw_status status;
-    if (sw_span_starts(input, sw_span_of("{\""))) {
+    if (sw_string_view_starts(input, sw_string_view_of("{\""))) {
         put_safetensors("part", "{\"a\": {\"dtype\": \"F32\", \"shape\": [1], \"data_offsets\": [0, 4]}}",
                         NULL, 4);
         status = sw_safetensors_add_index(&set, ".", put_bytes("index.json", input.at, input.n));
@@ -63,7 +63,7 @@ static sw_status fuzz_safetensors(sw_span input)
     return status;
 }
 
-static sw_status fuzz_config(sw_span input)
+static sw_status fuzz_config(sw_string_view input)
 {
     sw_model *model = NULL;
     sw_graph *graph = NULL;
@@ -83,9 +83,9 @@ static void require_inside(const char *name)
 }
 
 /* An index if it starts as JSON, and otherwise the header lines of an answer. */
-static sw_status fuzz_hub(sw_span input)
+static sw_status fuzz_hub(sw_string_view input)
 {
-    if (sw_span_starts(input, sw_span_of("{"))) {
+    if (sw_string_view_starts(input, sw_string_view_of("{"))) {
         sw_hub_files files = {0};
         sw_status status = sw_hub_read_index(put_bytes("index.json", input.at, input.n), &files);
         SW_EACH (file, files)
@@ -117,7 +117,7 @@ static void check_sequence(const int32_t *ids, const int32_t *targets)
                 "ids are in the vocabulary");
 }
 
-static sw_status fuzz_tokens(sw_span input)
+static sw_status fuzz_tokens(sw_string_view input)
 {
     const char *file = put_bytes("tokens.bin", input.at, input.n);
     const sw_dataset_options options = {sizeof options, &file,          1, VOCABULARY, SEQ_LEN,
@@ -133,7 +133,7 @@ static sw_status fuzz_tokens(sw_span input)
     return SW_OK;
 }
 
-static sw_status fuzz_cache(sw_span input)
+static sw_status fuzz_cache(sw_string_view input)
 {
     sw_entry entry;
     sw_examples examples = {.vocabulary = VOCABULARY, .max_length = SEQ_LEN};
@@ -152,7 +152,7 @@ static sw_status fuzz_cache(sw_span input)
 }
 
 /* The first byte picks the extension. */
-static sw_status fuzz_text(sw_span input)
+static sw_status fuzz_text(sw_string_view input)
 {
     static const char *const names[] = {"data.txt", "data.jsonl", "data.json", "data.csv"};
     static sw_tokenizer *tokenizer;
@@ -180,10 +180,10 @@ static sw_status fuzz_text(sw_span input)
 /* ---- Tokenizers and templates ---- */
 
 /* A tokenizer.json, a zero, and a text. */
-static sw_status fuzz_tokenizer(sw_span input)
+static sw_status fuzz_tokenizer(sw_string_view input)
 {
-    size_t end = sw_span_find(input, 0, (sw_span){"", 1}), n_ids = 0;
-    sw_span text = sw_span_part(input, end + 1, input.n);
+    size_t end = sw_string_view_find(input, 0, (sw_string_view){"", 1}), n_ids = 0;
+    sw_string_view text = sw_string_view_part(input, end + 1, input.n);
     text.n = sw_utf8_valid_bytes(text);
     put_bytes("tokenizer.json", input.at, end);
     sw_tokenizer *tokenizer;
@@ -193,7 +193,7 @@ static sw_status fuzz_tokenizer(sw_span input)
     const int32_t *ids;
     sw_status status = sw_tokenizer_encode(tokenizer, text.at, text.n, true, &ids, &n_ids);
     for (size_t i = 0; i <= n_ids; i++) {
-        sw_span part;
+        sw_string_view part;
         require(i == n_ids || (ids[i] >= 0 && ids[i] < info.vocabulary), "ids are in the vocabulary");
         require(sw_tokenizer_decode(tokenizer, i < n_ids ? ids[i] : SW_END_OF_TEXT, &part.at, &part.n) ==
                         SW_OK &&
@@ -221,7 +221,7 @@ static sw_status find_targets(sw_renderer *renderer, const json_t *given)
     sw_status status = sw_layout_learn(&layout, renderer);
     if (status == SW_OK)
         status = sw_messages_render(renderer, &layout, given, false, &messages, &rendering);
-    const sw_transcript transcript = {renderer, &layout, messages, SW_SPAN(rendering.text)};
+    const sw_transcript transcript = {renderer, &layout, messages, SW_STRING_VIEW(rendering.text)};
     if (status == SW_OK)
         status = sw_transcript_find_targets(&transcript, &rendering.generated, 0, &targets);
     size_t done = 0;
@@ -237,13 +237,13 @@ static sw_status find_targets(sw_renderer *renderer, const json_t *given)
     return status;
 }
 
-static sw_status fuzz_template(sw_span input)
+static sw_status fuzz_template(sw_string_view input)
 {
     static sw_tokenizer *tokenizer;
     static json_t *variables, *long_conversation;
     if (!tokenizer) {
         sw_path folder;
-        require(sw_json_parse(sw_span_of(conversation), &variables, &(json_error_t){0}) == SW_OK,
+        require(sw_json_parse(sw_string_view_of(conversation), &variables, &(json_error_t){0}) == SW_OK,
                 "setting up");
         long_conversation = json_array();
         for (int i = 0; i < 7; i++)
@@ -260,7 +260,7 @@ static sw_status fuzz_template(sw_span input)
     sw_rendering rendering = {0};
     (void)sw_template_render(template, variables, 0, &renderer.budget, &rendering);
     require(rendering.text.n <= SW_MIB, "the budget bounds the text");
-    require(sw_utf8_valid_bytes(SW_SPAN(rendering.text)) == rendering.text.n, "the text is valid");
+    require(sw_utf8_valid_bytes(SW_STRING_VIEW(rendering.text)) == rendering.text.n, "the text is valid");
     sw_status status =
         find_targets(&renderer, input.n % 4 ? json_object_get(variables, "messages") : long_conversation);
     sw_rendering_free(&rendering);
@@ -273,7 +273,7 @@ static sw_status fuzz_template(sw_span input)
 /* ---- Descriptions ---- */
 
 /* NAME=value */
-static sw_status fuzz_settings(sw_span input)
+static sw_status fuzz_settings(sw_string_view input)
 {
     static sw_settings *settings;
     require(settings || sw_settings_create(&settings) == SW_OK, "setting up");
@@ -285,7 +285,7 @@ static sw_status fuzz_settings(sw_span input)
 }
 
 /* An optimizer, and after a semicolon a group's changes to it. */
-static sw_status fuzz_optimizer(sw_span input)
+static sw_status fuzz_optimizer(sw_string_view input)
 {
     char *text = string_of(input), *changes = text;
     strsep(&changes, ";");

@@ -9,7 +9,7 @@ typedef struct fuzz_target {
     const char *name; /* also the folder of its seeds, in tests/data/fuzz */
 
     /* Whether the parser took the input. It aborts if a result breaks the parser's contract. */
-    sw_status (*run)(sw_span input);
+    sw_status (*run)(sw_string_view input);
 } fuzz_target;
 
 /* Ends with a row whose name is NULL. */

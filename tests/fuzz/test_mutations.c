@@ -58,7 +58,8 @@ static void try_mutations(const fuzz_target *target, const glob_t *seeds)
     static input in;
     for (size_t i = 0; i < seeds->gl_pathc; i++) {
         load(seeds->gl_pathv[i], &in);
-        CHECK(target->run((sw_span){in.bytes, in.n}) == SW_OK, "%s: %s", seeds->gl_pathv[i], sw_last_error());
+        CHECK(target->run((sw_string_view){in.bytes, in.n}) == SW_OK, "%s: %s", seeds->gl_pathv[i],
+              sw_last_error());
     }
     size_t n_refused = 0;
     for (uint64_t i = 0; i < MUTATIONS && seeds->gl_pathc > 0; i++) {
@@ -67,7 +68,7 @@ static void try_mutations(const fuzz_target *target, const glob_t *seeds)
         for (uint64_t k = 0; k <= key % 3; k++)
             mutate(&in, sw_random(key, k));
         sw_fail(SW_ERR_STATE, "%s", "");
-        bool refused = target->run((sw_span){in.bytes, in.n}) != SW_OK;
+        bool refused = target->run((sw_string_view){in.bytes, in.n}) != SW_OK;
         CHECK(!refused || *sw_last_error(), "%s, mutation %zu: refused without a message", target->name,
               (size_t)i);
         n_refused += refused;

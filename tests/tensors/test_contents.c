@@ -113,7 +113,7 @@ TEST(the_contents_are_all_that_a_trainer_needs_to_go_on)
     sw_context_destroy(context);
 }
 
-TEST(two_halves_give_the_bits_of_a_step)
+TEST(backward_and_update_apart_give_the_bits_of_a_step)
 {
     static const char *const optimizers[] = {"nadam", "adafactor", "muon"};
     sw_context *context = small_context();
@@ -137,7 +137,7 @@ TEST(two_halves_give_the_bits_of_a_step)
             CHECK(first.loss == wanted.loss && second.loss == wanted.loss &&
                       first.grad_norm == wanted.grad_norm && second.grad_norm == wanted.grad_norm &&
                       !first.skipped && !second.skipped,
-                  "the halves' results differ from the step's");
+                  "backward and update apart differ from the step");
         }
         network_train(&whole, 2, 4);
         values wanted = network_snapshot(&whole);

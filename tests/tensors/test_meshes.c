@@ -70,7 +70,7 @@ TEST(a_tensor_refuses_the_mesh_of_an_earlier_context)
     sw_context_destroy(context);
 }
 
-/* In bf16 a ReLU's result is narrow, and a scaling's is not. */
+/* In bf16 a ReLU's result has the compute type, and a scaling's stays fp32. */
 TEST(the_terms_of_an_all_reduce_may_differ_in_type)
 {
     sw_context *context = context_with("SHARDWEAVE_WORKERS=1", false);

@@ -1,4 +1,4 @@
-/* How packed samples are dealt to ranks, micro-batches and tiles. */
+/* How packed samples are assigned to ranks, micro-batches and tiles. */
 #include "tests/unit/fixture.h"
 
 #include "base/random.h"
@@ -8,14 +8,14 @@
 
 enum { LONGEST = 500, SAMPLES = 40, RANKS = 3, WIDTH = 8, CLASSES = 64 };
 
-typedef struct dealing {
+typedef struct setup {
     sw_settings *settings;
     sw_graph *graph;
     sw_job job;
     sw_plan plan;
     sw_packed_batch batch;
     sw_micro_batch micro_batch;
-} dealing;
+} setup;
 
 static sw_graph *declare(void)
 {
@@ -29,9 +29,9 @@ static sw_graph *declare(void)
     return g;
 }
 
-static void set_up_for(dealing *d, int64_t n_samples, const char *settings, int n_ranks, int64_t capacity)
+static void set_up_for(setup *d, int64_t n_samples, const char *settings, int n_ranks, int64_t capacity)
 {
-    *d = (dealing){settings_from(settings), .graph = declare()};
+    *d = (setup){settings_from(settings), .graph = declare()};
     const sw_trainer_options options = {sizeof options, .batch = n_samples};
     REQUIRE_OK(
         sw_job_init(&d->job, d->graph, &options, sw_settings_config(d->settings), sw_grid_plain(n_ranks), 1));
@@ -40,12 +40,12 @@ static void set_up_for(dealing *d, int64_t n_samples, const char *settings, int 
                     sw_micro_batch_create(&d->job, &d->plan, &d->micro_batch));
 }
 
-static void set_up(dealing *d, const char *settings, int n_ranks, int64_t capacity)
+static void set_up(setup *d, const char *settings, int n_ranks, int64_t capacity)
 {
     set_up_for(d, SAMPLES, settings, n_ranks, capacity);
 }
 
-static void tear_down(dealing *d)
+static void tear_down(setup *d)
 {
     sw_micro_batch_free(&d->micro_batch);
     sw_packed_batch_free(&d->batch);
@@ -55,7 +55,7 @@ static void tear_down(dealing *d)
     sw_settings_destroy(d->settings);
 }
 
-static void deal(dealing *d, int64_t n_samples, const int64_t *lengths, const int64_t *n_targets)
+static void partition(setup *d, int64_t n_samples, const int64_t *lengths, const int64_t *n_targets)
 {
     sw_packed_batch *b = &d->batch;
     REQUIRE_OK(sw_packing_describe(&d->job.packing, n_samples, lengths, n_targets, b->samples));
@@ -63,19 +63,19 @@ static void deal(dealing *d, int64_t n_samples, const int64_t *lengths, const in
     b->n_micro_batches = sw_packing_partition(&d->job, &d->plan.choice, b->samples, n_samples, b->bins);
 }
 
-static void deal_at_random(dealing *d, uint64_t seed)
+static void partition_at_random(setup *d, uint64_t seed)
 {
     int64_t lengths[SAMPLES];
     for (uint64_t i = 0; i < SAMPLES; i++)
         lengths[i] = (int64_t)pow(LONGEST, sw_random_unit(seed, i));
-    deal(d, SAMPLES, lengths, NULL);
+    partition(d, SAMPLES, lengths, NULL);
 }
 
 TEST(one_long_sample_has_a_rank_to_itself)
 {
-    dealing d;
+    setup d;
     set_up(&d, "", 2, 1000);
-    deal(&d, 5, (int64_t[]){60, 70, 300, 80, 90}, NULL);
+    partition(&d, 5, (int64_t[]){60, 70, 300, 80, 90}, NULL);
     CHECK(d.batch.n_micro_batches == 1, "%lld micro-batches", (long long)d.batch.n_micro_batches);
     for (const sw_packed_sample *s = d.batch.samples; s < d.batch.samples + 5; s++)
         CHECK(s->share == (s->index == 2 ? 0 : 1), "sample %lld is on rank %d", (long long)s->index,
@@ -85,9 +85,9 @@ TEST(one_long_sample_has_a_rank_to_itself)
 
 TEST(a_swap_evens_out_what_the_greedy_rule_leaves)
 {
-    dealing d;
+    setup d;
     set_up(&d, "", 2, 1000);
-    deal(&d, 5, (int64_t[]){30, 20, 20, 30, 20}, NULL);
+    partition(&d, 5, (int64_t[]){30, 20, 20, 30, 20}, NULL);
     CHECK(d.batch.bins[0].n_positions == 60 && d.batch.bins[1].n_positions == 60,
           "rank 0 has %lld of 120 positions", (long long)d.batch.bins[0].n_positions);
     tear_down(&d);
@@ -96,10 +96,10 @@ TEST(a_swap_evens_out_what_the_greedy_rule_leaves)
 TEST(ranks_get_work_by_their_shares_to_within_one_sample)
 {
     const double shares[RANKS] = {3, 1, 2};
-    dealing d;
+    setup d;
     set_up(&d, "SHARDWEAVE_SHARES=3,1,2", RANKS, (int64_t)SAMPLES * LONGEST);
     for (uint64_t seed = 0; seed < 50; seed++) {
-        deal_at_random(&d, seed);
+        partition_at_random(&d, seed);
         double costs[RANKS] = {0}, cheapest[RANKS] = {INFINITY, INFINITY, INFINITY};
         for (const sw_packed_sample *s = d.batch.samples; s < d.batch.samples + SAMPLES; s++) {
             costs[s->share] += s->cost;
@@ -122,9 +122,9 @@ TEST(a_limit_on_samples_does_not_overload_a_slow_rank)
     for (int i = 0; i < SAMPLES; i++)
         lengths[i] = 20;
     for (size_t i = 0; i < SW_COUNT(settings); i++) {
-        dealing d;
+        setup d;
         set_up(&d, settings[i], 2, (int64_t)SAMPLES * LONGEST);
-        deal(&d, SAMPLES, lengths, NULL);
+        partition(&d, SAMPLES, lengths, NULL);
         int n_on_first = 0;
         for (const sw_packed_sample *s = d.batch.samples; s < d.batch.samples + SAMPLES; s++)
             n_on_first += s->share == 0;
@@ -136,12 +136,12 @@ TEST(a_limit_on_samples_does_not_overload_a_slow_rank)
     }
 }
 
-TEST(every_sample_is_dealt_once_and_no_tile_overflows)
+TEST(every_sample_is_placed_once_and_no_tile_overflows)
 {
-    dealing d;
+    setup d;
     set_up(&d, "SHARDWEAVE_TILES=3", RANKS, LONGEST);
     for (uint64_t seed = 0; seed < 50; seed++) {
-        deal_at_random(&d, seed);
+        partition_at_random(&d, seed);
         uint64_t seen = 0;
         for (const sw_packed_sample *s = d.batch.samples; s < d.batch.samples + SAMPLES; s++)
             seen |= UINT64_C(1) << s->index;
@@ -164,38 +164,38 @@ TEST(every_sample_is_dealt_once_and_no_tile_overflows)
     tear_down(&d);
 }
 
-/* Returns the processor time that it takes to deal a batch and to describe all of its micro-batches. */
-static double time_dealing(int64_t n_samples, const int64_t *lengths)
+/* Returns the processor time that it takes to partition a batch and to describe all of its micro-batches. */
+static double time_partitioning(int64_t n_samples, const int64_t *lengths)
 {
-    dealing d;
+    setup d;
     set_up_for(&d, n_samples, "", 1, LONGEST);
     clock_t start = clock();
-    deal(&d, n_samples, lengths, NULL);
+    partition(&d, n_samples, lengths, NULL);
     sw_batch_cursor cursor = {0};
     while (cursor.micro_batch < d.batch.n_micro_batches)
         sw_micro_batch_fill(&d.micro_batch, &d.job, &d.plan, &d.batch, 0, &cursor);
     double seconds = (double)(clock() - start) / CLOCKS_PER_SEC;
-    CHECK(cursor.sample == n_samples, "%lld samples were dealt", (long long)cursor.sample);
+    CHECK(cursor.sample == n_samples, "%lld samples were placed", (long long)cursor.sample);
     tear_down(&d);
     return seconds;
 }
 
 /* A time that grew with the square would be 256 times as long. */
-TEST(the_time_to_deal_grows_no_faster_than_the_batch)
+TEST(the_time_to_partition_grows_no_faster_than_the_batch)
 {
     enum { FEW = 4096, MANY = 16 * FEW };
     static int64_t lengths[MANY];
     for (uint64_t i = 0; i < MANY; i++)
         lengths[i] = 1 + (int64_t)(sw_random(0, i) % LONGEST);
-    double few_s = time_dealing(FEW, lengths), many_s = time_dealing(MANY, lengths);
+    double few_s = time_partitioning(FEW, lengths), many_s = time_partitioning(MANY, lengths);
     CHECK(many_s < 64 * few_s, "16 times the samples take %g s against %g s", many_s, few_s);
 }
 
 TEST(tiles_follow_the_cost_and_the_head_follows_the_targets)
 {
-    dealing d;
+    setup d;
     set_up(&d, "SHARDWEAVE_TILES=2", 1, 4000);
-    deal(&d, 5, (int64_t[]){400, 100, 100, 100, 100}, (int64_t[]){4, 1, 1, 0, 2});
+    partition(&d, 5, (int64_t[]){400, 100, 100, 100, 100}, (int64_t[]){4, 1, 1, 0, 2});
     sw_micro_batch_fill(&d.micro_batch, &d.job, &d.plan, &d.batch, 0, &(sw_batch_cursor){0});
     const int64_t *positions = d.micro_batch.cuts[false], *targets = d.micro_batch.cuts[true];
     double dear = sw_position_cost(&d.job.packing, 400), cheap = sw_position_cost(&d.job.packing, 100);

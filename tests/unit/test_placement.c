@@ -105,7 +105,7 @@ static int assign_gpus(const cluster *c, int *n_users)
     return n_near;
 }
 
-TEST(eight_ranks_dealt_to_two_sockets_get_own_cores_and_near_gpus)
+TEST(eight_ranks_on_two_sockets_get_own_cores_and_near_gpus)
 {
     static cluster c;
     open_cluster(&c);
@@ -179,7 +179,7 @@ TEST(hosts_with_unequal_rank_counts_divide_as_few_groups_as_can_be)
     close_cluster(&c);
 }
 
-TEST(the_batch_is_dealt_so_that_the_last_rank_ends_soonest)
+TEST(the_batch_is_divided_so_that_the_last_rank_ends_soonest)
 {
     double counts[3];
     CU_ASSERT_EQUAL(sw_share_out(8, (double[]){3, 1}, 2, counts), 2);

@@ -74,12 +74,12 @@ TEST(the_setting_gives_the_precision_that_a_program_leaves_open)
 
 TEST(bf16_is_close_and_not_the_same)
 {
-    const training narrow[] = {{.options = {.precision = SW_PRECISION_BF16}},
-                               {.options = {.precision = SW_PRECISION_BF16}, .alone = true},
-                               {.settings = "SHARDWEAVE_WIRE=bf16"}};
+    const training in_bf16[] = {{.options = {.precision = SW_PRECISION_BF16}},
+                                {.options = {.precision = SW_PRECISION_BF16}, .alone = true},
+                                {.settings = "SHARDWEAVE_WIRE=bf16"}};
     train_tiny((training){.alone = true}, &wanted);
-    for (size_t i = 0; i < SW_COUNT(narrow); i++) {
-        train_tiny(narrow[i], &got);
+    for (size_t i = 0; i < SW_COUNT(in_bf16); i++) {
+        train_tiny(in_bf16[i], &got);
         double apart = difference(&wanted, &got);
         CHECK(apart > 1e-6 && apart < 0.02, "case %zu is off by %g", i, apart);
     }

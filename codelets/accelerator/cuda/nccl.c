@@ -1,5 +1,5 @@
-/* NCCL as a fabric. A group is one group of sends and receives, which may be of any lengths, on a stream of
- * its own; an event after it tells when it is over.
+/* NCCL as a fabric. Each sw_fabric_group becomes one NCCL group, whose messages may be of any lengths, on a
+ * stream of its own; an event after it tells when it is over.
  *
  * The communicator does not block, so a lost rank cannot hold the caller. While NCCL is still at work on one
  * call, nothing else may be asked of it and the event cannot be recorded, so groups wait in a queue. */
@@ -74,7 +74,7 @@ static sw_status join(const sw_fabric_id *id, int member, int n_members)
     return CALL(ncclCommInitRankConfig, &own.communicator, n_members, theirs, member, &config);
 }
 
-/* ---- Passages ---- */
+/* ---- Groups ---- */
 
 static void start(sw_fabric_group *group)
 {

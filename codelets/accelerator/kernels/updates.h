@@ -57,12 +57,12 @@ FUNCTION float updated(const sw_factors *f, float w, float g, GLOBAL float *s0, 
         *s0 = f->gain1 < 1 ? towards(*s0, w, f->gain1) : w;
         return w;
     case SW_BY_RMSPROP: {
-        float spread = *s0 = f->beta2 * *s0 + f->gain2 * g * g;
+        float variance = *s0 = f->beta2 * *s0 + f->gain2 * g * g;
         if (s2) {
             *s2 = towards(*s2, g, f->gain2);
-            spread = larger_of(spread - *s2 * *s2, 0);
+            variance = larger_of(variance - *s2 * *s2, 0);
         }
-        float direction = g / (sqrt(spread) + f->epsilon);
+        float direction = g / (sqrt(variance) + f->epsilon);
         if (s1)
             direction = *s1 = f->momentum * *s1 + direction;
         return w - f->rate * direction;

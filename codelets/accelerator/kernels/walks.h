@@ -1,12 +1,12 @@
 /* Kernels over a walk: see codelets/ops/walk.h. Where points add to the same element, one work item takes
  * them all, in order. */
 
-typedef struct spot {
+typedef struct walk_cursor {
     long point, at[5];
-} spot;
+} walk_cursor;
 
 /* Moves on to position `index` among the axes [first, end). */
-FUNCTION spot step_to(const sw_walk_arguments *w, spot s, long first, long end, long index)
+FUNCTION walk_cursor step_to(const sw_walk_arguments *w, walk_cursor s, long first, long end, long index)
 {
     for (long axis = first; axis < end; axis++) {
         long rest = axis + 1 < end ? index / w->axes[axis].size : 0;
@@ -20,13 +20,13 @@ FUNCTION spot step_to(const sw_walk_arguments *w, spot s, long first, long end, 
     return s;
 }
 
-FUNCTION spot item_spot(const sw_walk_arguments *w, long item)
+FUNCTION walk_cursor item_cursor(const sw_walk_arguments *w, long item)
 {
-    spot origin = {0, {w->origins[0], w->origins[1], w->origins[2], w->origins[3], w->origins[4]}};
+    walk_cursor origin = {0, {w->origins[0], w->origins[1], w->origins[2], w->origins[3], w->origins[4]}};
     return step_to(w, origin, w->n_summed, w->n_axes, item);
 }
 
-FUNCTION int in_tile(const sw_walk_arguments *w, spot s)
+FUNCTION int in_tile(const sw_walk_arguments *w, walk_cursor s)
 {
     return s.point >= w->begin && s.point < w->end;
 }
@@ -37,7 +37,7 @@ KERNEL(walk_copy, sw_walk_arguments)
     array to = ARRAY(a.at[0]), from = ARRAY(a.at[1]);
     GLOBAL int *indices = INTEGERS(a.at[2]);
     EACH_ITEM (item, a.n) {
-        spot s = item_spot(&a, item);
+        walk_cursor s = item_cursor(&a, item);
         if (in_tile(&a, s))
             move(to, s.at[0], from, s.at[1] + (indices ? indices[s.at[2]] * a.number : 0));
     }
@@ -50,11 +50,11 @@ KERNEL(walk_add, sw_walk_arguments)
     GLOBAL int *indices = INTEGERS(a.at[2]);
     array terms = ARRAY(a.at[1]);
     EACH_ITEM (item, a.n) {
-        spot start = item_spot(&a, item);
+        walk_cursor start = item_cursor(&a, item);
         double sum = 0;
         int any = 0;
         for (long term = 0; term < a.n_terms; term++) {
-            spot s = step_to(&a, start, 0, a.n_summed, term);
+            walk_cursor s = step_to(&a, start, 0, a.n_summed, term);
             if (in_tile(&a, s) && indices) {
                 sums[s.at[0] + indices[s.at[2]] * a.number] += get(terms, s.at[1]);
             } else if (in_tile(&a, s)) {
@@ -98,7 +98,7 @@ KERNEL(binary_forward, sw_walk_arguments)
 {
     array y = ARRAY(a.at[0]), left = ARRAY(a.at[1]), right = ARRAY(a.at[2]);
     EACH_ITEM (item, a.n) {
-        spot s = item_spot(&a, item);
+        walk_cursor s = item_cursor(&a, item);
         if (in_tile(&a, s))
             put(y, s.at[0], binary_at(a.number, left, s.at[1], right, s.at[2]).value);
     }
@@ -110,7 +110,7 @@ KERNEL(binary_backward, sw_walk_arguments)
     array dy = ARRAY(a.at[0]), left = ARRAY(a.at[1]), right = ARRAY(a.at[2]);
     array d_left = ARRAY(a.at[3]), d_right = ARRAY(a.at[4]);
     EACH_ITEM (item, a.n) {
-        spot s = item_spot(&a, item);
+        walk_cursor s = item_cursor(&a, item);
         if (!in_tile(&a, s))
             continue;
         point at = binary_at(a.number, left, s.at[1], right, s.at[2]);
@@ -127,11 +127,11 @@ KERNEL(binary_sum, sw_walk_arguments)
 {
     array left = ARRAY(a.at[1]), right = ARRAY(a.at[2]), dy = ARRAY(a.at[3]);
     EACH_ITEM (item, a.n) {
-        spot start = item_spot(&a, item);
+        walk_cursor start = item_cursor(&a, item);
         double sum = 0;
         int any = 0;
         for (long term = 0; term < a.n_terms; term++) {
-            spot s = step_to(&a, start, 0, a.n_summed, term);
+            walk_cursor s = step_to(&a, start, 0, a.n_summed, term);
             if (!in_tile(&a, s))
                 continue;
             point at = binary_at(a.number / 2, left, s.at[1], right, s.at[2]);

@@ -5,7 +5,7 @@
 #include "formats/chat/jinja/term.h"
 
 typedef struct sw_call {
-    sw_span name;
+    sw_string_view name;
     sw_term self; /* the input of a filter or test, or the owner of a method */
     sw_terms positional;
     sw_table named;
@@ -26,18 +26,18 @@ typedef struct sw_builtin {
 
 /* Runs the table's row of the call's name, or refuses the call as a `kind` of builtin, such as "filter". */
 sw_term sw_builtin_run(sw_jinja *j, const sw_builtin *table, const char *kind, sw_call *call);
-const sw_builtin *sw_builtin_find(const sw_builtin *table, sw_span name);
+const sw_builtin *sw_builtin_find(const sw_builtin *table, sw_string_view name);
 
 sw_term sw_jinja_filter(sw_jinja *j, sw_call *call);
 bool sw_jinja_test(sw_jinja *j, sw_call *call);
 sw_term sw_jinja_method(sw_jinja *j, sw_call *call);
 sw_term sw_jinja_function(sw_jinja *j, sw_call *call);
-bool sw_jinja_has_function(sw_span name);
+bool sw_jinja_has_function(sw_string_view name);
 
 /* Those that work on sequences and dicts, which sw_jinja_filter() falls back on. */
 extern const sw_builtin sw_sequence_filters[];
 
-void sw_namespace_set(sw_jinja *j, sw_term namespace, sw_span name, sw_term value);
+void sw_namespace_set(sw_jinja *j, sw_term namespace, sw_string_view name, sw_term value);
 
 /* An integer argument that is -1 if it is left out or none. */
 static inline int64_t sw_call_limit(sw_jinja *j, sw_term argument)

@@ -1,16 +1,16 @@
 /* Expressions. */
 #include "formats/chat/jinja/execute.h"
 
-static sw_term look_up(sw_jinja *j, sw_span name)
+static sw_term look_up(sw_jinja *j, sw_string_view name)
 {
     for (const sw_scope *scope = j->scope; scope; scope = scope->outer) {
         const sw_term *value = sw_table_find(j, &scope->variables, sw_term_string(name));
         if (value)
             return *value;
-        if (scope->is_macro && sw_span_is_among(name, "varargs kwargs"))
+        if (scope->is_macro && sw_string_view_is_among(name, "varargs kwargs"))
             sw_jinja_refuse(j, "'%.*s' in a macro", SW_QUOTED(name));
     }
-    if (sw_span_is(name, "self"))
+    if (sw_string_view_is(name, "self"))
         sw_jinja_refuse(j, "'self'");
     return sw_jinja_has_function(name) ? SW_TERM(FUNCTION, .text = name) : SW_TERM(UNDEFINED, .text = name);
 }
@@ -44,15 +44,15 @@ static sw_term evaluate_slice(sw_jinja *j, sw_term owner, const sw_node *node)
 
 /* ---- Calls ---- */
 
-static void add_argument(sw_jinja *j, sw_call *call, sw_span name, sw_term value)
+static void add_argument(sw_jinja *j, sw_call *call, sw_string_view name, sw_term value)
 {
     if (name.n == 0) {
         SW_JINJA_PUSH(j, call->positional, value);
-    } else if (sw_span_is(name, "*")) {
+    } else if (sw_string_view_is(name, "*")) {
         sw_items items = sw_term_items(j, value);
         SW_EACH (item, items)
             SW_JINJA_PUSH(j, call->positional, *item);
-    } else if (sw_span_is(name, "**")) {
+    } else if (sw_string_view_is(name, "**")) {
         const sw_table *table = sw_term_table(j, value);
         SW_EACH (entry, *table)
             sw_table_set(j, &call->named, sw_term_string(sw_term_text(j, entry->key)), entry->value);
@@ -91,13 +91,14 @@ static sw_term evaluate_call(sw_jinja *j, const sw_node *node)
 
 /* ---- Operators ---- */
 
-static sw_term evaluate_unary(sw_jinja *j, sw_span sign, sw_term operand)
+static sw_term evaluate_unary(sw_jinja *j, sw_string_view sign, sw_term operand)
 {
-    if (sw_span_is(sign, "not"))
+    if (sw_string_view_is(sign, "not"))
         return sw_term_bool(!sw_term_is_true(operand));
     if (!sw_term_is_number(operand))
         sw_term_reject(j, operand, "a number");
-    return sw_term_operate(j, sw_term_int(sw_span_is(sign, "-") ? -1 : 1), sw_span_of("*"), operand);
+    return sw_term_operate(j, sw_term_int(sw_string_view_is(sign, "-") ? -1 : 1), sw_string_view_of("*"),
+                           operand);
 }
 
 static sw_term evaluate_comparison(sw_jinja *j, sw_term left, const sw_node *chain)

@@ -37,7 +37,7 @@ static flow run_in_scope(sw_jinja *j, const sw_node *statements)
     return result;
 }
 
-static void define(sw_jinja *j, sw_span name, sw_term value)
+static void define(sw_jinja *j, sw_string_view name, sw_term value)
 {
     sw_table_set(j, &j->scope->variables, sw_term_string(name), value);
 }
@@ -96,26 +96,26 @@ static sw_items find_items(sw_jinja *j, sw_loop *loop, size_t wanted)
     return (sw_items){loop->passed.at, loop->passed.n};
 }
 
-sw_term sw_loop_attribute(sw_jinja *j, sw_loop *loop, sw_span name)
+sw_term sw_loop_attribute(sw_jinja *j, sw_loop *loop, sw_string_view name)
 {
     size_t index = loop->index;
-    bool counts_from_one = !sw_span_ends(name, sw_span_of("0"));
-    if (sw_span_is_among(name, "index0 index"))
+    bool counts_from_one = !sw_string_view_ends(name, sw_string_view_of("0"));
+    if (sw_string_view_is_among(name, "index0 index"))
         return sw_term_int((int64_t)index + counts_from_one);
-    if (sw_span_is(name, "first"))
+    if (sw_string_view_is(name, "first"))
         return sw_term_bool(index == 0);
-    if (sw_span_is(name, "last"))
+    if (sw_string_view_is(name, "last"))
         return sw_term_bool(find_items(j, loop, index + 2).n == index + 1);
-    if (sw_span_is_among(name, "previtem nextitem")) {
-        size_t other = sw_span_is(name, "nextitem") ? index + 1 : index - 1;
+    if (sw_string_view_is_among(name, "previtem nextitem")) {
+        size_t other = sw_string_view_is(name, "nextitem") ? index + 1 : index - 1;
         sw_items items = find_items(j, loop, other + 1);
         return other < items.n ? items.at[other] : SW_TERM(ABSENT);
     }
-    if (sw_span_is(name, "length"))
+    if (sw_string_view_is(name, "length"))
         return sw_term_int((int64_t)find_items(j, loop, SIZE_MAX).n);
-    if (sw_span_is_among(name, "revindex0 revindex"))
+    if (sw_string_view_is_among(name, "revindex0 revindex"))
         return sw_term_int((int64_t)(find_items(j, loop, SIZE_MAX).n - index) - !counts_from_one);
-    return sw_span_is_among(name, "depth0 depth") ? sw_term_int(counts_from_one) : SW_TERM(ABSENT);
+    return sw_string_view_is_among(name, "depth0 depth") ? sw_term_int(counts_from_one) : SW_TERM(ABSENT);
 }
 
 static flow run_for(sw_jinja *j, const sw_node *node)
@@ -130,7 +130,7 @@ static flow run_for(sw_jinja *j, const sw_node *node)
             break;
         loop->index = i;
         sw_scope *before = enter_scope(j, j->scope);
-        define(j, sw_span_of("loop"), SW_TERM(LOOP, .loop = loop));
+        define(j, sw_string_view_of("loop"), SW_TERM(LOOP, .loop = loop));
         assign(j, node->part[0], items.at[i]);
         result = run_statements(j, node->part[3]);
         leave_scope(j, before);
@@ -149,7 +149,7 @@ sw_term sw_jinja_capture(sw_jinja *j, const sw_node *statements)
     j->out = &text;
     run_in_scope(j, statements);
     j->out = out;
-    return sw_term_string(SW_SPAN(text));
+    return sw_term_string(SW_STRING_VIEW(text));
 }
 
 static void define_macro(sw_jinja *j, const sw_node *node)

@@ -23,6 +23,6 @@ sw_term sw_jinja_capture(sw_jinja *j, const sw_node *statements);
 sw_term sw_jinja_call_macro(sw_jinja *j, sw_term macro, const sw_call *call);
 
 /* An attribute of `loop`, or else SW_TERM_ABSENT. */
-sw_term sw_loop_attribute(sw_jinja *j, struct sw_loop *loop, sw_span name);
+sw_term sw_loop_attribute(sw_jinja *j, struct sw_loop *loop, sw_string_view name);
 
 #endif

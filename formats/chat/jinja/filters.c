@@ -13,7 +13,8 @@ static sw_term or_default(sw_jinja *j, const sw_call *call)
     if (call->self.kind != SW_TERM_UNDEFINED &&
         (!sw_term_is_true(call->argument[1]) || sw_term_is_true(call->self)))
         return call->self;
-    return call->argument[0].kind == SW_TERM_ABSENT ? sw_term_string(sw_span_of("")) : call->argument[0];
+    return call->argument[0].kind == SW_TERM_ABSENT ? sw_term_string(sw_string_view_of(""))
+                                                    : call->argument[0];
 }
 
 static sw_term length(sw_jinja *j, const sw_call *call)
@@ -34,12 +35,12 @@ static sw_term escape(sw_jinja *j, const sw_call *call)
 }
 
 /* An indent is a string, or a number of spaces. */
-static sw_span indent_of(sw_jinja *j, sw_term width)
+static sw_string_view indent_of(sw_jinja *j, sw_term width)
 {
     if (width.kind == SW_TERM_STRING)
         return width.text;
     sw_term n = sw_term_int(sw_term_integer(j, width));
-    return sw_term_operate(j, sw_term_string(sw_span_of(" ")), sw_span_of("*"), n).text;
+    return sw_term_operate(j, sw_term_string(sw_string_view_of(" ")), sw_string_view_of("*"), n).text;
 }
 
 static sw_term to_json(sw_jinja *j, const sw_call *call)
@@ -48,8 +49,8 @@ static sw_term to_json(sw_jinja *j, const sw_call *call)
     sw_json_style style = {.is_ascii = sw_term_is_true(call->argument[0]),
                            .is_indented = sw_term_is_given(indent),
                            .sorts_keys = sw_term_is_true(call->argument[3]),
-                           .comma = sw_span_of(sw_term_is_given(indent) ? "," : ", "),
-                           .colon = sw_span_of(": ")};
+                           .comma = sw_string_view_of(sw_term_is_given(indent) ? "," : ", "),
+                           .colon = sw_string_view_of(": ")};
     if (style.is_indented)
         style.indent = indent_of(j, indent);
     if (sw_term_is_given(separators)) {
@@ -93,28 +94,28 @@ static sw_term format(sw_jinja *j, const sw_call *call)
 
 static sw_term indent(sw_jinja *j, const sw_call *call)
 {
-    sw_span margin =
+    sw_string_view margin =
         indent_of(j, call->argument[0].kind == SW_TERM_ABSENT ? sw_term_int(4) : call->argument[0]);
     bool indents_first = sw_term_is_true(call->argument[1]),
          indents_blank = sw_term_is_true(call->argument[2]);
     sw_bytes text = {0}, out = {0};
     sw_jinja_write(j, &text, sw_term_text(j, call->self));
-    sw_jinja_write(j, &text, sw_span_of("\n"));
-    sw_terms lines = sw_string_lines(j, SW_SPAN(text));
+    sw_jinja_write(j, &text, sw_string_view_of("\n"));
+    sw_terms lines = sw_string_lines(j, SW_STRING_VIEW(text));
     SW_EACH (line, lines) {
         if (line > lines.at)
-            sw_jinja_write(j, &out, sw_span_of("\n"));
+            sw_jinja_write(j, &out, sw_string_view_of("\n"));
         if (line == lines.at ? indents_first : indents_blank || line->text.n > 0)
             sw_jinja_write(j, &out, margin);
         sw_jinja_write(j, &out, line->text);
     }
-    return sw_term_string(SW_SPAN(out));
+    return sw_term_string(SW_STRING_VIEW(out));
 }
 
 /* ---- Numbers ---- */
 
 /* The number that a string spells, or SW_TERM_ABSENT if Python finds none. */
-static sw_term parse_number(sw_jinja *j, sw_span text)
+static sw_term parse_number(sw_jinja *j, sw_string_view text)
 {
     text = sw_string_strip(j, text, SW_TERM(NONE), SW_SIDE_BOTH);
     char *spelling = memcpy(sw_jinja_allocate(j, text.n + 1), text.at, text.n);
@@ -157,7 +158,7 @@ static sw_term absolute(sw_jinja *j, const sw_call *call)
     if (call->self.kind == SW_TERM_FLOAT)
         return SW_TERM(FLOAT, .real = fabs(call->self.real));
     int64_t sign = sw_term_integer(j, call->self) < 0 ? -1 : 1;
-    return sw_term_operate(j, sw_term_int(sign), sw_span_of("*"), call->self);
+    return sw_term_operate(j, sw_term_int(sign), sw_string_view_of("*"), call->self);
 }
 
 static const sw_builtin filters[] = {
@@ -188,7 +189,8 @@ sw_term sw_jinja_filter(sw_jinja *j, sw_call *call)
 {
     /* Other filters would have to say whether their result is markup still. */
     if (call->self.is_markup &&
-        !sw_span_is_among(call->name, "default d length count string safe escape e tojson trim replace"))
+        !sw_string_view_is_among(call->name,
+                                 "default d length count string safe escape e tojson trim replace"))
         sw_jinja_refuse(j, "the filter '%.*s' on a string marked as safe", SW_QUOTED(call->name));
     return sw_builtin_run(j, sw_builtin_find(filters, call->name) ? filters : sw_sequence_filters, "filter",
                           call);

@@ -7,10 +7,10 @@
 
 /* ---- Calling ---- */
 
-const sw_builtin *sw_builtin_find(const sw_builtin *table, sw_span name)
+const sw_builtin *sw_builtin_find(const sw_builtin *table, sw_string_view name)
 {
     for (const sw_builtin *row = table; row->name; row++)
-        if (name.n > 0 && *name.at == *row->name && sw_span_is(name, row->name))
+        if (name.n > 0 && *name.at == *row->name && sw_string_view_is(name, row->name))
             return row;
     return NULL;
 }
@@ -20,7 +20,7 @@ static bool bind_arguments(sw_jinja *j, const sw_builtin *row, sw_call *call)
 {
     size_t n_taken = 0, i = 0;
     for (const char *at = row->parameters; *at; i++) {
-        sw_span name = {at, strcspn(at, " ")};
+        sw_string_view name = {at, strcspn(at, " ")};
         at += name.n + (at[name.n] == ' ');
         const sw_term *argument = i < call->positional.n
                                       ? &call->positional.at[i]
@@ -112,9 +112,9 @@ static sw_term make_dict(sw_jinja *j, const sw_call *call)
     return dict;
 }
 
-void sw_namespace_set(sw_jinja *j, sw_term namespace, sw_span name, sw_term value)
+void sw_namespace_set(sw_jinja *j, sw_term namespace, sw_string_view name, sw_term value)
 {
-    if (sw_span_starts(name, sw_span_of("_")))
+    if (sw_string_view_starts(name, sw_string_view_of("_")))
         sw_jinja_fail(j, "a namespace cannot hold '%.*s', which starts with an underscore", SW_QUOTED(name));
     sw_table_set(j, namespace.table, sw_term_string(name), value);
 }
@@ -130,16 +130,16 @@ static sw_term make_namespace(sw_jinja *j, const sw_call *call)
 
 static sw_term raise_exception(sw_jinja *j, const sw_call *call)
 {
-    sw_span message = sw_term_str(j, call->argument[0]);
+    sw_string_view message = sw_term_str(j, call->argument[0]);
     sw_jinja_fail(j, "it raises the error \"%.*s\"", SW_QUOTED(message));
 }
 
 /* Python's now() has no time zone, so it writes nothing for one. The date has no microseconds. */
-static void write_date_field(sw_jinja *j, sw_bytes *out, const struct tm *date, sw_span field)
+static void write_date_field(sw_jinja *j, sw_bytes *out, const struct tm *date, sw_string_view field)
 {
     char format[4] = "", text[64], letter = field.at[field.n - 1];
     if (field.n == 2 && (letter == 'z' || letter == 'Z' || letter == 'f')) {
-        sw_jinja_write(j, out, sw_span_of(letter == 'f' ? "000000" : ""));
+        sw_jinja_write(j, out, sw_string_view_of(letter == 'f' ? "000000" : ""));
         return;
     }
     if (field.n == 1 || !letter || !strchr("aAbBcCdDeFgGhHIjklmMnpPrRsStTuUVwWxXyY%", letter))
@@ -152,12 +152,12 @@ static void write_date_field(sw_jinja *j, sw_bytes *out, const struct tm *date, 
         freelocale(plain);
     if (n == 0)
         sw_jinja_fail(j, "the date cannot be written as '%s'", format);
-    sw_jinja_write(j, out, (sw_span){text, n});
+    sw_jinja_write(j, out, (sw_string_view){text, n});
 }
 
 static sw_term format_date(sw_jinja *j, const sw_call *call)
 {
-    sw_span format = sw_term_text(j, call->argument[0]);
+    sw_string_view format = sw_term_text(j, call->argument[0]);
     struct tm date;
     sw_bytes out = {0};
     if (!localtime_r(&(time_t){j->date}, &date))
@@ -165,14 +165,14 @@ static sw_term format_date(sw_jinja *j, const sw_call *call)
     for (size_t at = 0, n; at < format.n; at += n) {
         n = 1;
         if (format.at[at] != '%') {
-            sw_jinja_write(j, &out, (sw_span){format.at + at, 1});
+            sw_jinja_write(j, &out, (sw_string_view){format.at + at, 1});
             continue;
         }
         n += at + n < format.n && format.at[at + n] == '-';
         n += at + n < format.n;
-        write_date_field(j, &out, &date, (sw_span){format.at + at, n});
+        write_date_field(j, &out, &date, (sw_string_view){format.at + at, n});
     }
-    return sw_term_string(SW_SPAN(out));
+    return sw_term_string(SW_STRING_VIEW(out));
 }
 
 static const sw_builtin functions[] = {
@@ -181,9 +181,9 @@ static const sw_builtin functions[] = {
     {"strftime_now", format_date, "format", 1, 0},  {0},
 };
 
-bool sw_jinja_has_function(sw_span name)
+bool sw_jinja_has_function(sw_string_view name)
 {
-    return sw_builtin_find(functions, name) || sw_span_is_among(name, "cycler joiner lipsum");
+    return sw_builtin_find(functions, name) || sw_string_view_is_among(name, "cycler joiner lipsum");
 }
 
 sw_term sw_jinja_function(sw_jinja *j, sw_call *call)

@@ -28,7 +28,7 @@ static void emit(lexer *l, sw_lexeme_kind kind, size_t n, sw_term constant)
 
 static size_t space_at(const lexer *l, const char *at)
 {
-    return sw_utf8_leading((sw_span){at, (size_t)(l->end - at)}, sw_string_is_space);
+    return sw_utf8_leading((sw_string_view){at, (size_t)(l->end - at)}, sw_string_is_space);
 }
 
 /* ---- Constants ---- */
@@ -83,9 +83,9 @@ static void lex_string(lexer *l)
         if (*at == '\\')
             at = unescape(l, at + 1, &text);
         else
-            sw_jinja_write(l->j, &text, (sw_span){at++, 1});
+            sw_jinja_write(l->j, &text, (sw_string_view){at++, 1});
     }
-    emit(l, SW_LEXEME_CONSTANT, (size_t)(at + 1 - l->at), sw_term_string(SW_SPAN(text)));
+    emit(l, SW_LEXEME_CONSTANT, (size_t)(at + 1 - l->at), sw_term_string(SW_STRING_VIEW(text)));
 }
 
 static void lex_number(lexer *l)
@@ -138,7 +138,7 @@ static void lex_word(lexer *l, int *n_open)
         lex_string(l);
     } else if (strchr("+-*/%~[](){}=!<>.:|,", *l->at)) {
         *n_open += !!strchr("[({", *l->at) - !!strchr("])}", *l->at);
-        n = sw_span_is_among((sw_span){l->at, 2}, "// ** == != <= >=") ? 2 : 1;
+        n = sw_string_view_is_among((sw_string_view){l->at, 2}, "// ** == != <= >=") ? 2 : 1;
         emit(l, SW_LEXEME_SIGN, n, SW_TERM(ABSENT));
     } else {
         sw_jinja_fail(l->j, "'%.*s' has no meaning in a tag", (int)sw_utf8_length(*l->at), l->at);
@@ -148,7 +148,7 @@ static void lex_word(lexer *l, int *n_open)
 static void emit_edge(lexer *l, const char *edge, size_t n)
 {
     emit(l, SW_LEXEME_TAG_EDGE, n, SW_TERM(ABSENT));
-    l->lexemes.at[l->lexemes.n - 1].text = sw_span_of(edge);
+    l->lexemes.at[l->lexemes.n - 1].text = sw_string_view_of(edge);
 }
 
 static size_t tag_start(const char *at)
@@ -204,7 +204,7 @@ static size_t bare_statement(const lexer *l, const char *at, const char *word)
 /* Makes a token of the text before a tag, without the white space that the tag strips. */
 static void lex_text(lexer *l, const char *tag)
 {
-    sw_span text = {l->at, (size_t)(tag - l->at)};
+    sw_string_view text = {l->at, (size_t)(tag - l->at)};
     size_t n = text.n;
     if (*tag && tag[2] == '-') {
         n -= sw_utf8_trailing(text, sw_string_is_space);
@@ -214,7 +214,7 @@ static void lex_text(lexer *l, const char *tag)
             n = (size_t)(line - text.at);
     }
     if (n > 0)
-        emit(l, SW_LEXEME_TEXT, n, sw_term_string((sw_span){text.at, n}));
+        emit(l, SW_LEXEME_TEXT, n, sw_term_string((sw_string_view){text.at, n}));
     advance(l, text.n - n);
 }
 
@@ -231,18 +231,18 @@ static void lex_raw(lexer *l, size_t n_opening)
 }
 
 /* Jinja reads every line end as a newline, and drops the last. */
-static lexer start_lexer(sw_jinja *j, sw_span source)
+static lexer start_lexer(sw_jinja *j, sw_string_view source)
 {
-    source = sw_string_replace(j, source, sw_span_of("\r\n"), sw_span_of("\n"), -1);
-    source = sw_string_replace(j, source, sw_span_of("\r"), sw_span_of("\n"), -1);
-    source.n -= sw_span_ends(source, sw_span_of("\n"));
+    source = sw_string_replace(j, source, sw_string_view_of("\r\n"), sw_string_view_of("\n"), -1);
+    source = sw_string_replace(j, source, sw_string_view_of("\r"), sw_string_view_of("\n"), -1);
+    source.n -= sw_string_view_ends(source, sw_string_view_of("\n"));
     sw_bytes copy = {0};
     sw_jinja_write(j, &copy, source);
-    sw_jinja_write(j, &copy, (sw_span){"", 1});
+    sw_jinja_write(j, &copy, (sw_string_view){"", 1});
     return (lexer){.j = j, .start = copy.at, .at = copy.at, .end = copy.at + source.n};
 }
 
-const sw_lexeme *sw_jinja_lex(sw_jinja *j, sw_span source)
+const sw_lexeme *sw_jinja_lex(sw_jinja *j, sw_string_view source)
 {
     j->line = 1;
     lexer l = start_lexer(j, source);

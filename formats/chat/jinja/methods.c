@@ -4,11 +4,11 @@
 
 /* ---- Strings ---- */
 
-static bool has_at(sw_jinja *j, sw_span text, sw_term part, sw_string_side side)
+static bool has_at(sw_jinja *j, sw_string_view text, sw_term part, sw_string_side side)
 {
-    sw_span wanted = sw_term_text(j, part);
+    sw_string_view wanted = sw_term_text(j, part);
     sw_jinja_spend_bytes(j, wanted.n);
-    return side == SW_SIDE_LEFT ? sw_span_starts(text, wanted) : sw_span_ends(text, wanted);
+    return side == SW_SIDE_LEFT ? sw_string_view_starts(text, wanted) : sw_string_view_ends(text, wanted);
 }
 
 static sw_term has_affix(sw_jinja *j, const sw_call *call)
@@ -23,10 +23,10 @@ static sw_term has_affix(sw_jinja *j, const sw_call *call)
 
 static sw_term remove_affix(sw_jinja *j, const sw_call *call)
 {
-    sw_span text = call->self.text;
+    sw_string_view text = call->self.text;
     size_t n =
         has_at(j, text, call->argument[0], (sw_string_side)call->variant) ? call->argument[0].text.n : 0;
-    return sw_term_string((sw_span){text.at + (call->variant == SW_SIDE_LEFT ? n : 0), text.n - n});
+    return sw_term_string((sw_string_view){text.at + (call->variant == SW_SIDE_LEFT ? n : 0), text.n - n});
 }
 
 static sw_term strip(sw_jinja *j, const sw_call *call)
@@ -62,9 +62,9 @@ static sw_term change_case(sw_jinja *j, const sw_call *call)
 
 static sw_term find(sw_jinja *j, const sw_call *call)
 {
-    sw_span text = call->self.text;
+    sw_string_view text = call->self.text;
     size_t at = sw_string_find(j, text, sw_term_text(j, call->argument[0]), (sw_string_side)call->variant);
-    return sw_term_int(at == SIZE_MAX ? -1 : (int64_t)sw_string_length(j, (sw_span){text.at, at}));
+    return sw_term_int(at == SIZE_MAX ? -1 : (int64_t)sw_string_length(j, (sw_string_view){text.at, at}));
 }
 
 static sw_term count_in_string(sw_jinja *j, const sw_call *call)
@@ -84,7 +84,7 @@ static sw_term join(sw_jinja *j, const sw_call *call)
             sw_jinja_write(j, &out, call->self.text);
         sw_jinja_write(j, &out, sw_term_text(j, *item));
     }
-    return sw_term_string(SW_SPAN(out));
+    return sw_term_string(SW_STRING_VIEW(out));
 }
 
 static sw_term format(sw_jinja *j, const sw_call *call)
@@ -175,7 +175,7 @@ static sw_term cycle(sw_jinja *j, const sw_call *call)
 {
     if (call->positional.n == 0)
         sw_jinja_fail(j, "'cycle' needs values");
-    size_t index = (size_t)sw_loop_attribute(j, call->self.loop, sw_span_of("index0")).integer;
+    size_t index = (size_t)sw_loop_attribute(j, call->self.loop, sw_string_view_of("index0")).integer;
     return call->positional.at[index % call->positional.n];
 }
 

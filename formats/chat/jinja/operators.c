@@ -45,7 +45,7 @@ bool sw_term_equals(sw_jinja *j, sw_term a, sw_term b)
         return false;
     if (a.kind == SW_TERM_STRING) {
         sw_jinja_spend_bytes(j, a.text.n == b.text.n ? a.text.n : 0);
-        return sw_span_equals(a.text, b.text);
+        return sw_string_view_equals(a.text, b.text);
     }
     if (sw_term_is_indexed(a))
         return a.items.n == b.items.n && first_difference(j, a.items, b.items) == a.items.n;
@@ -123,11 +123,11 @@ sw_terms sw_terms_sort(sw_jinja *j, sw_items items, sw_items keys, bool descends
 
 /* ---- Strings and lists ---- */
 
-static sw_span bytes_of(sw_term term)
+static sw_string_view bytes_of(sw_term term)
 {
     if (term.kind == SW_TERM_STRING)
         return term.text;
-    return (sw_span){(const char *)term.items.at, term.items.n * sizeof(sw_term)};
+    return (sw_string_view){(const char *)term.items.at, term.items.n * sizeof(sw_term)};
 }
 
 /* A string or a list of the same kind as `like`, which is all of `storage`. */
@@ -135,7 +135,7 @@ static sw_term stored(sw_term like, sw_bytes *storage)
 {
     like.storage = storage;
     if (like.kind == SW_TERM_STRING)
-        like.text = sw_term_string(SW_SPAN(*storage)).text;
+        like.text = sw_term_string(SW_STRING_VIEW(*storage)).text;
     else
         like.items = (sw_items){(const void *)storage->at, storage->n / sizeof(sw_term)};
     return like;
@@ -154,7 +154,7 @@ static sw_term concatenate(sw_jinja *j, sw_term a, sw_term b)
         b = sw_term_escape(j, b);
     }
     sw_bytes *storage = a.storage;
-    sw_span first = bytes_of(a);
+    sw_string_view first = bytes_of(a);
     if (!storage || storage->at != first.at || storage->n != first.n) {
         storage = sw_jinja_allocate(j, sizeof *storage);
         sw_jinja_reserve(j, &storage->at, &storage->capacity, 0, first.n + bytes_of(b).n, 1);
@@ -195,38 +195,38 @@ static bool raise_to(int64_t base, int64_t exponent, int64_t *power)
 }
 
 /* False on overflow. Division rounds down, and a remainder has the sign of the divisor. */
-static bool compute_integer(int64_t a, sw_span sign, int64_t b, int64_t *result)
+static bool compute_integer(int64_t a, sw_string_view sign, int64_t b, int64_t *result)
 {
-    if (sw_span_is(sign, "+"))
+    if (sw_string_view_is(sign, "+"))
         return sw_checked_add(a, b, result);
-    if (sw_span_is(sign, "-"))
+    if (sw_string_view_is(sign, "-"))
         return !__builtin_sub_overflow(a, b, result);
-    if (sw_span_is(sign, "*"))
+    if (sw_string_view_is(sign, "*"))
         return sw_checked_mul(a, b, result);
-    if (sw_span_is(sign, "**"))
+    if (sw_string_view_is(sign, "**"))
         return raise_to(a, b, result);
     if (b == 0 || (a == INT64_MIN && b == -1))
         return false;
     bool rounds_up = a % b != 0 && (a < 0) != (b < 0);
-    *result = sw_span_is(sign, "%") ? a % b + (rounds_up ? b : 0) : a / b - rounds_up;
+    *result = sw_string_view_is(sign, "%") ? a % b + (rounds_up ? b : 0) : a / b - rounds_up;
     return true;
 }
 
-static double compute_real(sw_jinja *j, double a, sw_span sign, double b)
+static double compute_real(sw_jinja *j, double a, sw_string_view sign, double b)
 {
-    if (sw_span_is_among(sign, "+ -"))
+    if (sw_string_view_is_among(sign, "+ -"))
         return *sign.at == '+' ? a + b : a - b;
-    if (sw_span_is_among(sign, "* /"))
+    if (sw_string_view_is_among(sign, "* /"))
         return *sign.at == '*' ? a * b : a / b;
     sw_jinja_refuse(j, "'%.*s' on floats", SW_QUOTED(sign));
 }
 
-static sw_term compute(sw_jinja *j, sw_term a, sw_span sign, sw_term b)
+static sw_term compute(sw_jinja *j, sw_term a, sw_string_view sign, sw_term b)
 {
     if ((*sign.at == '/' || *sign.at == '%') && sw_term_is_number(b) && !sw_term_is_true(b))
         sw_jinja_fail(j, "division by zero");
-    if (sw_term_is_whole(a) && sw_term_is_whole(b) && !sw_span_is(sign, "/") &&
-        !(sw_span_is(sign, "**") && b.integer < 0)) {
+    if (sw_term_is_whole(a) && sw_term_is_whole(b) && !sw_string_view_is(sign, "/") &&
+        !(sw_string_view_is(sign, "**") && b.integer < 0)) {
         int64_t result;
         if (!compute_integer(a.integer, sign, b.integer, &result))
             sw_jinja_refuse(j, "an integer of over 64 bits");
@@ -238,7 +238,7 @@ static sw_term compute(sw_jinja *j, sw_term a, sw_span sign, sw_term b)
     return SW_TERM(FLOAT, .real = result);
 }
 
-sw_term sw_term_operate(sw_jinja *j, sw_term a, sw_span sign, sw_term b)
+sw_term sw_term_operate(sw_jinja *j, sw_term a, sw_string_view sign, sw_term b)
 {
     char first = *sign.at;
     if (first == '=' || first == '!')
@@ -253,7 +253,7 @@ sw_term sw_term_operate(sw_jinja *j, sw_term a, sw_span sign, sw_term b)
         return concatenate(j, as_plain_string(j, a), as_plain_string(j, b));
     if (first == '+' && can_be_joined(a))
         return concatenate(j, a, b);
-    if (sw_span_is(sign, "*") && (can_be_joined(a) || can_be_joined(b)))
+    if (sw_string_view_is(sign, "*") && (can_be_joined(a) || can_be_joined(b)))
         return can_be_joined(a) ? repeat(j, a, sw_term_integer(j, b)) : repeat(j, b, sw_term_integer(j, a));
     if (first == '%' && a.kind == SW_TERM_STRING && !a.is_markup)
         return sw_term_string(

@@ -12,7 +12,7 @@ sw_node *sw_parser_node(sw_parser *p, sw_node_kind kind)
     return node;
 }
 
-static sw_node *make(sw_parser *p, sw_node_kind kind, sw_span name, sw_node *first)
+static sw_node *make(sw_parser *p, sw_node_kind kind, sw_string_view name, sw_node *first)
 {
     sw_node *node = sw_parser_node(p, kind);
     node->name = name;
@@ -24,7 +24,7 @@ static sw_node *make(sw_parser *p, sw_node_kind kind, sw_span name, sw_node *fir
 static bool is_word(const sw_lexeme *token, const char *words)
 {
     return token->kind != SW_LEXEME_TEXT && token->kind != SW_LEXEME_CONSTANT &&
-           sw_span_is_among(token->text, words);
+           sw_string_view_is_among(token->text, words);
 }
 
 bool sw_parser_accept(sw_parser *p, const char *word)
@@ -48,14 +48,14 @@ void sw_parser_expect(sw_parser *p, const char *word)
         sw_parser_fail(p, word);
 }
 
-sw_span sw_parser_name(sw_parser *p)
+sw_string_view sw_parser_name(sw_parser *p)
 {
     if (p->at->kind != SW_LEXEME_NAME)
         sw_parser_fail(p, "a name");
     return p->at++->text;
 }
 
-void sw_parser_mention(sw_parser *p, sw_span name, bool sets)
+void sw_parser_mention(sw_parser *p, sw_string_view name, bool sets)
 {
     sw_term key = sw_term_string(name);
     if (!sets)
@@ -82,7 +82,7 @@ static sw_node *parse_constant(sw_parser *p)
     node->constant = p->at++->constant;
     while (node->constant.kind == SW_TERM_STRING && p->at->kind == SW_LEXEME_CONSTANT &&
            p->at->constant.kind == SW_TERM_STRING)
-        node->constant = sw_term_operate(p->j, node->constant, sw_span_of("+"), p->at++->constant);
+        node->constant = sw_term_operate(p->j, node->constant, sw_string_view_of("+"), p->at++->constant);
     node->constant.storage = NULL; /* renderings must not extend the template's memory */
     return node;
 }
@@ -91,9 +91,9 @@ static sw_node *parse_name(sw_parser *p)
 {
     sw_node *node = sw_parser_node(p, SW_NODE_CONSTANT);
     node->name = p->at++->text;
-    if (sw_span_is_among(node->name, "true True false False")) {
-        node->constant = sw_term_bool(sw_span_is_among(node->name, "true True"));
-    } else if (sw_span_is_among(node->name, "none None")) {
+    if (sw_string_view_is_among(node->name, "true True false False")) {
+        node->constant = sw_term_bool(sw_string_view_is_among(node->name, "true True"));
+    } else if (sw_string_view_is_among(node->name, "none None")) {
         node->constant = SW_TERM(NONE);
     } else {
         node->kind = SW_NODE_VARIABLE;
@@ -155,7 +155,7 @@ static sw_node *parse_arguments(sw_parser *p)
 /* After the opening bracket. */
 static sw_node *parse_subscript(sw_parser *p, sw_node *owner)
 {
-    sw_node *node = make(p, SW_NODE_ITEM, (sw_span){0}, owner);
+    sw_node *node = make(p, SW_NODE_ITEM, (sw_string_view){0}, owner);
     if (!is_word(p->at, ":"))
         node->part[1] = sw_parse_expression(p);
     for (size_t i = 2; i <= 3 && sw_parser_accept(p, ":"); i++) {
@@ -171,14 +171,14 @@ static sw_node *parse_postfix(sw_parser *p)
 {
     for (sw_node *node = parse_primary(p);;) {
         if (sw_parser_accept(p, "(")) {
-            node = make(p, SW_NODE_CALL, (sw_span){0}, node);
+            node = make(p, SW_NODE_CALL, (sw_string_view){0}, node);
             node->part[1] = parse_arguments(p);
         } else if (sw_parser_accept(p, "[")) {
             node = parse_subscript(p, node);
         } else if (!sw_parser_accept(p, ".")) {
             return node;
         } else if (p->at->constant.kind == SW_TERM_INT) {
-            node = make(p, SW_NODE_ITEM, (sw_span){0}, node);
+            node = make(p, SW_NODE_ITEM, (sw_string_view){0}, node);
             node->part[1] = parse_constant(p);
         } else {
             node = make(p, SW_NODE_ATTRIBUTE, sw_parser_name(p), node);
@@ -203,8 +203,8 @@ static sw_node *parse_test(sw_parser *p, sw_node *input)
         node->part[1] = parse_arguments(p);
     else if (p->at->kind == SW_LEXEME_CONSTANT || is_word(p->at, "[ {") ||
              (p->at->kind == SW_LEXEME_NAME && !is_word(p->at, "else or and")))
-        node->part[1] = make(p, SW_NODE_ARGUMENT, (sw_span){0}, parse_postfix(p));
-    return is_negated ? make(p, SW_NODE_UNARY, sw_span_of("not"), node) : node;
+        node->part[1] = make(p, SW_NODE_ARGUMENT, (sw_string_view){0}, parse_postfix(p));
+    return is_negated ? make(p, SW_NODE_UNARY, sw_string_view_of("not"), node) : node;
 }
 
 /* Applies any number of these operators to what `parse_operand` reads after them. */
@@ -251,13 +251,13 @@ static sw_node *parse_comparison(sw_parser *p)
         bool is_not_in = is_word(p->at, "not") && is_word(p->at + 1, "in");
         if (!is_not_in && !is_word(p->at, "== != < <= > >= in"))
             break;
-        *link = make(p, SW_NODE_ARGUMENT, is_not_in ? sw_span_of("not in") : p->at->text, NULL);
+        *link = make(p, SW_NODE_ARGUMENT, is_not_in ? sw_string_view_of("not in") : p->at->text, NULL);
         p->at += 1 + is_not_in;
         (*link)->part[0] = parse_arithmetic(p, 0);
     }
     if (!others)
         return first;
-    sw_node *node = make(p, SW_NODE_COMPARISON, (sw_span){0}, first);
+    sw_node *node = make(p, SW_NODE_COMPARISON, (sw_string_view){0}, first);
     node->part[1] = others;
     return node;
 }
@@ -269,7 +269,7 @@ static sw_node *parse_logic(sw_parser *p, sw_node_kind kind)
         sw_node *operand =
             kind == SW_NODE_OR ? parse_logic(p, SW_NODE_AND) : parse_prefixed(p, "not", parse_comparison);
         if (node) {
-            node = make(p, kind, (sw_span){0}, node);
+            node = make(p, kind, (sw_string_view){0}, node);
             node->part[1] = operand;
         } else {
             node = operand;
@@ -286,7 +286,7 @@ static sw_node *parse_conditional(sw_parser *p, bool takes_if)
     sw_node *node = parse_logic(p, SW_NODE_OR);
     while (takes_if && sw_parser_accept(p, "if")) {
         sw_node *value = node;
-        node = make(p, SW_NODE_CONDITIONAL, (sw_span){0}, parse_logic(p, SW_NODE_OR));
+        node = make(p, SW_NODE_CONDITIONAL, (sw_string_view){0}, parse_logic(p, SW_NODE_OR));
         node->part[1] = value;
         if (sw_parser_accept(p, "else"))
             node->part[2] = sw_parse_expression(p);
@@ -308,5 +308,5 @@ sw_node *sw_parse_tuple(sw_parser *p, bool takes_if)
         return first;
     for (sw_node *last = first; sw_parser_accept(p, ",") && !is_word(p->at, ") }} %}"); last = last->next)
         last->next = parse_conditional(p, takes_if);
-    return make(p, SW_NODE_TUPLE, (sw_span){0}, first);
+    return make(p, SW_NODE_TUPLE, (sw_string_view){0}, first);
 }

@@ -21,7 +21,7 @@ static sw_node *parse_statements(sw_parser *p, const char *ends)
             sw_parser_expect(p, "}}");
         } else if (!sw_parser_accept(p, "{%")) {
             sw_parser_fail(p, strrchr(ends, ' ') ? strrchr(ends, ' ') + 1 : ends);
-        } else if (sw_span_is_among(p->at->text, ends)) {
+        } else if (sw_string_view_is_among(p->at->text, ends)) {
             break;
         } else {
             *link = parse_statement(p);
@@ -192,18 +192,19 @@ static sw_node *parse_statement(sw_parser *p)
         {"macro", parse_macro}, {"generation", parse_generation},
     };
     p->j->line = p->at->line;
-    sw_span word = sw_parser_name(p);
+    sw_string_view word = sw_parser_name(p);
     for (size_t i = 0; i < SW_COUNT(statements); i++)
-        if (sw_span_is(word, statements[i].word))
+        if (sw_string_view_is(word, statements[i].word))
             return statements[i].parse(p);
-    if (sw_span_is_among(word, "break continue") && p->is_in_loop)
-        return sw_parser_node(p, sw_span_is(word, "break") ? SW_NODE_BREAK : SW_NODE_CONTINUE);
-    if (sw_span_is_among(word, "break continue elif else") || sw_span_starts(word, sw_span_of("end")))
+    if (sw_string_view_is_among(word, "break continue") && p->is_in_loop)
+        return sw_parser_node(p, sw_string_view_is(word, "break") ? SW_NODE_BREAK : SW_NODE_CONTINUE);
+    if (sw_string_view_is_among(word, "break continue elif else") ||
+        sw_string_view_starts(word, sw_string_view_of("end")))
         sw_jinja_fail(p->j, "'%.*s' does not belong in this block", SW_QUOTED(word));
     sw_jinja_refuse(p->j, "the statement '%.*s'", SW_QUOTED(word));
 }
 
-void sw_jinja_parse(sw_jinja *j, sw_span source, sw_syntax *syntax)
+void sw_jinja_parse(sw_jinja *j, sw_string_view source, sw_syntax *syntax)
 {
     sw_parser p = {.j = j, .at = sw_jinja_lex(j, source), .syntax = syntax};
     syntax->statements = parse_statements(&p, "");

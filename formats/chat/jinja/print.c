@@ -11,7 +11,7 @@
 
 static void put(sw_jinja *j, sw_bytes *out, const char *text)
 {
-    sw_jinja_write(j, out, sw_span_of(text));
+    sw_jinja_write(j, out, sw_string_view_of(text));
 }
 
 /* ---- Numbers ---- */
@@ -58,7 +58,7 @@ static bool is_printable(int32_t code)
     return code == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
 }
 
-static void write_string_repr(sw_jinja *j, sw_bytes *out, sw_span text)
+static void write_string_repr(sw_jinja *j, sw_bytes *out, sw_string_view text)
 {
     char quote = memchr(text.at, '\'', text.n) && !memchr(text.at, '"', text.n) ? '"' : '\'';
     sw_jinja_write_character(j, out, quote);
@@ -124,13 +124,13 @@ void sw_term_write_repr(sw_jinja *j, sw_bytes *out, sw_term term)
     sw_jinja_leave(j);
 }
 
-sw_span sw_term_str(sw_jinja *j, sw_term term)
+sw_string_view sw_term_str(sw_jinja *j, sw_term term)
 {
     if (term.kind == SW_TERM_STRING || term.kind == SW_TERM_UNDEFINED)
-        return term.kind == SW_TERM_STRING ? term.text : sw_span_of("");
+        return term.kind == SW_TERM_STRING ? term.text : sw_string_view_of("");
     sw_bytes text = {0};
     sw_term_write_repr(j, &text, term);
-    return SW_SPAN(text);
+    return SW_STRING_VIEW(text);
 }
 
 sw_term sw_term_escape(sw_jinja *j, sw_term term)
@@ -140,9 +140,10 @@ sw_term sw_term_escape(sw_jinja *j, sw_term term)
     };
     if (term.is_markup)
         return term;
-    sw_span text = sw_term_str(j, term);
+    sw_string_view text = sw_term_str(j, term);
     for (size_t i = 0; i < SW_COUNT(entities); i++)
-        text = sw_string_replace(j, text, sw_span_of(entities[i][0]), sw_span_of(entities[i][1]), -1);
+        text = sw_string_replace(j, text, sw_string_view_of(entities[i][0]),
+                                 sw_string_view_of(entities[i][1]), -1);
     return SW_TERM(STRING, .is_markup = true, .text = text);
 }
 
@@ -161,14 +162,14 @@ static void write_json_escape(json_writer *w, int32_t code)
     const char *found = code > 0 && code < 0x80 ? strchr(special, code) : NULL;
     unsigned beyond = (unsigned)code - 0x10000;
     if (found)
-        sw_jinja_write(w->j, &w->out, (sw_span){(char[]){'\\', letters[found - special]}, 2});
+        sw_jinja_write(w->j, &w->out, (sw_string_view){(char[]){'\\', letters[found - special]}, 2});
     else if (code <= 0xffff)
         sw_jinja_print(w->j, &w->out, "\\u%04x", (unsigned)code);
     else
         sw_jinja_print(w->j, &w->out, "\\u%04x\\u%04x", 0xd800 + (beyond >> 10), 0xdc00 + (beyond & 0x3ff));
 }
 
-static void write_json_string(json_writer *w, sw_span text)
+static void write_json_string(json_writer *w, sw_string_view text)
 {
     size_t done = 0;
     put(w->j, &w->out, "\"");
@@ -176,11 +177,11 @@ static void write_json_string(json_writer *w, sw_span text)
         unsigned char lead = (unsigned char)text.at[at];
         if (lead >= ' ' && lead != '"' && lead != '\\' && (lead <= '~' || !w->style->is_ascii))
             continue;
-        sw_jinja_write(w->j, &w->out, sw_span_part(text, done, at));
+        sw_jinja_write(w->j, &w->out, sw_string_view_part(text, done, at));
         write_json_escape(w, sw_string_code(text, at));
         done = at + sw_utf8_length(text.at[at]);
     }
-    sw_jinja_write(w->j, &w->out, sw_span_part(text, done, text.n));
+    sw_jinja_write(w->j, &w->out, sw_string_view_part(text, done, text.n));
     put(w->j, &w->out, "\"");
 }
 
@@ -248,9 +249,9 @@ static void write_json(json_writer *w, sw_term term)
     sw_jinja_leave(w->j);
 }
 
-sw_span sw_term_to_json(sw_jinja *j, sw_term term, const sw_json_style *style)
+sw_string_view sw_term_to_json(sw_jinja *j, sw_term term, const sw_json_style *style)
 {
     json_writer w = {.j = j, .style = style};
     write_json(&w, term);
-    return SW_SPAN(w.out);
+    return SW_STRING_VIEW(w.out);
 }

@@ -55,9 +55,10 @@ void sw_jinja_refuse(sw_jinja *j, const char *format, ...)
     longjmp(j->on_failure, SW_ERR_UNSUPPORTED);
 }
 
-size_t sw_jinja_excerpt(sw_span text)
+size_t sw_jinja_excerpt(sw_string_view text)
 {
-    return text.n <= MAX_EXCERPT_BYTES ? text.n : sw_utf8_valid_bytes((sw_span){text.at, MAX_EXCERPT_BYTES});
+    return text.n <= MAX_EXCERPT_BYTES ? text.n
+                                       : sw_utf8_valid_bytes((sw_string_view){text.at, MAX_EXCERPT_BYTES});
 }
 
 /* ---- Limits ---- */
@@ -135,7 +136,7 @@ void sw_jinja_reserve(sw_jinja *j, void *items, size_t *capacity, size_t n, size
 
 /* ---- Text ---- */
 
-void sw_jinja_write(sw_jinja *j, sw_bytes *out, sw_span text)
+void sw_jinja_write(sw_jinja *j, sw_bytes *out, sw_string_view text)
 {
     sw_jinja_spend_bytes(j, text.n);
     if (text.n == 0)
@@ -151,7 +152,7 @@ void sw_jinja_write_character(sw_jinja *j, sw_bytes *out, int32_t code)
     if (!utf8proc_codepoint_valid(code))
         sw_jinja_refuse(j, "the character U+%04X", (unsigned)code);
     size_t n = (size_t)utf8proc_encode_char(code, bytes);
-    sw_jinja_write(j, out, (sw_span){(const char *)bytes, n});
+    sw_jinja_write(j, out, (sw_string_view){(const char *)bytes, n});
 }
 
 void sw_jinja_print(sw_jinja *j, sw_bytes *out, const char *format, ...)
@@ -162,14 +163,14 @@ void sw_jinja_print(sw_jinja *j, sw_bytes *out, const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     sw_jinja_spend(j, 4);
-    sw_jinja_write(j, out, sw_span_of(text));
+    sw_jinja_write(j, out, sw_string_view_of(text));
 }
 
-bool sw_span_is_among(sw_span text, const char *words)
+bool sw_string_view_is_among(sw_string_view text, const char *words)
 {
     for (const char *word = words; *word;) {
         size_t n = (size_t)(strchrnul(word, ' ') - word);
-        if (sw_span_equals(text, (sw_span){word, n}))
+        if (sw_string_view_equals(text, (sw_string_view){word, n}))
             return true;
         word += n + (word[n] == ' ');
     }

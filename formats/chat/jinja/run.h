@@ -38,7 +38,7 @@ _Noreturn void sw_jinja_fail(sw_jinja *j, const char *format, ...) __attribute__
 _Noreturn void sw_jinja_refuse(sw_jinja *j, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* How many bytes of a text a message quotes. */
-size_t sw_jinja_excerpt(sw_span text);
+size_t sw_jinja_excerpt(sw_string_view text);
 
 /* Both take from the budget, and fail when it runs out. */
 void sw_jinja_spend(sw_jinja *j, size_t steps);
@@ -64,17 +64,17 @@ void sw_jinja_reserve(sw_jinja *j, void *items, size_t *capacity, size_t n, size
     } while (0)
 
 /* They append to bytes in the run's memory. The last writes at most 63. */
-void sw_jinja_write(sw_jinja *j, sw_bytes *out, sw_span text);
+void sw_jinja_write(sw_jinja *j, sw_bytes *out, sw_string_view text);
 void sw_jinja_write_character(sw_jinja *j, sw_bytes *out, int32_t code);
 void sw_jinja_print(sw_jinja *j, sw_bytes *out, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-static inline bool sw_span_is(sw_span text, const char *word)
+static inline bool sw_string_view_is(sw_string_view text, const char *word)
 {
-    return sw_span_equals(text, sw_span_of(word));
+    return sw_string_view_equals(text, sw_string_view_of(word));
 }
 
 /* Whether the text is one of some words, which spaces separate. */
-bool sw_span_is_among(sw_span text, const char *words);
+bool sw_string_view_is_among(sw_string_view text, const char *words);
 
 #endif

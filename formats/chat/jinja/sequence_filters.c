@@ -17,9 +17,10 @@ static sw_term follow(sw_jinja *j, sw_term item, sw_term attribute, sw_term fall
     if (!sw_term_is_given(attribute))
         return item;
     sw_items steps = {&attribute, 1};
-    if (attribute.kind == SW_TERM_STRING && sw_term_contains(j, attribute, sw_term_string(sw_span_of("."))))
-        steps =
-            items_of(sw_string_split(j, attribute.text, sw_term_string(sw_span_of(".")), -1, SW_SIDE_LEFT));
+    if (attribute.kind == SW_TERM_STRING &&
+        sw_term_contains(j, attribute, sw_term_string(sw_string_view_of("."))))
+        steps = items_of(
+            sw_string_split(j, attribute.text, sw_term_string(sw_string_view_of(".")), -1, SW_SIDE_LEFT));
     SW_EACH (step, steps) {
         char digits[20] = "";
         int64_t index;
@@ -70,8 +71,8 @@ static sw_term sum(sw_jinja *j, const sw_call *call)
     sw_term total = call->argument[1].kind == SW_TERM_ABSENT ? sw_term_int(0) : call->argument[1];
     sw_items items = sw_term_items(j, call->self);
     SW_EACH (item, items)
-        total =
-            sw_term_operate(j, total, sw_span_of("+"), follow(j, *item, call->argument[0], SW_TERM(ABSENT)));
+        total = sw_term_operate(j, total, sw_string_view_of("+"),
+                                follow(j, *item, call->argument[0], SW_TERM(ABSENT)));
     if (total.kind == SW_TERM_FLOAT) /* its rounding depends on Python's version */
         sw_jinja_refuse(j, "the filter 'sum' on floats");
     return total;
@@ -86,7 +87,7 @@ static sw_term join(sw_jinja *j, const sw_call *call)
             sw_jinja_write(j, &out, sw_term_str(j, call->argument[0]));
         sw_jinja_write(j, &out, sw_term_str(j, follow(j, *item, call->argument[1], SW_TERM(ABSENT))));
     }
-    return sw_term_string(SW_SPAN(out));
+    return sw_term_string(SW_STRING_VIEW(out));
 }
 
 /* ---- Other orders and forms ---- */
@@ -118,7 +119,8 @@ static sw_term reverse(sw_jinja *j, const sw_call *call)
 static sw_term sort(sw_jinja *j, const sw_call *call)
 {
     sw_term attribute = call->argument[2];
-    if (attribute.kind == SW_TERM_STRING && sw_term_contains(j, attribute, sw_term_string(sw_span_of(","))))
+    if (attribute.kind == SW_TERM_STRING &&
+        sw_term_contains(j, attribute, sw_term_string(sw_string_view_of(","))))
         sw_jinja_refuse(j, "the filter 'sort' by several attributes");
     sw_items items = sw_term_items(j, call->self), keys = keys_of(j, items, attribute, call->argument[1]);
 
@@ -132,12 +134,12 @@ static sw_term sort(sw_jinja *j, const sw_call *call)
 
 static sw_term sort_dict(sw_jinja *j, const sw_call *call)
 {
-    sw_span by =
-        call->argument[1].kind == SW_TERM_ABSENT ? sw_span_of("key") : sw_term_text(j, call->argument[1]);
-    if (!sw_span_is_among(by, "key value"))
+    sw_string_view by = call->argument[1].kind == SW_TERM_ABSENT ? sw_string_view_of("key")
+                                                                 : sw_term_text(j, call->argument[1]);
+    if (!sw_string_view_is_among(by, "key value"))
         sw_jinja_fail(j, "'dictsort' sorts by key or by value, not by '%.*s'", SW_QUOTED(by));
     sw_items pairs = items_of(sw_table_pairs(j, sw_term_table(j, call->self)));
-    sw_items keys = keys_of(j, pairs, sw_term_int(sw_span_is(by, "value")), call->argument[0]);
+    sw_items keys = keys_of(j, pairs, sw_term_int(sw_string_view_is(by, "value")), call->argument[0]);
     return sw_term_sequence(j, SW_TERM_LIST,
                             sw_terms_sort(j, pairs, keys, sw_term_is_true(call->argument[2])));
 }
@@ -176,8 +178,8 @@ static sw_call inner_call(sw_jinja *j, const sw_call *outer, size_t index, sw_te
 
 static sw_term map(sw_jinja *j, const sw_call *call)
 {
-    const sw_term *attribute = sw_table_find(j, &call->named, sw_term_string(sw_span_of("attribute")));
-    const sw_term *fallback = sw_table_find(j, &call->named, sw_term_string(sw_span_of("default")));
+    const sw_term *attribute = sw_table_find(j, &call->named, sw_term_string(sw_string_view_of("attribute")));
+    const sw_term *fallback = sw_table_find(j, &call->named, sw_term_string(sw_string_view_of("default")));
     if (call->positional.n == 0 && (!attribute || call->named.n > 1U + !!fallback))
         sw_jinja_fail(j, "'map' takes the name of a filter, or an attribute and a default");
     sw_terms results = {0};

@@ -19,26 +19,28 @@ typedef enum sw_letter_case {
 bool sw_string_is_space(int32_t code);
 
 /* The character that starts at a byte. */
-int32_t sw_string_code(sw_span text, size_t at);
+int32_t sw_string_code(sw_string_view text, size_t at);
 
-size_t sw_string_length(sw_jinja *j, sw_span text);
+size_t sw_string_length(sw_jinja *j, sw_string_view text);
 
 /* The byte at which a character starts; text.n if there are not so many. */
-size_t sw_string_offset(sw_jinja *j, sw_span text, size_t index);
+size_t sw_string_offset(sw_jinja *j, sw_string_view text, size_t index);
 
 /* The byte at which `wanted` occurs first, or last from the right; SIZE_MAX if it does not. */
-size_t sw_string_find(sw_jinja *j, sw_span text, sw_span wanted, sw_string_side from);
+size_t sw_string_find(sw_jinja *j, sw_string_view text, sw_string_view wanted, sw_string_side from);
 
 /* Without `characters` or `separator`, these two go by white space. A negative `most` is no limit. */
-sw_span sw_string_strip(sw_jinja *j, sw_span text, sw_term characters, sw_string_side sides);
-sw_terms sw_string_split(sw_jinja *j, sw_span text, sw_term separator, int64_t most, sw_string_side from);
+sw_string_view sw_string_strip(sw_jinja *j, sw_string_view text, sw_term characters, sw_string_side sides);
+sw_terms sw_string_split(sw_jinja *j, sw_string_view text, sw_term separator, int64_t most,
+                         sw_string_side from);
 
-sw_terms sw_string_lines(sw_jinja *j, sw_span text);
-sw_span sw_string_replace(sw_jinja *j, sw_span text, sw_span from, sw_span to, int64_t most);
-sw_span sw_string_change_case(sw_jinja *j, sw_span text, sw_letter_case to);
+sw_terms sw_string_lines(sw_jinja *j, sw_string_view text);
+sw_string_view sw_string_replace(sw_jinja *j, sw_string_view text, sw_string_view from, sw_string_view to,
+                                 int64_t most);
+sw_string_view sw_string_change_case(sw_jinja *j, sw_string_view text, sw_letter_case to);
 
 /* Python's `format % values`, and format.format(...), each with plain fields only. */
-sw_span sw_string_interpolate(sw_jinja *j, sw_span format, sw_items values);
-sw_span sw_string_format(sw_jinja *j, sw_span format, sw_items values, const sw_table *named);
+sw_string_view sw_string_interpolate(sw_jinja *j, sw_string_view format, sw_items values);
+sw_string_view sw_string_format(sw_jinja *j, sw_string_view format, sw_items values, const sw_table *named);
 
 #endif

@@ -27,25 +27,25 @@ static const char number_attributes[] = "real imag numerator denominator conjuga
                                         "as_integer_ratio is_integer to_bytes from_bytes hex fromhex";
 
 /* Python's attribute, or else SW_TERM_ABSENT. */
-static sw_term find_attribute(sw_jinja *j, sw_term term, sw_span name)
+static sw_term find_attribute(sw_jinja *j, sw_term term, sw_string_view name)
 {
     if (term.kind == SW_TERM_NAMESPACE) {
         const sw_term *value = sw_table_find(j, term.table, sw_term_string(name));
         return value ? *value : SW_TERM(ABSENT);
     }
-    bool is_supported = !sw_span_starts(name, sw_span_of("__")) && !term.is_markup &&
-                        !(sw_term_is_number(term) && sw_span_is_among(name, number_attributes)) &&
+    bool is_supported = !sw_string_view_starts(name, sw_string_view_of("__")) && !term.is_markup &&
+                        !(sw_term_is_number(term) && sw_string_view_is_among(name, number_attributes)) &&
                         term.kind != SW_TERM_VIEW && term.kind != SW_TERM_GENERATOR &&
                         term.kind < SW_TERM_MACRO;
     for (size_t i = 0; i < SW_COUNT(attributes) && is_supported; i++) {
         if (attributes[i].kind != term.kind)
             continue;
         sw_jinja_spend_bytes(j, strlen(attributes[i].methods));
-        if (sw_span_is_among(name, attributes[i].methods))
+        if (sw_string_view_is_among(name, attributes[i].methods))
             return SW_TERM(METHOD, .text = name);
-        if (sw_span_is_among(name, attributes[i].hidden))
+        if (sw_string_view_is_among(name, attributes[i].hidden))
             return SW_TERM(UNDEFINED, .text = name);
-        is_supported = !sw_span_is_among(name, attributes[i].unsupported);
+        is_supported = !sw_string_view_is_among(name, attributes[i].unsupported);
     }
     if (!is_supported)
         sw_jinja_refuse(j, "the attribute '%.*s' of %s", SW_QUOTED(name),
@@ -72,11 +72,11 @@ static sw_term find_item(sw_jinja *j, sw_term term, sw_term key)
     size_t at = sw_string_offset(j, term.text, (size_t)index);
     if (at == term.text.n)
         return SW_TERM(ABSENT);
-    term.text = (sw_span){term.text.at + at, sw_utf8_length(term.text.at[at])};
+    term.text = (sw_string_view){term.text.at + at, sw_utf8_length(term.text.at[at])};
     return term;
 }
 
-sw_term sw_term_attribute(sw_jinja *j, sw_term term, sw_span name)
+sw_term sw_term_attribute(sw_jinja *j, sw_term term, sw_string_view name)
 {
     sw_term found = find_attribute(j, term, name);
     if (found.kind == SW_TERM_ABSENT)
@@ -116,7 +116,7 @@ sw_term sw_term_slice(sw_jinja *j, sw_term term, const sw_term bounds[3])
     int64_t stop = place_bound(j, bounds[1], n, step < 0, false);
     if (step == 1 && is_string) {
         size_t begin = sw_string_offset(j, term.text, (size_t)start);
-        term.text = sw_span_part(term.text, begin, sw_string_offset(j, term.text, (size_t)stop));
+        term.text = sw_string_view_part(term.text, begin, sw_string_offset(j, term.text, (size_t)stop));
         return term;
     }
     if (step == 1 && start < stop) {
@@ -133,6 +133,6 @@ sw_term sw_term_slice(sw_jinja *j, sw_term term, const sw_term bounds[3])
             SW_JINJA_PUSH(j, chosen, items.at[i]);
     if (!is_string)
         return sw_term_sequence(j, term.kind, chosen);
-    term.text = sw_term_string(SW_SPAN(text)).text;
+    term.text = sw_term_string(SW_STRING_VIEW(text)).text;
     return term;
 }

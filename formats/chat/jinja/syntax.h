@@ -18,12 +18,12 @@ typedef enum sw_lexeme_kind {
 typedef struct sw_lexeme {
     sw_lexeme_kind kind;
     int line;
-    sw_span text;
+    sw_string_view text;
     sw_term constant;
 } sw_lexeme;
 
 /* The last token is SW_LEXEME_END. White space control is applied here, and comments are dropped. */
-const sw_lexeme *sw_jinja_lex(sw_jinja *j, sw_span source);
+const sw_lexeme *sw_jinja_lex(sw_jinja *j, sw_string_view source);
 
 /* ---- The tree ---- */
 
@@ -63,7 +63,7 @@ typedef enum sw_node_kind {
 typedef struct sw_node {
     sw_node_kind kind;
     int line;
-    sw_span name;
+    sw_string_view name;
     sw_term constant;
     struct sw_node *part[5];
     struct sw_node *next; /* in a chain */
@@ -80,7 +80,7 @@ typedef struct sw_syntax {
     sw_table top_level_names;
 } sw_syntax;
 
-void sw_jinja_parse(sw_jinja *j, sw_span source, sw_syntax *syntax);
+void sw_jinja_parse(sw_jinja *j, sw_string_view source, sw_syntax *syntax);
 
 /* ---- Shared by the parsers of expressions and statements ---- */
 
@@ -98,10 +98,10 @@ sw_node *sw_parser_node(sw_parser *p, sw_node_kind kind);
 bool sw_parser_accept(sw_parser *p, const char *word);
 void sw_parser_expect(sw_parser *p, const char *word);
 _Noreturn void sw_parser_fail(sw_parser *p, const char *wanted);
-sw_span sw_parser_name(sw_parser *p);
+sw_string_view sw_parser_name(sw_parser *p);
 
 /* Notes that a variable is read, or set. */
-void sw_parser_mention(sw_parser *p, sw_span name, bool sets);
+void sw_parser_mention(sw_parser *p, sw_string_view name, bool sets);
 
 sw_node *sw_parse_expression(sw_parser *p);
 

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 
 struct sw_template {
-    sw_jinja parsing; /* owns the tree's memory */
-    sw_span source;   /* while it is being parsed */
+    sw_jinja parsing;      /* owns the tree's memory */
+    sw_string_view source; /* while it is being parsed */
     sw_syntax syntax;
 };
 
@@ -18,7 +18,7 @@ static void parse(sw_jinja *j, void *state)
     sw_jinja_parse(j, template->source, &template->syntax);
 }
 
-sw_status sw_template_parse(sw_span source, sw_template **template)
+sw_status sw_template_parse(sw_string_view source, sw_template **template)
 {
     *template = NULL;
     if (source.n > SW_MAX_TEMPLATE_BYTES || sw_utf8_valid_bytes(source) < source.n ||
@@ -53,7 +53,7 @@ bool sw_template_has_generation_tags(const sw_template *template)
 bool sw_template_reads(const sw_template *template, const char *name)
 {
     SW_EACH (entry, template->syntax.names_read)
-        if (sw_span_is(entry->key.text, name))
+        if (sw_string_view_is(entry->key.text, name))
             return true;
     return false;
 }
@@ -74,7 +74,7 @@ static sw_status copy_out(const sw_jinja *j, sw_rendering *rendering)
     SW_TRY(SW_RESERVE(rendering->generated, j->generated.n, "the conversation"));
     SW_EACH (range, j->generated)
         rendering->generated.at[rendering->generated.n++] = *range;
-    return sw_bytes_append(&rendering->text, sw_term_string(SW_SPAN(j->text)).text);
+    return sw_bytes_append(&rendering->text, sw_term_string(SW_STRING_VIEW(j->text)).text);
 }
 
 sw_status sw_template_render(const sw_template *template, const json_t *variables, int64_t date,

@@ -13,7 +13,7 @@ enum { SW_MAX_TEMPLATE_BYTES = 256 * 1024 };
 typedef struct sw_template sw_template;
 
 /* Parses UTF-8 text, of which the template keeps a copy. */
-sw_status sw_template_parse(sw_span source, sw_template **template);
+sw_status sw_template_parse(sw_string_view source, sw_template **template);
 void sw_template_destroy(sw_template *template); /* may be NULL */
 
 bool sw_template_has_generation_tags(const sw_template *template);

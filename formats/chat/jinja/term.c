@@ -35,7 +35,7 @@ static sw_term dict_from_json(sw_jinja *j, const json_t *object)
     const char *key;
     json_t *value;
     json_object_foreach ((json_t *)object, key, value) {
-        sw_span name = sw_span_of(key);
+        sw_string_view name = sw_string_view_of(key);
         sw_jinja_spend_bytes(j, name.n);
         SW_JINJA_PUSH(j, *dict.table, (sw_table_entry){sw_term_string(name), sw_term_from_json(j, value)});
     }
@@ -133,7 +133,7 @@ void sw_term_reject(sw_jinja *j, sw_term term, const char *wanted)
     sw_jinja_fail(j, "%s is needed, not %s", wanted, sw_term_describe(term));
 }
 
-sw_span sw_term_text(sw_jinja *j, sw_term term)
+sw_string_view sw_term_text(sw_jinja *j, sw_term term)
 {
     if (term.kind != SW_TERM_STRING)
         sw_term_reject(j, term, "a string");
@@ -206,7 +206,7 @@ sw_items sw_term_items(sw_jinja *j, sw_term term)
     } else if (term.kind == SW_TERM_STRING) {
         for (size_t at = 0, n; at < term.text.n; at += n) {
             n = sw_utf8_length(term.text.at[at]);
-            SW_JINJA_PUSH(j, items, sw_term_string((sw_span){term.text.at + at, n}));
+            SW_JINJA_PUSH(j, items, sw_term_string((sw_string_view){term.text.at + at, n}));
         }
     } else if (term.kind != SW_TERM_UNDEFINED) {
         sw_term_reject(j, term, "something to loop over");

@@ -39,8 +39,8 @@ struct sw_term {
     union {
         int64_t integer; /* also of a bool */
         double real;
-        sw_span text;   /* valid UTF-8; also the name of a function, a method or what is undefined */
-        sw_items items; /* from a list to a generator */
+        sw_string_view text; /* valid UTF-8; also the name of a function, a method or what is undefined */
+        sw_items items;      /* from a list to a generator */
         struct sw_table *table;
         struct sw_loop *loop;
         const struct sw_node *macro;
@@ -76,7 +76,7 @@ static inline sw_term sw_term_int(int64_t value)
     return SW_TERM(INT, .integer = value);
 }
 
-static inline sw_term sw_term_string(sw_span text)
+static inline sw_term sw_term_string(sw_string_view text)
 {
     return SW_TERM(STRING, .text = {text.n ? text.at : "", text.n});
 }
@@ -126,7 +126,7 @@ const char *sw_term_describe(sw_term term);
 _Noreturn void sw_term_reject(sw_jinja *j, sw_term term, const char *wanted);
 
 /* Each fails if the term is of another kind. */
-sw_span sw_term_text(sw_jinja *j, sw_term term);
+sw_string_view sw_term_text(sw_jinja *j, sw_term term);
 int64_t sw_term_integer(sw_jinja *j, sw_term term);
 double sw_term_real(sw_jinja *j, sw_term term);
 const sw_table *sw_term_table(sw_jinja *j, sw_term term);
@@ -146,21 +146,21 @@ bool sw_term_contains(sw_jinja *j, sw_term whole, sw_term part);
 int sw_term_order(sw_jinja *j, sw_term a, sw_term b);
 
 /* Any arithmetic operator, comparison, `~` or `in`, as a template spells it. */
-sw_term sw_term_operate(sw_jinja *j, sw_term a, sw_span sign, sw_term b);
+sw_term sw_term_operate(sw_jinja *j, sw_term a, sw_string_view sign, sw_term b);
 
 /* A stable sort of `items` by the `keys` that stand at the same indices. */
 sw_terms sw_terms_sort(sw_jinja *j, sw_items items, sw_items keys, bool descends);
 
 /* ---- Subscripts (subscripts.c) ---- */
 
-sw_term sw_term_attribute(sw_jinja *j, sw_term term, sw_span name);
+sw_term sw_term_attribute(sw_jinja *j, sw_term term, sw_string_view name);
 sw_term sw_term_item(sw_jinja *j, sw_term term, sw_term key);
 sw_term sw_term_slice(sw_jinja *j, sw_term term, const sw_term bounds[3]);
 
 /* ---- As text (print.c) ---- */
 
 /* Python's str(), and its repr(). */
-sw_span sw_term_str(sw_jinja *j, sw_term term);
+sw_string_view sw_term_str(sw_jinja *j, sw_term term);
 void sw_term_write_repr(sw_jinja *j, sw_bytes *out, sw_term term);
 
 /* The text with HTML's special characters escaped, unless it is markup already. */
@@ -169,9 +169,9 @@ sw_term sw_term_escape(sw_jinja *j, sw_term term);
 /* The arguments of Python's json.dumps(). */
 typedef struct sw_json_style {
     bool is_ascii, is_indented, sorts_keys;
-    sw_span indent, comma, colon;
+    sw_string_view indent, comma, colon;
 } sw_json_style;
 
-sw_span sw_term_to_json(sw_jinja *j, sw_term term, const sw_json_style *style);
+sw_string_view sw_term_to_json(sw_jinja *j, sw_term term, const sw_json_style *style);
 
 #endif

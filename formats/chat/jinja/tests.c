@@ -29,13 +29,13 @@ static sw_term compares(sw_jinja *j, const sw_call *call)
 {
     static const char *const signs[] = {[EQUAL] = "==",  [UNEQUAL] = "!=",  [LESS] = "<",  [AT_MOST] = "<=",
                                         [GREATER] = ">", [AT_LEAST] = ">=", [AMONG] = "in"};
-    return sw_term_operate(j, call->self, sw_span_of(signs[call->variant]), call->argument[0]);
+    return sw_term_operate(j, call->self, sw_string_view_of(signs[call->variant]), call->argument[0]);
 }
 
 static sw_term has_remainder(sw_jinja *j, const sw_call *call)
 {
     sw_term divisor = call->argument[0].kind == SW_TERM_ABSENT ? sw_term_int(2) : call->argument[0];
-    sw_term remainder = sw_term_operate(j, call->self, sw_span_of("%"), divisor);
+    sw_term remainder = sw_term_operate(j, call->self, sw_string_view_of("%"), divisor);
     return sw_term_bool(sw_term_equals(j, remainder, sw_term_int(call->variant)));
 }
 
