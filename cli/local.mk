@@ -7,6 +7,7 @@ shardweave_SOURCES = \
 shardweave_SOURCES += \
 	cli/common/exit.h \
 	cli/common/flags.c cli/common/flags.h \
+	cli/common/help.c \
 	cli/common/parse.c \
 	cli/common/print.c cli/common/print.h \
 	cli/common/progress.c \

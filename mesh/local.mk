@@ -9,6 +9,9 @@ libcore_la_SOURCES += \
 	mesh/host_memory.c mesh/host_memory.h \
 	mesh/mesh.c mesh/mesh.h \
 	mesh/message.h \
+	mesh/mpi_calls.h \
+	mesh/mpi_process.c \
+	mesh/pending.c \
 	mesh/quota.c mesh/quota.h \
 	mesh/rank_order.c mesh/rank_order.h \
 	mesh/redistribute.c mesh/redistribute.h \

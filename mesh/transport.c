@@ -3,13 +3,10 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/progress.h"
+#include "mesh/mpi_calls.h"
 
 #include <math.h>
-#include <mpi.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 /* MPI counts are ints, so longer messages go in pieces. */
 static const int64_t LARGEST_PIECE_BYTES = SW_GIB;
@@ -30,108 +27,12 @@ struct sw_transport {
     sw_transport *next_abandoned;
 };
 
-struct sw_pending {
-    int n, n_done; /* requests before n_done have finished */
-    struct {
-        MPI_Request request;
-        int peer; /* negative for one of MPI's own collectives */
-        bool is_receive;
-    } at[];
-};
-
-static sw_status check(int code, const char *call)
-{
-    if (code == MPI_SUCCESS)
-        return SW_OK;
-    char text[MPI_MAX_ERROR_STRING];
-    int length, class;
-    MPI_Error_class(code, &class);
-    if (class == MPI_ERR_TRUNCATE) /* it may come before the roll call's answer */
-        return sw_fail(SW_ERR_MISMATCH, "a message of another call has arrived; every rank must make the "
-                                        "same collective calls");
-    MPI_Error_string(code, text, &length);
-    return sw_fail(SW_ERR_PEER_LOST, "%s failed: %s", call, text);
-}
-
-/* ---- The job ---- */
-
-static bool mpi_is_running(void)
-{
-    int started, ended;
-    MPI_Initialized(&started);
-    MPI_Finalized(&ended);
-    return started && !ended;
-}
-
-static _Atomic bool abandoned_something, all_will_finalise;
-
-void sw_transport_expect_all_to_finalise(bool expects)
-{
-    all_will_finalise = expects;
-}
-
-static void finalise_mpi(void)
-{
-    if (mpi_is_running() && (!abandoned_something || all_will_finalise))
-        MPI_Finalize();
-}
-
-sw_status sw_transport_join(bool launched, int *rank, int *n_ranks)
-{
-    int started, level;
-    MPI_Initialized(&started);
-    if (launched && !started) {
-        SW_TRY(check(MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level), "MPI_Init_thread"));
-        atexit(finalise_mpi);
-    } else if (launched && !mpi_is_running()) {
-        return sw_fail(SW_ERR_STATE, "the program has already finalised MPI");
-    }
-    *rank = 0;
-    *n_ranks = 1;
-    if (mpi_is_running()) {
-        MPI_Comm_rank(MPI_COMM_WORLD, rank);
-        MPI_Comm_size(MPI_COMM_WORLD, n_ranks);
-    }
-    return SW_OK;
-}
-
-/* On an abort, MPICH's launcher drops what it has not yet read from a rank's standard error. */
-static void await_reader_of_errors(void)
-{
-    struct stat errors;
-    if (fstat(STDERR_FILENO, &errors) != 0 || !S_ISFIFO(errors.st_mode))
-        return;
-    int n_unread;
-    for (double until_s = sw_now_s() + 2;
-         ioctl(STDERR_FILENO, FIONREAD, &n_unread) == 0 && n_unread > 0 && sw_now_s() < until_s;)
-        sw_sleep_s(1e-3);
-}
-
-void sw_transport_abort(int exit_status)
-{
-    await_reader_of_errors();
-    if (mpi_is_running())
-        MPI_Abort(MPI_COMM_WORLD, exit_status);
-    _exit(exit_status);
-}
-
-/* Open MPI gives each rank a segment, through which it sends, and the host's other ranks map it. How much of
- * them a rank touches depends on timing, and grows where the kernel does not copy between processes. The
- * sizes are the defaults of btl_vader_segment_size, as ompi_info shows them in 4.1.4 and 5.0.11. */
-int64_t sw_transport_shared_bytes(int ranks_on_host)
-{
-#if OMPI_MAJOR_VERSION >= 5
-    const int64_t segment_bytes = 16 * SW_MIB;
-#else
-    const int64_t segment_bytes = 4 * SW_MIB;
-#endif
-    return ranks_on_host > 1 ? ranks_on_host * segment_bytes : 0;
-}
+/* ---- Communicators ---- */
 
 static sw_status duplicate_communicator(MPI_Comm parent, MPI_Comm *copy)
 {
-    SW_TRY(check(MPI_Comm_dup(parent, copy), "MPI_Comm_dup"));
-    return check(MPI_Comm_set_errhandler(*copy, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+    SW_TRY(sw_mpi_check(MPI_Comm_dup(parent, copy), "MPI_Comm_dup"));
+    return sw_mpi_check(MPI_Comm_set_errhandler(*copy, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
 }
 
 static sw_status connect_ranks(sw_transport *transport, MPI_Comm parent)
@@ -165,13 +66,13 @@ static sw_transport *allocate(MPI_Comm communicator, int rank, int n_ranks)
 
 sw_status sw_transport_create(const void *communicator, sw_transport **transport)
 {
-    if (communicator && !mpi_is_running())
+    if (communicator && !sw_mpi_is_running())
         return sw_fail(SW_ERR_STATE, "a communicator was given, but MPI is not running");
     sw_transport *made = allocate(MPI_COMM_NULL, 0, 1);
     if (!made)
         return sw_fail_memory("the transport");
     sw_status status = SW_OK;
-    if (mpi_is_running())
+    if (sw_mpi_is_running())
         status = connect_ranks(made, communicator ? *(const MPI_Comm *)communicator : MPI_COMM_WORLD);
     if (status == SW_OK)
         *transport = made;
@@ -213,16 +114,16 @@ void sw_transport_destroy(sw_transport *transport)
 {
     if (!transport)
         return;
-    if (transport->stop && mpi_is_running()) {
+    if (transport->stop && sw_mpi_is_running()) {
         MPI_Comm_delete_attr(MPI_COMM_SELF, transport->stop_key);
         MPI_Comm_free_keyval(&transport->stop_key);
     }
-    if (abandoned_something) {
+    if (sw_mpi_has_abandoned()) {
         transport->next_abandoned = abandoned;
         abandoned = transport;
         return;
     }
-    if (mpi_is_running()) {
+    if (sw_mpi_is_running()) {
         if (transport->transfers != MPI_COMM_NULL && transport->transfers != transport->control)
             MPI_Comm_free(&transport->transfers);
         if (transport->control != MPI_COMM_NULL)
@@ -244,7 +145,7 @@ int sw_transport_n_ranks(const sw_transport *transport)
 bool sw_transport_is_partial(const sw_transport *transport)
 {
     int n_ranks = 1;
-    if (mpi_is_running())
+    if (sw_mpi_is_running())
         MPI_Comm_size(MPI_COMM_WORLD, &n_ranks);
     return transport->n_ranks < n_ranks;
 }
@@ -255,82 +156,9 @@ void sw_transport_set_patience(sw_transport *transport, sw_status (*check_again)
     transport->check_user = user;
 }
 
-/* ---- Requests ---- */
+/* ---- Collectives ---- */
 
-/* The peers have started their side, and telling them may take memory too. So they count as lost. */
-static sw_status pending_create(size_t n_requests, sw_pending **pending)
-{
-    *pending = calloc(1, sizeof **pending + n_requests * sizeof *(*pending)->at);
-    if (*pending)
-        return SW_OK;
-    abandoned_something = true;
-    return sw_fail(SW_ERR_PEER_LOST, "out of memory for MPI requests");
-}
-
-/* `message` is NULL for one of MPI's own collectives. */
-static MPI_Request *next_request(sw_pending *pending, const sw_message *message)
-{
-    pending->at[pending->n].peer = message ? message->peer : -1;
-    pending->at[pending->n].is_receive = message && !message->send;
-    pending->at[pending->n].request = MPI_REQUEST_NULL;
-    return &pending->at[pending->n++].request;
-}
-
-/* Over TCP, each look into MPI takes in one fragment at most, and a long message is three: its announcement,
- * the answer and the data. So a poll looks a few times for each message, or the naps between polls would set
- * the pace. */
-sw_status sw_pending_test(sw_pending **pending)
-{
-    enum { LOOKS_A_MESSAGE = 3, MOST_LOOKS = 32 };
-    sw_pending *requests = *pending;
-    int64_t looks =
-        requests ? sw_min(MOST_LOOKS, (int64_t)LOOKS_A_MESSAGE * (requests->n - requests->n_done)) : 0;
-    while (requests && requests->n_done < requests->n) {
-        int done;
-        SW_TRY(
-            check(MPI_Test(&requests->at[requests->n_done].request, &done, MPI_STATUS_IGNORE), "a transfer"));
-        if (!done && --looks == 0)
-            return SW_OK;
-        requests->n_done += done != 0;
-    }
-    free(requests);
-    *pending = NULL;
-    return SW_OK;
-}
-
-int sw_pending_peer(const sw_pending *pending)
-{
-    return pending->at[pending->n_done].peer;
-}
-
-int sw_pending_n_sends(const sw_pending *pending)
-{
-    int n_sends = 0;
-    for (int i = 0; i < pending->n; i++)
-        n_sends += pending->at[i].peer >= 0 && !pending->at[i].is_receive;
-    return n_sends;
-}
-
-/* Only receives are cancelled. MPI cannot cancel a collective, Open MPI ignores that for a send, and MPICH
- * over UCX crashes if the send is already complete. */
-void sw_pending_abandon(sw_pending **pending)
-{
-    if (!*pending)
-        return;
-    abandoned_something = true;
-    for (int i = (*pending)->n_done; i < (*pending)->n; i++) {
-        MPI_Request *request = &(*pending)->at[i].request;
-        if (*request == MPI_REQUEST_NULL || (*pending)->at[i].peer < 0)
-            continue;
-        if ((*pending)->at[i].is_receive)
-            MPI_Cancel(request);
-        MPI_Request_free(request);
-    }
-    free(*pending);
-    *pending = NULL;
-}
-
-/* Polls, with naps that grow with the wait: ranks may outnumber cores. */
+/* Waits for the requests. Ranks may outnumber cores, so it naps between polls, longer as the wait grows. */
 static sw_status finish(const sw_transport *transport, sw_status status, sw_pending *pending)
 {
     double start_s = sw_now_s();
@@ -345,8 +173,6 @@ static sw_status finish(const sw_transport *transport, sw_status status, sw_pend
     sw_pending_abandon(&pending);
     return status;
 }
-
-/* ---- Collectives ---- */
 
 static void *stage(sw_transport *transport, void *data, size_t bytes)
 {
@@ -367,11 +193,11 @@ sw_status sw_transport_broadcast(sw_transport *transport, int root, void *data, 
     char *staged = stage(transport, data, bytes);
     for (int64_t at = 0; at < (int64_t)bytes; at += LARGEST_PIECE_BYTES) {
         sw_pending *pending;
-        SW_TRY(pending_create(1, &pending));
+        SW_TRY(sw_pending_create(1, &pending));
         int piece = (int)sw_min((int64_t)bytes - at, LARGEST_PIECE_BYTES);
         int code =
-            MPI_Ibcast(staged + at, piece, MPI_BYTE, root, transport->control, next_request(pending, NULL));
-        SW_TRY(finish(transport, check(code, "MPI_Ibcast"), pending));
+            MPI_Ibcast(staged + at, piece, MPI_BYTE, root, transport->control, sw_pending_add(pending, NULL));
+        SW_TRY(finish(transport, sw_mpi_check(code, "MPI_Ibcast"), pending));
     }
     return transport->rank == root ? SW_OK : unstage(SW_OK, data, staged, bytes);
 }
@@ -384,10 +210,10 @@ sw_status sw_transport_all_gather(sw_transport *transport, const void *mine, siz
     size_t all_bytes = (size_t)transport->n_ranks * bytes;
     void *staged = stage(transport, all, all_bytes);
     sw_pending *pending;
-    SW_TRY(pending_create(1, &pending));
+    SW_TRY(sw_pending_create(1, &pending));
     int code = MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, staged, (int)bytes, MPI_BYTE, transport->control,
-                              next_request(pending, NULL));
-    return unstage(finish(transport, check(code, "MPI_Iallgather"), pending), all, staged, all_bytes);
+                              sw_pending_add(pending, NULL));
+    return unstage(finish(transport, sw_mpi_check(code, "MPI_Iallgather"), pending), all, staged, all_bytes);
 }
 
 sw_status sw_transport_start_max(sw_transport *transport, int64_t *values, int n, sw_pending **pending)
@@ -395,10 +221,10 @@ sw_status sw_transport_start_max(sw_transport *transport, int64_t *values, int n
     *pending = NULL;
     if (transport->n_ranks == 1)
         return SW_OK;
-    SW_TRY(pending_create(1, pending));
-    return check(MPI_Iallreduce(MPI_IN_PLACE, values, n, MPI_INT64_T, MPI_MAX, transport->control,
-                                next_request(*pending, NULL)),
-                 "MPI_Iallreduce");
+    SW_TRY(sw_pending_create(1, pending));
+    return sw_mpi_check(MPI_Iallreduce(MPI_IN_PLACE, values, n, MPI_INT64_T, MPI_MAX, transport->control,
+                                       sw_pending_add(*pending, NULL)),
+                        "MPI_Iallreduce");
 }
 
 sw_status sw_transport_max(sw_transport *transport, int64_t *values, int n)
@@ -421,13 +247,13 @@ static sw_status post(MPI_Comm communicator, const sw_message *message, char *da
 {
     for (int64_t at = 0; at < message->bytes; at += LARGEST_PIECE_BYTES) {
         int bytes = (int)sw_min(message->bytes - at, LARGEST_PIECE_BYTES);
-        MPI_Request *request = next_request(pending, message);
+        MPI_Request *request = sw_pending_add(pending, message);
         if (message->send)
-            SW_TRY(check(MPI_Isend(data + at, bytes, MPI_BYTE, message->peer, 0, communicator, request),
-                         "MPI_Isend"));
+            SW_TRY(sw_mpi_check(
+                MPI_Isend(data + at, bytes, MPI_BYTE, message->peer, 0, communicator, request), "MPI_Isend"));
         else
-            SW_TRY(check(MPI_Irecv(data + at, bytes, MPI_BYTE, message->peer, 0, communicator, request),
-                         "MPI_Irecv"));
+            SW_TRY(sw_mpi_check(
+                MPI_Irecv(data + at, bytes, MPI_BYTE, message->peer, 0, communicator, request), "MPI_Irecv"));
     }
     return SW_OK;
 }
@@ -449,7 +275,7 @@ static sw_status start_on(MPI_Comm communicator, int rank, const sw_message *mes
     size_t n_requests = 0;
     for (size_t i = 0; i < n; i++)
         n_requests += (size_t)sw_ceil_div(messages[i].bytes, LARGEST_PIECE_BYTES);
-    SW_TRY(pending_create(n_requests, pending));
+    SW_TRY(sw_pending_create(n_requests, pending));
     for (int sends = 0; sends < 2; sends++) /* receives first, so that arrivals go straight into place */
         for (size_t i = 0; i < n; i++)
             if (messages[i].peer != rank && messages[i].send == sends)

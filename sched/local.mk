@@ -4,6 +4,7 @@ libcore_la_SOURCES += \
 	sched/bounce_buffer.h \
 	sched/calibration.c sched/calibration.h \
 	sched/delay.h \
+	sched/heartbeat.c sched/heartbeat.h \
 	sched/idle.c sched/idle.h \
 	sched/policy.c sched/policy.h \
 	sched/progress_thread.c sched/progress_thread.h \

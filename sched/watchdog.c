@@ -4,74 +4,23 @@
 #include "base/guest.h"
 #include "base/progress.h"
 #include "base/text.h"
-#include "mesh/tcp.h"
+#include "sched/heartbeat.h"
 
 #include <math.h>
 #include <stdarg.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 
 static const double LONGEST_BEAT_S = 1, LONGEST_TICK_S = 50e-3, PARTING_TICK_S = 200e-6;
 
-/* After a failure: until the last resort, and for the ranks to take their leave. Also how long a rank that
- * has left may be waited for. */
+/* After a failure, this is the time until the last resort, and the time that the ranks get to leave. It is
+ * also how long a rank that has left may be waited for. */
 static const double GRACE_S = 2;
-
-enum { NOBODY = -1 };
-
-/* What a rank knows of itself, or what rank 0 knows of the job. */
-typedef struct news {
-    uint64_t progress;
-    int32_t aloof;  /* a rank that waits for no other */
-    int32_t gone;   /* one that has left */
-    int32_t silent; /* the one that has been so longest */
-    double silent_s;
-    int32_t failed; /* where `failure` arose */
-    sw_error failure;
-} news;
-
-/* Between rank 0 and another, who speak in turns. */
-typedef struct line {
-    int peer;
-    news out, in; /* MPI's while `pending` */
-    sw_pending *pending;
-    news heard;
-    double silent_s;
-    bool closed;
-} line;
-
-struct sw_watchdog {
-    sw_transport *transport; /* its own */
-    const sw_locality *localities;
-    int rank;
-    double timeout_s, peer_timeout_s, beat_s;
-    pthread_t thread;
-    bool running;
-
-    line *lines; /* the thread's, as is the rest of this paragraph */
-    int n_lines;
-    double since_beat_s, since_failure_s, since_awaited_s;
-    double since_look_s; /* at the connections */
-
-    atomic_int awaited; /* by anyone, since the last tick */
-    atomic_bool has_failed, is_overdue;
-
-    pthread_mutex_t mutex; /* guards the rest */
-    pthread_cond_t changed;
-    news job;
-    double stalled_s;    /* for which this rank has waited and no rank has made progress */
-    sw_tcp_state tcp;    /* at the latest look, while something is late */
-    double unanswered_s; /* for which every look has found a connection that gets no answer */
-    bool leaving;
-    sw_last_resort_fn *last_resort;
-    void *user;
-};
 
 /* ---- Failures. The mutex is held. ---- */
 
-static void adopt(sw_watchdog *w, int rank, sw_status status)
+void sw_watchdog_adopt(sw_watchdog *w, int rank, sw_status status)
 {
     if (status == SW_OK || w->has_failed)
         return;
@@ -85,18 +34,18 @@ static void adopt(sw_watchdog *w, int rank, sw_status status)
 static sw_status raise_failure(const sw_watchdog *w)
 {
     const sw_error *failure = &w->job.failure;
-    if (w->n_lines == 0 || strncmp(failure->message, "rank ", strlen("rank ")) == 0)
+    if (w->n_channels == 0 || strncmp(failure->message, "rank ", strlen("rank ")) == 0)
         return sw_error_raise(failure);
     return sw_fail(failure->status, "rank %d on %s: %s", w->job.failed, w->localities[w->job.failed].host,
                    failure->message);
 }
 
-/* Whether a wait is overdue, and why. One for the rank's own work gives way to any that names a collective.
- */
+/* Returns whether a wait is overdue, and writes why. A wait for the rank's own work gets a little longer, so
+ * that a wait that can name a collective reports first. */
 static bool diagnose(const sw_watchdog *w, sw_awaited awaited, char *why, size_t capacity)
 {
-    const news *job = &w->job;
-    double margin_s = awaited == SW_OWN_WORK && w->n_lines ? 2 * w->beat_s : 0;
+    const sw_heartbeat *job = &w->job;
+    double margin_s = awaited == SW_OWN_WORK && w->n_channels ? 2 * w->beat_s : 0;
     double limit_s = w->timeout_s + margin_s, silence_limit_s = w->peer_timeout_s + margin_s;
     *why = '\0';
     /* The stall that a silent rank causes may have begun a beat before its silence. */
@@ -108,83 +57,18 @@ static bool diagnose(const sw_watchdog *w, sw_awaited awaited, char *why, size_t
                w->unanswered_s > w->peer_timeout_s / 2) {
         sw_append(why, capacity, "the link from %s to %s has been down for %.1f s",
                   w->localities[w->rank].host, w->tcp.unanswered, w->stalled_s);
-    } else if (awaited == SW_OTHER_RANKS && job->gone != NOBODY && w->stalled_s > GRACE_S) {
+    } else if (awaited == SW_OTHER_RANKS && job->gone != SW_NO_RANK && w->stalled_s > GRACE_S) {
         sw_append(why, capacity, "rank %d on %s has left the job", job->gone, w->localities[job->gone].host);
     } else if (w->stalled_s > limit_s) {
         sw_append(why, capacity, "the job has made no progress for %g s (SHARDWEAVE_TIMEOUT)", w->timeout_s);
-        if (awaited == SW_OTHER_RANKS && job->aloof != NOBODY)
-            sw_append(why, capacity, "; rank %d on %s is held up by work of its own", job->aloof,
-                      w->localities[job->aloof].host);
+        if (awaited == SW_OTHER_RANKS && job->working != SW_NO_RANK)
+            sw_append(why, capacity, "; rank %d on %s is held up by work of its own", job->working,
+                      w->localities[job->working].host);
     }
     return *why;
 }
 
-/* ---- The thread. The mutex is held but for naps. ---- */
-
-static void speak(sw_watchdog *w, line *l, const news *said, bool listens)
-{
-    enum { OUT, IN };
-    sw_message messages[2];
-    size_t n = 0;
-    if (said) {
-        l->out = *said;
-        if (said->failure.status == SW_ERR_MISMATCH) /* every rank finds that out in its own roll call */
-            l->out.failure.status = SW_OK;
-        messages[n++] = (sw_message){l->peer, true, .access = OUT, .bytes = sizeof l->out};
-    }
-    if (listens)
-        messages[n++] = (sw_message){l->peer, false, .access = IN, .bytes = sizeof l->in};
-    adopt(w, w->rank,
-          sw_transport_start(w->transport, messages, n, (void *[]){[OUT] = &l->out, [IN] = &l->in},
-                             &l->pending));
-}
-
-/* Whether the turn has just ended. */
-static bool listen_to(sw_watchdog *w, line *l, double elapsed_s)
-{
-    if (!l->pending)
-        return false;
-    adopt(w, w->rank, sw_pending_test(&l->pending));
-    l->silent_s = l->pending ? l->silent_s + elapsed_s : 0;
-    if (l->pending)
-        return false;
-    l->heard = l->in;
-    adopt(w, l->heard.failed, sw_error_raise(&l->heard.failure));
-    return true;
-}
-
-static void add_news(news *sum, const line *l)
-{
-    sum->progress += l->heard.progress;
-    sum->aloof = sum->aloof == NOBODY ? l->heard.aloof : sum->aloof;
-    sum->gone = sum->gone == NOBODY ? l->heard.gone : sum->gone;
-    if (fmax(l->silent_s, l->heard.silent_s) > sum->silent_s) {
-        sum->silent = l->silent_s > l->heard.silent_s ? l->peer : l->heard.silent;
-        sum->silent_s = fmax(l->silent_s, l->heard.silent_s);
-    }
-}
-
-static void answer_all(sw_watchdog *w, double elapsed_s)
-{
-    for (line *l = w->lines; l < w->lines + w->n_lines; l++)
-        if (listen_to(w, l, elapsed_s) && !(l->closed = l->heard.gone != NOBODY))
-            speak(w, l, &w->job, true);
-}
-
-/* The last beat gets no answer. */
-static void beat(sw_watchdog *w, news own, double elapsed_s)
-{
-    line *l = w->lines;
-    l->closed |= listen_to(w, l, elapsed_s) && l->out.gone != NOBODY;
-    w->since_beat_s += elapsed_s;
-    bool is_urgent = w->leaving || (w->has_failed && !*l->out.failure.message);
-    if (l->pending || l->closed || (w->since_beat_s < w->beat_s && !is_urgent))
-        return;
-    w->since_beat_s = 0;
-    own.failed = w->job.failed;
-    own.failure = w->job.failure;
-    speak(w, l, &own, !w->leaving);
-}
+/* ---- The thread. It holds the mutex except while it naps. ---- */
 
 /* On a busy host a thread that waits looks less often than this one ticks, so a stall lasts through gaps of
  * up to two beats. */
@@ -197,41 +81,14 @@ static void time_stall(sw_watchdog *w, bool is_awaited, bool has_progressed, dou
     w->since_awaited_s = is_awaited ? 0 : w->since_awaited_s + elapsed_s;
 }
 
-/* While a beat is late or the job stands still, the connections are looked at once in a beat's time. On a
- * slow link a beat waits behind large messages, so a silence starts anew if far more has moved than beats
- * account for. And a link between two other ranks than rank 0 carries no beats, so only this shows that it is
- * down. */
-static void look_at_connections(sw_watchdog *w, double elapsed_s)
-{
-    bool is_late = w->stalled_s > 2 * w->beat_s;
-    for (const line *l = w->lines; l < w->lines + w->n_lines; l++)
-        is_late |= l->silent_s > 2 * w->beat_s;
-    w->since_look_s += elapsed_s;
-    if (is_late && w->since_look_s < w->beat_s)
-        return;
-    sw_tcp_state now = is_late && w->n_lines > 0 ? sw_tcp_look() : (sw_tcp_state){0};
-    int64_t beats_bytes = 16 * (int64_t)sizeof(news) * w->n_lines;
-    bool has_moved = w->tcp.moved_bytes > 0 && now.moved_bytes - w->tcp.moved_bytes > beats_bytes;
-    for (line *l = w->lines; l < w->lines + w->n_lines && has_moved; l++)
-        l->silent_s = 0;
-    w->unanswered_s = *now.unanswered && !has_moved ? w->unanswered_s + w->since_look_s : 0;
-    w->tcp = now;
-    w->since_look_s = 0;
-}
-
 static void tick(sw_watchdog *w, double elapsed_s)
 {
-    look_at_connections(w, elapsed_s);
+    sw_heartbeats_check_connections(w, elapsed_s);
     int awaited = atomic_exchange(&w->awaited, 0);
-    news sum = {.progress = sw_progress_count(),
-                .aloof = awaited & SW_OTHER_RANKS ? NOBODY : w->rank,
-                .gone = w->leaving ? w->rank : NOBODY};
-    if (w->rank == 0)
-        answer_all(w, elapsed_s);
-    else
-        beat(w, sum, elapsed_s);
-    for (const line *l = w->lines; l < w->lines + w->n_lines; l++)
-        add_news(&sum, l);
+    sw_heartbeat sum = {.progress = sw_progress_count(),
+                        .working = awaited & SW_OTHER_RANKS ? SW_NO_RANK : w->rank,
+                        .gone = w->leaving ? w->rank : SW_NO_RANK};
+    sum = sw_heartbeats_exchange(w, sum, elapsed_s);
     time_stall(w, awaited != 0, sum.progress != w->job.progress, elapsed_s);
     sum.failed = w->job.failed;
     sum.failure = w->job.failure;
@@ -245,8 +102,8 @@ static void tick(sw_watchdog *w, double elapsed_s)
 static bool may_leave(const sw_watchdog *w, double leaving_s)
 {
     double patience_s = w->job.failure.status == SW_ERR_PEER_LOST ? GRACE_S : INFINITY;
-    for (const line *l = w->lines; l < w->lines + w->n_lines; l++)
-        if (!l->closed && l->silent_s <= w->peer_timeout_s && leaving_s < patience_s)
+    for (const sw_heartbeat_channel *channel = w->channels; channel < w->channels + w->n_channels; channel++)
+        if (!channel->closed && channel->silent_s <= w->peer_timeout_s && leaving_s < patience_s)
             return false;
     return w->leaving;
 }
@@ -269,8 +126,7 @@ static void *watch(void *argument)
     prctl(PR_SET_NAME, "sw-watchdog");
     double tick_s = fmin(LONGEST_TICK_S, w->beat_s), last_s = sw_now_s(), leaving_s = 0;
     pthread_mutex_lock(&w->mutex);
-    for (int i = 0; w->rank == 0 && i < w->n_lines; i++)
-        speak(w, &w->lines[i], NULL, true);
+    sw_heartbeats_start(w);
     while (!may_leave(w, leaving_s)) {
         sw_cond_wait_s(&w->changed, &w->mutex,
                        w->leaving ? fmax(PARTING_TICK_S, fmin(leaving_s / 8, tick_s)) : tick_s);
@@ -295,8 +151,8 @@ sw_status sw_watchdog_create(sw_transport *transport, const sw_locality *localit
     sw_transport *own = NULL;
     SW_TRY(sw_transport_max(transport, &shortest_us, 1));
     SW_TRY(sw_transport_duplicate(transport, &own));
-    int rank = sw_transport_rank(transport), n_lines = rank == 0 ? sw_transport_n_ranks(transport) - 1 : 1;
-    sw_watchdog *w = calloc(1, sizeof *w + (size_t)n_lines * sizeof(line));
+    int rank = sw_transport_rank(transport), n_channels = rank == 0 ? sw_transport_n_ranks(transport) - 1 : 1;
+    sw_watchdog *w = calloc(1, sizeof *w + (size_t)n_channels * sizeof(sw_heartbeat_channel));
     if (!w) {
         sw_transport_destroy(own);
         return sw_fail_memory("the watchdog");
@@ -307,18 +163,20 @@ sw_status sw_watchdog_create(sw_transport *transport, const sw_locality *localit
                        .timeout_s = config->timeout_s,
                        .peer_timeout_s = peer_timeout_s,
                        .beat_s = fmin(LONGEST_BEAT_S, fmax(-(double)shortest_us * 1e-6 / 16, 1e-3)),
-                       .lines = (line *)(w + 1),
-                       .n_lines = n_lines,
-                       .job = {.aloof = NOBODY, .gone = NOBODY}};
-    for (int i = 0; i < n_lines; i++)
-        w->lines[i] = (line){rank == 0 ? i + 1 : 0, .out = w->job, .in = w->job, .heard = w->job};
+                       .channels = (sw_heartbeat_channel *)(w + 1),
+                       .n_channels = n_channels,
+                       .job = {.working = SW_NO_RANK, .gone = SW_NO_RANK}};
+    for (int i = 0; i < n_channels; i++)
+        w->channels[i] =
+            (sw_heartbeat_channel){rank == 0 ? i + 1 : 0, .out = w->job, .in = w->job, .heard = w->job};
     pthread_mutex_init(&w->mutex, NULL);
     sw_cond_init(&w->changed);
     *watchdog = w;
     return SW_OK;
 }
 
-static sw_watchdog *volatile abandoned; /* MPI may yet write its lines, so it stays until the process ends */
+static sw_watchdog
+    *volatile abandoned; /* MPI may yet write its channels, so it stays until the process ends */
 
 static void stop(void *argument)
 {
@@ -331,9 +189,9 @@ static void stop(void *argument)
     pthread_mutex_unlock(&w->mutex);
     pthread_join(w->thread, NULL);
     w->running = false;
-    for (line *l = w->lines; l < w->lines + w->n_lines; l++) {
-        abandoned = l->pending ? w : abandoned;
-        sw_pending_abandon(&l->pending);
+    for (sw_heartbeat_channel *channel = w->channels; channel < w->channels + w->n_channels; channel++) {
+        abandoned = channel->pending ? w : abandoned;
+        sw_pending_abandon(&channel->pending);
     }
 }
 
@@ -370,8 +228,8 @@ sw_status sw_watchdog_check(sw_watchdog *watchdog, sw_awaited awaited, const cha
         va_end(arguments);
         pthread_mutex_lock(&watchdog->mutex);
         if (diagnose(watchdog, awaited, why, sizeof why))
-            adopt(watchdog, watchdog->rank,
-                  sw_fail(SW_ERR_PEER_LOST, "rank %d %s, but %s", watchdog->rank, what, why));
+            sw_watchdog_adopt(watchdog, watchdog->rank,
+                              sw_fail(SW_ERR_PEER_LOST, "rank %d %s, but %s", watchdog->rank, what, why));
         pthread_mutex_unlock(&watchdog->mutex);
     }
     return sw_watchdog_status(watchdog);
@@ -382,7 +240,7 @@ void sw_watchdog_alarm(sw_watchdog *watchdog, sw_status status)
     if (status == SW_OK || !watchdog)
         return;
     pthread_mutex_lock(&watchdog->mutex);
-    adopt(watchdog, watchdog->rank, status);
+    sw_watchdog_adopt(watchdog, watchdog->rank, status);
     pthread_mutex_unlock(&watchdog->mutex);
 }
 

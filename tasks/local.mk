@@ -16,7 +16,9 @@ libcore_la_SOURCES += \
 	tasks/graph/graph.c tasks/graph/graph.h \
 	tasks/graph/init.c tasks/graph/init.h \
 	tasks/graph/loss.c tasks/graph/loss.h \
+	tasks/graph/nodes.c \
 	tasks/graph/ops.c \
+	tasks/graph/parameters.c \
 	tasks/graph/selection.c tasks/graph/selection.h \
 	tasks/graph/units.c tasks/graph/units.h
 

@@ -26,7 +26,13 @@ struct sw_checkpoint {
 sw_status sw_checkpoint_find(sw_context *context, const char *checkpoints, int64_t end,
                              sw_checkpoint **checkpoint, sw_steps *damaged);
 
-/* The failure for parts that match their checksums, but leave elements out or hold them twice. */
+/* Checks some blocks against their checksums. `own` counts through the blocks of all parts, end to end. */
+sw_status sw_checkpoint_check_blocks(const sw_checkpoint *checkpoint, sw_range own);
+
+/* Closes the parts that sw_checkpoint_read() has opened. */
+void sw_checkpoint_close_parts(sw_checkpoint *checkpoint);
+
+/* Returns the failure for parts that match their checksums, but leave elements out or hold them twice. */
 sw_status sw_checkpoint_fail_cover(const sw_checkpoint *checkpoint);
 
 #endif

@@ -45,16 +45,4 @@ sw_status sw_checkpoints_remove_after(const char *checkpoints, int64_t step, uin
 /* Removes the drafts that killed jobs have left in a folder, both ours and those of sw_draft_open(). */
 void sw_sweep_drafts(const char *folder);
 
-/* ---- The lock on a run's folder ---- */
-
-/* A zeroed one is not held. */
-typedef struct sw_lock {
-    sw_path path;
-    int descriptor;
-} sw_lock;
-
-/* Waits for another holder for `patience_s`, but at least for as long as a killed job takes to end. */
-sw_status sw_lock_take(sw_lock *lock, const char *folder, double patience_s);
-void sw_lock_release(sw_lock *lock);
-
 #endif

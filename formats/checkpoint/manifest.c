@@ -328,6 +328,11 @@ bool sw_manifest_has(const sw_manifest *manifest, const char *parameter, const c
     return sw_shape_from_json(json_object_get(contents, content), shape);
 }
 
+sw_listed_file sw_manifest_part(const sw_manifest *manifest, size_t index)
+{
+    return sw_listed_file_of(json_array_get(manifest->parts, index));
+}
+
 int64_t sw_manifest_n_blocks(const sw_manifest *manifest, size_t part)
 {
     return (int64_t)json_array_size(json_object_get(json_array_get(manifest->parts, part), "crc32"));

@@ -59,6 +59,7 @@ typedef struct sw_listed_file {
 
 /* Of an entry of a manifest that was read. */
 sw_listed_file sw_listed_file_of(json_t *entry);
+sw_listed_file sw_manifest_part(const sw_manifest *manifest, size_t index);
 
 /* Checks a file's size and some of its blocks. */
 sw_status sw_listed_file_check(const sw_manifest *manifest, const char *folder, sw_listed_file listed,

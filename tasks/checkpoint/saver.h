@@ -2,6 +2,7 @@
 #ifndef SW_TASKS_CHECKPOINT_SAVER_H
 #define SW_TASKS_CHECKPOINT_SAVER_H
 
+#include "formats/checkpoint/lock.h"
 #include "tasks/checkpoint/save.h"
 
 struct sw_saver {

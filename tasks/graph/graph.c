@@ -1,14 +1,10 @@
+/* A graph as the owner of its values, its memory and its first error. */
 #include "tasks/graph/graph.h"
 
+#include <shardweave/context.h>
 #include <shardweave/packing.h>
 
-#include <shardweave/context.h>
-
-#include "codelets/ops/ops.h"
-#include "tasks/graph/init.h"
-
 #include <search.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 /* Leaves room to multiply by a batch and an element's size. */
@@ -109,48 +105,6 @@ void sw_graph_pack(sw_graph *graph, int64_t seq_len)
         graph->packed_length = seq_len;
 }
 
-/* ---- Units ---- */
-
-typedef struct named_unit {
-    const char *name;
-    int32_t index;
-} named_unit;
-
-static int compare_units(const void *a, const void *b)
-{
-    return strcmp(((const named_unit *)a)->name, ((const named_unit *)b)->name);
-}
-
-static sw_status add_unit(sw_graph *graph, const char *name)
-{
-    named_unit *unit = sw_graph_allocate(graph, sizeof *unit);
-    char *copy = strdup(name);
-    if (!unit || !copy || !SW_PUSH(graph->units, copy)) {
-        free(copy);
-        return sw_fail_memory("a unit");
-    }
-    graph->unit = (int32_t)graph->units.n - 1;
-    *unit = (named_unit){copy, graph->unit};
-    return tsearch(unit, &graph->units_by_name, compare_units) ? SW_OK : sw_fail_memory("a unit");
-}
-
-static sw_status enter_unit(sw_graph *graph, const char *name)
-{
-    if (!name || !*name)
-        return sw_fail(SW_ERR_ARGUMENT, "a unit needs a name");
-    named_unit **found = tfind(&(named_unit){.name = name}, &graph->units_by_name, compare_units);
-    if (!found)
-        return add_unit(graph, name);
-    graph->unit = (*found)->index;
-    return SW_OK;
-}
-
-void sw_unit(sw_graph *graph, const char *name)
-{
-    if (sw_graph_may_change(graph))
-        sw_graph_keep(graph, enter_unit(graph, name));
-}
-
 /* ---- Values ---- */
 
 /* A result may be empty, as one rank's part of something. */
@@ -180,8 +134,7 @@ static sw_status check_budget(const sw_graph *graph)
     return sw_memory_check(VALUES_AT_ONCE * (sizeof(sw_value) + NAME_BYTES), "the model's graph");
 }
 
-/* Appends a copy of `model`, which the graph then owns. NULL on failure. */
-static sw_value *add_value(sw_graph *graph, const sw_value *model)
+sw_value *sw_graph_add_value(sw_graph *graph, const sw_value *model)
 {
     const char *name = model->signature.name;
     if (!name || !*name) {
@@ -216,39 +169,13 @@ sw_value *sw_input(sw_graph *graph, const char *name, sw_dtype dtype, sw_shape s
     if (dtype != SW_F32 && dtype != SW_I32)
         sw_graph_keep(graph,
                       sw_fail(SW_ERR_ARGUMENT, "the input '%s' must be SW_F32 or SW_I32", name ? name : ""));
-    sw_value *input = add_value(graph, &(sw_value){.kind = SW_INPUT,
-                                                   .ordinal = (int32_t)graph->inputs.n,
-                                                   .signature = {name, dtype, shape, .batched = true}});
+    sw_value *input =
+        sw_graph_add_value(graph, &(sw_value){.kind = SW_INPUT,
+                                              .ordinal = (int32_t)graph->inputs.n,
+                                              .signature = {name, dtype, shape, .batched = true}});
     if (input && !SW_PUSH(graph->inputs, input))
         sw_graph_keep(graph, sw_fail_memory("an input"));
     return sw_graph_keep(graph, SW_OK) ? input : NULL;
-}
-
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(((const sw_value *)a)->signature.name, ((const sw_value *)b)->signature.name);
-}
-
-static sw_status enlist_parameter(sw_graph *graph, sw_value *parameter)
-{
-    const char *name = parameter->signature.name;
-    SW_TRY(sw_init_check(parameter));
-    sw_value **found = tsearch(parameter, &graph->by_name, compare_names);
-    if (found && *found != parameter)
-        return sw_fail(SW_ERR_ARGUMENT, "two parameters are named '%s'; to share one, use its value again",
-                       name);
-    return found && SW_PUSH(graph->parameters, parameter) ? SW_OK : sw_fail_memory("a parameter");
-}
-
-sw_value *sw_parameter(sw_graph *graph, const char *name, sw_shape shape, sw_init init)
-{
-    if (!sw_graph_may_change(graph))
-        return NULL;
-    sw_value *parameter = add_value(graph, &(sw_value){.kind = SW_PARAMETER,
-                                                       .ordinal = (int32_t)graph->parameters.n,
-                                                       .signature = {name, SW_F32, shape, .batched = false},
-                                                       .init = init});
-    return parameter && sw_graph_keep(graph, enlist_parameter(graph, parameter)) ? parameter : NULL;
 }
 
 sw_status sw_expect_own(const sw_graph *graph, const sw_value *value)
@@ -258,120 +185,6 @@ sw_status sw_expect_own(const sw_graph *graph, const sw_value *value)
     if (value->graph != graph)
         return sw_fail(SW_ERR_ARGUMENT, "'%s' belongs to another graph", value->signature.name);
     return SW_OK;
-}
-
-sw_status sw_expect_parameter(const sw_graph *graph, const sw_value *value)
-{
-    SW_TRY(sw_expect_own(graph, value));
-    return value->kind == SW_PARAMETER
-               ? SW_OK
-               : sw_fail(SW_ERR_ARGUMENT, "'%s' is not a parameter", value->signature.name);
-}
-
-void sw_freeze(sw_graph *graph, sw_value *parameter)
-{
-    if (sw_graph_may_change(graph) && sw_graph_keep(graph, sw_expect_parameter(graph, parameter)))
-        parameter->frozen = true;
-}
-
-void sw_shard_over(sw_graph *graph, sw_value *parameter, const char *names)
-{
-    if (!sw_graph_may_change(graph) || !sw_graph_keep(graph, sw_expect_parameter(graph, parameter)))
-        return;
-    free(parameter->sharded_over);
-    parameter->sharded_over = names ? strdup(names) : NULL;
-    if (names && !parameter->sharded_over)
-        sw_graph_keep(graph, sw_fail_memory("a parameter's placement"));
-}
-
-static sw_status set_splitting(sw_value *parameter, int axis, const sw_split_options *options)
-{
-    sw_split_options asked;
-    SW_TRY(sw_struct_import(&asked, sizeof asked, options, "sw_split_options"));
-    SW_TRY(sw_resolve_axis(&parameter->signature, &axis));
-    int64_t length = parameter->signature.shape.dims[axis], sections = asked.sections ? asked.sections : 1;
-    int64_t groups = asked.groups || sections < 1 ? asked.groups : length / sections;
-    if (sections < 1 || groups < 1 || length % sections || length / sections % groups)
-        return sw_fail(
-            SW_ERR_SHAPE,
-            "axis %d of '%s' has length %lld, which does not make %lld sections of %lld equal groups", axis,
-            parameter->signature.name, (long long)length, (long long)sections, (long long)groups);
-    parameter->split = (sw_splitting){axis, groups, length / sections / groups};
-    return SW_OK;
-}
-
-void sw_split(sw_graph *graph, sw_value *parameter, int axis, const sw_split_options *options)
-{
-    if (sw_graph_may_change(graph) && sw_graph_keep(graph, sw_expect_parameter(graph, parameter)))
-        sw_graph_keep(graph, set_splitting(parameter, axis, options));
-}
-
-/* ---- Nodes ---- */
-
-static sw_status take_input(const sw_graph *graph, sw_value *result, int i, sw_value *input)
-{
-    const sw_op *op = result->node.op;
-    if (!input && op->optional >> i & 1U)
-        return SW_OK;
-    SW_TRY(sw_expect_own(graph, input));
-    bool wants_integer = op->integer >> i & 1U;
-    if (!(op->untyped >> i & 1U) && wants_integer != (input->signature.dtype == SW_I32))
-        return sw_fail(SW_ERR_SHAPE, "'%s' holds %s, where %s are needed", input->signature.name,
-                       wants_integer ? "floats" : "integers", wants_integer ? "integers" : "floats");
-    result->in[i] = input;
-    result->has_cross_entropy |= input->has_cross_entropy;
-    result->node.in[i] = input->signature;
-    result->node.out.batched |= input->signature.batched;
-    result->node.out.selected |= input->signature.selected;
-    return SW_OK;
-}
-
-static sw_status limit_indices(sw_value *indices, sw_index_limit limit)
-{
-    if (indices->signature.index_end > limit.end)
-        return sw_fail(SW_ERR_SHAPE, "'%s' counts up to %lld, but only %lld rows are there to choose from",
-                       indices->signature.name, (long long)indices->signature.index_end - 1,
-                       (long long)limit.end);
-    sw_index_limit *kept = &indices->limit;
-    *kept = kept->end ? (sw_index_limit){sw_min(kept->end, limit.end), kept->may_ignore && limit.may_ignore}
-                      : limit;
-    bool rearranged = indices->kind == SW_RESULT && indices->node.op->rearranges;
-    return rearranged ? limit_indices(indices->in[0], limit) : SW_OK;
-}
-
-static sw_status infer(const sw_graph *graph, sw_value *result, sw_value *const *inputs)
-{
-    sw_node *node = &result->node;
-    for (int i = 0; i < node->op->n_inputs; i++)
-        SW_TRY(take_input(graph, result, i, inputs[i]));
-    SW_TRY(node->op->infer(node));
-    for (int i = 0; i < node->op->n_inputs; i++)
-        if (node->limits[i].end)
-            SW_TRY(limit_indices(inputs[i], node->limits[i]));
-    return SW_OK;
-}
-
-sw_value *sw_graph_apply(sw_graph *graph, const sw_op *op, sw_value *const *inputs, const void *attributes,
-                         size_t attribute_bytes)
-{
-    if (!sw_graph_may_change(graph))
-        return NULL;
-    char name[96];
-    snprintf(name, sizeof name, "%s#%zu", op->name, graph->values.n);
-    sw_value result = {.kind = SW_RESULT, .node = {.op = op, .packed_length = graph->packed_length}};
-    result.has_cross_entropy = op == &sw_cross_entropy_op;
-    if (attributes)
-        memcpy(result.node.attributes, attributes, attribute_bytes);
-    sw_status status = infer(graph, &result, inputs);
-    if (status != SW_OK) {
-        sw_graph_keep(graph, graph->units.n ? sw_fail(status, "%s in unit '%s': %s", name,
-                                                      graph->units.at[graph->unit], sw_last_error())
-                                            : sw_fail(status, "%s: %s", name, sw_last_error()));
-        return NULL;
-    }
-    result.signature = result.node.out;
-    result.signature.name = name;
-    return add_value(graph, &result);
 }
 
 sw_value *sw_graph_rename(sw_graph *graph, sw_value *result, const char *name)
@@ -388,7 +201,7 @@ sw_value *sw_graph_rename(sw_graph *graph, sw_value *result, const char *name)
 
 sw_value *sw_graph_adopt(sw_graph *graph, const sw_value *original, sw_value *const *inputs)
 {
-    sw_value *value = sw_graph_may_change(graph) ? add_value(graph, original) : NULL;
+    sw_value *value = sw_graph_may_change(graph) ? sw_graph_add_value(graph, original) : NULL;
     if (!value)
         return NULL;
     value->identity = original->identity;
@@ -402,23 +215,6 @@ sw_value *sw_graph_adopt(sw_graph *graph, const sw_value *original, sw_value *co
 }
 
 /* ---- Queries ---- */
-
-size_t sw_graph_n_parameters(const sw_graph *graph)
-{
-    return graph ? graph->parameters.n : 0;
-}
-
-sw_value *sw_graph_parameter(const sw_graph *graph, size_t index)
-{
-    return index < sw_graph_n_parameters(graph) ? graph->parameters.at[index] : NULL;
-}
-
-sw_value *sw_graph_find_parameter(const sw_graph *graph, const char *name)
-{
-    sw_value wanted = {.signature.name = name};
-    sw_value **found = graph && name ? tfind(&wanted, &graph->by_name, compare_names) : NULL;
-    return found ? *found : NULL;
-}
 
 const char *sw_value_name(const sw_value *value)
 {

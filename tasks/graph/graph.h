@@ -81,6 +81,9 @@ struct sw_graph {
     size_t n_holders; /* trainers; each calls sw_graph_destroy(), as the program does */
 };
 
+/* Appends a copy of `model`, which the graph then owns. Returns it, or NULL after a failure. */
+sw_value *sw_graph_add_value(sw_graph *graph, const sw_value *model);
+
 /* Adds a node. `inputs` has op->n_inputs entries. */
 sw_value *sw_graph_apply(sw_graph *graph, const sw_op *op, sw_value *const *inputs, const void *attributes,
                          size_t attribute_bytes);

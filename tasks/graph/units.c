@@ -1,9 +1,55 @@
-/* Units: chosen for a graph whose author named none, and shown to the program. */
+/* A graph's units. The program names them, or else they are chosen when the graph is sealed. */
 #include "tasks/graph/units.h"
 
 #include "tasks/graph/selection.h"
 
+#include <search.h>
 #include <stdio.h>
+#include <stdlib.h>
+
+/* ---- Named by the program ---- */
+
+typedef struct named_unit {
+    const char *name;
+    int32_t index;
+} named_unit;
+
+static int compare_units(const void *a, const void *b)
+{
+    return strcmp(((const named_unit *)a)->name, ((const named_unit *)b)->name);
+}
+
+static sw_status add_unit(sw_graph *graph, const char *name)
+{
+    named_unit *unit = sw_graph_allocate(graph, sizeof *unit);
+    char *copy = strdup(name);
+    if (!unit || !copy || !SW_PUSH(graph->units, copy)) {
+        free(copy);
+        return sw_fail_memory("a unit");
+    }
+    graph->unit = (int32_t)graph->units.n - 1;
+    *unit = (named_unit){copy, graph->unit};
+    return tsearch(unit, &graph->units_by_name, compare_units) ? SW_OK : sw_fail_memory("a unit");
+}
+
+static sw_status enter_unit(sw_graph *graph, const char *name)
+{
+    if (!name || !*name)
+        return sw_fail(SW_ERR_ARGUMENT, "a unit needs a name");
+    named_unit **found = tfind(&(named_unit){.name = name}, &graph->units_by_name, compare_units);
+    if (!found)
+        return add_unit(graph, name);
+    graph->unit = (*found)->index;
+    return SW_OK;
+}
+
+void sw_unit(sw_graph *graph, const char *name)
+{
+    if (sw_graph_may_change(graph))
+        sw_graph_keep(graph, enter_unit(graph, name));
+}
+
+/* ---- Chosen by the library ---- */
 
 enum { UNPLACED = -1 };
 
