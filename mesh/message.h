@@ -8,9 +8,9 @@
 typedef struct sw_message {
     int32_t peer; /* a rank of the job; this rank's own for a local copy */
     bool send;
-    uint8_t occasion, sized_by; /* for packed samples: the plan's sw_occasion and sw_sizing */
-    int32_t buffer;             /* the plan's */
-    int32_t access;             /* which of the task's accesses gives that buffer */
+    uint8_t when, sized_by; /* the plan's sw_when and sw_sizing */
+    int32_t buffer;         /* the plan's */
+    int32_t access;         /* which of the task's accesses gives that buffer */
     int64_t offset_bytes, bytes;
 } sw_message;
 

@@ -24,34 +24,79 @@ libcore_la_SOURCES += \
 
 libcore_la_SOURCES += \
 	tasks/program/arrangement.c \
+	tasks/program/check.c \
 	tasks/program/fuse.c \
+	tasks/program/invariant.h \
 	tasks/program/job.c tasks/program/job.h \
 	tasks/program/lower.c tasks/program/lower.h \
 	tasks/program/packing.c tasks/program/packing.h \
+	tasks/program/print.c \
 	tasks/program/recompute.c \
 	tasks/program/split.c tasks/program/split.h \
 	tasks/program/split_rules.c \
 	tasks/program/step_codelets.c tasks/program/step_codelets.h
 
 libcore_la_SOURCES += \
-	tasks/plan/all_reduce.c \
+	tasks/place/check.c \
+	tasks/place/place.c tasks/place/place.h \
+	tasks/place/print.c \
+	tasks/place/process_group.c tasks/place/process_group.h \
+	tasks/place/queries.c \
+	tasks/place/storage.c tasks/place/storage.h
+
+libcore_la_SOURCES += \
+	tasks/schedule/check.c \
+	tasks/schedule/fsdp.c \
+	tasks/schedule/print.c \
+	tasks/schedule/schedule.c tasks/schedule/schedule.h \
+	tasks/schedule/visits.c
+
+libcore_la_SOURCES += \
+	tasks/tile/activations.c \
+	tasks/tile/all_reduce.c \
+	tasks/tile/check.c \
+	tasks/tile/collectives.c \
+	tasks/tile/exchange.c \
+	tasks/tile/gathered.c \
+	tasks/tile/gradients.c tasks/tile/gradients.h \
+	tasks/tile/lookup.c \
+	tasks/tile/norm.c \
+	tasks/tile/ops.c \
+	tasks/tile/optimizer_rounds.c \
+	tasks/tile/print.c \
+	tasks/tile/reduce_scatter.c \
+	tasks/tile/replicas.c \
+	tasks/tile/shards.c \
+	tasks/tile/tile.c tasks/tile/tile.h \
+	tasks/tile/tiler.h \
+	tasks/tile/update.c \
+	tasks/tile/work.c tasks/tile/work.h
+
+libcore_la_SOURCES += \
+	tasks/route/check.c \
+	tasks/route/cost.c \
+	tasks/route/hops.c \
+	tasks/route/print.c \
+	tasks/route/route.c tasks/route/route.h \
+	tasks/route/routing.h
+
+libcore_la_SOURCES += \
+	tasks/group/check.c \
+	tasks/group/group.c tasks/group/group.h \
+	tasks/group/print.c
+
+libcore_la_SOURCES += \
+	tasks/allocate/accesses.c \
+	tasks/allocate/allocate.c tasks/allocate/allocate.h \
+	tasks/allocate/check.c \
+	tasks/allocate/gaps.c tasks/allocate/gaps.h \
+	tasks/allocate/lives.c tasks/allocate/lives.h \
+	tasks/allocate/print.c \
+	tasks/allocate/slots.c
+
+libcore_la_SOURCES += \
 	tasks/plan/dependencies.c tasks/plan/dependencies.h \
-	tasks/plan/emit.c \
-	tasks/plan/exchange.c \
-	tasks/plan/lookup.c \
-	tasks/plan/memory.c \
-	tasks/plan/outline.c \
-	tasks/plan/plan.c tasks/plan/plan.h \
-	tasks/plan/planner.c tasks/plan/planner.h \
-	tasks/plan/reduce.c \
-	tasks/plan/replicas.c \
-	tasks/plan/rounds.c \
-	tasks/plan/routes.c \
-	tasks/plan/sharding.c tasks/plan/sharding.h \
-	tasks/plan/sides.c \
-	tasks/plan/tiles.c \
-	tasks/plan/unshard.c \
-	tasks/plan/update.c
+	tasks/plan/plan.c tasks/plan/plan.h
 
 libcore_la_SOURCES += \
 	tasks/choice/budget.c tasks/choice/budget.h \

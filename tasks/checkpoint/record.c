@@ -8,8 +8,7 @@
 
 bool sw_is_trained(const sw_trainer *trainer, const sw_value *parameter)
 {
-    const sw_sharding *sharding = &trainer->plan.sharding;
-    return sharding->banks.at[sharding->placements[parameter->ordinal].bank].trainable;
+    return trainer->plan.sharding.parameters[parameter->ordinal].storage.is_trainable;
 }
 
 size_t sw_saved_contents(const sw_trainer *trainer, const sw_value *parameter, bool omit_frozen,

@@ -19,7 +19,7 @@ static sw_range written_here(const sw_trainer *trainer, const sw_content *conten
 {
     bool writes = content->kind == SW_HOLDS_COUNTER
                       ? trainer->context->rank == 0
-                      : content->bank->replicas.index == 0 && !sw_content_is_spare(content);
+                      : content->placed->storage.replicas->peers.index == 0 && !sw_content_is_spare(content);
     return writes ? sw_content_own_shard(content) : (sw_range){0};
 }
 

@@ -351,7 +351,7 @@ sw_status sw_plan_choose(const sw_job *job, const sw_budget *budget, sw_plan *pl
             return refuse(&s);
 
         int64_t figures[N_FIGURES] = {[EXCESS_BYTES] = 0};
-        sw_status status = sw_plan_build(job, budget->ranks[0], choice_of(job, s.best), INT64_MAX, plan);
+        sw_status status = sw_plan_build(job, budget->ranks[0], choice_of(job, s.best), plan);
         if (status == SW_OK)
             weigh(&s, sw_plan_peak_bytes(job, plan), sw_plan_accelerator_bytes(job, plan), figures);
         hold_vote(&s, status, figures);

@@ -31,8 +31,7 @@ double sw_task_s(const sw_planned_task *task, const sw_machine *machine)
 {
     double compute_s = task->flops / machine->worker.flops_per_s;
     if (task->task.collective) /* half of the bytes go each way */
-        return compute_s + (double)(task->task.wire_bytes - task->far_bytes) / 2 / machine->link_bytes_per_s +
-               (double)task->far_bytes / 2 / machine->far_bytes_per_s;
+        return compute_s + (double)task->task.wire_bytes / 2 / machine->far_bytes_per_s;
     double overhead_s = TASK_OVERHEAD_S + ACCESS_OVERHEAD_S * (double)sw_length(task->accesses) +
                         CALL_OVERHEAD_S * (double)sw_length(task->calls);
     return overhead_s + compute_s + task->memory_bytes / machine->worker.bytes_per_s;

@@ -8,7 +8,7 @@
 #include <math.h>
 
 /* Ranks differ by a row or a sample, so of many, a few stand for all. */
-enum { MOST_RANKS_PLANNED = 4, MOST_MICRO_BATCHES_PLANNED = 128, MOST_RANKS = 1 << 20, MOST_WORKERS = 1024 };
+enum { MOST_RANKS_PLANNED = 4, MOST_RANKS = 1 << 20, MOST_WORKERS = 1024 };
 
 /* A step waits for the slowest of the workers. */
 static sw_status describe_machine(const sw_job *job, const sw_cluster *cluster, sw_machine *machine)
@@ -70,18 +70,15 @@ static sw_status add_rank(const sw_job *job, const sw_plan *plan, int ranks_on_h
         prediction->n_collectives = 0;
         for (int64_t task = step.begin; task < step.end; task++)
             prediction->n_collectives += plan->tasks.at[task].task.collective;
-        if (plan->n_micro_batches == job->most_planned) {
-            int64_t n_micro_batches = sw_job_n_micro_batches(job, &plan->choice);
-            prediction->n_tasks = prediction->n_tasks * n_micro_batches / job->most_planned;
-            prediction->n_collectives = prediction->n_collectives * n_micro_batches / job->most_planned;
-        }
+        prediction->n_tasks *= plan->n_micro_batches;
+        prediction->n_collectives *= plan->n_micro_batches;
     }
     return SW_OK;
 }
 
 static sw_status plan_for(const sw_job *job, int rank, sw_choice choice, sw_plan *plan)
 {
-    SW_TRY(sw_plan_build(job, rank, choice, INT64_MAX, plan));
+    SW_TRY(sw_plan_build(job, rank, choice, plan));
     return sw_plan_prioritise(job, plan);
 }
 
@@ -153,7 +150,6 @@ static sw_status predict(sw_job *job, const sw_cluster *cluster, sw_prediction *
     if (job->batch > SW_MAX_BATCH)
         return sw_fail(SW_ERR_ARGUMENT, "the batch is %lld; a prediction takes one of at most %d",
                        (long long)job->batch, SW_MAX_BATCH);
-    job->most_planned = MOST_MICRO_BATCHES_PLANNED;
     SW_TRY(describe_machine(job, cluster, &machine));
     int ranks_on_host = count_ranks_on_host(cluster);
     SW_TRY(choose_mesh(job, ranks_on_host, &machine, prediction->reasons));

@@ -16,10 +16,6 @@ int64_t sw_timeline_capacity(const sw_job *job, const sw_plan *plan)
     for (int routine = SW_INFER; routine < SW_N_ROUTINES; routine++)
         n_tasks = sw_max(n_tasks, sw_length(plan->routines[routine]));
 
-    /* These two lines can go once every plan holds one micro-batch, and none is a trial. */
-    if (plan->is_trial || !sw_job_packs(job))
-        n_tasks = sw_ceil_div(n_tasks, sw_max(1, plan->n_micro_batches));
-
     /* Each packed sample may get a micro-batch to itself, and sw_trainer_update() runs a step's end again. */
     int64_t n_submissions = 1 + (sw_job_packs(job) ? job->batch : sw_job_n_micro_batches(job, &plan->choice));
     return sw_max(n_tasks, sw_min(most, n_tasks * sw_min(most, n_submissions)));

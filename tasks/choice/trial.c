@@ -4,9 +4,6 @@
 #include "tasks/choice/task_records.h"
 #include "tasks/program/packing.h"
 
-/* A first, a last and one in between: the rest are like that one. */
-enum { TRIAL_MICRO_BATCHES = 3 };
-
 int64_t sw_typical_process_bytes(int n_ranks)
 {
     return (n_ranks > 1 ? 22 : 16) * SW_MIB;
@@ -22,7 +19,7 @@ static int64_t list_bytes(const sw_plan *plan)
 {
     return (int64_t)(plan->tasks.n * (sizeof(sw_planned_task) + 2 * sizeof(sw_run)) +
                      plan->calls.n * 2 * sizeof(sw_planned_call) + plan->views.n * sizeof(sw_view) +
-                     (size_t)plan->n_messages * sizeof(sw_message) + plan->buffers.n * sizeof(sw_buffer) +
+                     plan->messages.n * sizeof(sw_message) + plan->buffers.n * sizeof(sw_buffer) +
                      plan->accesses.n * (sizeof(sw_access) + 2 * sizeof(void *)));
 }
 
@@ -50,15 +47,15 @@ int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan)
     if (sw_job_packs(job))                   /* the expected samples, and the batch of each step */
         bytes += (job->packing.n_expected + 2 * job->batch) * (int64_t)sizeof(sw_packed_sample);
 
-    /* The one micro-batch that is planned for packed samples can be in flight twice in each step. */
-    int64_t n_micro_batches = sw_job_packs(job) ? 2 : sw_job_n_micro_batches(job, &plan->choice);
-    int64_t each_bytes = list_bytes(plan) / plan->n_micro_batches;
-    int64_t n_tasks = sw_length(sw_plan_step(plan)) * n_micro_batches / plan->n_micro_batches;
-    bytes += each_bytes * n_micro_batches + 2 * sw_min(n_tasks, SW_MOST_RUNS_IN_FLIGHT) * STARPU_TASK_BYTES;
+    /* The plan's one micro-batch can be in flight twice in each step. */
+    int64_t n_submissions = sw_job_packs(job) || plan->n_micro_batches > 1 ? 2 : 1;
+    int64_t n_tasks = sw_length(sw_plan_step(plan)) * n_submissions;
+    bytes +=
+        list_bytes(plan) * n_submissions + 2 * sw_min(n_tasks, SW_MOST_RUNS_IN_FLIGHT) * STARPU_TASK_BYTES;
     bytes += sw_task_records_bytes(job, plan);
 
     /* Between steps the process loads or saves, or tries other plans for the summary's advice. */
-    return bytes + sw_max(FILE_BYTES, 2 * each_bytes * sw_min(n_micro_batches, TRIAL_MICRO_BATCHES));
+    return bytes + sw_max(FILE_BYTES, 2 * list_bytes(plan));
 }
 
 int64_t sw_plan_accelerator_bytes(const sw_job *job, const sw_plan *plan)
@@ -71,7 +68,7 @@ int64_t sw_plan_accelerator_bytes(const sw_job *job, const sw_plan *plan)
 sw_status sw_time_step(const sw_job *job, const sw_plan *plan, const sw_machine *machine, sw_timing *timing)
 {
     SW_TRY(sw_plan_simulate(job, plan, machine, timing));
-    double scale = (double)sw_job_n_micro_batches(job, &plan->choice) / (double)plan->n_micro_batches;
+    double scale = (double)plan->n_micro_batches;
     timing->step_s = (timing->step_s - timing->update_s) * scale + timing->update_s;
     timing->compute_s = (timing->compute_s - timing->update_s) * scale + timing->update_s;
     timing->sent_bytes = (int64_t)((double)timing->sent_bytes * scale);
@@ -83,7 +80,7 @@ sw_status sw_try_choice(const sw_job *job, int rank, sw_choice choice, const sw_
 {
     sw_plan plan;
     *trial = (sw_trial){0};
-    sw_status status = sw_plan_build(job, rank, choice, TRIAL_MICRO_BATCHES, &plan);
+    sw_status status = sw_plan_build_unchecked(job, rank, choice, &plan);
     trial->is_too_large = plan.is_too_large;
     if (status == SW_OK) {
         trial->peak_bytes = sw_plan_peak_bytes(job, &plan);

@@ -210,3 +210,9 @@ int64_t sw_job_n_micro_batches(const sw_job *job, const sw_choice *choice)
                         (double)job->first_samples[sw_job_n_shares(job)];
     return sw_max(by_size, sw_ceil_div((int64_t)ceil(on_fastest), job->packing.most_samples));
 }
+
+sw_range sw_job_micro_batch(const sw_job *job, int share, int64_t index, int64_t n)
+{
+    sw_range all = sw_job_share(job, share), part = sw_part(sw_length(all), n, index);
+    return (sw_range){all.begin + part.begin, all.begin + part.end};
+}

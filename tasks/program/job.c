@@ -19,7 +19,9 @@
 const sw_grain sw_default_grain = {.slab_elements = 4 << 20,
                                    .bucket_elements = 1 << 20,
                                    .block_elements = 1 << 16,
-                                   .logit_elements = 32 << 20};
+                                   .logit_elements = 32 << 20,
+                                   .message_bytes = 1024,
+                                   .round_messages = 6};
 
 static sw_status check_sizes(const sw_graph *graph, const sw_trainer_options *options)
 {
@@ -229,11 +231,6 @@ void sw_job_free(sw_job *job)
     *job = (sw_job){0};
 }
 
-static const char *name_of(sw_dtype dtype)
-{
-    return dtype == SW_BF16 ? "bf16" : "fp32";
-}
-
 static bool limits_packed_samples(const sw_job *job)
 {
     return sw_job_packs(job) && job->packing.most_samples < job->batch;
@@ -242,14 +239,15 @@ static bool limits_packed_samples(const sw_job *job)
 void sw_job_describe_layout(const sw_job *job, const sw_choice *choice, char *text, size_t capacity)
 {
     *text = '\0';
-    sw_append(text, capacity, "%s on %s (%s), mesh ", name_of(job->compute_type), job->device->name,
+    sw_append(text, capacity, "%s on %s (%s), mesh ", sw_float_name(job->compute_type), job->device->name,
               job->device->kernels_name(job->config->isa));
     sw_grid_describe(&job->grid, sw_grid_all_dims(&job->grid), text, capacity);
     sw_append(text, capacity, ", micro-batch %lld%s", (long long)choice->micro_batch,
               sw_job_packs(job) ? " packed positions" : "");
     if (limits_packed_samples(job))
         sw_append(text, capacity, " in %lld samples", (long long)job->packing.most_samples);
-    sw_append(text, capacity, ", tiles %lld, wire %s, shares ", (long long)job->tiles, name_of(job->wire));
+    sw_append(text, capacity, ", tiles %lld, wire %s, shares ", (long long)job->tiles,
+              sw_float_name(job->wire));
     int n_ranks = sw_job_n_shares(job);
     for (int rank = 0, run; rank < n_ranks; rank += run) { /* long runs of equal shares as "8 (x 64)" */
         int64_t samples = sw_length(sw_job_share(job, rank));

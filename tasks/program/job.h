@@ -29,6 +29,10 @@ typedef struct sw_grain {
     int64_t bucket_elements; /* smaller parameters travel together */
     int64_t block_elements;  /* a gradient is not split further than this between workers */
     int64_t logit_elements;  /* in one tile of the loss */
+
+    /* These two are the cost model by which collectives are routed. */
+    int64_t message_bytes;  /* A message takes as long to start as this many bytes take to travel. */
+    int64_t round_messages; /* Waiting for a round takes as long as starting this many messages. */
 } sw_grain;
 
 extern const sw_grain sw_default_grain;
@@ -89,7 +93,6 @@ typedef struct sw_job {
     bool stages_messages; /* some messages pass from the accelerator through the host */
 
     /* Bounds on a plan that will not run. 0 is none. */
-    int64_t most_planned;    /* micro-batches; the others are taken to be like these */
     int64_t most_list_bytes; /* beyond which planning stops, and the plan `is_too_large` */
 } sw_job;
 
@@ -155,5 +158,14 @@ int64_t sw_job_largest_micro_batch(const sw_job *job);
 /* Every rank takes part in the same number of micro-batches, with samples or without. If samples are packed,
  * that depends on the batch, and this is what a large one takes. */
 int64_t sw_job_n_micro_batches(const sw_job *job, const sw_choice *choice);
+
+/* Returns the samples that a share has in one of `n` micro-batches, unless samples are packed. None is larger
+ * than the first. */
+sw_range sw_job_micro_batch(const sw_job *job, int share, int64_t index, int64_t n);
+
+static inline const char *sw_float_name(sw_dtype dtype)
+{
+    return dtype == SW_BF16 ? "bf16" : "fp32";
+}
 
 #endif

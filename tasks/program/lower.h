@@ -4,6 +4,8 @@
 
 #include "tasks/program/job.h"
 
+#include <stdio.h>
+
 /* What a program is to compute. */
 enum { SW_FOR_OUTPUTS = 1, SW_FOR_LOSS = 2, SW_FOR_GRADIENTS = 4 };
 
@@ -18,6 +20,10 @@ sw_status sw_fuse(sw_program *program, sw_device_kind device);
 
 /* Makes the backward pass of the chosen units compute again what it needs of their forward pass. */
 sw_status sw_add_recomputation(sw_program *program, sw_recompute recompute);
+
+/* Checks that each tensor is written once or summed into, and only then read. */
+sw_status sw_program_check(const sw_program *program);
+void sw_program_print(const sw_job *job, const sw_program *program, FILE *out);
 
 /* Every program begins with two tensors for each parameter. */
 static inline sw_id sw_weight_of(int64_t parameter)

@@ -90,9 +90,11 @@ static sw_status sum_counts(const sw_call *call)
     return SW_OK;
 }
 
+/* Reports lie in the order of the ranks' places in the mesh. */
 static const sw_report *report_of(const sw_job *job, const void *reports, int rank)
 {
-    return (const void *)((const char *)reports + rank * sw_report_bytes(job));
+    int place = job->grid.order ? job->grid.order->places[rank] : rank;
+    return (const void *)((const char *)reports + place * sw_report_bytes(job));
 }
 
 /* The ranks along "tensor" each count the same targets, unless the graph's own collectives divide the work.

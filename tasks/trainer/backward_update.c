@@ -77,10 +77,9 @@ static sw_status add_squares(void *user, const sw_value *parameter, int64_t firs
 {
     (void)first;
     squares *total = user;
-    const sw_sharding *sharding = &total->trainer->plan.sharding;
-    const sw_bank *bank = &sharding->banks.at[sharding->placements[parameter->ordinal].bank];
+    const sw_storage *storage = &total->trainer->plan.sharding.parameters[parameter->ordinal].storage;
     const sw_cpu_kernels *kernels = sw_cpu_kernels_up_to((sw_isa)total->trainer->job.config->isa);
-    total->sum += kernels->sum_squares(values, count) / bank->replicas.size;
+    total->sum += kernels->sum_squares(values, count) / storage->replicas->peers.size;
     return SW_OK;
 }
 

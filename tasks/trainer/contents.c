@@ -13,19 +13,18 @@ static sw_shape at_least_one_axis(sw_shape shape)
 
 size_t sw_contents_list(const sw_trainer *trainer, const sw_value *parameter, sw_content *all)
 {
-    const sw_placement *placement = &trainer->plan.sharding.placements[parameter->ordinal];
+    const sw_placed_parameter *placed = &trainer->plan.sharding.parameters[parameter->ordinal];
     const sw_optimizer *optimizer = trainer->job.memberships[parameter->ordinal].optimizer;
     sw_content next = {parameter,
                        "weight",
                        SW_HOLDS_WEIGHTS,
                        .shape = at_least_one_axis(parameter->signature.shape),
-                       .stripe = placement->stripe,
-                       .width = placement->width,
-                       .placement = placement,
-                       .bank = &trainer->plan.sharding.banks.at[placement->bank]};
+                       .stripe = placed->stripe,
+                       .width = placed->width,
+                       .placed = placed};
     size_t n = 0;
     all[n++] = next;
-    if (!next.bank->trainable)
+    if (!placed->storage.is_trainable)
         return n;
     next.name = "grad";
     next.kind = SW_HOLDS_GRADIENT;
@@ -48,8 +47,8 @@ size_t sw_contents_list(const sw_trainer *trainer, const sw_value *parameter, sw
         next.name = optimizer->kind->states[next.index].name;
         next.shape = at_least_one_axis(next.shape);
         bool divided = trainer->job.divided[parameter->ordinal]; /* then it has the parameter's shape */
-        next.stripe = divided ? placement->stripe : sw_whole_stripe(sw_shape_size(next.shape));
-        next.width = divided ? placement->width : common ? 0 : sw_shape_size(next.shape) / next.shape.dims[0];
+        next.stripe = divided ? placed->stripe : sw_whole_stripe(sw_shape_size(next.shape));
+        next.width = divided ? placed->width : common ? 0 : sw_shape_size(next.shape) / next.shape.dims[0];
         all[n++] = next;
     }
     return n;
@@ -92,18 +91,18 @@ static sw_range elements_of_rows(const sw_content *content, sw_range rows)
 
 sw_range sw_content_shard(const sw_content *content, int owner)
 {
-    sw_range span = content->placement->span;
-    const int64_t *cuts = content->bank->cuts + owner;
-    sw_range own = {sw_min(sw_max(cuts[0], span.begin), span.end),
-                    sw_min(sw_max(cuts[1], span.begin), span.end)};
-    return elements_of_rows(content, sw_rows_of_span(content->placement, own));
+    const sw_placed_parameter *placed = content->placed;
+    return elements_of_rows(content,
+                            sw_rows_of_elements(placed, sw_owned_by(placed->flat, owner, placed->elements)));
 }
 
 bool sw_content_is_spare(const sw_content *content)
 {
-    int owner = content->bank->owners.index;
+    const sw_placed_parameter *placed = content->placed;
+    int owner = placed->storage.owners->peers.index;
     return !content->width && owner > 0 &&
-           (content->kind == SW_HOLDS_COUNTER || content->bank->cuts[owner] > content->placement->span.begin);
+           (content->kind == SW_HOLDS_COUNTER ||
+            sw_shard_start(placed->flat, owner) > placed->elements.begin);
 }
 
 sw_status sw_trainer_content_shard(const sw_trainer *trainer, const sw_value *parameter, const char *content,
@@ -129,7 +128,7 @@ sw_status sw_trainer_part(const sw_trainer *trainer, const sw_value *parameter, 
     if (!trainer || !period || !first || !count)
         return sw_fail(SW_ERR_ARGUMENT, "sw_trainer_part: an argument is NULL");
     SW_TRY(sw_expect_parameter(trainer->job.graph, parameter));
-    sw_stripe stripe = trainer->plan.sharding.placements[parameter->ordinal].stripe;
+    sw_stripe stripe = trainer->plan.sharding.parameters[parameter->ordinal].stripe;
     *period = stripe.period;
     *first = stripe.kept.begin;
     *count = sw_length(stripe.kept);
@@ -169,11 +168,11 @@ static sw_status visit_view(const visitor *v, sw_view view, sw_range held)
 static sw_status visit_weights(const visitor *v)
 {
     const sw_plan *plan = &v->trainer->plan;
-    const sw_placement *placement = v->content->placement;
-    for (int64_t b = placement->buckets.begin; b < placement->buckets.end; b++) {
+    const sw_placed_parameter *placed = v->content->placed;
+    for (int64_t b = placed->buckets.begin; b < placed->buckets.end; b++) {
         sw_range own = plan->sharding.buckets.at[b].own;
-        SW_TRY(visit_view(v, plan->homes[b].master,
-                          (sw_range){own.begin - placement->span.begin, own.end - placement->span.begin}));
+        SW_TRY(visit_view(v, plan->shards[b].master,
+                          (sw_range){own.begin - placed->elements.begin, own.end - placed->elements.begin}));
     }
     return SW_OK;
 }
@@ -191,7 +190,7 @@ sw_status sw_content_locate(const sw_trainer *trainer, const sw_content *content
         return visit_view(&v, (sw_view){plan->counters, .first = first}, (sw_range){0, 1});
     }
     int which = content->kind == SW_HOLDS_GRADIENT ? SW_GRADIENT_VIEW : SW_FIRST_STATE_VIEW + content->index;
-    for (int64_t piece = content->placement->pieces.begin; piece < content->placement->pieces.end; piece++) {
+    for (int64_t piece = content->placed->pieces.begin; piece < content->placed->pieces.end; piece++) {
         sw_view view = sw_piece_view(plan, piece, which);
         if (view.buffer)
             SW_TRY(visit_view(&v, view, elements_of_rows(content, plan->sharding.pieces.at[piece].rows)));

@@ -11,10 +11,9 @@ typedef struct sw_content {
     enum { SW_HOLDS_WEIGHTS, SW_HOLDS_GRADIENT, SW_HOLDS_STATE, SW_HOLDS_COUNTER } kind;
     int index;        /* among the optimizer's states, or its counters */
     sw_shape shape;   /* of the whole */
-    sw_stripe stripe; /* that the bank's owners share out; elements are numbered within it below */
+    sw_stripe stripe; /* that the owners share out; elements are numbered within it below */
     int64_t width;    /* elements for each of the stripe's rows; 0 if whoever has any of it has all */
-    const sw_placement *placement;
-    const sw_bank *bank;
+    const sw_placed_parameter *placed;
 } sw_content;
 
 static inline bool sw_content_is_divided(const sw_content *content)
@@ -33,12 +32,12 @@ size_t sw_contents_list(const sw_trainer *trainer, const sw_value *parameter, sw
 sw_status sw_content_find(const sw_trainer *trainer, const sw_value *parameter, const char *name,
                           sw_content *content);
 
-/* The elements that one of the bank's owners has. */
+/* The elements that one of the parameter's owners has. */
 sw_range sw_content_shard(const sw_content *content, int owner);
 
 static inline sw_range sw_content_own_shard(const sw_content *content)
 {
-    return sw_content_shard(content, content->bank->owners.index);
+    return sw_content_shard(content, content->placed->storage.owners->peers.index);
 }
 
 /* Stands for a content in a roll call, whether or not there is such a one. */

@@ -24,6 +24,18 @@ typedef struct fitting {
     sw_call call;
 } fitting;
 
+/* The plan has the rows of the first micro-batch. A later one starts further on, and may be shorter. */
+static void fit_rows(fitting *f, const sw_step *step)
+{
+    const sw_job *job = &step->trainer->job;
+    const sw_planned_call *planned = f->planned;
+    int share = planned->for_peer ? planned->share : sw_job_share_index(job, step->trainer->context->rank);
+    sw_range samples = sw_job_micro_batch(job, share, f->micro_batch->index, f->plan->n_micro_batches);
+    int64_t end_row = sw_min(samples.end, step->data.n_samples) * planned->positions;
+    f->call.first_row += (samples.begin - sw_job_share(job, share).begin) * planned->positions;
+    f->call.rows = sw_min(planned->rows, end_row - f->call.first_row);
+}
+
 static void fit_packed_rows(fitting *f)
 {
     const sw_planned_call *planned = f->planned;
@@ -115,12 +127,12 @@ static sw_status execute_call(const sw_run *run, const sw_planned_call *planned,
                           .key = sw_random(step->key, (uint64_t)planned->node),
                           .step = &step->data,
                           .worker = worker}};
-    if (!sw_takes_place(f.micro_batch, (sw_occasion)planned->occasion))
+    if (!sw_takes_place(planned->when, f.micro_batch->is_first, f.micro_batch->is_last))
         return SW_OK;
     if (f.is_packed)
         fit_packed_rows(&f);
     else if (planned->batched)
-        f.call.rows = sw_min(planned->rows, step->data.n_samples * planned->positions - planned->first_row);
+        fit_rows(&f, step);
     set_operands(&f, run->addresses);
     if (f.call.rows <= 0)
         return SW_OK;

@@ -74,6 +74,7 @@ void sw_micro_batch_fill(sw_micro_batch *m, const sw_job *job, const sw_plan *pl
     int64_t index = cursor->micro_batch++, n_targets = 0;
     *m = (sw_micro_batch){index == 0,
                           index == batch->n_micro_batches - 1,
+                          index,
                           batch->samples,
                           .first_input = {cursor->input[false], cursor->input[true]},
                           .cuts = {m->cuts[false], m->cuts[true]},
@@ -110,13 +111,13 @@ size_t sw_micro_batch_messages(const sw_micro_batch *m, const sw_job *job, const
     size_t n = 0;
     for (size_t i = 0; i < task->n_messages; i++) {
         sw_message message = task->messages[i];
-        if (message.sized_by != SW_FIXED_SIZE) {
+        if (message.sized_by != SW_FIXED_SIZE && sw_job_packs(job)) {
             int share =
                 sw_job_share_index(job, message.sized_by == SW_BY_OWN_POSITIONS ? rank : message.peer);
             message.bytes =
                 message.bytes / sw_packing_capacity(job, &plan->choice, share) * m->n_positions[share];
         }
-        if (message.bytes > 0 && sw_takes_place(m, (sw_occasion)message.occasion))
+        if (message.bytes > 0 && sw_takes_place((sw_when)message.when, m->is_first, m->is_last))
             messages[n++] = message;
     }
     return n;

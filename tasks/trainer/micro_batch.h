@@ -17,7 +17,10 @@ typedef struct sw_packed_batch {
 /* One rank's part of a micro-batch. In the arrays of two, [false] is for all positions and [true] for the
  * selected ones, which have a target. A tile's positions lie at the start of its room in the plan. */
 typedef struct sw_micro_batch {
-    bool is_first, is_last;          /* of its step */
+    bool is_first, is_last; /* of its step */
+    int64_t index;
+
+    /* The rest is for packed samples. */
     const sw_packed_sample *samples; /* this rank's */
     int64_t n_samples;
     int64_t first_input[2]; /* where its positions start in this rank's inputs */
@@ -46,12 +49,6 @@ void sw_micro_batch_fill(sw_micro_batch *micro_batch, const sw_job *job, const s
 /* How many of the micro-batch's positions lie before a place in the plan's room for them. */
 int64_t sw_positions_before(const sw_micro_batch *micro_batch, const sw_plan *plan, bool selected,
                             int64_t place);
-
-static inline bool sw_takes_place(const sw_micro_batch *micro_batch, sw_occasion occasion)
-{
-    return occasion == SW_IN_EVERY ||
-           (occasion == SW_IN_FIRST ? micro_batch->is_first : micro_batch->is_last);
-}
 
 /* Writes the messages of a task that this micro-batch needs, at the sizes that it needs, and counts them. */
 size_t sw_micro_batch_messages(const sw_micro_batch *micro_batch, const sw_job *job, const sw_plan *plan,

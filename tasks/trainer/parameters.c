@@ -284,9 +284,9 @@ static sw_status read_together(sw_trainer *trainer, const sw_content *content, s
     offer own = offer_of(content, elements, out);
     float *spare =
         in_place ? NULL : malloc((size_t)(sw_length(out ? elements : own.supplied) + 1) * sizeof *spare);
-    read_request r = {sw_grid_peers(grid,
-                                    content->bank->owners.dims | (divided ? sw_grid_dim(grid, "tensor") : 0),
-                                    context->rank),
+    sw_dims holders =
+        content->placed->storage.owners->peers.dims | (divided ? sw_grid_dim(grid, "tensor") : 0);
+    read_request r = {sw_grid_peers(grid, holders, context->rank),
                       calloc((size_t)context->n_ranks, sizeof *r.offers),
                       calloc(2 * (size_t)context->n_ranks, sizeof *r.messages), in_place ? out : spare};
     bool allocated = r.offers && r.messages && r.collected;

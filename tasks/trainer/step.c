@@ -168,8 +168,9 @@ static sw_status submit_tasks(sw_submission *submission, sw_range wanted)
     sw_status status = SW_OK;
     for (int64_t i = tasks.begin; status == SW_OK && i < sw_min(tasks.end, wanted.end); i++) {
         const sw_task *task = &trainer->plan.tasks.at[i].task;
+        const sw_micro_batch *m = &submission->micro_batch;
         addresses += task->n_accesses;
-        if (i < wanted.begin)
+        if (i < wanted.begin || !sw_takes_place(trainer->plan.tasks.at[i].when, m->is_first, m->is_last))
             continue;
         submission->n_running++;
         if (++step->n_running > SW_MOST_RUNS_IN_FLIGHT)
@@ -205,11 +206,16 @@ static sw_status submit_micro_batches(sw_step *step)
     int share = sw_job_share_index(&trainer->job, trainer->context->rank);
     start_step(step);
     sw_batch_cursor cursor = {0};
-    for (int64_t n_left = step->packed.n_micro_batches; n_left-- > 0;) {
+    bool packs = sw_job_packs(&trainer->job);
+    int64_t n = packs ? step->packed.n_micro_batches : trainer->plan.n_micro_batches;
+    for (int64_t n_left = n; n_left-- > 0;) {
         sw_submission *submission = &step->submissions[n_left % 2];
         wait_until_at_most(trainer, &submission->n_running, 0);
-        sw_micro_batch_fill(&submission->micro_batch, &trainer->job, &trainer->plan, &step->packed, share,
-                            &cursor);
+        if (packs)
+            sw_micro_batch_fill(&submission->micro_batch, &trainer->job, &trainer->plan, &step->packed, share,
+                                &cursor);
+        else
+            submission->micro_batch = (sw_micro_batch){n_left == n - 1, n_left == 0, .index = n - 1 - n_left};
         SW_TRY(submit_tasks(submission,
                             (sw_range){0, n_left ? trainer->plan.norm_tasks[step->routine] : INT64_MAX}));
     }
@@ -278,7 +284,7 @@ static sw_status submit(sw_trainer *trainer, sw_routine routine, int64_t n_sampl
     atomic_flag_clear(&step->data.failing);
     memcpy(step->data.lr, trainer->lr, job->n_groups * sizeof *trainer->lr);
     sw_step_spoil(step, sw_batch_take(step, inputs));
-    return sw_job_packs(job) ? submit_micro_batches(step) : sw_step_submit_from(step, 0);
+    return submit_micro_batches(step);
 }
 
 sw_status sw_trainer_submit(sw_trainer *trainer, int64_t n_samples, const void *const *inputs,
@@ -332,6 +338,11 @@ sw_status sw_trainer_forward(sw_trainer *trainer, int64_t n_samples, const void 
 
 /* ---- Their memory ---- */
 
+static bool repeats(const sw_trainer *trainer)
+{
+    return sw_job_packs(&trainer->job) || trainer->plan.n_micro_batches > 1;
+}
+
 static bool create_submission(sw_step *step, sw_submission *submission)
 {
     sw_trainer *trainer = step->trainer;
@@ -340,11 +351,12 @@ static bool create_submission(sw_step *step, sw_submission *submission)
     submission->step = step;
     submission->runs = calloc(plan->tasks.n, sizeof *submission->runs);
     submission->addresses = calloc(plan->accesses.n, sizeof *submission->addresses);
-    if (!sw_job_packs(&trainer->job))
+    if (!repeats(trainer))
         return submission->runs && submission->addresses;
     submission->messages = calloc(plan->messages.n + 1, sizeof *submission->messages);
     return submission->runs && submission->addresses && submission->messages &&
-           sw_micro_batch_create(&trainer->job, plan, &submission->micro_batch);
+           (!sw_job_packs(&trainer->job) ||
+            sw_micro_batch_create(&trainer->job, plan, &submission->micro_batch));
 }
 
 static bool create_step(sw_trainer *trainer, sw_step *step)
@@ -358,8 +370,8 @@ static bool create_step(sw_trainer *trainer, sw_step *step)
     step->data.inputs = calloc(trainer->n_inputs, sizeof *step->data.inputs);
     return step->data.lr && step->data.inputs && sw_batch_reserve(step, sw_length(samples)) &&
            create_submission(step, &step->submissions[0]) &&
-           (!sw_job_packs(job) ||
-            (create_submission(step, &step->submissions[1]) && sw_packed_batch_create(job, &step->packed)));
+           (!repeats(trainer) || create_submission(step, &step->submissions[1])) &&
+           (!sw_job_packs(job) || sw_packed_batch_create(job, &step->packed));
 }
 
 sw_status sw_steps_create(sw_trainer *trainer)

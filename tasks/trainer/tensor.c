@@ -195,7 +195,7 @@ static bool lies_in_rows(const sw_content *content)
 
 static sw_status make_like(const sw_trainer *trainer, const sw_content *content, sw_tensor **tensor)
 {
-    const sw_peers *owners = &content->bank->owners;
+    const sw_peers *owners = &content->placed->storage.owners->peers;
     int64_t *rows = calloc((size_t)owners->size, sizeof *rows);
     if (!rows)
         return sw_fail_memory("a tensor");

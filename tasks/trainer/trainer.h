@@ -19,8 +19,8 @@ typedef struct sw_submission {
     struct sw_step *step;
     sw_run *runs; /* one for each task */
     void **addresses;
-    sw_micro_batch micro_batch; /* without packing, only is_first and is_last are set, and both are true */
-    sw_message *messages;       /* with packing, a copy of the plan's, cut to this micro-batch's sizes */
+    sw_micro_batch micro_batch;
+    sw_message *messages; /* with packing, a copy of the plan's, cut to this micro-batch's sizes */
     _Atomic int64_t n_running;
 } sw_submission;
 
@@ -36,8 +36,8 @@ typedef struct sw_step {
     atomic_bool spoilt;   /* it has failed on this rank, so its values mean nothing */
     void *const *outputs; /* the caller's, in SW_INFER */
 
-    /* A step of packed samples submits the routine for each micro-batch. The micro-batches use these two
-     * in turn, and the last always gets submissions[0]. Any other step uses submissions[0] alone. */
+    /* A step submits the routine for each micro-batch. The micro-batches use these two in turn, and the
+     * last always gets submissions[0]. */
     sw_submission submissions[2];
     sw_packed_batch packed;
     int64_t input_room; /* the samples or packed positions that data.inputs can hold */

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "formats/checkpoint/folder.h"
+#include "formats/checkpoint/lock.h"
 #include "tests/optimizers/network.h"
 
 #include <errno.h>

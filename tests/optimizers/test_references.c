@@ -123,8 +123,8 @@ TEST(the_network_has_empty_shards_and_scattered_matrices)
 {
     sw_context *context = context_with("SHARDWEAVE_WORKERS=1 SHARDWEAVE_TILES=2", false);
     network net = network_create(context, NULL, (sw_trainer_options){0});
-    const sw_placement *head =
-        &net.trainer->plan.sharding.placements[sw_graph_find_parameter(net.graph, "head")->ordinal];
+    const sw_placed_parameter *head =
+        &net.trainer->plan.sharding.parameters[sw_graph_find_parameter(net.graph, "head")->ordinal];
     CHECK(sw_length(head->buckets) > 1 && sw_length(head->pieces) > sw_length(head->buckets),
           "the head is in one piece");
     int n_empty = 0;

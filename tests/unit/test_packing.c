@@ -35,7 +35,7 @@ static void set_up_for(setup *d, int64_t n_samples, const char *settings, int n_
     const sw_trainer_options options = {sizeof options, .batch = n_samples};
     REQUIRE_OK(
         sw_job_init(&d->job, d->graph, &options, sw_settings_config(d->settings), sw_grid_plain(n_ranks), 1));
-    REQUIRE_OK(sw_plan_build(&d->job, 0, (sw_choice){.micro_batch = capacity}, INT64_MAX, &d->plan));
+    REQUIRE_OK(sw_plan_build(&d->job, 0, (sw_choice){.micro_batch = capacity}, &d->plan));
     CU_ASSERT_FATAL(sw_packed_batch_create(&d->job, &d->batch) &&
                     sw_micro_batch_create(&d->job, &d->plan, &d->micro_batch));
 }

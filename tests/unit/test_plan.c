@@ -38,7 +38,7 @@ static void plan_on_hosts(planned *p, const char *settings, const char *mesh, in
     REQUIRE_OK(sw_job_init(&p->job, p->graph, &options, sw_settings_config(p->settings), world, 1));
     p->job.grain = tiny_grain;
     for (int rank = 0; rank < n_ranks; rank++)
-        REQUIRE_OK(sw_plan_build(&p->job, rank, choice, INT64_MAX, &p->plans[rank]));
+        REQUIRE_OK(sw_plan_build(&p->job, rank, choice, &p->plans[rank]));
 }
 
 static void plan_all(planned *p, const char *settings, const char *mesh, int n_ranks, int64_t batch,
@@ -62,13 +62,15 @@ static void check_shards_tile_every_bucket(const planned *p)
     const sw_sharding *first = &p->plans[0].sharding;
     for (size_t b = 0; b < first->buckets.n; b++) {
         const sw_bucket *bucket = &first->buckets.at[b];
-        int64_t next = bucket->span.begin;
-        for (int owner = 0; owner < bucket->bank->owners.size; owner++) {
-            sw_range own = p->plans[sw_peer_rank(&bucket->bank->owners, owner)].sharding.buckets.at[b].own;
+        int64_t next = bucket->elements.begin;
+        for (int owner = 0; owner < bucket->flat->storage->owners->peers.size; owner++) {
+            sw_range own = p->plans[sw_peer_rank(&bucket->flat->storage->owners->peers, owner)]
+                               .sharding.buckets.at[b]
+                               .own;
             CU_ASSERT(sw_length(own) == 0 || own.begin == next);
             next += sw_length(own);
         }
-        CU_ASSERT_EQUAL(next, bucket->span.end);
+        CU_ASSERT_EQUAL(next, bucket->elements.end);
     }
 }
 
@@ -214,7 +216,7 @@ TEST(the_tiles_of_one_sequence_attend_side_by_side)
     p.job.device = &slow;
     sw_plan *plan = &p.plans[0];
     sw_plan_free(plan);
-    REQUIRE_OK(sw_plan_build(&p.job, 0, choice, INT64_MAX, plan));
+    REQUIRE_OK(sw_plan_build(&p.job, 0, choice, plan));
 
     sw_range routine = plan->routines[SW_TRAIN];
     sw_dependencies graph;
