@@ -127,13 +127,14 @@ TEST(the_network_has_empty_shards_and_scattered_matrices)
         &net.trainer->plan.sharding.parameters[sw_graph_find_parameter(net.graph, "head")->ordinal];
     CHECK(sw_length(head->buckets) > 1 && sw_length(head->pieces) > sw_length(head->buckets),
           "the head is in one piece");
-    int n_empty = 0;
+    int64_t n_empty = 0;
     SW_EACH (parameter, net.graph->parameters) {
         int64_t first, count;
         REQUIRE_OK(sw_trainer_shard(net.trainer, *parameter, &first, &count));
         n_empty += count == 0;
     }
-    CHECK((n_empty > 0) == (sw_context_n_ranks(context) > 1), "%d shards are empty", n_empty);
+    REQUIRE_OK(sw_agree_max(context, &n_empty, 1));
+    CHECK((n_empty > 0) == (sw_context_n_ranks(context) > 1), "%lld shards are empty", (long long)n_empty);
     network_destroy(&net);
     sw_context_destroy(context);
 }

@@ -16,7 +16,6 @@ tests_unit_alone_SOURCES = \
 	tests/unit/test_machine.c \
 	tests/unit/test_packing.c \
 	tests/unit/test_placement.c \
-	tests/unit/test_plan.c \
 	tests/unit/test_settings.c
 tests_unit_alone_LDADD = tests/unit/libfixture.la
 

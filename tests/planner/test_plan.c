@@ -1,44 +1,26 @@
-/* Properties of plans, which need neither StarPU nor MPI. */
-#include "tests/unit/fixture.h"
+/* Properties of the plans of all ranks together. */
+#include "tests/planner/described.h"
 
 #include "base/random.h"
-#include "codelets/ops/remaking.h"
 #include "tasks/plan/dependencies.h"
-#include "tasks/program/lower.h"
 
 #include <stdio.h>
 
 enum { MOST_RANKS = 12 };
 
 typedef struct planned {
-    sw_settings *settings;
-    sw_graph *graph;
-    sw_rank_order *order;
-    sw_job job;
+    described on;
     int n_ranks;
     sw_plan plans[MOST_RANKS];
 } planned;
 
-/* The ranks are dealt to the hosts in turn. */
 static void plan_on_hosts(planned *p, const char *settings, const char *mesh, int n_ranks, int n_hosts,
                           int64_t batch, sw_choice choice)
 {
-    *p = (planned){settings_from(settings), tiny_model(4, 0), .n_ranks = n_ranks};
-    sw_locality localities[MOST_RANKS] = {0};
+    describe_job((description){settings, mesh, n_ranks, n_hosts, .batch = batch}, &p->on);
+    p->n_ranks = n_ranks;
     for (int rank = 0; rank < n_ranks; rank++)
-        localities[rank].host[0] = (char)('a' + rank % n_hosts);
-    sw_grid world = sw_grid_plain(n_ranks);
-    REQUIRE_OK(sw_rank_order_create(localities, (int[MOST_RANKS]){0}, n_ranks, &p->order));
-    world.order = p->order;
-    sw_mesh whole = {0};
-    REQUIRE_OK(sw_grid_parse(mesh, n_ranks, &whole.grid));
-    whole.grid.order = p->order;
-    whole.dims = sw_grid_all_dims(&whole.grid);
-    sw_trainer_options options = {sizeof options, batch, .precision = SW_PRECISION_FP32, .mesh = &whole};
-    REQUIRE_OK(sw_job_init(&p->job, p->graph, &options, sw_settings_config(p->settings), world, 1));
-    p->job.grain = tiny_grain;
-    for (int rank = 0; rank < n_ranks; rank++)
-        REQUIRE_OK(sw_plan_build(&p->job, rank, choice, &p->plans[rank]));
+        REQUIRE_OK(sw_plan_build(&p->on.job, rank, choice, &p->plans[rank]));
 }
 
 static void plan_all(planned *p, const char *settings, const char *mesh, int n_ranks, int64_t batch,
@@ -51,10 +33,7 @@ static void forget(planned *p)
 {
     for (int rank = 0; rank < p->n_ranks; rank++)
         sw_plan_free(&p->plans[rank]);
-    sw_job_free(&p->job);
-    sw_rank_order_destroy(p->order);
-    sw_graph_destroy(p->graph);
-    sw_settings_destroy(p->settings);
+    forget_job(&p->on);
 }
 
 static void check_shards_tile_every_bucket(const planned *p)
@@ -211,12 +190,12 @@ TEST(the_tiles_of_one_sequence_attend_side_by_side)
     static planned p;
     sw_choice choice = {1, .prefetch = 1};
     plan_all(&p, "SHARDWEAVE_TILES=2", NULL, 1, 1, choice);
-    sw_device slow = *p.job.device; /* as with a real model, arithmetic is long and copies are short */
+    sw_device slow = *p.on.job.device; /* as with a real model, arithmetic is long and copies are short */
     slow.nominal_speed.flops_per_s = 1;
-    p.job.device = &slow;
+    p.on.job.device = &slow;
     sw_plan *plan = &p.plans[0];
     sw_plan_free(plan);
-    REQUIRE_OK(sw_plan_build(&p.job, 0, choice, plan));
+    REQUIRE_OK(sw_plan_build(&p.on.job, 0, choice, plan));
 
     sw_range routine = plan->routines[SW_TRAIN];
     sw_dependencies graph;
@@ -263,7 +242,7 @@ static int64_t bytes_between_hosts(const planned *p)
         for (int64_t t = plan->routines[SW_TRAIN].begin; t < plan->routines[SW_TRAIN].end; t++)
             for (int64_t m = plan->tasks.at[t].messages.begin; m < plan->tasks.at[t].messages.end; m++)
                 if (plan->messages.at[m].send &&
-                    p->order->hosts[plan->messages.at[m].peer] != p->order->hosts[rank] &&
+                    p->on.order->hosts[plan->messages.at[m].peer] != p->on.order->hosts[rank] &&
                     plan->tasks.at[t].task.kind == SW_UNSHARD)
                     bytes += plan->messages.at[m].bytes;
     }
@@ -293,32 +272,6 @@ static int64_t count_collectives(const sw_plan *plan, int64_t *wire_bytes)
     return n;
 }
 
-static int count_ops(sw_job *job, sw_device_kind device, const sw_codelet *codelet)
-{
-    sw_program program;
-    job->device = sw_device_of(device);
-    REQUIRE_OK(sw_lower(job, job->graph, SW_FOR_LOSS | SW_FOR_GRADIENTS, &program));
-    int n = 0;
-    SW_EACH (op, program.ops)
-        n += op->codelet == codelet;
-    sw_program_free(&program);
-    return n;
-}
-
-TEST(ops_are_fused_only_where_the_device_can)
-{
-    planned p;
-    plan_all(&p, "", "shard=1", 1, 2, (sw_choice){.micro_batch = 2});
-    /* Each of four blocks has one sum forward and one backward, and the head one for each slab but the first.
-     */
-    CU_ASSERT_EQUAL(count_ops(&p.job, SW_OPENCL, &sw_add_codelet) -
-                        count_ops(&p.job, SW_CPU, &sw_add_codelet),
-                    4 * 2 + 4);
-    CU_ASSERT_EQUAL(count_ops(&p.job, SW_CPU, sw_gelu_remaking.fused), 4);
-    CU_ASSERT_EQUAL(count_ops(&p.job, SW_OPENCL, sw_gelu_remaking.fused), 0);
-    forget(&p);
-}
-
 TEST(the_size_of_a_collective_splits_and_merges_units)
 {
     static planned p;
@@ -332,4 +285,49 @@ TEST(the_size_of_a_collective_splits_and_merges_units)
     CHECK(counts[0] > 2L * 6 && counts[1] < 8, "%lld and %lld collectives for 6 units", (long long)counts[0],
           (long long)counts[1]);
     CU_ASSERT_EQUAL(bytes[0], bytes[1]);
+}
+
+TEST(a_plan_does_not_grow_with_the_micro_batches)
+{
+    static planned p;
+    int64_t n_tasks[2], host_bytes[2];
+    for (int many = 0; many < 2; many++) {
+        plan_all(&p, NULL, NULL, 2, many ? 800 : 8, (sw_choice){1, .prefetch = 1, .reshard = SW_ALWAYS});
+        CU_ASSERT_EQUAL(p.plans[0].n_micro_batches, many ? 400 : 4);
+        n_tasks[many] = (int64_t)p.plans[0].tasks.n;
+        host_bytes[many] = p.plans[0].host_bytes;
+        forget(&p);
+    }
+    CU_ASSERT_EQUAL(n_tasks[0], n_tasks[1]);
+    CU_ASSERT_EQUAL(host_bytes[0], host_bytes[1]);
+}
+
+static int64_t most_messages(int n_ranks, int ranks_a_host)
+{
+    described d;
+    describe_job((description){.n_ranks = n_ranks, .n_hosts = n_ranks / ranks_a_host}, &d);
+    d.job.grain = sw_default_grain;
+    int64_t most = 0;
+    for (int rank = 0; rank < n_ranks; rank += 1 + n_ranks / 33) {
+        sw_plan plan;
+        REQUIRE_OK(sw_plan_build(&d.job, rank, (sw_choice){1, .reshard = SW_ALWAYS}, &plan));
+        int64_t n_sent = 0;
+        for (int64_t t = plan.routines[SW_TRAIN].begin; t < plan.routines[SW_TRAIN].end; t++)
+            for (int64_t m = plan.tasks.at[t].messages.begin; m < plan.tasks.at[t].messages.end; m++)
+                n_sent += plan.messages.at[m].send && plan.messages.at[m].peer != rank;
+        most = sw_max(most, n_sent);
+        sw_plan_free(&plan);
+    }
+    forget_job(&d);
+    return most;
+}
+
+TEST(messages_grow_with_the_logarithm_of_the_ranks)
+{
+    for (int ranks_a_host = 1; ranks_a_host <= 8; ranks_a_host *= 8) {
+        int64_t few = most_messages(32, ranks_a_host), many = most_messages(1024, ranks_a_host);
+        CHECK(few > 0 && many <= 4 * few,
+              "with %d ranks a host, a rank of 32 sends %lld and one of 1,024 %lld", ranks_a_host,
+              (long long)few, (long long)many);
+    }
 }

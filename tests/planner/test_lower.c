@@ -1,0 +1,53 @@
+/* The Lower pass. That its derivatives are right is tested in tests/unit/test_gradients.c. */
+#include "tests/planner/described.h"
+
+#include "codelets/ops/remaking.h"
+#include "tasks/program/lower.h"
+
+static int count_ops(sw_job *job, sw_device_kind device, const sw_codelet *codelet)
+{
+    sw_program program;
+    job->device = sw_device_of(device);
+    REQUIRE_OK(sw_lower(job, job->graph, SW_FOR_LOSS | SW_FOR_GRADIENTS, &program));
+    int n = 0;
+    SW_EACH (op, program.ops)
+        n += op->codelet == codelet;
+    sw_program_free(&program);
+    return n;
+}
+
+TEST(ops_are_fused_only_where_the_device_can)
+{
+    described d;
+    describe_job((description){.batch = 2}, &d);
+    /* Each of four blocks has one sum forward and one backward, and the head one for each slab but the first.
+     */
+    CU_ASSERT_EQUAL(count_ops(&d.job, SW_OPENCL, &sw_add_codelet) -
+                        count_ops(&d.job, SW_CPU, &sw_add_codelet),
+                    4 * 2 + 4);
+    CU_ASSERT_EQUAL(count_ops(&d.job, SW_CPU, sw_gelu_remaking.fused), 4);
+    CU_ASSERT_EQUAL(count_ops(&d.job, SW_OPENCL, sw_gelu_remaking.fused), 0);
+    forget_job(&d);
+}
+
+static sw_operand *first_result(sw_program_op *op)
+{
+    sw_operand *operand = op->operands;
+    while (operand->use != SW_WRITE)
+        operand++;
+    return operand;
+}
+
+TEST(the_checker_of_programs_finds_a_tensor_written_twice_and_a_written_weight)
+{
+    described d;
+    passes p;
+    describe_job((description){0}, &d);
+    run_passes(&d.job, 0, (sw_choice){.micro_batch = 1}, SW_LOWER_PASS, &p);
+    sw_program *program = &p.programs[SW_TRAIN];
+    sw_operand *first = first_result(&program->ops.at[0]), *second = first_result(&program->ops.at[1]);
+    CHECK_CAUGHT(second->tensor, first->tensor, sw_program_check(program), "overwrites");
+    CHECK_CAUGHT(second->tensor, sw_weight_of(0), sw_program_check(program), "writes a weight");
+    forget_passes(&p);
+    forget_job(&d);
+}
