@@ -269,6 +269,9 @@ static void copy_locally(int rank, const sw_message *messages, size_t n, void *c
         }
 }
 
+/* Sends are posted first. MPI announces a long message, and sends its data once the receiver has answered. If
+ * the later of two ranks answered before it announced its own messages, the answers to those would queue
+ * behind the other rank's data, and the two directions of their link would take turns. */
 static sw_status start_on(MPI_Comm communicator, int rank, const sw_message *messages, size_t n,
                           void *const *addresses, sw_pending **pending)
 {
@@ -276,7 +279,7 @@ static sw_status start_on(MPI_Comm communicator, int rank, const sw_message *mes
     for (size_t i = 0; i < n; i++)
         n_requests += (size_t)sw_ceil_div(messages[i].bytes, LARGEST_PIECE_BYTES);
     SW_TRY(sw_pending_create(n_requests, pending));
-    for (int sends = 0; sends < 2; sends++) /* receives first, so that arrivals go straight into place */
+    for (int sends = 2; sends-- > 0;)
         for (size_t i = 0; i < n; i++)
             if (messages[i].peer != rank && messages[i].send == sends)
                 SW_TRY(post(communicator, &messages[i], address_of(&messages[i], addresses), *pending));
