@@ -48,6 +48,7 @@ class Case:
     isa: str = "auto"
     data_batches: int = 4  # a longer run goes through them again
     hosts: int = 0  # test hosts with equal runs of the ranks; `link` is then what each host can send
+    host_ranks: tuple[int, ...] = ()  # the ranks of each of those, if they are not equal
 
     def __str__(self) -> str:
         shape = f"{self.model}, {self.batch} x {self.seq_len} tokens, {self.precision}"
@@ -59,6 +60,10 @@ class Case:
     @property
     def tokens(self) -> int:
         return self.batch * self.seq_len
+
+    @property
+    def ranks_by_host(self) -> tuple[int, ...]:
+        return self.host_ranks or tuple(self.ranks // self.hosts for _ in range(self.hosts))
 
     def environment(self) -> dict[str, str]:
         return WITHOUT_AVX512 if self.isa == "avx2" else {}
@@ -112,16 +117,22 @@ def model_folder(case: Case) -> Iterator[Path]:
 
 
 def launch(
-    words: Sequence[object], env: Mapping[str, str], ranks: int = 0, link: float | None = None, hosts: int = 0
+    words: Sequence[object],
+    env: Mapping[str, str],
+    ranks: int = 0,
+    link: float | None = None,
+    hosts: Sequence[int] = (),
 ) -> Usage:
-    """Runs a program under mpirun, or alone if `ranks` is 0. `env` adds to the caller's environment."""
+    """Runs a program under mpirun, or alone if `ranks` is 0. `env` adds to the caller's environment, and
+    `hosts` has the number of ranks on each test host."""
     with scratch_folder() as folder:
         peaks, count = folder / "peaks", folder / "count"
         job = ["time", "--quiet", "--append", "--output", peaks, "--format", "%M", *words]
         if hosts:
-            names = ",".join(f"host{host}:{ranks // hosts}" for host in range(hosts))
+            names = ",".join(f"host{host}:{size}" for host, size in enumerate(hosts))
             rate = "none" if link in (None, UNLIMITED) else f"{link:.0f}bit"
-            job = [TEST_HOSTS, "--count", count, hosts, rate, *MPIRUN, "--host", names, "-np", ranks, *job]
+            job = [*MPIRUN, "--host", names, "-np", ranks, *job]
+            job = [TEST_HOSTS, "--count", count, len(hosts), rate, *job]
         elif ranks:
             job = [*MPIRUN, "-np", ranks, *job]
         if link is not None and not hosts:
@@ -168,7 +179,9 @@ def run_ours(
             *(["--out", out] if out else []),
         ]
         launched = time.time()
-        usage = launch(words, {**case.environment(), **(env or {})}, case.ranks, case.link, case.hosts)
+        usage = launch(
+            words, {**case.environment(), **(env or {})}, case.ranks, case.link, case.ranks_by_host
+        )
         until_last_step_s = metrics.stat().st_mtime - launched
         steps = [json.loads(line) for line in metrics.read_text().splitlines()]
     if any(step.get("skipped") or step["tokens"] != case.tokens for step in steps):
@@ -182,9 +195,10 @@ def run_plan(case: Case, *flags: object, env: Mapping[str, str] | None = None) -
     """What `shardweave plan` predicts for the case, and what predicting it cost."""
     link = ["--link", f"{case.link / 1e6:g}mbit"] if case.link and case.link != UNLIMITED else []
     link += ["--hosts", str(case.hosts)] if case.hosts else []
+    cluster = [] if "--cluster" in flags else ["--ranks", case.ranks, *link]
     with model_folder(case) as folder:
-        words = [case.command, "plan", "--json", "--model", folder, "--ranks", case.ranks, *case.flags()]
-        usage = launch([*words, *link, *flags], {**case.environment(), **(env or {})})
+        words = [case.command, "plan", "--json", "--model", folder, *case.flags()]
+        usage = launch([*words, *cluster, *flags], {**case.environment(), **(env or {})})
     return json.loads(usage.output), usage
 
 

@@ -61,6 +61,7 @@ shardweave_SOURCES += \
 	cli/report/timeline.c cli/report/timeline.h
 
 shardweave_SOURCES += \
+	cli/subcommands/cluster_file.c cli/subcommands/cluster_file.h \
 	cli/subcommands/data.c \
 	cli/subcommands/env.c \
 	cli/subcommands/eval.c \

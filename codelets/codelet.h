@@ -38,6 +38,12 @@ enum {
     SW_COLLECTIVE = 16, /* it stands for messages between ranks, which the planner makes */
     SW_BY_SAMPLE = 32,  /* its result depends on a row's place in its sample or in the job's batch */
     SW_LEAF = 64,       /* it hands a whole micro-batch of its operands to the program, and writes nothing */
+
+    /* Which of an sw_speed's rates its calls run at. Without these, they are those of element-wise kernels.
+     */
+    SW_MULTIPLIES = 128,
+    SW_ATTENDS = 256,
+    SW_OPTIMIZES = 512,
 };
 
 struct sw_codelet {

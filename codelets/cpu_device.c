@@ -1,8 +1,5 @@
 #include "codelets/cpu_device.h"
 
-#include "base/clock.h"
-
-#include <math.h>
 #include <stdlib.h>
 
 static const char *kernels_name(int64_t isa)
@@ -57,43 +54,10 @@ static sw_status multiply(sw_worker *worker, const sw_product *product)
     return sw_multiplier_run(((sw_cpu_worker *)worker)->multiplier, product);
 }
 
-/* The product is of a typical size, and packs both factors as a step must from memory; the arrays that are
- * added are larger than most caches. */
-enum { SIDE = 768, STREAMED = 6 << 20, ROUNDS = 24 };
-
-static sw_status time_kernels(const sw_cpu_worker *worker, sw_dtype dtype, sw_speed *speed)
-{
-    sw_array a = {worker->base.scratch, SW_F32}, b = sw_array_at(a, STREAMED);
-    memset(a.data, 0, sizeof(float) * 2 * STREAMED);
-    sw_product product = {.m = SIDE, .n = SIDE, .k = SIDE, .c = {b, SIDE, false}};
-    product.a = (sw_matrix){{a.data, dtype}, SIDE, true};
-    product.b = (sw_matrix){{sw_array_at(a, STREAMED / 2).data, dtype}, SIDE, false};
-    double product_s = 0, stream_s = 0;
-    for (int round = 0; round <= ROUNDS; round++) { /* the first warms up */
-        double start_s = sw_now_s();
-        SW_TRY(sw_multiplier_run(worker->multiplier, &product));
-        double middle_s = sw_now_s();
-        worker->kernels->add(a, a, b, STREAMED);
-        product_s += round ? (middle_s - start_s) / ROUNDS : 0;
-        stream_s += round ? (sw_now_s() - middle_s) / ROUNDS : 0;
-    }
-    *speed = (sw_speed){2 * pow(SIDE, 3) / product_s, 3.0 * sizeof(float) * STREAMED / stream_s};
-    return SW_OK;
-}
-
-static sw_status measure(int64_t isa, sw_dtype dtype, sw_speed *speed)
-{
-    sw_worker *worker = NULL;
-    SW_TRY(worker_create(isa, (int64_t)sizeof(float) * 2 * STREAMED, &worker));
-    sw_status status = time_kernels((sw_cpu_worker *)worker, dtype, speed);
-    worker_destroy(worker);
-    return status;
-}
-
 const sw_device sw_cpu_device = {
     .name = "cpu",
     .kind = SW_CPU,
-    .nominal_speed = {.flops_per_s = 100e9, .bytes_per_s = 20e9},
+    .nominal_speed = SW_SPEED(100e9, 20e9),
     .grain_s = 100e-6,
     .kernels_name = kernels_name,
     .prefers_bf16 = prefers_bf16,
@@ -102,5 +66,5 @@ const sw_device sw_cpu_device = {
     .worker_destroy = worker_destroy,
     .zero = zero,
     .multiply = multiply,
-    .measure = measure,
+    .measure = sw_measure_cpu,
 };

@@ -15,4 +15,7 @@ static inline const sw_cpu_kernels *sw_cpu(const sw_call *call)
     return ((const sw_cpu_worker *)call->worker)->kernels;
 }
 
+/* Times one worker in each kind of kernel, on the calling thread. */
+sw_status sw_measure_cpu(const sw_benchmark *benchmark, sw_speed *speed);
+
 #endif

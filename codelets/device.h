@@ -19,11 +19,37 @@ typedef struct sw_worker {
     void *scratch; /* aligned to 64; nothing in it outlives a call */
 } sw_worker;
 
-/* One worker's speed. */
+/* One worker's speed in each kind of kernel. The work of those that multiply no matrices is counted in flops
+ * too, as their operations estimate it. */
 typedef struct sw_speed {
     double flops_per_s; /* in matrix products */
     double bytes_per_s; /* through memory */
+    double attention_flops_per_s;
+    double element_flops_per_s; /* in element-wise functions, such as GELU */
+    double update_bytes_per_s;  /* of weights, gradients and state, in an optimizer's update */
 } sw_speed;
+
+/* The speed of a worker of which only these two rates are known. */
+#define SW_SPEED(flops, bytes)                                                                               \
+    {                                                                                                        \
+        (flops), (bytes), (flops), (flops), (bytes)                                                          \
+    }
+
+static inline sw_speed sw_speed_times(sw_speed s, double factor)
+{
+    return (sw_speed){s.flops_per_s * factor, s.bytes_per_s * factor, s.attention_flops_per_s * factor,
+                      s.element_flops_per_s * factor, s.update_bytes_per_s * factor};
+}
+
+/* Which kernels to time, and about how much time and host memory that may take. */
+typedef struct sw_benchmark {
+    int64_t isa;
+    sw_dtype dtype;
+    double seconds;
+    int64_t most_bytes; /* the CPU takes SW_LEAST_BENCHMARK_BYTES even if this is less */
+} sw_benchmark;
+
+enum { SW_LEAST_BENCHMARK_BYTES = 12 << 20 };
 
 typedef struct sw_device {
     const char *name;
@@ -41,8 +67,7 @@ typedef struct sw_device {
     void (*zero)(sw_worker *worker, void *data, int64_t bytes);
     sw_status (*multiply)(sw_worker *worker, const sw_product *product);
 
-    /* Takes a fraction of a second. */
-    sw_status (*measure)(int64_t isa, sw_dtype dtype, sw_speed *speed);
+    sw_status (*measure)(const sw_benchmark *benchmark, sw_speed *speed);
 
     /* An accelerator has memory and a queue of its own, behind a driver: see accelerator/driver.h. The host
      * cannot follow its addresses, and a call returns once its work is in the queue. */
@@ -54,5 +79,14 @@ extern const sw_device sw_cpu_device;
 
 /* All are there to plan for, whether or not their drivers are built in. */
 const sw_device *sw_device_of(sw_device_kind kind);
+
+/* Returns the device of this name, or NULL. */
+static inline const sw_device *sw_device_named(const char *name)
+{
+    for (sw_device_kind kind = 0; kind < SW_N_DEVICE_KINDS; kind++)
+        if (strcmp(sw_device_of(kind)->name, name) == 0)
+            return sw_device_of(kind);
+    return NULL;
+}
 
 #endif

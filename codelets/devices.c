@@ -31,16 +31,14 @@ static bool lacks_bf16(int64_t isa)
     return false;
 }
 
-static sw_status measure_cuda(int64_t isa, sw_dtype dtype, sw_speed *speed)
+static sw_status measure_cuda(const sw_benchmark *benchmark, sw_speed *speed)
 {
-    (void)isa;
-    return sw_accelerator_measure(sw_device_of(SW_CUDA), dtype, speed);
+    return sw_accelerator_measure(sw_device_of(SW_CUDA), benchmark->dtype, speed);
 }
 
-static sw_status measure_opencl(int64_t isa, sw_dtype dtype, sw_speed *speed)
+static sw_status measure_opencl(const sw_benchmark *benchmark, sw_speed *speed)
 {
-    (void)isa;
-    return sw_accelerator_measure(sw_device_of(SW_OPENCL), dtype, speed);
+    return sw_accelerator_measure(sw_device_of(SW_OPENCL), benchmark->dtype, speed);
 }
 
 /* The grain makes a task of a whole unit, since StarPU resolves each dependency on the host. */
@@ -52,7 +50,7 @@ static const sw_device cuda = {
     ACCELERATOR,
     .name = "cuda",
     .kind = SW_CUDA,
-    .nominal_speed = {.flops_per_s = 200e12, .bytes_per_s = 1.5e12},
+    .nominal_speed = SW_SPEED(200e12, 1.5e12),
     .kernels_name = cuda_kernels,
     .prefers_bf16 = has_bf16,
     .measure = measure_cuda,
@@ -64,7 +62,7 @@ static const sw_device opencl = {
     ACCELERATOR,
     .name = "opencl",
     .kind = SW_OPENCL,
-    .nominal_speed = {.flops_per_s = 5e12, .bytes_per_s = 300e9},
+    .nominal_speed = SW_SPEED(5e12, 300e9),
     .kernels_name = opencl_kernels,
     .prefers_bf16 = lacks_bf16,
     .measure = measure_opencl,

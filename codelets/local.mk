@@ -1,6 +1,7 @@
 libcore_la_SOURCES += \
 	codelets/codelet.h \
 	codelets/cpu_device.c codelets/cpu_device.h \
+	codelets/cpu_speed.c \
 	codelets/device.h codelets/devices.c \
 	codelets/op.c codelets/op.h \
 	codelets/ops/attention.c \

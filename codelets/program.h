@@ -96,10 +96,13 @@ static inline sw_tensor_type sw_type_of(const sw_program *program, sw_id tensor)
 
 /* An element-wise cost that is given in flops of an fp32 product. In bf16 products go twice as fast, and
  * converting makes the rest about half as fast. */
-static inline double sw_element_flops(const sw_program *program, double flops)
+static inline double sw_element_flops(sw_dtype compute_type, double flops)
 {
-    return program->compute_type == SW_BF16 ? 4 * flops : flops;
+    return compute_type == SW_BF16 ? 4 * flops : flops;
 }
+
+/* That cost for GELU, by which the rate of all element-wise functions is measured. */
+enum { SW_GELU_FLOPS = 64 };
 
 static inline bool sw_is_written(sw_use use)
 {

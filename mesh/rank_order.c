@@ -4,7 +4,8 @@
 
 typedef struct entry {
     int rank, first_core;
-    const char *host;
+    const char *host; /* NULL in a described cluster, whose hosts have only numbers */
+    int host_number;
     int first_on_host; /* the lowest rank there */
     int alignment;     /* the largest power of two that divides the number of ranks there */
 } entry;
@@ -31,11 +32,16 @@ static int by_closeness(const void *left, const void *right)
     return a->first_core != b->first_core ? compare(a->first_core, b->first_core) : compare(a->rank, b->rank);
 }
 
+static bool share_a_host(const entry *a, const entry *b)
+{
+    return a->host ? strcmp(a->host, b->host) == 0 : a->host_number == b->host_number;
+}
+
+/* The entries of each host must stand together, the lowest rank first. */
 static void put_in_order(entry *entries, int n)
 {
-    qsort(entries, (size_t)n, sizeof *entries, by_host_name);
     for (int first = 0, end = 0; first < n; first = end) {
-        while (end < n && strcmp(entries[end].host, entries[first].host) == 0)
+        while (end < n && share_a_host(&entries[end], &entries[first]))
             end++;
         for (int i = first; i < end; i++) {
             entries[i].first_on_host = entries[first].rank;
@@ -64,14 +70,11 @@ static void enrol(sw_rank_order *order, int place, int rank, bool starts_host)
     order->hosts[rank] = order->n_hosts - 1;
 }
 
-sw_status sw_rank_order_create(const sw_locality *localities, const int *first_cores, int n_ranks,
-                               sw_rank_order **order)
+/* Frees the entries, which are NULL if memory ran out. */
+static sw_status make_order(entry *entries, int n_ranks, sw_rank_order **order)
 {
-    entry *entries = calloc((size_t)n_ranks, sizeof *entries);
     sw_status status = entries ? allocate(n_ranks, order) : sw_fail_memory("the order of the ranks");
     if (status == SW_OK && entries) {
-        for (int rank = 0; rank < n_ranks; rank++)
-            entries[rank] = (entry){rank, first_cores[rank], .host = localities[rank].host};
         put_in_order(entries, n_ranks);
         for (int place = 0; place < n_ranks; place++)
             enrol(*order, place, entries[place].rank,
@@ -81,13 +84,23 @@ sw_status sw_rank_order_create(const sw_locality *localities, const int *first_c
     return status;
 }
 
-sw_status sw_rank_order_imagine(int n_ranks, int n_hosts, sw_rank_order **order)
+sw_status sw_rank_order_create(const sw_locality *localities, const int *first_cores, int n_ranks,
+                               sw_rank_order **order)
 {
-    SW_TRY(allocate(n_ranks, order));
-    for (int rank = 0; rank < n_ranks; rank++)
-        enrol(*order, rank, rank,
-              (*order)->n_hosts < n_hosts && rank == sw_part(n_ranks, n_hosts, (*order)->n_hosts).begin);
-    return SW_OK;
+    entry *entries = calloc((size_t)n_ranks, sizeof *entries);
+    for (int rank = 0; entries && rank < n_ranks; rank++)
+        entries[rank] = (entry){rank, first_cores[rank], .host = localities[rank].host};
+    if (entries)
+        qsort(entries, (size_t)n_ranks, sizeof *entries, by_host_name);
+    return make_order(entries, n_ranks, order);
+}
+
+sw_status sw_rank_order_of_hosts(const int *hosts, int n_ranks, sw_rank_order **order)
+{
+    entry *entries = calloc((size_t)n_ranks, sizeof *entries);
+    for (int rank = 0; entries && rank < n_ranks; rank++)
+        entries[rank] = (entry){rank, .host_number = hosts[rank]};
+    return make_order(entries, n_ranks, order);
 }
 
 sw_rank_order *sw_rank_order_hold(sw_rank_order *order)

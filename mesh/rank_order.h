@@ -20,8 +20,8 @@ typedef struct sw_rank_order {
 sw_status sw_rank_order_create(const sw_locality *localities, const int *first_cores, int n_ranks,
                                sw_rank_order **order);
 
-/* Of a cluster whose hosts take equal runs of the ranks. */
-sw_status sw_rank_order_imagine(int n_ranks, int n_hosts, sw_rank_order **order);
+/* Makes the order of a described cluster. `hosts` has each rank's host, and a host's ranks stand together. */
+sw_status sw_rank_order_of_hosts(const int *hosts, int n_ranks, sw_rank_order **order);
 
 /* It goes with the last of its holders. Both take NULL. */
 sw_rank_order *sw_rank_order_hold(sw_rank_order *order);

@@ -6,6 +6,7 @@ libcore_la_SOURCES += \
 	sched/delay.h \
 	sched/heartbeat.c sched/heartbeat.h \
 	sched/idle.c sched/idle.h \
+	sched/pacing.h \
 	sched/policy.c sched/policy.h \
 	sched/progress_thread.c sched/progress_thread.h \
 	sched/run.h \

@@ -3,20 +3,16 @@
 #include "base/guest.h"
 #include "base/progress.h"
 #include "sched/delay.h"
+#include "sched/pacing.h"
 #include "sched/transfer.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 
-/* While a worker is idle, naps start this short and grow with the silence, up to the longest. */
-static const double SHORTEST_NAP_S = 10e-6, LONGEST_IDLE_NAP_S = 250e-6;
-
 /* The longest wait for a failed progress thread, since aborting a fabric can hang. The last resort comes
  * later. */
 static const double GIVING_UP_S = 1.5;
-
-static const int64_t SMALL_BYTES = 256 * SW_KIB;
 
 struct sw_progress_thread {
     sw_transport *transport;
@@ -142,8 +138,7 @@ static double nap_s(const sw_progress_thread *progress)
     if (progress->n_idle_workers == 0)
         return progress->config->poll_s;
     double silence_s = sw_now_s() - progress->progress_s;
-    return fmin(fmax(silence_s / 8, SHORTEST_NAP_S),
-                silence_s < 1 ? LONGEST_IDLE_NAP_S : progress->config->poll_s);
+    return silence_s < 1 ? sw_idle_nap_s(silence_s) : fmin(silence_s / 8, progress->config->poll_s);
 }
 
 /* Transfers in flight share the link, so many at once would make the first, which is needed first, as late as
@@ -153,8 +148,8 @@ static bool has_room(const sw_progress_thread *progress)
 {
     int n_large = 0;
     for (const sw_run *run = progress->in_flight; run; run = run->next)
-        n_large += run->task->wire_bytes > SMALL_BYTES;
-    return n_large < 2;
+        n_large += run->task->wire_bytes > SW_SMALL_COLLECTIVE_BYTES;
+    return n_large < SW_MOST_LARGE_COLLECTIVES;
 }
 
 /* With the mutex held. */

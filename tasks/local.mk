@@ -99,14 +99,26 @@ libcore_la_SOURCES += \
 	tasks/plan/plan.c tasks/plan/plan.h
 
 libcore_la_SOURCES += \
-	tasks/choice/budget.c tasks/choice/budget.h \
-	tasks/choice/machine.c \
+	tasks/simulate/heap.h \
+	tasks/simulate/machine.c tasks/simulate/machine.h \
+	tasks/simulate/network.c tasks/simulate/network.h \
+	tasks/simulate/simulate.c tasks/simulate/simulate.h \
+	tasks/simulate/workload.c tasks/simulate/workload.h
+
+libcore_la_SOURCES += \
+	tasks/choice/budget.h \
+	tasks/choice/cluster.c tasks/choice/cluster.h \
+	tasks/choice/dump.c tasks/choice/dump.h \
+	tasks/choice/equipment.c \
+	tasks/choice/hosts.c \
+	tasks/choice/measure.c tasks/choice/measure.h \
 	tasks/choice/predict.c \
-	tasks/choice/priorities.c \
-	tasks/choice/simulate.c \
-	tasks/choice/survey.c \
+	tasks/choice/priorities.c tasks/choice/priorities.h \
+	tasks/choice/refusal.c tasks/choice/refusal.h \
+	tasks/choice/search.c tasks/choice/search.h \
+	tasks/choice/stand_ins.c tasks/choice/stand_ins.h \
+	tasks/choice/survey.c tasks/choice/survey.h \
 	tasks/choice/task_records.c tasks/choice/task_records.h \
-	tasks/choice/timing.h \
 	tasks/choice/trial.c tasks/choice/trial.h \
 	tasks/choice/tuning.c tasks/choice/tuning.h
 

@@ -29,6 +29,7 @@ include tests/models/local.mk
 include tests/fuzz/local.mk
 include tests/unit/local.mk
 include tests/planner/local.mk
+include tests/simulate/local.mk
 include tests/api/local.mk
 include tests/ops/local.mk
 include tests/optimizers/local.mk

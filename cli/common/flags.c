@@ -171,6 +171,14 @@ const cli_flag cli_flag_table[] = {
     {"--link", "RATE", AT(link), CLI_TEXT, CLI_PLAN,
      .help = "What each rank can send, or with --hosts each host, such as 25gbit (default: the ranks share "
              "memory)"},
+    {"--cluster", "FILE", AT(cluster), CLI_TEXT, CLI_PLAN,
+     .help = "A description of the hosts, which may be unequal, in place of those four; 'topology --json' "
+             "writes one"},
+    {"--dump", "PASS", AT(dump), CLI_TEXT, CLI_PLAN,
+     .help =
+         "Print what a pass of the planner makes: lower, place, schedule, tile, route, group or allocate"},
+    {"--dump-rank", "R", AT(dump_rank), CLI_WHOLE, CLI_PLAN, .fallback = "0",
+     .help = "The rank whose plan --dump prints"},
 
     {"--hosts", "NAME[:RANKS],...", AT(host_list), CLI_TEXT, CLI_LAUNCH,
      .help =

@@ -83,7 +83,8 @@ typedef struct cli_flags {
 
     int64_t ranks, hosts;
     double gflops;
-    const char *link;
+    const char *link, *cluster, *dump;
+    int64_t dump_rank;
 
     const char *host_list;
     int64_t launch_ranks, max_restarts;

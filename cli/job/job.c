@@ -84,20 +84,21 @@ void cli_job_end(cli_job *job)
 
 /* ---- The graph ---- */
 
-static sw_status declare_graph(cli_job *job, bool packed)
+sw_status cli_job_declare_graph(const cli_job *job, int64_t seq_len, bool packed, sw_graph **graph)
 {
     const cli_flags *flags = &job->flags;
     const sw_declare_options options = {
         .size = sizeof options,
-        .seq_len = packed ? job->example_len : job->seq_len,
+        .seq_len = seq_len,
         .set_dropout = !isnan(flags->dropout),
         .dropout = flags->dropout,
         .packed = packed,
     };
-    sw_graph_destroy(job->graph);
-    SW_TRY(sw_graph_create(&job->graph));
-    SW_TRY(sw_model_declare(job->model, &options, job->graph));
-    return cli_freeze(job->graph, flags);
+    sw_graph_destroy(*graph);
+    *graph = NULL;
+    SW_TRY(sw_graph_create(graph));
+    SW_TRY(sw_model_declare(job->model, &options, *graph));
+    return cli_freeze(*graph, flags);
 }
 
 /* This comes before the data is read, so that a wrong flag is found at once. */
@@ -113,7 +114,7 @@ static sw_status declare_here(cli_job *job)
     int64_t fallback = positions < DEFAULT_SEQ_LEN ? positions : DEFAULT_SEQ_LEN;
     job->seq_len = flags->seq_len ? flags->seq_len : fallback;
     job->example_len = flags->seq_len ? flags->seq_len : positions;
-    return declare_graph(job, false);
+    return cli_job_declare_graph(job, job->seq_len, false, &job->graph);
 }
 
 sw_status cli_job_declare(cli_job *job)
@@ -125,7 +126,7 @@ sw_status cli_job_declare(cli_job *job)
 static sw_status fit_data(cli_job *job)
 {
     SW_TRY(cli_batch_prepare(job));
-    return job->batch.longest ? declare_graph(job, true) : SW_OK;
+    return job->batch.longest ? cli_job_declare_graph(job, job->example_len, true, &job->graph) : SW_OK;
 }
 
 sw_status cli_job_take_data(cli_job *job, bool shuffle)

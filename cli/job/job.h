@@ -60,6 +60,9 @@ sw_status cli_job_locate_model(cli_job *job);
 sw_status cli_job_open_model(cli_job *job);
 sw_status cli_job_declare(cli_job *job);
 
+/* Local. Replaces a graph, which may be NULL, by one of the open model for sequences of this length. */
+sw_status cli_job_declare_graph(const cli_job *job, int64_t seq_len, bool packed, sw_graph **graph);
+
 /* Local. Applies --freeze to a declared model. */
 sw_status cli_freeze(sw_graph *graph, const cli_flags *flags);
 

@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "cli/common/print.h"
 #include "cli/job/job.h"
+#include "cli/subcommands/cluster_file.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -99,7 +100,8 @@ static json_t *describe_rank(const sw_context *context, const sw_mesh *mesh, int
                      info.accelerator_index, "fabric", info.fabric, "place", place);
 }
 
-static sw_status print_json(const cli_job *job, const sw_mesh *mesh, const sw_link_info *link)
+/* Adds the ranks and the mesh to the cluster's description, and prints it. */
+static sw_status print_json(const cli_job *job, const sw_mesh *mesh, const sw_link_info *link, json_t *all)
 {
     json_t *sizes = json_object(), *ranks = json_array();
     int failed = 0;
@@ -107,16 +109,27 @@ static sw_status print_json(const cli_job *job, const sw_mesh *mesh, const sw_li
         failed |= json_object_set_new(sizes, sw_mesh_dim_name(mesh, dim), json_integer(size_of(mesh, dim)));
     for (int index = 0; index < job->n_ranks; index++)
         failed |= json_array_append_new(ranks, describe_rank(job->context, mesh, index));
-    json_t *all =
-        json_pack("{s:i, s:f, s:f, s:o, s:o}", "hosts", sw_context_n_hosts(job->context), "link_bytes_per_s",
-                  link->bytes_per_s, "link_latency_s", link->latency_s, "mesh", sizes, "ranks", ranks);
-    char *text = failed ? NULL : json_dumps(all, JSON_INDENT(2) | JSON_ENSURE_ASCII);
-    json_decref(all);
+    json_t *more = json_pack("{s:f, s:f, s:o, s:o}", "link_bytes_per_s", link->bytes_per_s, "link_latency_s",
+                             link->latency_s, "mesh", sizes, "ranks", ranks);
+    failed |= json_object_update(all, more);
+    json_decref(more);
+    char *text =
+        failed ? NULL : json_dumps(all, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(10));
     if (!text)
         return sw_fail(SW_ERR_IO, "the topology cannot be written as JSON; is a name not UTF-8?");
     puts(text);
     free(text);
     return SW_OK;
+}
+
+static sw_status describe(const cli_job *job, const sw_mesh *mesh, const sw_link_info *link)
+{
+    json_t *cluster = NULL;
+    sw_status status = cli_cluster_describe(job->context, &cluster);
+    if (status == SW_OK)
+        status = cli_job_agree(job, job->rank == 0 ? print_json(job, mesh, link, cluster) : SW_OK);
+    json_decref(cluster);
+    return status;
 }
 
 sw_status cli_topology(cli_job *job)
@@ -128,8 +141,8 @@ sw_status cli_topology(cli_job *job)
         status = sw_context_measure_links(job->context, &link);
     if (status == SW_OK && job->rank == 0 && !job->flags.json)
         draw(job, mesh, &link);
-    if (status == SW_OK)
-        status = cli_job_agree(job, job->rank == 0 && job->flags.json ? print_json(job, mesh, &link) : SW_OK);
+    if (status == SW_OK && job->flags.json)
+        status = describe(job, mesh, &link);
     if (status == SW_OK && job->rank == 0 && fflush(stdout) == 0)
         cli_note_stranded_cores(job->context);
     sw_mesh_destroy(mesh);

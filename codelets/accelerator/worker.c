@@ -138,17 +138,18 @@ static sw_status time_work(sw_worker *worker, int64_t side, sw_dtype dtype, doub
     return SW_OK;
 }
 
-/* Devices differ ten thousandfold, so the product grows until it takes a while. */
+/* Devices differ ten thousandfold, so the product grows until it takes a while. The other kinds of kernel are
+ * taken to keep up with products and with memory. */
 static sw_status time_kernels(sw_worker *worker, sw_dtype dtype, sw_speed *speed)
 {
-    double seconds = 0;
+    double seconds = 0, flops_per_s = 0;
     sw_stream_zero(worker, worker->scratch, (int64_t)sizeof(float) * 2 * STREAMED);
     for (int64_t side = 128; side <= LARGEST_SIDE && seconds < 10e-3; side *= 2) {
         SW_TRY(time_work(worker, side, dtype, &seconds));
-        speed->flops_per_s = 2 * pow((double)side, 3) / seconds;
+        flops_per_s = 2 * pow((double)side, 3) / seconds;
     }
     SW_TRY(time_work(worker, 0, SW_F32, &seconds));
-    speed->bytes_per_s = 3.0 * sizeof(float) * STREAMED / seconds;
+    *speed = (sw_speed)SW_SPEED(flops_per_s, 3.0 * sizeof(float) * STREAMED / seconds);
     return SW_OK;
 }
 

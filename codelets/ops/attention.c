@@ -148,9 +148,9 @@ static sw_status launch(const sw_call *call)
 }
 
 static const sw_codelet forward_codelet = {
-    "attention", SW_ANY_FLOAT | SW_BY_SAMPLE, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch)}};
+    "attention", SW_ANY_FLOAT | SW_ATTENDS | SW_BY_SAMPLE, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch)}};
 static const sw_codelet backward_codelet = {
-    "attention", SW_ANY_FLOAT | SW_BY_SAMPLE, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch)}};
+    "attention", SW_ANY_FLOAT | SW_ATTENDS | SW_BY_SAMPLE, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch)}};
 
 /* ---- Shape rules ---- */
 

@@ -157,7 +157,7 @@ static void add_op(sw_program *program, const sw_node *node, const sw_wiring *w,
     for (int input = A; input <= B; input++)
         op.operands[input] = (sw_operand){reads >> input & 1U ? w->in[input] : 0, SW_READ};
     op.positions = node->positions;
-    op.flops = sw_element_flops(program, functions[kind_of(node)].flops) *
+    op.flops = sw_element_flops(program->compute_type, functions[kind_of(node)].flops) *
                (double)sw_shape_size(node->out.shape) / (double)node->positions;
     sw_program_add(program, op);
 }

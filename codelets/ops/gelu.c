@@ -48,7 +48,7 @@ const sw_remaking sw_gelu_remaking = {&forward_codelet, &backward_codelet, &rema
 /* What an element costs, in flops of a matrix product. */
 static double row_flops(const sw_program *program, const sw_node *node)
 {
-    return sw_element_flops(program, 64) * (double)sw_shape_columns(node->out.shape);
+    return sw_element_flops(program->compute_type, SW_GELU_FLOPS) * (double)sw_shape_columns(node->out.shape);
 }
 
 static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)

@@ -100,9 +100,9 @@ static sw_status forward(const sw_call *call)
 }
 
 static const sw_codelet codelets[] = {
-    [A] = {"matmul", SW_ANY_FLOAT, {[SW_CPU] = a_gradient, SW_ON_ACCELERATORS(a_gradient)}},
-    [B] = {"matmul", SW_ANY_FLOAT, {[SW_CPU] = b_gradient, SW_ON_ACCELERATORS(b_gradient)}},
-    [C] = {"matmul", SW_ANY_FLOAT, {[SW_CPU] = forward, SW_ON_ACCELERATORS(forward)}},
+    [A] = {"matmul", SW_ANY_FLOAT | SW_MULTIPLIES, {[SW_CPU] = a_gradient, SW_ON_ACCELERATORS(a_gradient)}},
+    [B] = {"matmul", SW_ANY_FLOAT | SW_MULTIPLIES, {[SW_CPU] = b_gradient, SW_ON_ACCELERATORS(b_gradient)}},
+    [C] = {"matmul", SW_ANY_FLOAT | SW_MULTIPLIES, {[SW_CPU] = forward, SW_ON_ACCELERATORS(forward)}},
 };
 
 /* ---- The operation ---- */

@@ -68,7 +68,7 @@ static sw_status infer(sw_node *node)
 static void add_op(sw_program *program, const sw_node *node, sw_program_op op)
 {
     op.positions = node->positions;
-    op.flops = sw_element_flops(program, functions[function_of(node->attributes).kind].flops) *
+    op.flops = sw_element_flops(program->compute_type, functions[function_of(node->attributes).kind].flops) *
                (double)sw_shape_columns(node->out.shape);
     sw_program_add(program, op);
 }

@@ -3,9 +3,10 @@
  *
  * Updates are ready when the next step begins and compete with its tasks only, so two steps are unrolled, and
  * updates are ranked as the first step's and everything else as the second's. */
-#include "tasks/choice/timing.h"
+#include "tasks/choice/priorities.h"
 
 #include "tasks/plan/dependencies.h"
+#include "tasks/simulate/machine.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -15,13 +16,13 @@ typedef struct urgency {
     double path_s;
 } urgency;
 
-static void find_urgencies(const sw_dependencies *graph, const sw_machine *machine, urgency *nodes)
+static void find_urgencies(const sw_dependencies *graph, urgency *nodes)
 {
     int32_t n_collectives = 0;
     for (int64_t node = 0; node < graph->n_nodes; node++)
         nodes[node].deadline = sw_task_of(graph, node)->task.collective ? n_collectives++ : INT32_MAX;
     for (int64_t node = graph->n_nodes; node-- > 0;) {
-        nodes[node].path_s += sw_task_s(sw_task_of(graph, node), machine);
+        nodes[node].path_s += sw_task_of(graph, node)->task.expected_s;
         for (int64_t edge = graph->first[node]; edge < graph->first[node + 1]; edge++) {
             urgency *earlier = &nodes[graph->before.at[edge]];
             earlier->deadline = (int32_t)sw_min(earlier->deadline, nodes[node].deadline);
@@ -40,18 +41,17 @@ static int most_urgent_first(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static sw_status rank_tasks(sw_planned_task *tasks, const sw_dependencies *graph, const sw_machine *machine)
+static sw_status rank_tasks(sw_planned_task *tasks, const sw_dependencies *graph)
 {
     int64_t n = graph->n_tasks;
     urgency *nodes = calloc((size_t)graph->n_nodes + 1, sizeof *nodes);
     sw_task **order = calloc((size_t)n + 1, sizeof(sw_task *));
     bool allocated = nodes && order;
     if (allocated) {
-        find_urgencies(graph, machine, nodes);
+        find_urgencies(graph, nodes);
         for (int64_t i = 0; i < n; i++) {
             sw_task *task = order[i] = &tasks[i].task;
             urgency own = nodes[task->kind == SW_UPDATE ? i : n + i];
-            task->expected_s = sw_task_s(&tasks[i], machine);
             task->deadline = own.deadline;
             task->path_s = own.path_s;
         }
@@ -66,14 +66,16 @@ static sw_status rank_tasks(sw_planned_task *tasks, const sw_dependencies *graph
 
 sw_status sw_plan_prioritise(const sw_job *job, sw_plan *plan)
 {
-    sw_machine machine = sw_nominal_machine(job);
+    sw_machine machine = sw_nominal_machine(job->device);
+    SW_EACH (task, plan->tasks)
+        task->task.expected_s = sw_task_s(plan, task, &machine);
     sw_status status = SW_OK;
     for (const sw_range *routine = plan->routines;
          status == SW_OK && routine < plan->routines + SW_N_ROUTINES; routine++) {
         sw_dependencies graph;
         status = sw_dependencies_find(plan, *routine, 2, &graph);
         if (status == SW_OK)
-            status = rank_tasks(plan->tasks.at + routine->begin, &graph, &machine);
+            status = rank_tasks(plan->tasks.at + routine->begin, &graph);
         sw_dependencies_free(&graph);
     }
     return status;

@@ -1,6 +1,7 @@
 #include "tasks/choice/trial.h"
 
 #include "sched/run.h"
+#include "tasks/choice/priorities.h"
 #include "tasks/choice/task_records.h"
 #include "tasks/program/packing.h"
 
@@ -65,16 +66,6 @@ int64_t sw_plan_accelerator_bytes(const sw_job *job, const sw_plan *plan)
                                : 0;
 }
 
-sw_status sw_time_step(const sw_job *job, const sw_plan *plan, const sw_machine *machine, sw_timing *timing)
-{
-    SW_TRY(sw_plan_simulate(job, plan, machine, timing));
-    double scale = (double)plan->n_micro_batches;
-    timing->step_s = (timing->step_s - timing->update_s) * scale + timing->update_s;
-    timing->compute_s = (timing->compute_s - timing->update_s) * scale + timing->update_s;
-    timing->sent_bytes = (int64_t)((double)timing->sent_bytes * scale);
-    return SW_OK;
-}
-
 sw_status sw_try_choice(const sw_job *job, int rank, sw_choice choice, const sw_machine *machine,
                         sw_trial *trial)
 {
@@ -89,7 +80,7 @@ sw_status sw_try_choice(const sw_job *job, int rank, sw_choice choice, const sw_
     if (status == SW_OK && machine)
         status = sw_plan_prioritise(job, &plan);
     if (status == SW_OK && machine)
-        status = sw_time_step(job, &plan, machine, &trial->timing);
+        status = sw_simulate_alone(job, rank, &plan, machine, &trial->timing);
     sw_plan_free(&plan);
     return trial->is_too_large ? SW_OK : status;
 }

@@ -1,8 +1,8 @@
-/* What a choice would cost in memory and time, judged by a plan of its first few micro-batches. */
+/* What a choice would cost in memory and time. */
 #ifndef SW_TASKS_CHOICE_TRIAL_H
 #define SW_TASKS_CHOICE_TRIAL_H
 
-#include "tasks/choice/timing.h"
+#include "tasks/simulate/simulate.h"
 
 typedef struct sw_trial {
     int64_t peak_bytes; /* without the process's own */
@@ -29,8 +29,5 @@ int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan);
 
 /* All that it allocates on the accelerator, if there is one. */
 int64_t sw_plan_accelerator_bytes(const sw_job *job, const sw_plan *plan);
-
-/* Simulates a plan that has its priorities, and scales the result to all the micro-batches of a step. */
-sw_status sw_time_step(const sw_job *job, const sw_plan *plan, const sw_machine *machine, sw_timing *timing);
 
 #endif

@@ -3,6 +3,7 @@
 #include <shardweave/insight.h>
 
 #include "base/text.h"
+#include "tasks/choice/search.h"
 #include "tasks/program/split.h"
 
 #include <math.h>
@@ -26,7 +27,7 @@ static sw_status agree(const sw_budget *budget, sw_status status)
 {
     int64_t failed = status != SW_OK;
     if (budget->vote)
-        SW_TRY(budget->vote(budget->voters, &failed, 1));
+        SW_TRY(budget->vote(budget->user, &failed, 1));
     return status == SW_OK && failed ? sw_fail_memory("another rank's plan") : status;
 }
 
@@ -81,6 +82,15 @@ static sw_status share_by_speed(const tuner *t)
     return agree(t->budget, sw_job_arrange(job, job->grid));
 }
 
+void sw_budget_pick_busiest(const sw_job *job, const sw_budget *budget)
+{
+    for (int rank = budget->stand_ins ? sw_grid_n_ranks(&job->grid) : 0; rank-- > 0;) {
+        int *busiest = &budget->ranks[budget->stand_ins[rank]].rank;
+        if (sw_length(sw_job_samples(job, rank)) >= sw_length(sw_job_samples(job, *busiest)))
+            *busiest = rank;
+    }
+}
+
 /* ---- Shards ---- */
 
 /* A rank's weight is the room that it would have left, in MiB, if it held next to no shard. */
@@ -93,18 +103,24 @@ static sw_status shard_by_budget(const tuner *t)
     if (spare_bytes >= 0)
         return SW_OK;
 
-    int own = t->budget->ranks[0];
+    const sw_budget *budget = t->budget;
     SW_TRY(make_room(t, &job->shard_weights));
-    for (int rank = 0; rank < t->n_ranks; rank++)
-        job->shard_weights[rank] = rank == own ? 1e-9 : 1;
-    sw_budget alone = *t->budget;
-    alone.vote = NULL;
-    SW_TRY(agree(t->budget, sw_budget_spare(job, &alone, true, &spare_bytes)));
-    for (int rank = 0; rank < t->n_ranks; rank++)
-        t->votes[rank] = rank == own ? spare_bytes / SW_MIB : 1;
-    SW_TRY(t->budget->vote(t->budget->voters, t->votes, t->n_ranks));
-    for (int rank = 0; rank < t->n_ranks; rank++)
-        job->shard_weights[rank] = (double)sw_max(1, t->votes[rank]);
+    memset(t->votes, 0, (size_t)t->n_ranks * sizeof *t->votes);
+    sw_status status = SW_OK;
+    for (sw_rank_budget *own = budget->ranks; status == SW_OK && own < budget->ranks + budget->n_ranks;
+         own++) {
+        for (int rank = 0; rank < t->n_ranks; rank++)
+            job->shard_weights[rank] = rank == own->rank ? 1e-9 : 1;
+        status = sw_budget_spare(job, &(sw_budget){own, .n_ranks = 1}, true, &spare_bytes);
+        t->votes[own->rank] = spare_bytes / SW_MIB;
+    }
+    SW_TRY(agree(budget, status));
+    if (budget->vote)
+        SW_TRY(budget->vote(budget->user, t->votes, t->n_ranks));
+    for (int rank = 0; rank < t->n_ranks; rank++) {
+        int voter = budget->stand_ins ? budget->ranks[budget->stand_ins[rank]].rank : rank;
+        job->shard_weights[rank] = (double)sw_max(1, t->votes[voter]);
+    }
     return SW_OK;
 }
 
@@ -119,6 +135,7 @@ static sw_status arrange_on(const tuner *t, sw_grid grid)
     SW_TRY(agree(t->budget, sw_job_arrange(t->job, grid)));
     if (t->survey->speeds)
         SW_TRY(share_by_speed(t));
+    sw_budget_pick_busiest(t->job, t->budget);
     return t->picks_shards ? shard_by_budget(t) : SW_OK;
 }
 
@@ -154,28 +171,24 @@ typedef struct candidate {
     double step_s;
 } candidate;
 
-static sw_status try_mesh(const tuner *t, int n_replicas, int n_parts, candidate *rival)
+static sw_status try_mesh(const tuner *t, int n_replicas, int n_parts, double to_beat_s,
+                          sw_lower_bounds *bounds, candidate *rival)
 {
     rival->grid = grid_of(t, n_replicas, n_parts);
     SW_TRY(arrange_on(t, rival->grid));
-    return sw_budget_time(t->job, t->budget, &t->survey->machine, &rival->step_s);
+    return sw_budget_time(t->job, t->budget, to_beat_s, bounds, &rival->step_s);
 }
 
 static void explain_mesh(const tuner *t, const candidate *best, const candidate *plain, char *reasons)
 {
     sw_append(reasons, SW_LINE_BYTES, "the mesh ");
     sw_grid_describe(&best->grid, sw_grid_all_dims(&best->grid), reasons, SW_LINE_BYTES);
-    const sw_rank_order *order = best->grid.order;
-    double ranks_on_host = (double)sw_length(sw_rank_order_host(order, order->hosts[t->budget->ranks[0]]));
-    sw_append(reasons, SW_LINE_BYTES, ", for %.3g Gbit/s between hosts",
-              t->survey->machine.far_bytes_per_s * ranks_on_host * 8e-9);
-    if (isfinite(best->step_s))
-        sw_append(reasons, SW_LINE_BYTES, ": %.3g s a step", best->step_s);
-    if (best->step_s < plain->step_s)
-        sw_append(reasons, SW_LINE_BYTES,
-                  isfinite(plain->step_s) ? ", against %.3g s with plain sharding"
-                                          : ", where plain sharding does not fit",
-                  plain->step_s);
+    sw_append(reasons, SW_LINE_BYTES, ", for %.3g Gbit/s between hosts", t->survey->link_bytes_per_s * 8e-9);
+    if (best->step_s < plain->step_s && isfinite(plain->step_s))
+        sw_append(reasons, SW_LINE_BYTES, ": %.2f times as fast as plain sharding",
+                  plain->step_s / best->step_s);
+    else if (best->step_s < plain->step_s)
+        sw_append(reasons, SW_LINE_BYTES, ", as plain sharding does not fit");
 }
 
 /* Replicas take whole hosts, and tensor parallelism stays within one. Each loop ends once more stops helping.
@@ -187,16 +200,19 @@ static sw_status choose_mesh(const tuner *t, sw_grid *chosen, char *reasons)
     int most_parts =
         shares_are_pinned ? 1 : (int)sw_min(sw_most_parts(t->job->graph), t->n_ranks / order->n_hosts);
     candidate plain, best, rival;
-    SW_TRY(try_mesh(t, 1, 1, &plain));
+    sw_lower_bounds bounds = {0};
+    SW_TRY(try_mesh(t, 1, 1, INFINITY, &bounds, &plain));
     best = plain;
     for (int n_parts = 1; n_parts <= most_parts; n_parts++) {
         if (!stay_within_hosts(order, n_parts))
             continue;
         double before_s = best.step_s;
+        if (n_parts > 1) /* each rank has more samples now, and less of each */
+            bounds.n = 0;
         for (int n_replicas = n_parts == 1 ? 2 : 1; n_replicas <= order->n_hosts; n_replicas++) {
             if (order->n_hosts % n_replicas || t->n_ranks % (n_replicas * n_parts))
                 continue;
-            SW_TRY(try_mesh(t, n_replicas, n_parts, &rival));
+            SW_TRY(try_mesh(t, n_replicas, n_parts, best.step_s / MESH_MUST_GAIN, &bounds, &rival));
             if (isinf(rival.step_s)) /* more replicas take more memory */
                 break;
             best = rival.step_s * MESH_MUST_GAIN < best.step_s ? rival : best;

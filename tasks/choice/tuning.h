@@ -6,14 +6,14 @@
 
 /* What has been found out about the ranks. */
 typedef struct sw_survey {
-    double *speeds;     /* by rank, in any unit; NULL unless the shares are to follow them */
-    sw_machine machine; /* this rank's, if the mesh is to be chosen */
+    double *speeds;          /* by rank, in any unit; NULL unless the shares are to follow them */
+    double link_bytes_per_s; /* of the slowest link between hosts, if the mesh is to be chosen */
     bool budgets_differ, budgets_are_stated;
 } sw_survey;
 
-/* Collective. Measures only what a choice depends on, so equal ranks on one host are never timed. Free
- * `speeds`, even after a failure. */
-sw_status sw_survey_take(sw_context *context, const sw_job *job, sw_survey *survey);
+/* In a described job, makes each of the budget's ranks the one with most samples of those that it stands for.
+ */
+void sw_budget_pick_busiest(const sw_job *job, const sw_budget *budget);
 
 bool sw_job_needs_mesh_choice(const sw_job *job);
 

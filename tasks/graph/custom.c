@@ -311,7 +311,7 @@ static sw_status define(const sw_graph *graph, custom *c, const sw_operation *op
     for (int i = 0; i < c->op.n_inputs; i++)
         c->op.integer |= (unsigned)(c->operation.inputs[i] == SW_TAKE_INTEGERS) << i;
     c->forward.name = c->backward.name = c->op.name;
-    c->forward.flags = c->backward.flags = SW_BY_SAMPLE;
+    c->forward.flags = c->backward.flags = SW_BY_SAMPLE | SW_MULTIPLIES;
     for (sw_device_kind kind = 0; kind < SW_N_DEVICE_KINDS; kind++) {
         c->forward.run[kind] = kernels_for(&c->operation, kind)->forward ? run_forward : NULL;
         c->backward.run[kind] = kernels_for(&c->operation, kind)->backward ? run_backward : NULL;

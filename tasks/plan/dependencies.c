@@ -38,8 +38,13 @@ static bool add_access(finder *f, int32_t node, sw_access access)
 sw_status sw_dependencies_find(const sw_plan *plan, sw_range routine, int n_steps,
                                sw_dependencies *dependencies)
 {
-    int64_t n_nodes = sw_length(routine) * n_steps;
-    *dependencies = (sw_dependencies){plan->tasks.at + routine.begin, sw_length(routine), n_nodes,
+    return sw_dependencies_find_in(plan, routine, NULL, sw_length(routine) * n_steps, dependencies);
+}
+
+sw_status sw_dependencies_find_in(const sw_plan *plan, sw_range routine, const int32_t *order,
+                                  int64_t n_nodes, sw_dependencies *dependencies)
+{
+    *dependencies = (sw_dependencies){plan->tasks.at + routine.begin, sw_length(routine), n_nodes, order,
                                       .first = calloc((size_t)n_nodes + 1, sizeof(int64_t))};
     finder f = {dependencies, calloc(plan->slot_bytes.n + 1, sizeof(history)),
                 calloc((size_t)n_nodes + 1, sizeof(int32_t))};

@@ -369,8 +369,9 @@ const sw_codelet sw_report_squares_codelet = {
     "gradient norm", 0, {[SW_CPU] = report_squares, SW_ON_ACCELERATORS(launch_report_squares)}};
 const sw_codelet sw_report_codelet = {"gradient norm", 0, {[SW_CPU] = finish_report}};
 const sw_codelet sw_decision_codelet = {"gradient norm", 0, {[SW_CPU] = decide}};
-const sw_codelet sw_offer_codelet = {"update", SW_ANY_FLOAT, {[SW_CPU] = offer, SW_ON_ACCELERATORS(offer)}};
+const sw_codelet sw_offer_codelet = {
+    "update", SW_ANY_FLOAT | SW_OPTIMIZES, {[SW_CPU] = offer, SW_ON_ACCELERATORS(offer)}};
 const sw_codelet sw_transform_codelet = {
-    "update", SW_ANY_FLOAT, {[SW_CPU] = transform, SW_ON_ACCELERATORS(transform)}};
+    "update", SW_ANY_FLOAT | SW_MULTIPLIES, {[SW_CPU] = transform, SW_ON_ACCELERATORS(transform)}};
 const sw_codelet sw_update_codelet = {
-    "update", SW_ANY_FLOAT, {[SW_CPU] = update, SW_ON_ACCELERATORS(update)}};
+    "update", SW_ANY_FLOAT | SW_OPTIMIZES, {[SW_CPU] = update, SW_ON_ACCELERATORS(update)}};

@@ -2,7 +2,8 @@
 #include "tasks/trainer/trainer.h"
 
 #include "base/text.h"
-#include "tasks/choice/budget.h"
+#include "tasks/choice/search.h"
+#include "tasks/choice/trial.h"
 
 #include <malloc.h>
 #include <math.h>
@@ -84,21 +85,28 @@ static sw_trial try_choice(const adviser *a, const sw_job *job, sw_choice choice
     return trial;
 }
 
+static sw_timing time_own_plan(const adviser *a, const sw_machine *machine)
+{
+    const sw_trainer *trainer = a->trainer;
+    sw_timing timing = {0};
+    if (sw_simulate_alone(&trainer->job, trainer->context->rank, &trainer->plan, machine, &timing) != SW_OK)
+        timing.step_s = INFINITY;
+    return timing;
+}
+
 /* The machine on which the simulator gives the times that were measured: the workers' speed follows from the
  * compute time, and the link's is found by bisection. */
 static sw_machine fit_machine(const adviser *a)
 {
-    const sw_job *job = &a->trainer->job;
-    sw_machine machine = sw_nominal_machine(job);
-    double faster =
-        try_choice(a, job, a->trainer->plan.choice, &machine).timing.compute_s / a->summary->compute_s;
-    machine.worker = (sw_speed){machine.worker.flops_per_s * faster, machine.worker.bytes_per_s * faster};
-    machine.copy_s_per_byte = 0;
+    sw_machine machine = sw_nominal_machine(a->trainer->job.device);
+    double faster = time_own_plan(a, &machine).compute_s / a->summary->compute_s;
+    machine.cpu = machine.worker = sw_speed_times(machine.worker, faster);
+    machine.link.byte_s = 0;
     double slow = 1e4, fast = 1e12;
     for (int i = 0; i < 12; i++) {
-        machine.link_bytes_per_s = sqrt(slow * fast);
-        sw_timing timing = try_choice(a, job, a->trainer->plan.choice, &machine).timing;
-        *(timing.step_s - timing.compute_s > a->summary->wait_s ? &slow : &fast) = machine.link_bytes_per_s;
+        machine.link.bytes_per_s = sqrt(slow * fast);
+        sw_timing timing = time_own_plan(a, &machine);
+        *(timing.step_s - timing.compute_s > a->summary->wait_s ? &slow : &fast) = machine.link.bytes_per_s;
     }
     return machine;
 }
@@ -110,8 +118,7 @@ static double try_instead(const adviser *a, const sw_job *job, sw_choice choice,
     const sw_trainer *trainer = a->trainer;
     sw_trial trial = try_choice(a, job, choice, machine);
     *mib = sw_round_up((trainer->process_bytes + trial.peak_bytes) / SW_MIB * 21 / 20, 10);
-    double saved_s =
-        try_choice(a, &trainer->job, trainer->plan.choice, machine).timing.step_s - trial.timing.step_s;
+    double saved_s = time_own_plan(a, machine).step_s - trial.timing.step_s;
     return isfinite(saved_s) ? saved_s : 0;
 }
 

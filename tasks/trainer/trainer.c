@@ -4,9 +4,13 @@
 #include "base/clock.h"
 #include "context/memory_loan.h"
 #include "mesh/host_memory.h"
-#include "tasks/choice/tuning.h"
+#include "tasks/choice/priorities.h"
+#include "tasks/choice/refusal.h"
+#include "tasks/choice/survey.h"
+#include "tasks/choice/trial.h"
 #include "tasks/program/lower.h"
 
+#include <malloc.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -35,11 +39,24 @@ static sw_status vote(void *voters, int64_t *values, int n)
 static sw_status tune_job(sw_trainer *trainer, const sw_budget *budget)
 {
     sw_survey survey;
-    sw_status status = sw_survey_take(trainer->context, &trainer->job, &survey);
+    sw_status status = sw_survey_take(trainer->context, &trainer->job, &survey, &budget->ranks[0].machine);
     if (status == SW_OK)
         status = sw_tune(&trainer->job, &survey, budget, trainer->reasons);
     free(survey.speeds);
     return status;
+}
+
+static sw_status choose_plan(sw_trainer *trainer, const sw_budget *budget)
+{
+    const sw_job *job = &trainer->job;
+    sw_search_result found;
+    SW_TRY(sw_budget_search(job, budget, &found));
+    if (!found.fits)
+        return sw_budget_refuse(job, budget, &found);
+    SW_TRY(sw_plan_build(job, trainer->context->rank, found.choice, &trainer->plan));
+    SW_TRY(sw_plan_prioritise(job, &trainer->plan));
+    malloc_trim(0); /* what the search freed would otherwise stay resident beside the tensors */
+    return SW_OK;
 }
 
 /* How much a process's resident memory may differ between two launches of one job. */
@@ -65,20 +82,22 @@ static sw_status make_plan(sw_trainer *trainer)
     int64_t resident = sw_resident_bytes() - shared / 32; /* MPI has touched that much of it as it started */
     int64_t extra = count_extra_bytes(trainer, resident - typical);
     trainer->process_bytes = typical + extra + shared;
-    sw_budget budget = {context->budget_bytes,
-                        trainer->process_bytes,
-                        &context->rank,
-                        1,
-                        vote,
-                        context,
-                        context->attachment.budget_bytes,
-                        ranks_on_host,
-                        count_extra_bytes(trainer, resident + NOISE_BYTES - typical) - extra};
     trainer->job.stages_messages = context->attachment.stages_messages;
+    sw_rank_budget own = {context->rank,
+                          context->budget_bytes,
+                          context->attachment.budget_bytes,
+                          trainer->process_bytes,
+                          count_extra_bytes(trainer, resident + NOISE_BYTES - typical) - extra,
+                          ranks_on_host,
+                          trainer->job.device,
+                          trainer->job.n_cpu_workers,
+                          trainer->job.offloads,
+                          .stages_messages = trainer->job.stages_messages};
+    sw_budget budget = {&own, 1, vote, .user = context};
     SW_TRY(sw_agree(context, sw_budget_choose_offload(&trainer->job, &budget))); /* for the tuner's trials */
     SW_TRY(tune_job(trainer, &budget));
     SW_TRY(sw_agree(context, sw_budget_choose_offload(&trainer->job, &budget)));
-    SW_TRY(sw_plan_choose(&trainer->job, &budget, &trainer->plan));
+    SW_TRY(choose_plan(trainer, &budget));
     sw_job_describe_layout(&trainer->job, &trainer->plan.choice, trainer->layout, sizeof trainer->layout);
     sw_job_describe_choice(&trainer->job, &trainer->plan.choice, trainer->choice, sizeof trainer->choice);
     if (context->rank != 0)

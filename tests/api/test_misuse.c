@@ -53,6 +53,9 @@ TEST(null_handles_are_refused)
     REFUSED(sw_graph_status(NULL));
     REFUSED(sw_graph_set_loss(NULL, NULL));
     REFUSED(sw_predict(NULL, NULL, NULL, NULL, NULL));
+    REFUSED(sw_predict_fit(NULL, NULL, NULL, NULL, NULL));
+    REFUSED(sw_predict_dump(NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL));
+    REFUSED(sw_context_describe_hosts(NULL, NULL, NULL));
     REFUSED(sw_trainer_create(NULL, NULL, NULL, NULL));
     REFUSED(sw_trainer_unit_order(NULL, SW_PASS_FORWARD, NULL, 0, NULL));
     REFUSED(sw_trainer_submit(NULL, 0, NULL, NULL));

@@ -29,6 +29,7 @@ COMMAND_TESTS = \
 	tests/command/test_defaults.py \
 	tests/command/test_packing.py \
 	tests/command/test_scheduler.py \
+	tests/command/test_plan.py \
 	tests/command/test_resources.py \
 	tests/command/test_validation.py \
 	tests/command/test_hub.py \

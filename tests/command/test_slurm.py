@@ -134,7 +134,7 @@ class Allocations(ResumeTest):
         job = call(
             "salloc", "-w", "host0,host1", delayed, "launch", "--max-restarts", 0, "topology", "--json"
         )
-        self.assertEqual(parse_json(job.stdout)["hosts"], 2)
+        self.assertEqual({rank["host"] for rank in parse_json(job.stdout)["ranks"]}, {"host0", "host1"})
 
     def test_the_site_may_name_another_kind_of_mpi(self):
         words = ["salloc", COMMAND, "launch", "topology"]
