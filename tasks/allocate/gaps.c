@@ -2,23 +2,12 @@
 
 #include "base/random.h"
 
-enum { FORWARDS, BACKWARDS };
 enum { BEFORE, AFTER };
 
-static sw_range as_seen(sw_range time, int tree)
-{
-    return tree == FORWARDS ? time : (sw_range){-time.end, -time.begin};
-}
-
-static struct sw_gap_links *links_of(const sw_gaps *gaps, int tree, int32_t gap)
-{
-    return &gaps->all.at[gap].trees[tree];
-}
-
 /* Of gaps that begin together, the shortest comes last, and so is found first. */
-static int side_of(const sw_gaps *gaps, int tree, int32_t gap, int32_t node)
+static int side_of(const sw_gap *all, int32_t gap, int32_t node)
 {
-    sw_range a = as_seen(gaps->all.at[gap].time, tree), b = as_seen(gaps->all.at[node].time, tree);
+    sw_range a = all[gap].time, b = all[node].time;
     if (a.begin != b.begin)
         return a.begin > b.begin;
     return a.end != b.end ? a.end < b.end : gap < node;
@@ -29,112 +18,92 @@ static bool outranks(int32_t a, int32_t b)
     return sw_random(0, (uint64_t)a) > sw_random(0, (uint64_t)b);
 }
 
-static int32_t refresh(const sw_gaps *gaps, int tree, int32_t node)
+/* This and the next three return the new root of the subtree. */
+static int32_t set_child(sw_gap *all, int32_t node, int side, int32_t child)
 {
-    struct sw_gap_links *links = links_of(gaps, tree, node);
-    links->latest_end = sw_max(as_seen(gaps->all.at[node].time, tree).end,
-                               sw_max(links_of(gaps, tree, links->children[BEFORE])->latest_end,
-                                      links_of(gaps, tree, links->children[AFTER])->latest_end));
+    sw_gap *gap = &all[node];
+    gap->children[side] = child;
+    gap->latest_end = sw_max(
+        gap->time.end, sw_max(all[gap->children[BEFORE]].latest_end, all[gap->children[AFTER]].latest_end));
     return node;
 }
 
-/* This and the next two return the new root of the subtree. */
-static int32_t insert(const sw_gaps *gaps, int tree, int32_t node, int32_t gap)
+static int32_t insert(sw_gap *all, int32_t node, int32_t gap)
 {
     if (!node)
-        return refresh(gaps, tree, gap);
-    int side = side_of(gaps, tree, gap, node);
-    int32_t *child = &links_of(gaps, tree, node)->children[side], risen = insert(gaps, tree, *child, gap);
-    *child = risen;
+        return gap;
+    int side = side_of(all, gap, node);
+    int32_t risen = insert(all, all[node].children[side], gap);
     if (risen != gap || !outranks(gap, node))
-        return refresh(gaps, tree, node);
-    *child = links_of(gaps, tree, gap)->children[!side];
-    links_of(gaps, tree, gap)->children[!side] = refresh(gaps, tree, node);
-    return refresh(gaps, tree, gap);
+        return set_child(all, node, side, risen);
+    return set_child(all, gap, !side, set_child(all, node, side, all[gap].children[!side]));
 }
 
-static int32_t merge(const sw_gaps *gaps, int tree, int32_t before, int32_t after)
+static int32_t merge(sw_gap *all, int32_t before, int32_t after)
 {
     if (!before || !after)
         return before ? before : after;
-    if (outranks(before, after)) {
-        int32_t *child = &links_of(gaps, tree, before)->children[AFTER];
-        *child = merge(gaps, tree, *child, after);
-        return refresh(gaps, tree, before);
-    }
-    int32_t *child = &links_of(gaps, tree, after)->children[BEFORE];
-    *child = merge(gaps, tree, before, *child);
-    return refresh(gaps, tree, after);
+    if (outranks(before, after))
+        return set_child(all, before, AFTER, merge(all, all[before].children[AFTER], after));
+    return set_child(all, after, BEFORE, merge(all, before, all[after].children[BEFORE]));
 }
 
-static int32_t take_out(const sw_gaps *gaps, int tree, int32_t node, int32_t gap)
+static int32_t take_out(sw_gap *all, int32_t node, int32_t gap)
 {
-    int32_t *children = links_of(gaps, tree, node)->children;
     if (node == gap)
-        return merge(gaps, tree, children[BEFORE], children[AFTER]);
-    int side = side_of(gaps, tree, gap, node);
-    children[side] = take_out(gaps, tree, children[side], gap);
-    return refresh(gaps, tree, node);
+        return merge(all, all[node].children[BEFORE], all[node].children[AFTER]);
+    int side = side_of(all, gap, node);
+    return set_child(all, node, side, take_out(all, all[node].children[side], gap));
 }
 
 bool sw_gaps_add(sw_gaps *gaps, int32_t slot, sw_range time)
 {
-    const sw_gap none = {.trees = {{.latest_end = INT64_MIN}, {.latest_end = INT64_MIN}}};
     if (sw_length(time) == 0)
         return true;
-    if ((gaps->all.n == 0 && !SW_PUSH(gaps->all, none)) || !SW_PUSH(gaps->all, (sw_gap){time, .slot = slot}))
+    if ((gaps->all.n == 0 && !SW_PUSH(gaps->all, (sw_gap){.latest_end = INT64_MIN})) ||
+        !SW_PUSH(gaps->all, (sw_gap){time, slot, .latest_end = time.end}))
         return false;
-    for (int tree = FORWARDS; tree <= BACKWARDS; tree++)
-        gaps->roots[tree] = insert(gaps, tree, gaps->roots[tree], (int32_t)gaps->all.n - 1);
+    gaps->root = insert(gaps->all.at, gaps->root, (int32_t)gaps->all.n - 1);
     return true;
 }
 
 void sw_gaps_remove(sw_gaps *gaps, int32_t gap)
 {
-    for (int tree = FORWARDS; tree <= BACKWARDS; tree++)
-        gaps->roots[tree] = take_out(gaps, tree, gaps->roots[tree], gap);
+    gaps->root = take_out(gaps->all.at, gaps->root, gap);
 }
 
-/* Returns the last gap of a subtree that holds `life`, which is given as the tree sees it. */
-static int32_t find_last(const sw_gaps *gaps, int tree, int32_t node, sw_range life)
+static int32_t find_latest(const sw_gap *all, int32_t node, sw_range life)
 {
-    if (!node || links_of(gaps, tree, node)->latest_end < life.end)
+    if (!node || all[node].latest_end < life.end)
         return 0;
-    const int32_t *children = links_of(gaps, tree, node)->children;
-    sw_range time = as_seen(gaps->all.at[node].time, tree);
-    if (time.begin <= life.begin) {
-        int32_t later = find_last(gaps, tree, children[AFTER], life);
-        if (later || time.end >= life.end)
+    const sw_gap *gap = &all[node];
+    if (gap->time.begin <= life.begin) {
+        int32_t later = find_latest(all, gap->children[AFTER], life);
+        if (later || gap->time.end >= life.end)
             return later ? later : node;
     }
-    return find_last(gaps, tree, children[BEFORE], life);
+    return find_latest(all, gap->children[BEFORE], life);
 }
 
-int32_t sw_gaps_find_snuggest(const sw_gaps *gaps, sw_range life)
+int32_t sw_gaps_find_latest(const sw_gaps *gaps, sw_range life)
 {
-    int32_t at_begin = find_last(gaps, FORWARDS, gaps->roots[FORWARDS], life);
-    if (!at_begin || gaps->all.at[at_begin].time.begin == life.begin)
-        return at_begin;
-    int32_t at_end = find_last(gaps, BACKWARDS, gaps->roots[BACKWARDS], as_seen(life, BACKWARDS));
-    return life.begin - gaps->all.at[at_begin].time.begin <= gaps->all.at[at_end].time.end - life.end
-               ? at_begin
-               : at_end;
+    return find_latest(gaps->all.at, gaps->root, life);
 }
 
-static void find_all(const sw_gaps *gaps, int32_t node, sw_range life, int32_t *by_slot)
+static void find_all(const sw_gap *all, int32_t node, sw_range life, int32_t *by_slot)
 {
-    if (!node || links_of(gaps, FORWARDS, node)->latest_end < life.end)
+    if (!node || all[node].latest_end < life.end)
         return;
-    const sw_gap *gap = &gaps->all.at[node];
-    find_all(gaps, gap->trees[FORWARDS].children[BEFORE], life, by_slot);
+    const sw_gap *gap = &all[node];
+    find_all(all, gap->children[BEFORE], life, by_slot);
     if (gap->time.begin > life.begin)
         return;
     if (gap->time.end >= life.end)
         by_slot[gap->slot] = node;
-    find_all(gaps, gap->trees[FORWARDS].children[AFTER], life, by_slot);
+    find_all(all, gap->children[AFTER], life, by_slot);
 }
 
 void sw_gaps_find_all(const sw_gaps *gaps, sw_range life, int32_t *by_slot)
 {
-    find_all(gaps, gaps->roots[FORWARDS], life, by_slot);
+    find_all(gaps->all.at, gaps->root, life, by_slot);
 }

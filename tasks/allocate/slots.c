@@ -1,5 +1,5 @@
-/* Packs buffers into slots. Within each pool the largest buffer goes first, into the slot that it fits most
- * snugly in time, or else into a new slot of its size. */
+/* Packs buffers into slots. Within each pool the largest buffer goes first. It takes the slot that was freed
+ * last before its life, which wastes the least of a slot's time, or else a new slot of its size. */
 #include "tasks/allocate/gaps.h"
 #include "tasks/allocate/lives.h"
 
@@ -69,7 +69,7 @@ static bool place(packer *p, sw_buffer *buffer, sw_reservation wanted)
     if (sw_length(wanted.second) > 0)
         find_two_gaps(p, wanted, &first, &second);
     else
-        first = second = sw_gaps_find_snuggest(&p->gaps, wanted.first);
+        first = second = sw_gaps_find_latest(&p->gaps, wanted.first);
     if (!first)
         return add_slot(p, buffer) &&
                leave_gaps(p, buffer->slot, (sw_range){-SW_ETERNITY, SW_ETERNITY}, wanted);
@@ -93,7 +93,7 @@ static bool place_all(packer *p, sw_buffer_list buffers, const sw_reservation *r
         if (i > 0 && order[i]->pool != order[i - 1]->pool) {
             p->first_slot = p->allocation->slot_bytes.n;
             p->gaps.all.n = 0;
-            memset(p->gaps.roots, 0, sizeof p->gaps.roots);
+            p->gaps.root = 0;
         }
         if (!place(p, order[i], reservations[order[i] - buffers.at]))
             return false;

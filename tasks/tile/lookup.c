@@ -30,7 +30,9 @@ static void add_message(const lookup *l, int peer, bool send, sw_view view, sw_s
     sw_add_message(l->tiler, sw_peer_rank(l->owners, peer), send, view, sizing);
 }
 
-/* Makes an operand for a peer's micro-batch. This rank's own is the tensor itself. */
+/* Makes an operand for a peer's micro-batch. This rank's own is the tensor itself. The ids travel
+ * while the last step's updates run. The rows need those anyway, so they can share memory with activations.
+ */
 static sw_view make_operand(const lookup *l, int peer, int operand)
 {
     sw_tiler *t = l->tiler;
@@ -40,7 +42,7 @@ static sw_view make_operand(const lookup *l, int peer, int operand)
     sw_view view;
     if (peer != l->owners->index || sw_length(elements) == 0)
         view = sw_new_view(t->work, type.dtype, owns_rows(l, l->owners->index) ? sw_length(elements) : 0,
-                           SW_POOL_EXCHANGE);
+                           operand == IDS ? SW_POOL_EXCHANGE : SW_POOL_WORK);
     else if (sw_is_written(t->op->operands[operand].use))
         view = sw_store(t, tensor, elements);
     else
@@ -113,7 +115,7 @@ static void add_forward(lookup *l)
     int64_t n_answers = 0;
     for (int peer = 0; peer < n_owners; peer++)
         n_answers += peer != self && owns_rows(l, peer);
-    sw_view answers = sw_new_view(t->work, mine.dtype, n_answers * mine.count, SW_POOL_EXCHANGE);
+    sw_view answers = sw_new_view(t->work, mine.dtype, n_answers * mine.count, SW_POOL_WORK);
     for (int peer = 0, n = 0; peer < n_owners; peer++) {
         if (peer == self)
             continue;

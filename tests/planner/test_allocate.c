@@ -8,7 +8,7 @@
 
 static int64_t slack_of(sw_range gap, sw_range life)
 {
-    return sw_min(life.begin - gap.begin, gap.end - life.end);
+    return gap.end >= life.end ? life.begin - gap.begin : -1;
 }
 
 static sw_range draw_time(uint64_t key, uint64_t longest)
@@ -17,7 +17,7 @@ static sw_range draw_time(uint64_t key, uint64_t longest)
     return (sw_range){begin, begin + 1 + (int64_t)(sw_random(key, 1) % longest)};
 }
 
-TEST(the_snuggest_gap_is_the_one_that_a_search_of_all_finds)
+TEST(the_latest_gap_is_the_one_that_a_search_of_all_finds)
 {
     enum { N = 2000 };
     static bool is_present[N + 2];
@@ -32,7 +32,7 @@ TEST(the_snuggest_gap_is_the_one_that_a_search_of_all_finds)
             int64_t slack = is_present[gap] ? slack_of(gaps.all.at[gap].time, life) : -1;
             least = slack >= 0 && (least < 0 || slack < least) ? slack : least;
         }
-        int32_t found = sw_gaps_find_snuggest(&gaps, life);
+        int32_t found = sw_gaps_find_latest(&gaps, life);
         n_faults +=
             found ? !is_present[found] || slack_of(gaps.all.at[found].time, life) != least : least >= 0;
         n_found += found != 0;
