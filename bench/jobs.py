@@ -49,6 +49,7 @@ class Case:
     data_batches: int = 4  # a longer run goes through them again
     hosts: int = 0  # test hosts with equal runs of the ranks; `link` is then what each host can send
     host_ranks: tuple[int, ...] = ()  # the ranks of each of those, if they are not equal
+    symmetric: bool = False  # whether `link` also limits what those receive
 
     def __str__(self) -> str:
         shape = f"{self.model}, {self.batch} x {self.seq_len} tokens, {self.precision}"
@@ -122,6 +123,7 @@ def launch(
     ranks: int = 0,
     link: float | None = None,
     hosts: Sequence[int] = (),
+    symmetric: bool = False,
 ) -> Usage:
     """Runs a program under mpirun, or alone if `ranks` is 0. `env` adds to the caller's environment, and
     `hosts` has the number of ranks on each test host."""
@@ -132,7 +134,15 @@ def launch(
             names = ",".join(f"host{host}:{size}" for host, size in enumerate(hosts))
             rate = "none" if link in (None, UNLIMITED) else f"{link:.0f}bit"
             job = [*MPIRUN, "--host", names, "-np", ranks, *job]
-            job = [TEST_HOSTS, "--count", count, len(hosts), rate, *job]
+            job = [
+                TEST_HOSTS,
+                "--count",
+                count,
+                *(["--symmetric"] if symmetric else []),
+                len(hosts),
+                rate,
+                *job,
+            ]
         elif ranks:
             job = [*MPIRUN, "-np", ranks, *job]
         if link is not None and not hosts:
@@ -180,7 +190,12 @@ def run_ours(
         ]
         launched = time.time()
         usage = launch(
-            words, {**case.environment(), **(env or {})}, case.ranks, case.link, case.ranks_by_host
+            words,
+            {**case.environment(), **(env or {})},
+            case.ranks,
+            case.link,
+            case.ranks_by_host,
+            case.symmetric,
         )
         until_last_step_s = metrics.stat().st_mtime - launched
         steps = [json.loads(line) for line in metrics.read_text().splitlines()]

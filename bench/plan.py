@@ -49,9 +49,14 @@ def describe(scenario: Scenario) -> str:
     case = scenario.case
     if scenario.is_surveyed:
         words = [case.command, "topology", "--json", "--workers", case.workers]
-        return launch(words, case.environment(), case.ranks, case.link, case.ranks_by_host).output
+        return launch(
+            words, case.environment(), case.ranks, case.link, case.ranks_by_host, case.symmetric
+        ).output
     own = scenario.hosts or ({},) * case.hosts
-    hosts = [{"ranks": ranks, **host} for ranks, host in zip(case.ranks_by_host, own, strict=True)]
+    hosts = [
+        {"ranks": ranks, "link_is_symmetric": case.symmetric, **host}
+        for ranks, host in zip(case.ranks_by_host, own, strict=True)
+    ]
     return json.dumps({"link": f"{case.link:.0f}bit", "hosts": hosts})
 
 
@@ -93,17 +98,23 @@ def link_bound(args: argparse.Namespace) -> list[Scenario]:
         case = replace(base, ranks=n, hosts=n)
         crowded = replace(case, ranks=n + 1, host_ranks=(2, *[1] * (n - 1)))
         others = [{"memory": "1G"}] * (n - 1)
-        resharded = {"SHARDWEAVE_RESHARD": "always", "SHARDWEAVE_MICRO_BATCH": "1"}
-        shares = {"SHARDWEAVE_SHARES": f"3,1x{n - 1}"}
+        plain = {"SHARDWEAVE_MESH": "shard"}
+        resharded = {**plain, "SHARDWEAVE_RESHARD": "always", "SHARDWEAVE_MICRO_BATCH": "1"}
+        shares = {**plain, "SHARDWEAVE_SHARES": f"3,1x{n - 1}"}
         slow = {"link": f"{args.link / 2:.0f}bit"}
         scenarios += [
             Scenario(f"{n} equal hosts", case),
-            Scenario(f"{n} hosts, from topology", case, is_surveyed=True),
-            Scenario(f"{n} hosts, resharding, 4 micro-batches", replace(case, batch=4 * n), resharded),
+            Scenario(f"{n} hosts, resharding, 2 micro-batches", replace(case, batch=2 * n), resharded),
             Scenario(f"{n} hosts, one with 3 times the share", case, shares),
-            Scenario(f"{n} hosts, one with two ranks", crowded),
-            Scenario(f"{n} hosts, one with twice the memory", case, hosts=({"memory": "2G"}, *others)),
-            Scenario(f"{n} hosts, one with half the link", case, hosts=(*[{}] * (n - 1), slow)),
+            Scenario(f"{n} hosts, one with twice the memory", case, plain, ({"memory": "2G"}, *others)),
+            Scenario(f"{n} hosts, one with half the link", case, plain, (*[{}] * (n - 1), slow)),
+            Scenario(f"{n} hosts, one with two ranks", crowded, plain),
+            Scenario(
+                f"{n} hosts, the same on symmetric links, from topology",
+                replace(crowded, symmetric=True),
+                plain,
+                is_surveyed=True,
+            ),
         ]
     return scenarios
 

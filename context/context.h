@@ -139,4 +139,8 @@ void sw_memory_set_budget(int64_t bytes, int64_t shared_bytes);
 /* As sw_memory_room(), but it counts loans as taken and does not wait for them. */
 int64_t sw_memory_room_at_once(void);
 
+/* Collective, after sw_context_measure_links(). Tells whether a host receives no faster than it sends. Two
+ * hosts cannot show that, and are taken to be like most. */
+sw_status sw_context_find_link_symmetry(sw_context *context, bool *is_symmetric);
+
 #endif

@@ -84,6 +84,7 @@ static const key host_keys[] = {{"count", COUNT, offsetof(sw_host_group, count)}
                                 {"memory", SIZE, offsetof(sw_host_group, memory_bytes)},
                                 {"device_memory", SIZE, offsetof(sw_host_group, device_memory_bytes)},
                                 {"link", LINK, offsetof(sw_host_group, link_bytes_per_s)},
+                                {"link_is_symmetric", FLAG, offsetof(sw_host_group, link_is_symmetric)},
                                 {"memory_is_default", FLAG, offsetof(sw_host_group, memory_is_default)},
                                 {"same_host", FLAG, offsetof(sw_host_group, same_host)},
                                 {"fp32", RATES, offsetof(sw_host_group, fp32)},
@@ -192,7 +193,8 @@ static sw_status read_host(json_t *object, size_t index, const sw_host_group *be
         return refuse_value(place, "", object, "an object such as {\"count\": 2, \"ranks\": 4}");
     sw_append(place, sizeof place, ".");
     SW_TRY(read_object(object, place, host_keys, host));
-    if (host->same_host && (!before || before->count > 1 || host->count > 1 || host->link_bytes_per_s > 0))
+    if (host->same_host && (!before || before->count > 1 || host->count > 1 || host->link_bytes_per_s > 0 ||
+                            host->link_is_symmetric))
         return sw_fail(
             SW_ERR_SETTING,
             "%ssame_host adds ranks to the single host before it, so neither may have a count, and "

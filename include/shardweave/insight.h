@@ -29,7 +29,7 @@ typedef struct sw_host_group {
     int workers;             /* Each rank has this many CPU workers. */
     const char *device;      /* This is "cpu", "cuda" or "opencl". */
     double gflops;           /* One CPU worker, or the accelerator, multiplies matrices at this speed. */
-    double link_bytes_per_s; /* Each host can send this much, and receive as much at the same time. */
+    double link_bytes_per_s; /* Each host can send this much. */
 
     /* These are each rank's budgets, as SHARDWEAVE_MEMORY and SHARDWEAVE_DEVICE_MEMORY would state them. */
     int64_t memory_bytes, device_memory_bytes;
@@ -40,6 +40,10 @@ typedef struct sw_host_group {
 
     /* Set this if these ranks share a host with the group before. Both groups must be a single host. */
     bool same_host;
+
+    /* Set this if a host can receive no faster than it sends, as on Ethernet. Otherwise only sending is
+     * limited. */
+    bool link_is_symmetric;
 
     sw_kernel_rates fp32, bf16; /* The job's precision decides which of these applies. */
 } sw_host_group;

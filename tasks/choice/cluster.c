@@ -72,8 +72,10 @@ static sw_status import_groups(const sw_cluster *given, group_list *groups)
         SW_TRY(check_group(&group, i, i ? &groups->at[i - 1] : NULL));
         group.count = (int)sw_max(group.count, 1);
         group.n_ranks = (int)sw_max(group.n_ranks, 1);
-        if (group.same_host)
+        if (group.same_host) {
             group.link_bytes_per_s = groups->at[i - 1].link_bytes_per_s;
+            group.link_is_symmetric = groups->at[i - 1].link_is_symmetric;
+        }
         if (!SW_PUSH(*groups, group))
             return sw_fail_memory("the cluster");
     }
@@ -150,8 +152,8 @@ static bool are_same_kind(const sw_rank_kind *left, const sw_rank_kind *right)
     return left->ranks_on_host == right->ranks_on_host && a->device == b->device &&
            a->workers == b->workers && a->gflops == b->gflops && a->link_bytes_per_s == b->link_bytes_per_s &&
            a->memory_bytes == b->memory_bytes && a->device_memory_bytes == b->device_memory_bytes &&
-           a->memory_is_default == b->memory_is_default && are_same_rates(&a->fp32, &b->fp32) &&
-           are_same_rates(&a->bf16, &b->bf16);
+           a->memory_is_default == b->memory_is_default && a->link_is_symmetric == b->link_is_symmetric &&
+           are_same_rates(&a->fp32, &b->fp32) && are_same_rates(&a->bf16, &b->bf16);
 }
 
 static sw_status find_kind(sw_described_cluster *cluster, const sw_rank_kind *kind, int *index)

@@ -105,6 +105,7 @@ static sw_status find_machine(const sw_described_cluster *cluster, const sw_host
     double link_bytes_per_s = group->link_bytes_per_s * (cluster->has_link_per_rank ? 1 : SW_LINK_EFFICIENCY);
     rank->machine = sw_machine_of(&own, worker, cpu, link_bytes_per_s);
     rank->machine.has_own_link = cluster->has_link_per_rank;
+    rank->machine.link_is_symmetric = group->link_is_symmetric;
     if (cluster->link_latency_s > 0)
         rank->machine.link.latency_s = cluster->link_latency_s;
     if (link_bytes_per_s == 0) /* hosts without a link share memory too */

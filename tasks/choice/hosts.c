@@ -120,11 +120,14 @@ static sw_status describe(sw_context *context, report *reports, sw_host_group *g
     report own;
     sw_link_info link = {.size = sizeof link};
     SW_TRY(make_report(context, &own));
+    bool is_symmetric = false;
     SW_TRY(sw_context_measure_links(context, &link));
+    SW_TRY(sw_context_find_link_symmetry(context, &is_symmetric));
     SW_TRY(sw_context_break(context, sw_transport_all_gather(context->transport, &own, sizeof own, reports)));
     size_t n = visit ? group_hosts(groups, group_ranks(context, reports, groups)) : 0;
     for (size_t i = 0; i < n; i++) {
         groups[i].link_bytes_per_s = groups[i].same_host ? 0 : link.bytes_per_s / SW_LINK_EFFICIENCY;
+        groups[i].link_is_symmetric = is_symmetric && !groups[i].same_host;
         visit(user, &groups[i]);
     }
     return SW_OK;

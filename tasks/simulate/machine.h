@@ -21,6 +21,7 @@ typedef struct sw_machine {
     sw_channel memory;      /* to the ranks of the same host */
     sw_channel link;        /* to other hosts; the host's ranks share it */
     bool has_own_link;      /* the rank shares its link with no other, and sends all its messages over it */
+    bool link_is_symmetric; /* it limits what the host receives, and not only what it sends */
     double poll_s;          /* how often the progress thread looks while every worker is busy */
 } sw_machine;
 

@@ -62,14 +62,18 @@ static const sw_priced_message *message_of(const sw_network *network, const post
 
 /* ---- Passing messages ---- */
 
-/* Queues one end of a message at its rank's resources, and returns when it has passed them. */
-static double serve(sw_network *network, const posting *p, double now_s)
+/* Queues one end of a message at its rank's resources, and returns when it has passed them. The link of a
+ * receiver also stands in for that of a sender that is not played. */
+static double serve(sw_network *network, const posting *p, bool peer_is_played, double now_s)
 {
     const sw_priced_message *m = message_of(network, p);
     const sw_machine *machine = &network->workloads[p->player].machine;
     station *s = &network->stations[p->player];
+    double wire_s = m->wire_s;
+    if (m->crosses_link)
+        wire_s *= m->send || machine->link_is_symmetric || !peer_is_played ? s->crowding : 0;
     double *free_s = &(m->crosses_link ? s->link : &s->memory)->free_s[m->send];
-    *free_s = fmax(*free_s, now_s) + m->wire_s * (m->crosses_link ? s->crowding : 1);
+    *free_s = fmax(*free_s, now_s) + wire_s;
     s->thread_free_s = fmax(s->thread_free_s, now_s) + m->processor_s;
     return fmax(*free_s, s->thread_free_s) + (m->crosses_link ? machine->link : machine->memory).latency_s;
 }
@@ -77,7 +81,9 @@ static double serve(sw_network *network, const posting *p, double now_s)
 /* `other` is NULL if the peer is not played. */
 static void pass(sw_network *network, const posting *own, const posting *other, double now_s)
 {
-    double arrival_s = fmax(serve(network, own, now_s), other ? serve(network, other, now_s) : 0);
+    double arrival_s = serve(network, own, other != NULL, now_s);
+    if (other)
+        arrival_s = fmax(arrival_s, serve(network, other, true, now_s));
     network->arrives(network->user, own->player, own->task, arrival_s, message_of(network, own)->processor_s);
     if (other)
         network->arrives(network->user, other->player, other->task, arrival_s,

@@ -2,7 +2,8 @@
  *
  * A message passes once both of its ends are posted. It then queues at four resources: the sender's and the
  * receiver's progress thread, and the outgoing and the incoming side of their hosts' links, or of their
- * memory if they share a host. It has arrived one latency after the last of those is done with it.
+ * memory if they share a host. The incoming side of a link is a limit only if the link is symmetric. The
+ * message has arrived one latency after the last of those is done with it.
  *
  * A peer that is not played is taken to post its end when all the played ranks have posted that round. The
  * played ranks of a host then load its link for the others too. */

@@ -140,12 +140,14 @@ TEST(the_ranks_of_a_host_share_its_link)
     }
 }
 
-TEST(senders_queue_at_the_link_of_one_receiver)
+TEST(senders_queue_at_one_receiver_if_its_link_is_symmetric)
 {
     scene s;
     set_scene(&s, 4, 1, 1);
     for (int sender = 1; sender < 4; sender++)
         add_message(&s, sender, 0, 1);
+    CHECK_TAKES(&s, 1);
+    s.workloads[0].machine.link_is_symmetric = true;
     CHECK_TAKES(&s, 3);
 }
 
