@@ -230,6 +230,11 @@ void sw_context_drop_roll_calls(sw_context *context)
     }
 }
 
+static bool has_messages_to_pass(const sw_runtime *runtime)
+{
+    return !sw_submitter_is_idle(runtime->submitter) || !sw_progress_thread_is_empty(runtime->progress);
+}
+
 /* Steps in flight end first, as other ranks may be waiting for their results. That cannot be when the program
  * exits from one of their tasks, or while another of its threads is in a call. */
 void sw_context_part_from_mpi(void *argument)
@@ -243,7 +248,7 @@ void sw_context_part_from_mpi(void *argument)
     if (starpu_worker_get_id() >= 0 || !sw_turn_try()) {
         sw_watchdog_alarm(context->watchdog, sw_fail(SW_ERR_PEER_LOST, "%s", too_late));
     } else {
-        while (!sw_progress_thread_is_empty(progress) && sw_context_check_waiting(context) == SW_OK)
+        while (has_messages_to_pass(&context->runtime) && sw_context_check_waiting(context) == SW_OK)
             sw_sleep_s(100e-6);
         sw_context_drop_roll_calls(context);
         sw_error_keep(&context->broken, sw_fail(SW_ERR_STATE, "%s", too_late));

@@ -13,6 +13,7 @@ libcore_la_SOURCES += \
 	sched/runtime.c sched/runtime.h \
 	sched/slots.c sched/slots.h \
 	sched/submit.c \
+	sched/submitter.c sched/submitter.h \
 	sched/task.h \
 	sched/transfer.c sched/transfer.h \
 	sched/watchdog.c sched/watchdog.h

@@ -115,6 +115,7 @@ static sw_status open_accelerator(sw_attachment *own)
 static sw_status start_threads(sw_runtime *runtime, sw_transport *transport, binding *rank, int n_cores)
 {
     SW_TRY(sw_progress_thread_create(transport, runtime->watchdog, runtime->config, &runtime->progress));
+    SW_TRY(sw_submitter_create(&runtime->submitter));
     if (starpu_is_initialized()) {
         /* This only counts one more user, so that the program's starpu_shutdown() leaves it running. */
         runtime->holds_starpu = starpu_init(NULL) == 0;
@@ -158,6 +159,7 @@ sw_status sw_runtime_start(sw_runtime *runtime, sw_transport *transport, hwloc_t
 
 void sw_runtime_stop(sw_runtime *runtime)
 {
+    sw_submitter_destroy(runtime->submitter);
     if (runtime->n_workers > 0)
         sw_idle_stop();
     sw_progress_thread_destroy(runtime->progress);

@@ -1,15 +1,17 @@
-/* The runtime: StarPU on this rank's cores and accelerator, and the progress thread beside it. */
+/* The runtime: StarPU on this rank's cores and accelerator, with the progress thread and the submitter. */
 #ifndef SW_SCHED_RUNTIME_H
 #define SW_SCHED_RUNTIME_H
 
 #include "mesh/cores.h"
 #include "sched/progress_thread.h"
+#include "sched/submitter.h"
 
 typedef struct sw_runtime {
     const sw_config *config;
     sw_watchdog *watchdog;
     sw_attachment *attachment;
     sw_progress_thread *progress;
+    sw_submitter *submitter;
     int n_workers;         /* on the CPU */
     double queue_passed_s; /* when the accelerator last ended a task */
     bool owns_starpu;      /* false if the program had started it, whose workers and policy then serve */
@@ -31,7 +33,7 @@ void sw_runtime_stop(sw_runtime *runtime);
 /* Resets what StarPU noted in our codelets, which does not survive its shutdown. */
 void sw_runtime_declare_codelets(const sw_driver *driver);
 
-/* Hands a run to StarPU. Its accesses alone order it after the runs submitted before. */
+/* For the submitter. Hands a run to StarPU. Its accesses alone order it after the runs submitted before. */
 sw_status sw_runtime_submit(sw_runtime *runtime, sw_run *run);
 
 #endif

@@ -137,6 +137,7 @@ libcore_la_SOURCES += \
 	tasks/trainer/parameters.c \
 	tasks/trainer/saved_layout.c tasks/trainer/saved_layout.h \
 	tasks/trainer/step.c \
+	tasks/trainer/submission.c \
 	tasks/trainer/summary.c \
 	tasks/trainer/tensor.c tasks/trainer/tensor.h \
 	tasks/trainer/timeline.c tasks/trainer/timeline.h \

@@ -147,8 +147,7 @@ typedef uint64_t sw_ticket;
 SW_API int64_t sw_trainer_n_steps(const sw_trainer *trainer);
 
 /* Collective. Starts a training step, and sets *ticket for sw_trainer_wait(). The call does not wait for the
- * step, but it blocks while two earlier steps are in flight. Likewise, a step has at most two of its
- * micro-batches in flight, so the call blocks until all but the last two have ended.
+ * step, but it blocks while two earlier steps are in flight.
  *
  * `n_samples` is the size of the whole job's batch, and must not exceed the trainer's `batch`. inputs[i]
  * holds this rank's samples of the graph's i-th input, one after another. They are copied, so the caller may

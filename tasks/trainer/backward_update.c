@@ -138,5 +138,6 @@ sw_status sw_trainer_update(sw_trainer *trainer, sw_step_result *result)
         visit_gradients(trainer, SW_READS, add_squares, &total);
     step->data.gradient.sum_squares = total.sum;
     memcpy(step->data.lr, trainer->lr, trainer->job.n_groups * sizeof *trainer->lr);
-    return end_phase(trainer, sw_step_submit_from(step, trainer->plan.norm_tasks[SW_TRAIN]), result);
+    sw_step_submit(step, trainer->plan.norm_tasks[SW_TRAIN]);
+    return end_phase(trainer, SW_OK, result);
 }

@@ -160,6 +160,7 @@ static sw_status create(sw_context *context, sw_graph *graph, const sw_trainer_o
     context->n_holders++;
     pthread_mutex_init(&(*trainer)->mutex, NULL);
     sw_cond_init(&(*trainer)->changed);
+    pthread_cond_init(&(*trainer)->has_room, NULL);
     sw_error failure = {0};
     sw_error_keep(&failure, set_up(*trainer, graph, options, grain));
     if (failure.status != SW_OK) {
@@ -213,6 +214,7 @@ void sw_trainer_destroy(sw_trainer *trainer)
     sw_plan_free(&trainer->plan);
     sw_job_free(&trainer->job);
     sw_graph_destroy(trainer->graph);
+    pthread_cond_destroy(&trainer->has_room);
     pthread_cond_destroy(&trainer->changed);
     pthread_mutex_destroy(&trainer->mutex);
     sw_context_destroy(trainer->context);

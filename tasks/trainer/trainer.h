@@ -43,8 +43,12 @@ typedef struct sw_step {
     int64_t input_room; /* the samples or packed positions that data.inputs can hold */
 
     sw_timeline timeline; /* runs add themselves under the trainer's mutex */
-    int64_t decision_task;
-    _Atomic int64_t n_running; /* a run counts itself out under the trainer's mutex */
+    sw_submit_request request;
+    int64_t first_task, decision_task;
+
+    /* This counts the runs in flight, and one more until all are submitted. It falls only under the
+     * trainer's mutex. */
+    _Atomic int64_t n_running;
 } sw_step;
 
 static inline sw_submission *sw_submission_of(const sw_run *run)
@@ -106,8 +110,9 @@ struct sw_trainer {
     sw_trace *trace;
     sw_callbacks *callbacks; /* NULL where there will be none to run */
 
-    pthread_mutex_t mutex; /* guards the rest */
-    pthread_cond_t changed;
+    pthread_mutex_t mutex;   /* guards the rest */
+    pthread_cond_t changed;  /* a step has its result, or has ended */
+    pthread_cond_t has_room; /* the submitter may go on */
     sw_kept_result results[SW_RESULTS_KEPT];
     struct sw_totals {
         double last_end_s, last_training_end_s;
@@ -133,9 +138,6 @@ void sw_workplaces_destroy(sw_trainer *trainer);
 sw_status sw_steps_create(sw_trainer *trainer);
 void sw_steps_destroy(sw_trainer *trainer);
 
-/* Submits the tasks of the step's routine, but for those before this one of the plan's. */
-sw_status sw_step_submit_from(sw_step *step, int64_t first_task);
-
 /* The record that the next step will have, once its last user has ended. */
 sw_step *sw_steps_await_next(sw_trainer *trainer);
 
@@ -144,6 +146,16 @@ sw_status sw_steps_await_decision(sw_trainer *trainer, sw_ticket ticket);
 
 /* Returns once no task of the trainer is left, even after a failure. */
 sw_status sw_steps_drain(sw_trainer *trainer);
+
+/* ---- submission.c ---- */
+
+/* Returns false if memory ran out. */
+bool sw_submissions_create(sw_step *step);
+void sw_submissions_destroy(sw_step *step);
+
+/* Has the submitter submit the step's routine, and does not wait. With a `first_task` other than 0, it
+ * leaves out the plan's tasks before that one, and with them all micro-batches but the last. */
+void sw_step_submit(sw_step *step, int64_t first_task);
 
 /* ---- failures.c ---- */
 

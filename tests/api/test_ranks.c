@@ -105,6 +105,32 @@ TEST(a_program_with_mpi_and_starpu_running_makes_contexts_on_sub_communicators)
     CHECK_FAILS(sw_context_create_on(MPI_COMM_NULL, NULL, &context), SW_ERR_ARGUMENT, "MPI_COMM_NULL");
 }
 
+/* No micro-batch can end before the other ranks have submitted, which they do only after the barrier. */
+TEST(submitting_many_micro_batches_does_not_wait_for_the_other_ranks)
+{
+    sw_context *context =
+        context_with("SHARDWEAVE_MESH=shard SHARDWEAVE_SHARES=5,1,1 SHARDWEAVE_TIMEOUT=20", false);
+    network n = declare_network((mixer_attributes){0});
+    REQUIRE_OK(sw_graph_set_loss(n.graph, n.terms));
+    sw_trainer *trainer = trainer_for(context, n.graph, (sw_trainer_options){.micro_batch = 1});
+    batch b;
+    fill_batch(&b, trainer, BATCH, 0);
+    sw_step_result first = {.size = sizeof first}, third = first;
+    REQUIRE_OK(sw_trainer_step(trainer, BATCH, b.inputs, &first));
+    REQUIRE_OK(sw_trainer_evaluate(trainer, BATCH, b.inputs, NULL));
+
+    sw_ticket ticket = 0;
+    if (rank > 0)
+        MPI_Barrier(MPI_COMM_WORLD);
+    for (int i = 0; i < 2; i++)
+        REQUIRE_OK(sw_trainer_submit(trainer, BATCH, b.inputs, &ticket));
+    if (rank == 0)
+        MPI_Barrier(MPI_COMM_WORLD);
+    REQUIRE_OK(sw_trainer_wait(trainer, ticket, &third));
+    CHECK(third.loss < first.loss, "the loss went from %g to %g", first.loss, third.loss);
+    destroy_all(trainer, n.graph, context);
+}
+
 /* ---- Different graphs ---- */
 
 typedef enum deviation { UNIT, SHAPE, ACTIVATION, RATE, FROZEN, OUTPUT, SEED, FAULT, NO_DEVIATION } deviation;
