@@ -81,14 +81,15 @@ TEST(the_slowest_link_sets_the_pace)
     CHECK_NEAR(got.step_s, wire_s(4, 1e6), 0.02);
 }
 
-/* The owner of all shards sends the weights to three others, and receives three gradients. */
+/* The owner of all shards sends the weights to three others, and receives three gradients. The first
+ * of them starts to arrive while the last layer is still on its way to the other two. */
 TEST(a_symmetric_link_limits_what_one_owner_receives)
 {
     const char *settings = "SHARDWEAVE_MESH=shard SHARDWEAVE_SHARDS=1,0x3";
     double model_s = wire_s(2, 1e6);
     CHECK_NEAR(predict(settings, 4, CLUSTER(1e6, GROUP(4))).step_s, (3 + 1) * model_s, 0.02);
     CHECK_NEAR(predict(settings, 4, CLUSTER(1e6, GROUP(4, .link_is_symmetric = true))).step_s,
-               (3 + 3) * model_s, 0.02);
+               (3 + 3 - 2.0 / N_LAYERS) * model_s, 0.02);
 }
 
 TEST(a_few_ranks_stand_for_many)
