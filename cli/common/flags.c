@@ -165,7 +165,7 @@ const cli_flag cli_flag_table[] = {
 
     {"--ranks", "N", AT(ranks), CLI_COUNT, CLI_PLAN, .fallback = "1", .help = "Ranks of the job"},
     {"--hosts", "N", AT(hosts), CLI_COUNT, CLI_PLAN,
-     .help = "Hosts that the ranks are on, in equal numbers (default: 1)"},
+     .help = "Hosts that the ranks are spread over, as evenly as can be (default: 1)"},
     {"--gflops", "X", AT(gflops), CLI_REAL, CLI_PLAN,
      .help = "One worker's GFLOP/s in matrix products (default: measure this machine)"},
     {"--link", "RATE", AT(link), CLI_TEXT, CLI_PLAN,

@@ -200,8 +200,6 @@ static sw_status read_host(json_t *object, size_t index, const sw_host_group *be
             "%ssame_host adds ranks to the single host before it, so neither may have a count, and "
             "only that one a link",
             place);
-    if (host->device_memory_bytes && host->device && strcmp(host->device, "cpu") == 0)
-        return sw_fail(SW_ERR_SETTING, "%sdevice_memory is given, but the device is \"cpu\"", place);
     for (const key *k = host_keys; k->name; k++) {
         snprintf(place, sizeof place, "hosts[%zu].%s.", index, k->name);
         if (k->kind == RATES)

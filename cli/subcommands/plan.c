@@ -49,8 +49,9 @@ static void print_machine(const cli_flags *flags, const sw_prediction *p)
         return;
     }
     const char *source = p->device_mib > 0 ? " (assumed)" : " (measured here)";
-    cli_print_line("machine   %d x %d workers at %.0f GFLOP/s%s, link %s", p->n_ranks, p->workers, p->gflops,
-                   isnan(flags->gflops) ? source : "", flags->link ? flags->link : "shared memory");
+    cli_print_line("machine   %d x %d workers at %.*f GFLOP/s%s, link %s", p->n_ranks, p->workers,
+                   p->gflops < 10 ? 2 : 0, p->gflops, isnan(flags->gflops) ? source : "",
+                   flags->link ? flags->link : "shared memory");
 }
 
 static void print_for_people(const cli_job *job, const sw_prediction *p, double tokens)
@@ -97,13 +98,15 @@ static sw_status describe_by_flags(const cli_flags *flags, sw_cluster *cluster)
 
 static sw_status describe_cluster(const cli_flags *flags, sw_cluster *cluster, cli_host_groups *groups)
 {
-    static const char *const rivals[] = {"--ranks", "--hosts", "--gflops", "--link"};
+    static const struct {
+        const char *flag, *key;
+    } rivals[] = {{"--ranks", "ranks"}, {"--hosts", "count"}, {"--gflops", "gflops"}, {"--link", "link"}};
     if (!flags->cluster)
         return describe_by_flags(flags, cluster);
     for (size_t i = 0; i < SW_COUNT(rivals); i++)
-        if (cli_flag_is_given(flags, rivals[i]))
+        if (cli_flag_is_given(flags, rivals[i].flag))
             return sw_fail(SW_ERR_SETTING, "%s cannot be given with --cluster; put \"%s\" into the file",
-                           rivals[i], rivals[i] + 2);
+                           rivals[i].flag, rivals[i].key);
     return cli_cluster_read(flags->cluster, cluster, groups);
 }
 

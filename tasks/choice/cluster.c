@@ -127,8 +127,10 @@ static sw_status fill_in(const sw_cluster *given, const sw_config *config, sw_de
     group->link_bytes_per_s = group->link_bytes_per_s > 0 ? group->link_bytes_per_s : given->link_bytes_per_s;
     cluster->describes_memory |=
         !group->memory_is_default && (group->memory_bytes || group->device_memory_bytes);
-    if (!device->driver)
-        group->device_memory_bytes = 0;
+    if (!device->driver && group->device_memory_bytes)
+        return sw_fail(SW_ERR_SETTING,
+                       "rank %d has a \"device_memory\", but its device is \"cpu\"; name its \"device\"",
+                       kind->first_rank);
     if (config->memory_bytes > 0 && (!group->memory_bytes || group->memory_is_default))
         group->memory_bytes = config->memory_bytes;
     if (device->driver && config->device_memory_bytes > 0 &&

@@ -80,19 +80,32 @@ static bool have_same_ranks(const sw_host_group *a, const sw_host_group *b)
            fabs((double)(a->memory_bytes - b->memory_bytes)) <= slack_bytes;
 }
 
-/* Makes one group of each run of like ranks on a host, in the order in which meshes go through them. */
-static size_t group_ranks(const sw_context *context, const report *reports, sw_host_group *groups)
+static bool is_lowest_on_host(const sw_rank_order *order, int rank)
 {
-    const sw_rank_order *order = context->order;
+    sw_range places = sw_rank_order_host(order, order->hosts[rank]);
+    for (int64_t place = places.begin; place < places.end; place++)
+        if (order->ranks[place] < rank)
+            return false;
+    return true;
+}
+
+/* Makes one group of each run of like ranks on a host. The hosts come in the launcher's order, so ranks that
+ * it numbered host by host keep their numbers in the description. */
+static size_t group_ranks(const sw_rank_order *order, const report *reports, sw_host_group *groups)
+{
     size_t n = 0;
-    for (int place = 0; place < order->n_ranks; place++) {
-        int rank = order->ranks[place];
-        sw_host_group own = describe_rank(reports, order->n_ranks, &reports[rank]);
-        own.same_host = place > 0 && order->hosts[rank] == order->hosts[order->ranks[place - 1]];
-        if (own.same_host && have_same_ranks(&groups[n - 1], &own))
-            groups[n - 1].n_ranks++;
-        else
-            groups[n++] = own;
+    for (int rank = 0; rank < order->n_ranks; rank++) {
+        if (!is_lowest_on_host(order, rank))
+            continue;
+        sw_range places = sw_rank_order_host(order, order->hosts[rank]);
+        for (int64_t place = places.begin; place < places.end; place++) {
+            sw_host_group own = describe_rank(reports, order->n_ranks, &reports[order->ranks[place]]);
+            own.same_host = place > places.begin;
+            if (own.same_host && have_same_ranks(&groups[n - 1], &own))
+                groups[n - 1].n_ranks++;
+            else
+                groups[n++] = own;
+        }
     }
     return n;
 }
@@ -124,7 +137,7 @@ static sw_status describe(sw_context *context, report *reports, sw_host_group *g
     SW_TRY(sw_context_measure_links(context, &link));
     SW_TRY(sw_context_find_link_symmetry(context, &is_symmetric));
     SW_TRY(sw_context_break(context, sw_transport_all_gather(context->transport, &own, sizeof own, reports)));
-    size_t n = visit ? group_hosts(groups, group_ranks(context, reports, groups)) : 0;
+    size_t n = visit ? group_hosts(groups, group_ranks(context->order, reports, groups)) : 0;
     for (size_t i = 0; i < n; i++) {
         groups[i].link_bytes_per_s = groups[i].same_host ? 0 : link.bytes_per_s / SW_LINK_EFFICIENCY;
         groups[i].link_is_symmetric = is_symmetric && !groups[i].same_host;

@@ -219,9 +219,53 @@ static sw_choice modest_choice(const sw_job *job)
     return modest;
 }
 
+static void add_memory(predictor *p, int64_t bytes)
+{
+    for (size_t kind = 0; kind < p->cluster.kinds.n; kind++)
+        p->cluster.budgets[kind].bytes += bytes;
+    SW_EACH (voter, p->voters)
+        voter->bytes += bytes;
+}
+
+static sw_status try_more_memory(predictor *p, int64_t more_mib, bool *fits)
+{
+    sw_budget budget = budget_among(p, p->voters.at, p->voters.n);
+    add_memory(p, more_mib * SW_MIB);
+    sw_status status = arrange(p);
+    if (status == SW_OK)
+        status = sw_budget_suffices(&p->job, &budget, fits);
+    add_memory(p, -more_mib * SW_MIB);
+    return status;
+}
+
+/* Shards that follow the budgets move when memory is added, so the fullest rank's excess is only a first
+ * guess at what is missing. This replaces it with an amount that has been tried. */
+static sw_status find_missing_memory(predictor *p, int64_t *bytes)
+{
+    enum { MOST_DOUBLINGS = 16 };
+    int64_t too_little = 0, enough = sw_ceil_div(*bytes, SW_MIB);
+    bool fits = false;
+    p->job.mesh_is_open = false;
+    SW_TRY(try_more_memory(p, enough, &fits));
+    for (int i = 0; !fits && i < MOST_DOUBLINGS; i++) {
+        too_little = enough;
+        SW_TRY(try_more_memory(p, enough *= 2, &fits));
+    }
+    while (enough - too_little > 1 + enough / 32) {
+        int64_t middle = (too_little + enough) / 2;
+        SW_TRY(try_more_memory(p, middle, &fits));
+        *(fits ? &enough : &too_little) = middle;
+    }
+    *bytes = enough * SW_MIB;
+    return arrange(p);
+}
+
 /* With no budget stated, the refusal is only reported. */
 static sw_status refuse(predictor *p, const sw_budget *budget, sw_search_result *found)
 {
+    if (budget->is_from_hosts && p->job.shard_weights && found->host_excess_bytes > 0 &&
+        found->peak_bytes < SW_UNKNOWN_BYTES && !found->missed_accelerator_bytes)
+        SW_TRY(find_missing_memory(p, &found->host_excess_bytes));
     if (p->cluster.states_memory)
         return sw_budget_refuse(&p->job, budget, found);
     found->peak_bytes = sw_min(found->peak_bytes, (int64_t)(p->result.peak_mib * SW_MIB));
@@ -366,12 +410,20 @@ static sw_status predict_dump(predictor *p, void *argument)
     if (request->rank < 0 || request->rank >= p->result.n_ranks)
         return sw_fail(SW_ERR_SETTING, "the plan of rank %d cannot be dumped, as the ranks are 0 to %d",
                        request->rank, p->result.n_ranks - 1);
-    SW_TRY(arrange(p));
-    SW_TRY(choose_and_plan(p));
+    sw_error failure = {0};
+    sw_error_keep(&failure, arrange(p));
+    if (failure.status == SW_OK)
+        sw_error_keep(&failure, choose_and_plan(p));
     note_end(p);
+
+    /* A pass that has a fault fails the first trial. What it made for that trial is the best clue. */
+    if (failure.status != SW_OK && failure.status != SW_ERR_STATE)
+        return sw_error_raise(&failure);
     sw_rank_budget budget = budget_of(p, request->rank);
     sw_job job = sw_job_on(&p->job, &budget);
-    return sw_dump_lines(&job, p->choice, request);
+    sw_choice choice = failure.status == SW_OK ? p->choice : sw_fastest_choice(&job);
+    sw_error_keep(&failure, sw_dump_lines(&job, choice, request));
+    return sw_error_raise(&failure);
 }
 
 sw_status sw_predict_dump(sw_graph *graph, const sw_trainer_options *options, const sw_settings *settings,

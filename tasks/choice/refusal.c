@@ -39,7 +39,9 @@ static bool fits_on(const sw_job *job, const sw_budget *budget, sw_rank_budget e
     return fits;
 }
 
-static void suggest_ranks(const sw_job *job, const sw_budget *budget, sw_rank_budget each, char *remedies)
+/* `which` follows the word "ranks". */
+static void suggest_ranks(const sw_job *job, const sw_budget *budget, sw_rank_budget each, const char *which,
+                          char *remedies)
 {
     if (job->grid.n_dims > 1 || !job->batch_dims || job->has_collectives) /* the mesh is the program's own */
         return;
@@ -52,7 +54,7 @@ static void suggest_ranks(const sw_job *job, const sw_budget *budget, sw_rank_bu
         int middle = (too_few + enough) / 2;
         *(fits_on(job, budget, each, middle) ? &enough : &too_few) = middle;
     }
-    sw_append(remedies, REMEDY_BYTES, ", or run it on %d ranks", enough);
+    sw_append(remedies, REMEDY_BYTES, ", or run it on %d ranks%s", enough, which);
 }
 
 /* ---- Fewer pinned settings ---- */
@@ -83,53 +85,90 @@ static void suggest_unpinning(const sw_job *job, const sw_budget *budget, sw_ran
 /* ---- The message ---- */
 
 /* Finds a budget like that of the rank which has least, with the most leeway that any rank needs. */
-static sw_status find_tightest(const sw_budget *budget, sw_rank_budget *tightest)
+static sw_status find_tightest(const sw_budget *budget, sw_rank_budget *tightest, bool *budgets_differ)
 {
     *tightest = budget->ranks[0];
-    for (size_t i = 1; i < budget->n_ranks; i++)
+    int64_t most_bytes = tightest->bytes;
+    for (size_t i = 1; i < budget->n_ranks; i++) {
         *tightest = budget->ranks[i].bytes < tightest->bytes ? budget->ranks[i] : *tightest;
-    int64_t most[] = {-tightest->bytes, tightest->leeway_bytes};
+        most_bytes = sw_max(most_bytes, budget->ranks[i].bytes);
+    }
+    int64_t most[] = {-tightest->bytes, tightest->leeway_bytes, most_bytes};
     if (budget->vote)
         SW_TRY(budget->vote(budget->user, most, SW_COUNT(most)));
     tightest->bytes = -most[0];
     tightest->leeway_bytes = most[1];
+    *budgets_differ = most[2] / SW_MIB > tightest->bytes / SW_MIB;
     return SW_OK;
 }
 
-static sw_status refuse_for_accelerator(const sw_job *job, const sw_budget *budget, long long needed_mib)
+/* Returns the budget that has the smallest accelerator, or NULL if none of those tried here has one. */
+static const sw_rank_budget *smallest_accelerator(const sw_budget *budget)
 {
-    return sw_fail(
-        SW_ERR_MEMORY,
-        "the job needs %lld MiB on an accelerator whose budget is less; set %s%lldM%s, or run it on "
-        "more ranks",
-        needed_mib, budget->is_from_hosts ? "\"device_memory\" to " : "SHARDWEAVE_DEVICE_MEMORY=", needed_mib,
-        job->training && job->config->offload == 0 ? " or SHARDWEAVE_OFFLOAD=auto" : "");
+    const sw_rank_budget *smallest = NULL;
+    for (const sw_rank_budget *rank = budget->ranks; rank < budget->ranks + budget->n_ranks; rank++)
+        if (rank->accelerator_bytes && (!smallest || rank->accelerator_bytes < smallest->accelerator_bytes))
+            smallest = rank;
+    return smallest;
+}
+
+static void name_host_memory(const sw_budget *budget, const sw_search_result *found, int64_t leeway_bytes,
+                             char *remedies)
+{
+    if (budget->is_from_hosts)
+        sw_append(remedies, REMEDY_BYTES, "add %lldM to each rank's \"memory\"",
+                  (long long)sw_ceil_div(found->host_excess_bytes, SW_MIB));
+    else
+        sw_append(remedies, REMEDY_BYTES, "set SHARDWEAVE_MEMORY=%lldM",
+                  (long long)(sw_ceil_div(found->peak_bytes, SW_MIB) + leeway_bytes / SW_MIB));
+}
+
+static sw_status refuse_for_accelerator(const sw_job *job, const sw_budget *budget,
+                                        const sw_search_result *found, int64_t leeway_bytes)
+{
+    long long needed_mib = sw_ceil_div(found->missed_accelerator_bytes, SW_MIB);
+    char remedies[REMEDY_BYTES] = "";
+    sw_append(remedies, sizeof remedies, "set %s%lldM",
+              budget->is_from_hosts ? "\"device_memory\" to " : "SHARDWEAVE_DEVICE_MEMORY=", needed_mib);
+    if (found->host_excess_bytes > 0 && found->peak_bytes < SW_UNKNOWN_BYTES) {
+        sw_append(remedies, sizeof remedies, " and ");
+        name_host_memory(budget, found, leeway_bytes, remedies);
+    } else if (job->training && job->config->offload == 0) {
+        sw_append(remedies, sizeof remedies, " or SHARDWEAVE_OFFLOAD=auto");
+    }
+    const sw_rank_budget *smallest = smallest_accelerator(budget);
+    if (smallest)
+        suggest_ranks(job, budget, *smallest, " with such an accelerator", remedies);
+    return sw_fail(SW_ERR_MEMORY, "the job needs %lld MiB on an accelerator whose budget is less; %s",
+                   needed_mib, remedies);
 }
 
 sw_status sw_budget_refuse(const sw_job *job, const sw_budget *budget, const sw_search_result *found)
 {
-    if (found->missed_accelerator_bytes > 0)
-        return refuse_for_accelerator(job, budget, sw_ceil_div(found->missed_accelerator_bytes, SW_MIB));
     sw_rank_budget tightest;
-    SW_TRY(find_tightest(budget, &tightest));
-    long long budget_mib = tightest.bytes / SW_MIB, needed_mib = sw_ceil_div(found->peak_bytes, SW_MIB);
+    bool budgets_differ = false;
+    SW_TRY(find_tightest(budget, &tightest, &budgets_differ));
+    if (found->missed_accelerator_bytes > 0)
+        return refuse_for_accelerator(job, budget, found, tightest.leeway_bytes);
+    long long budget_mib = tightest.bytes / SW_MIB;
     if (found->peak_bytes >= SW_UNKNOWN_BYTES)
         return sw_fail(SW_ERR_MEMORY,
                        "the job needs more than the budget of %lld MiB for its lists of tasks alone; raise "
                        "%s, or choose a smaller model, micro-batch or sequence length",
                        budget_mib, budget->is_from_hosts ? "\"memory\"" : "SHARDWEAVE_MEMORY");
 
-    char remedies[REMEDY_BYTES] = "";
-    suggest_ranks(job, budget, tightest, remedies);
+    char remedies[REMEDY_BYTES] = "", which[48] = "";
+    if (budgets_differ)
+        sw_append(which, sizeof which, " of %lld MiB each", budget_mib);
+    name_host_memory(budget, found, tightest.leeway_bytes, remedies);
+    suggest_ranks(job, budget, tightest, which, remedies);
     suggest_unpinning(job, budget, tightest, remedies);
     if (sw_job_packs(job))
         sw_append(remedies, sizeof remedies, ", or cut its longest sample, which has %lld positions",
                   (long long)job->packing.longest);
     if (budget->is_from_hosts)
-        return sw_fail(SW_ERR_MEMORY, "the job does not fit the hosts; add %lldM to each rank's \"memory\"%s",
-                       (long long)sw_ceil_div(found->excess_bytes, SW_MIB), remedies);
+        return sw_fail(SW_ERR_MEMORY, "the job does not fit the hosts; %s", remedies);
     return sw_fail(SW_ERR_MEMORY,
-                   "the job needs %lld MiB on its fullest rank, but the budget is %lld MiB; set "
-                   "SHARDWEAVE_MEMORY=%lldM%s",
-                   needed_mib, budget_mib, needed_mib + tightest.leeway_bytes / SW_MIB, remedies);
+                   "the job needs %lld MiB on its fullest rank, but the budget is %lld MiB; %s",
+                   (long long)sw_ceil_div(found->peak_bytes, SW_MIB), budget_mib, remedies);
 }

@@ -29,12 +29,12 @@ typedef struct fitting_setting {
 } fitting_setting;
 
 /* The ranks vote on these figures of a trial. */
-enum { FAILED, EXCESS_BYTES, PEAK_BYTES, ACCELERATOR_MISSED, STEP_NS, N_FIGURES };
+enum { FAILED, EXCESS_BYTES, HOST_EXCESS_BYTES, PEAK_BYTES, ACCELERATOR_MISSED, STEP_NS, N_FIGURES };
 
 typedef struct search {
     const sw_job *job;
     const sw_budget *budget;
-    bool is_on_own_machines; /* trials are timed on those, and not on the nominal one */
+    bool is_on_own_machines; /* trials are timed on those, and not on sw_search_machine() */
     int64_t leanest[N_KNOBS];
     sw_error error;
 
@@ -75,8 +75,9 @@ static void weigh(const sw_rank_budget *rank, const sw_trial *trial, int64_t *fi
             sw_max(figures[ACCELERATOR_MISSED], excess > 0 ? trial->accelerator_bytes : 0);
     }
     figures[PEAK_BYTES] = sw_max(figures[PEAK_BYTES], peak);
-    figures[EXCESS_BYTES] =
-        sw_max(figures[EXCESS_BYTES], trial->is_too_large ? rank->bytes : peak - rank->bytes);
+    figures[HOST_EXCESS_BYTES] =
+        sw_max(figures[HOST_EXCESS_BYTES], trial->is_too_large ? rank->bytes : peak - rank->bytes);
+    figures[EXCESS_BYTES] = sw_max(figures[EXCESS_BYTES], figures[HOST_EXCESS_BYTES]);
     figures[STEP_NS] = sw_max(figures[STEP_NS], (int64_t)fmin(trial->timing.step_s * 1e9, 0x1p62));
 }
 
@@ -104,7 +105,7 @@ static sw_status try_on_rank(const search *s, const sw_rank_budget *rank, sw_cho
         return SW_OK;
     sw_job own = sw_job_on(s->job, rank);
     own.most_list_bytes = sw_max(LEAST_BYTES, (room - program_bytes - sw_input_bytes(s->job)) / 3);
-    sw_machine machine = s->is_on_own_machines ? rank->machine : sw_nominal_machine(rank->device);
+    sw_machine machine = s->is_on_own_machines ? rank->machine : sw_search_machine(&own);
     if (s->budget->note_trial)
         s->budget->note_trial(s->budget->user);
     return sw_try_choice(&own, rank->rank, tried, is_timed ? &machine : NULL, trial);
@@ -115,7 +116,7 @@ static bool choice_fits(search *s, sw_choice tried, double *step_s)
 {
     if (s->error.status != SW_OK)
         return false;
-    int64_t figures[N_FIGURES] = {[EXCESS_BYTES] = INT64_MIN};
+    int64_t figures[N_FIGURES] = {[EXCESS_BYTES] = INT64_MIN, [HOST_EXCESS_BYTES] = INT64_MIN};
     sw_status status = SW_OK;
     for (size_t i = 0; status == SW_OK && i < s->budget->n_ranks; i++) {
         sw_trial trial;
@@ -125,7 +126,7 @@ static bool choice_fits(search *s, sw_choice tried, double *step_s)
     hold_vote(s, status, figures);
     sw_search_result *least = &s->result;
     least->peak_bytes = sw_min(least->peak_bytes, figures[PEAK_BYTES]);
-    least->excess_bytes = sw_min(least->excess_bytes, figures[EXCESS_BYTES]);
+    least->host_excess_bytes = sw_min(least->host_excess_bytes, figures[HOST_EXCESS_BYTES]);
     least->missed_accelerator_bytes = sw_min(least->missed_accelerator_bytes, figures[ACCELERATOR_MISSED]);
     s->excess_bytes = figures[EXCESS_BYTES];
     if (step_s)
@@ -151,7 +152,7 @@ static search start_search(const sw_job *job, const sw_budget *budget)
                     [RECOMPUTE] = job->training ? 2 * n_units : 0},
         .best_s = INFINITY,
         .result = {
-            .peak_bytes = INT64_MAX, .excess_bytes = INT64_MAX, .missed_accelerator_bytes = INT64_MAX}};
+            .peak_bytes = INT64_MAX, .host_excess_bytes = INT64_MAX, .missed_accelerator_bytes = INT64_MAX}};
 }
 
 static setting leanest_setting(const search *s)

@@ -12,12 +12,13 @@ typedef struct sw_search_result {
     bool fits;
     sw_choice choice; /* the best, or the leanest if nothing fits */
 
-    /* Over all trials, each on its fullest rank: the least peak, the least excess over the budget, and the
-     * least that was needed of an accelerator. The last is 0 if some trial fitted on every accelerator. */
-    int64_t peak_bytes, excess_bytes, missed_accelerator_bytes;
+    /* Over all trials, each on its fullest rank: the least peak, the least excess over the host's budget, and
+     * the least that was needed of an accelerator. The last is 0 if some trial fitted on every accelerator.
+     */
+    int64_t peak_bytes, host_excess_bytes, missed_accelerator_bytes;
 } sw_search_result;
 
-/* Times its trials on the nominal machine, so the result never depends on a measurement. */
+/* Times its trials on sw_search_machine(), so the noise of a measurement does not change the result. */
 sw_status sw_budget_search(const sw_job *job, const sw_budget *budget, sw_search_result *result);
 
 /* These are choices of which one is at least as fast as any that fits. That stays true where the same ranks

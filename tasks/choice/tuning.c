@@ -153,6 +153,15 @@ static bool stay_within_hosts(const sw_rank_order *order, int run)
     return true;
 }
 
+/* Whether the rank order's runs of this many ranks each consist of whole hosts. */
+static bool take_whole_hosts(const sw_rank_order *order, int run)
+{
+    for (int place = run; place < order->n_ranks; place += run)
+        if (order->hosts[order->ranks[place]] == order->hosts[order->ranks[place - 1]])
+            return false;
+    return true;
+}
+
 static sw_grid grid_of(const tuner *t, int n_replicas, int n_parts)
 {
     char text[64] = "shard";
@@ -210,7 +219,7 @@ static sw_status choose_mesh(const tuner *t, sw_grid *chosen, char *reasons)
         if (n_parts > 1) /* each rank has more samples now, and less of each */
             bounds.n = 0;
         for (int n_replicas = n_parts == 1 ? 2 : 1; n_replicas <= order->n_hosts; n_replicas++) {
-            if (order->n_hosts % n_replicas || t->n_ranks % (n_replicas * n_parts))
+            if (t->n_ranks % (n_replicas * n_parts) || !take_whole_hosts(order, t->n_ranks / n_replicas))
                 continue;
             SW_TRY(try_mesh(t, n_replicas, n_parts, best.step_s / MESH_MUST_GAIN, &bounds, &rival));
             if (isinf(rival.step_s)) /* more replicas take more memory */
@@ -245,8 +254,10 @@ static void explain_weights(const tuner *t, char *reasons)
 static sw_status tune(const tuner *t, char *reasons)
 {
     sw_grid grid = t->job->grid;
-    if (sw_job_needs_mesh_choice(t->job))
+    if (sw_job_needs_mesh_choice(t->job)) {
+        t->job->slow_link_bytes_per_s = sw_round_slow_link(t->survey->link_bytes_per_s);
         SW_TRY(choose_mesh(t, &grid, reasons));
+    }
     SW_TRY(arrange_on(t, grid));
     explain_weights(t, reasons);
     return SW_OK;

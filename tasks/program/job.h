@@ -62,6 +62,10 @@ typedef struct sw_job {
     double *shares;        /* by rank: its weight in the batch; NULL for equal ones */
     double *shard_weights; /* likewise, in the shards */
 
+    /* The rough rate of the link between hosts, if it was measured and is slower than the nominal one, or 0.
+     */
+    double slow_link_bytes_per_s;
+
     /* What follows from those */
     sw_dims batch_dims;     /* along which ranks split the batch */
     int64_t *first_samples; /* the i-th of those has the samples [first_samples[i], first_samples[i + 1]) */

@@ -1,5 +1,7 @@
 #include "tasks/simulate/machine.h"
 
+#include <math.h>
+
 /* The runtime's cost for a task, for each handle that StarPU orders it by, and for each of its calls. */
 static const double TASK_OVERHEAD_S = 6e-6, ACCESS_OVERHEAD_S = 1e-6, CALL_OVERHEAD_S = 1e-6;
 
@@ -13,11 +15,32 @@ static const double LINK_COPY_COST = 5, MEMORY_COPY_COST = 2;
 /* What 16 lanes of PCIe 4 carry. */
 static const double BUS_BYTES_PER_S = 25e9;
 
+/* The nominal link is Ethernet of 10 Gbit/s. */
+static const double NOMINAL_LINK_BYTES_PER_S = 1.25e9;
+
 sw_machine sw_nominal_machine(const sw_device *device)
 {
-    const sw_channel ethernet = {1.25e9, LINK_LATENCY_S, LINK_MESSAGE_S, .byte_s = 0.1e-9};
+    const sw_channel ethernet = {NOMINAL_LINK_BYTES_PER_S, LINK_LATENCY_S, LINK_MESSAGE_S, .byte_s = 0.1e-9};
     return (sw_machine){sw_cpu_device.nominal_speed, device->nominal_speed, BUS_BYTES_PER_S, .link = ethernet,
                         .has_own_link = true,        .poll_s = 2e-3};
+}
+
+double sw_round_slow_link(double bytes_per_s)
+{
+    double exponent = round(log10(bytes_per_s / NOMINAL_LINK_BYTES_PER_S));
+    return exponent < 0 ? NOMINAL_LINK_BYTES_PER_S * pow(10, exponent) : 0;
+}
+
+/* Within a host, messages keep the nominal link's speed. */
+sw_machine sw_search_machine(const sw_job *job)
+{
+    sw_machine machine = sw_nominal_machine(job->device);
+    if (job->slow_link_bytes_per_s > 0) {
+        machine.memory = machine.link;
+        machine.link.bytes_per_s = job->slow_link_bytes_per_s;
+        machine.has_own_link = false;
+    }
+    return machine;
 }
 
 sw_machine sw_machine_of(const sw_job *job, sw_speed worker, sw_speed cpu, double link_bytes_per_s)

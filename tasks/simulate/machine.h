@@ -25,9 +25,16 @@ typedef struct sw_machine {
     double poll_s;          /* how often the progress thread looks while every worker is busy */
 } sw_machine;
 
-/* Returns the machine that the budget's search and the priorities assume, so that neither depends on a
- * timing or on a setting that may differ between ranks. */
+/* Returns the machine that the priorities assume, so that they depend neither on a timing nor on a setting
+ * that may differ between ranks. */
 sw_machine sw_nominal_machine(const sw_device *device);
+
+/* Returns the nearest of 1 Gbit/s, 100 Mbit/s, 10 Mbit/s and so on, or 0 if the nominal link is nearer. The
+ * usual rates lie far from where the result changes, so a measurement's noise does not show in it. */
+double sw_round_slow_link(double bytes_per_s);
+
+/* Returns the machine that the budget's search assumes: the nominal one, with the job's slow link. */
+sw_machine sw_search_machine(const sw_job *job);
 
 /* Returns the machine of a rank whose workers on `device` have this speed. Where those are an accelerator's,
  * `cpu` is the speed of the host's. `link_bytes_per_s` may be 0 if there is no other host. */

@@ -5,7 +5,7 @@ import re
 import subprocess
 import unittest
 
-from support import COMMAND, IS_MPICH, TESTS, CommandTest, Reference, distance, main, read_weights
+from support import COMMAND, IS_MPICH, TESTS, CommandTest, Reference, distance, main, parse_json, read_weights
 
 GPT2 = Reference("gpt2")
 HOSTS = str(TESTS / "hosts")
@@ -83,6 +83,10 @@ class Hosts(CommandTest):
         self.assertRegex(drawing, r"host0.*\n.*rank 0 .*\n.*rank 2 .*\nhost1.*\n.*rank 1 .*\n.*rank 3 ")
         self.assertRegex(drawing, r"between hosts: [\d.]+ Gbit/s")
         self.assertRegex(drawing, r"\[0 2\]\s+\[1 3\]")
+
+    def test_topology_describes_the_hosts_in_the_launchers_order(self):
+        text = self.succeed("topology --json --workers 1", **on_hosts(1, 2, 1)).stdout
+        self.assertEqual([host["ranks"] for host in parse_json(text)["hosts"]], [1, 2, 1])
 
     def test_a_program_of_the_public_header_on_unequal_ranks(self):
         def losses(*words):

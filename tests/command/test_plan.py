@@ -117,7 +117,7 @@ class ClusterFiles(PlanTest):
             (one(memory=30), "hosts[1].memory is 30, but must be a size"),
             (one(memory="30"), 'hosts[1].memory is "30"'),
             (one(device="tpu\x1b"), r'"tpu\u001B"'),
-            (one(device="cpu", device_memory="1G"), "the device is"),
+            ({"link_latency_s": -1, "hosts": [{}]}, "link_latency_s is -1"),
             (one(same_host=True, count=2), "hosts[1].same_host"),
             (one(bf16={"attention": -1}), "hosts[1].bf16.attention is -1"),
             (one(count=1024, ranks=1024), "the limit is 1048576"),
@@ -125,6 +125,7 @@ class ClusterFiles(PlanTest):
         for content, cause in cases:
             with self.subTest(cause):
                 self.assertIn("cluster.json", self.refused(2, cause, *JOB, *self.cluster(content)))
+        self.refused(2, 'rank 1 has a "device_memory"', *JOB, *self.cluster(one(device_memory="1G")))
         self.refused(1, "No such file", *JOB, "--cluster", self.scratch / "missing")
         self.refused(2, "a folder", *JOB, "--cluster", self.scratch)
         self.refused(2, "--ranks cannot be given with --cluster", *JOB, "--ranks 2", *self.cluster(one()))
@@ -139,6 +140,19 @@ class ClusterFiles(PlanTest):
         self.refused(2, "larger than 16 MiB", *JOB, "--cluster /dev/stdin", wrapper=endless)
 
 
+class SlowLinks(PlanTest):
+    def test_more_memory_does_not_lengthen_the_step(self):
+        model = self.copy_model(GPT2.model, weights=False, **WIDE)
+        job = ("--model", model, "--precision fp32 --seq-len 256 --batch 32 --workers 1 --gflops 100")
+        cluster = "--ranks 4 --hosts 4 --link 100mbit"
+        times = [
+            self.plan(*job, cluster, env={"SHARDWEAVE_MEMORY": f"{mib}M"})["step_s"]
+            for mib in range(700, 1400, 100)
+        ]
+        for less, more in zip(times, times[1:]):
+            self.assertLess(more, 1.05 * less, times)
+
+
 class Remedies(PlanTest):
     """Each remedy that a refusal names must work."""
 
@@ -147,14 +161,24 @@ class Remedies(PlanTest):
         self.job = ("--model", self.copy_model(GPT2.model, weights=False, **WIDE), "--precision fp32")
 
     def test_more_memory_on_the_hosts(self):
-        def hosts(more_mib):
-            memories = [f"{mib + more_mib}M" for mib in (400, 500)]
-            return self.cluster({"link": "1gbit", "hosts": [{"gflops": 9, "memory": m} for m in memories]})
+        def hosts(mibs, more_mib=0):
+            groups = [{"gflops": 9, "memory": f"{mib + more_mib}M"} for mib in mibs]
+            return self.cluster({"link": "1gbit", "hosts": groups})
 
         job = (*self.job, "--seq-len 8 --workers 1")
-        more_mib = int(re.search(r"add (\d+)M", self.refused(1, "does not fit", *job, *hosts(0)))[1])
-        self.plan(*job, *hosts(more_mib))
-        self.refused(1, "does not fit", *job, *hosts(more_mib // 2))
+        for mibs in ((400, 500), (60, 1200), (100, 100, 900), (500, 500)):
+            with self.subTest(mibs):
+                message = self.refused(1, "does not fit", *job, *hosts(mibs))
+                more_mib = int(re.search(r"add (\d+)M", message)[1])
+                self.plan(*job, *hosts(mibs, more_mib))
+                self.refused(1, "does not fit", *job, *hosts(mibs, more_mib * 9 // 10))
+
+    def test_more_ranks_like_the_smallest(self):
+        job = (*self.job, "--seq-len 8 --workers 1")
+        hosts = [{"gflops": 9, "memory": memory} for memory in ("500M", "400M")]
+        message = self.refused(1, "does not fit", *job, *self.cluster({"link": "1gbit", "hosts": hosts}))
+        count = int(re.search(r"on (\d+) ranks of 400 MiB each", message)[1])
+        self.plan(*job, *self.cluster({"link": "1gbit", "hosts": [{**hosts[1], "count": count}]}))
 
     def test_shorter_sequences_or_a_free_micro_batch(self):
         job, env = (*self.job, "--gflops 9 --workers 1 --batch 16"), {"SHARDWEAVE_MEMORY": "2G"}
@@ -164,12 +188,19 @@ class Remedies(PlanTest):
         self.plan(*job, "--micro-batch 16 --seq-len", length, env=env)
         self.refused(1, "the job needs", *job, "--micro-batch 16 --seq-len", 2 * length, env=env)
 
-    def test_more_memory_on_the_accelerator(self):
-        def hosts(memory):
-            return self.cluster({"hosts": [{"device": "cuda", "gflops": 9000, "device_memory": memory}]})
+    def test_more_memory_on_the_accelerator_or_more_accelerators(self):
+        def hosts(**keys):
+            return self.cluster({"hosts": [{"device": "cuda", "gflops": 9000, **keys}]})
 
-        message = self.refused(1, "on an accelerator", *self.job, *hosts("100M"))
-        self.plan(*self.job, *hosts(re.search(r'"device_memory" to (\d+M)', message)[1]))
+        job = (*self.job, "--seq-len 8 --workers 1")
+        message = self.refused(1, "on an accelerator", *job, *hosts(device_memory="500M"))
+        enough = re.search(r'"device_memory" to (\d+M)', message)[1]
+        self.plan(*job, *hosts(device_memory=enough))
+        self.plan(*job, *hosts(device_memory="500M", ranks=int(re.search(r"on (\d+) ranks", message)[1])))
+
+        message = self.refused(1, f"to {enough} and add", *job, *hosts(device_memory="500M", memory="200M"))
+        memory_mib = 200 + int(re.search(r"add (\d+)M", message)[1])
+        self.plan(*job, *hosts(device_memory=enough, memory=f"{memory_mib}M"))
 
     def test_without_a_budget_the_refusal_is_a_note(self):
         model = self.copy_model(GPT2.model, weights=False, n_embd=2**18, n_head=2**11, n_inner=2**20)

@@ -177,6 +177,16 @@ TEST(the_mesh_that_is_chosen_is_the_fastest)
     CU_ASSERT(step_s[0] < 0.5 * step_s[1]);
 }
 
+/* Two replicas of three ranks would each have a part of the second host. */
+TEST(unequal_hosts_get_replicas_only_of_whole_hosts)
+{
+    sw_cluster six = CLUSTER(1e7, GROUP(2, 2), GROUP(2, 1)), four = CLUSTER(1e7, GROUP(1, 2), GROUP(2, 1));
+    const char *resharded = "SHARDWEAVE_MICRO_BATCH=1 SHARDWEAVE_RESHARD=always SHARDWEAVE_MEMORY=4G";
+    sw_prediction three = predict(resharded, 24, six), two = predict(resharded, 24, four);
+    CHECK(strstr(three.layout, "mesh replicate=3,shard=2"), "%s", three.layout);
+    CHECK(strstr(two.layout, "mesh replicate=2,shard=2"), "%s", two.layout);
+}
+
 typedef struct progress {
     int64_t n_made, n_calls, n_ends;
 } progress;
