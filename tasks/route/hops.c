@@ -8,6 +8,7 @@ typedef struct finder {
     const sw_process_group *group;
     int n, self; /* These count the members that take part. */
     bool cuts_at_senders;
+    int exempt_percent; /* The hops that are added next get this. */
     sw_hop_list *hops;
     bool out_of_memory;
 } finder;
@@ -18,7 +19,7 @@ static void add_run(finder *f, int member, bool send, int64_t first_part, int64_
         return;
     sw_range elements = {sw_part_start(f->partition, (int)first_part),
                          sw_part_start(f->partition, (int)end_part)};
-    if (sw_length(elements) > 0 && !SW_PUSH(*f->hops, (sw_hop){member, send, elements}))
+    if (sw_length(elements) > 0 && !SW_PUSH(*f->hops, (sw_hop){member, send, elements, f->exempt_percent}))
         f->out_of_memory = true;
 }
 
@@ -63,6 +64,16 @@ static int part_holding(int64_t total, int64_t n_parts, int64_t item)
 static int own_place_on_host(const finder *f)
 {
     return f->self - f->group->host_starts[f->group->host];
+}
+
+static int count_on_host(const finder *f)
+{
+    return f->group->host_starts[f->group->host + 1] - f->group->host_starts[f->group->host];
+}
+
+static void begin_relaying(finder *f)
+{
+    f->exempt_percent = 100 * (count_on_host(f) - f->group->fewest_on_a_host) / count_on_host(f);
 }
 
 /* ---- Rings ---- */
@@ -136,6 +147,7 @@ static void hand_to_relays(finder *f, bool to_all)
     }
     for (int64_t host = hosts.begin; host < hosts.end; host++)
         add_parts(f, f->group->host_starts[host] + relay, true, (sw_range){f->self, f->self + 1});
+    begin_relaying(f);
     for (int64_t owner = owners.begin; owner < owners.end; owner++)
         add_parts(f, (int)owner, false, (sw_range){owner, owner + 1});
 }
@@ -167,15 +179,16 @@ bool sw_find_hops(const sw_partition *partition, const sw_routing *routing, sw_l
     if (round >= routing->n_rounds[level])
         return true;
     int radix = routing->radices[level];
-    int n_on_host = group->host_starts[group->host + 1] - group->host_starts[group->host];
-    if (routing->kind == SW_ONE_LEVEL)
+    if (routing->kind == SW_ONE_LEVEL) {
         add_ring_round(&f, (ring){ALL_MEMBERS, f.n, f.self}, radix, round);
-    else if (level == SW_WITHIN_HOST)
-        add_ring_round(&f, (ring){MEMBERS_OF_A_HOST, n_on_host, own_place_on_host(&f)}, radix, round);
-    else if (round == 0)
+    } else if (level == SW_WITHIN_HOST) {
+        add_ring_round(&f, (ring){MEMBERS_OF_A_HOST, count_on_host(&f), own_place_on_host(&f)}, radix, round);
+    } else if (round == 0) {
         hand_to_relays(&f, routing->kind == SW_DIRECT_TO_RELAYS);
-    else if (own_place_on_host(&f) < group->fewest_on_a_host)
+    } else if (own_place_on_host(&f) < group->fewest_on_a_host) {
+        begin_relaying(&f);
         add_ring_round(&f, ring_of_relays(&f), radix, round - 1);
+    }
     if (hops->n > 1)
         qsort_r(hops->at, hops->n, sizeof *hops->at, by_elements, &f);
     return !f.out_of_memory;

@@ -34,16 +34,20 @@ static sw_range own_elements(const sw_payload *payload)
                       (sw_range){sw_part_start(partition, self), sw_part_start(partition, self + 1)});
 }
 
-static void add_message(router *r, const sw_payload *payload, int rank, bool send, sw_view view)
+static void add_copy(router *r, const sw_payload *payload, bool send, sw_view view)
 {
     if (view.count > 0)
-        SW_APPEND(r->work, r->routed->messages, sw_message_of(rank, send, view, payload->when));
+        SW_APPEND(r->work, r->routed->messages, sw_message_of(r->rank, send, view, payload->when));
 }
 
-static int rank_of(const sw_payload *payload, const sw_hop *hop)
+static void add_hop(router *r, const sw_payload *payload, const sw_hop *hop, bool send, sw_view view)
 {
-    return sw_peer_rank(&payload->partition.group->peers,
-                        (int)payload->partition.members.begin + hop->member);
+    const sw_partition *partition = &payload->partition;
+    int rank = sw_peer_rank(&partition->group->peers, (int)partition->members.begin + hop->member);
+    sw_message message = sw_message_of(rank, send, view, payload->when);
+    message.exempt_percent = (uint8_t)hop->exempt_percent;
+    if (view.count > 0)
+        SW_APPEND(r->work, r->routed->messages, message);
 }
 
 /* Makes a round of the messages since the last one, if there are any. */
@@ -105,17 +109,16 @@ static void add_gather_messages(router *r, const sw_payload *payload, bool is_fi
 {
     bool sends_from_own = is_first_round && payload->own.buffer;
     if (sends_from_own) {
-        add_message(r, payload, r->rank, true, payload->own);
-        add_message(r, payload, r->rank, false,
-                    elements_of(payload, payload->values, own_elements(payload), SW_WRITES));
+        add_copy(r, payload, true, payload->own);
+        add_copy(r, payload, false, elements_of(payload, payload->values, own_elements(payload), SW_WRITES));
     }
     SW_EACH (hop, r->hops) {
         sw_range elements = sw_overlap(hop->elements, payload->elements);
         if (sw_length(elements) > 0)
-            add_message(r, payload, rank_of(payload, hop), hop->send,
-                        hop->send && sends_from_own
-                            ? payload->own
-                            : elements_of(payload, payload->values, elements, SW_UPDATES));
+            add_hop(r, payload, hop, hop->send,
+                    hop->send && sends_from_own
+                        ? payload->own
+                        : elements_of(payload, payload->values, elements, SW_UPDATES));
     }
 }
 
@@ -163,8 +166,7 @@ static const sw_hop *receive_terms(router *r, const sw_payload *payload, const s
                        sw_new_view(r->work, payload->outgoing.dtype, n * (end - first),
                                    is_final ? payload->pool : SW_POOL_EXCHANGE)};
     for (const sw_hop *hop = first; hop < end; hop++)
-        add_message(r, payload, rank_of(payload, hop), false,
-                    sw_subview(arrived.terms, (hop - first) * n, n, SW_WRITES));
+        add_hop(r, payload, hop, false, sw_subview(arrived.terms, (hop - first) * n, n, SW_WRITES));
     if (is_final)
         r->final_arrivals[payload - r->tiled->payloads.at] = arrived;
     else
@@ -182,8 +184,7 @@ static void add_sum_messages(router *r, const sw_payload *payload, bool is_final
             continue;
         }
         if (sw_length(elements) > 0)
-            add_message(r, payload, rank_of(payload, hop), true,
-                        elements_of(payload, payload->outgoing, elements, SW_READS));
+            add_hop(r, payload, hop, true, elements_of(payload, payload->outgoing, elements, SW_READS));
         hop++;
     }
 }

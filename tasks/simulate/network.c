@@ -69,9 +69,9 @@ static double serve(sw_network *network, const posting *p, bool peer_is_played, 
     const sw_priced_message *m = message_of(network, p);
     const sw_machine *machine = &network->workloads[p->player].machine;
     station *s = &network->stations[p->player];
-    double wire_s = m->wire_s;
+    double wire_s = m->wire_s, crowding = fmax(1, s->crowding * (100 - m->exempt_percent) / 100);
     if (m->crosses_link)
-        wire_s *= m->send || machine->link_is_symmetric || !peer_is_played ? s->crowding : 0;
+        wire_s *= m->send || machine->link_is_symmetric || !peer_is_played ? crowding : 0;
     double *free_s = &(m->crosses_link ? s->link : &s->memory)->free_s[m->send];
     *free_s = fmax(*free_s, now_s) + wire_s;
     s->thread_free_s = fmax(s->thread_free_s, now_s) + m->processor_s;

@@ -6,7 +6,7 @@
  * message has arrived one latency after the last of those is done with it.
  *
  * A peer that is not played is taken to post its end when all the played ranks have posted that round. The
- * played ranks of a host then load its link for the others too. */
+ * played ranks of a host then load its link for the others too, as far as those have such messages. */
 #ifndef SW_TASKS_SIMULATE_NETWORK_H
 #define SW_TASKS_SIMULATE_NETWORK_H
 

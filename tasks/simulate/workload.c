@@ -100,7 +100,7 @@ static bool add_message(const pricer *p, const sw_task *task, const sw_message *
     return SW_PUSH(w->messages,
                    (sw_priced_message){(float)(bytes / channel->bytes_per_s),
                                        (float)(channel->message_s + bytes * channel->byte_s + staging_s),
-                                       message->peer, message->send, crosses_link});
+                                       message->peer, message->send, crosses_link, message->exempt_percent});
 }
 
 /* Lists the messages to and from other ranks, and adds the time of the local copies to the task's. */

@@ -33,6 +33,7 @@ typedef struct sw_priced_message {
     float wire_s, processor_s; /* of its channel, and of this rank's progress thread */
     int32_t peer;
     bool send, crosses_link;
+    uint8_t exempt_percent; /* as in sw_message */
 } sw_priced_message;
 
 /* What a rank does in a whole step, with all of its micro-batches. */

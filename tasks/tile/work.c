@@ -74,7 +74,7 @@ sw_message sw_message_of(int peer, bool send, sw_view view, sw_when when)
                         send,
                         (uint8_t)when,
                         SW_FIXED_SIZE,
-                        view.buffer,
+                        .buffer = view.buffer,
                         .offset_bytes = view.first * size,
                         .bytes = view.count * size};
 }

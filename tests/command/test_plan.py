@@ -141,16 +141,14 @@ class ClusterFiles(PlanTest):
 
 
 class SlowLinks(PlanTest):
-    def test_more_memory_does_not_lengthen_the_step(self):
+    def test_a_tight_budget_is_met_by_recomputing_and_not_by_sending_more(self):
         model = self.copy_model(GPT2.model, weights=False, **WIDE)
         job = ("--model", model, "--precision fp32 --seq-len 256 --batch 32 --workers 1 --gflops 100")
         cluster = "--ranks 4 --hosts 4 --link 100mbit"
-        times = [
-            self.plan(*job, cluster, env={"SHARDWEAVE_MEMORY": f"{mib}M"})["step_s"]
-            for mib in range(700, 1400, 100)
-        ]
-        for less, more in zip(times, times[1:]):
-            self.assertLess(more, 1.05 * less, times)
+        tight, ample = (self.plan(*job, cluster, env={"SHARDWEAVE_MEMORY": m}) for m in ("900M", "9G"))
+        self.assertGreater(ample["peak_mib"], 1200)
+        # Resharding gathers the weights once more. Each further micro-batch would send everything again.
+        self.assertLess(tight["sent_mib"], 1.5 * ample["sent_mib"])
 
 
 class Remedies(PlanTest):

@@ -61,7 +61,8 @@ static void play_round(gather *g, sw_level level, int round, bool cuts_at_sender
     }
     for (int m = 0; m < g->n; m++)
         SW_EACH (hop, g->hops[m]) {
-            g->n_faults += count_hops(g, hop->member, (sw_hop){m, !hop->send, hop->elements}) != 1;
+            g->n_faults +=
+                count_hops(g, hop->member, (sw_hop){m, !hop->send, .elements = hop->elements}) != 1;
             for (int64_t e = hop->elements.begin; hop->send && e < hop->elements.end; e += PART_ELEMENTS)
                 g->n_faults += !g->n_copies[m][e / PART_ELEMENTS];
         }

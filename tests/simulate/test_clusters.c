@@ -100,6 +100,15 @@ TEST(a_few_ranks_stand_for_many)
     CHECK_NEAR(few.step_s, all.step_s, 0.05);
 }
 
+/* With a host of one rank in the job, every host has only one relay, which stands for no other rank. */
+TEST(a_relay_does_not_stand_for_ranks_that_relay_nothing)
+{
+    sw_prediction all = predict(PLAIN, 57, CLUSTER(1e6, GROUP(7, 8), GROUP(1, 1)));
+    sw_prediction few = predict(PLAIN, 65, CLUSTER(1e6, GROUP(8, 8), GROUP(1, 1)));
+    CU_ASSERT(all.n_ranks_played == 57 && few.n_ranks_played < 8);
+    CHECK_NEAR(few.step_s, all.step_s, 0.1);
+}
+
 TEST(more_hosts_take_more_rounds_and_each_waits_for_the_latency)
 {
     sw_cluster few = CLUSTER(1e10, GROUP(8, 8)), many = CLUSTER(1e10, GROUP(2048, 8));
