@@ -125,14 +125,20 @@ TEST(scheduling_leaves_the_bits_alone_in_bf16)
                     (sw_trainer_options){.precision = SW_PRECISION_BF16});
 }
 
-/* The first unshard of a block claims only to read its buffers, so forward no longer waits for it. */
-static void remove_a_dependency(sw_plan *plan)
+/* Unshards claim only to read the buffers that they receive weights or looked-up rows in, so forward no
+ * longer waits for them. All of them do, because collectives start in order: under some schedules, waiting
+ * for a later one would hide the loss of a single dependency. Ids are in the exchange pool, and must still be
+ * waited for. */
+static void remove_dependencies(sw_plan *plan)
 {
-    sw_planned_task *task = plan->tasks.at + plan->routines[SW_TRAIN].begin;
-    while (task->task.kind != SW_UNSHARD || strcmp(task->task.unit, "block.1") != 0)
-        task++;
-    for (size_t i = 0; i < task->task.n_accesses; i++)
-        task->task.accesses[i].mode = SW_READS;
+    for (int64_t t = plan->routines[SW_TRAIN].begin; t < plan->routines[SW_TRAIN].end; t++) {
+        sw_planned_task *task = &plan->tasks.at[t];
+        for (int64_t i = task->messages.begin; task->task.kind == SW_UNSHARD && i < task->messages.end; i++) {
+            const sw_message *message = &plan->messages.at[i];
+            if (!message->send && plan->buffers.at[message->buffer].pool != SW_POOL_EXCHANGE)
+                task->task.accesses[message->access].mode = SW_READS;
+        }
+    }
 }
 
 /* The delay must outlast the tasks before it, which on a busy machine may take long. */
@@ -145,7 +151,7 @@ TEST(a_missing_dependency_is_caught)
                  "SHARDWEAVE_COLLECTIVE=4K SHARDWEAVE_RESHARD=always SHARDWEAVE_DELAY=unshard=%dms",
                  delay_ms);
         train_tiny((training){.settings = settings}, &wanted);
-        train_tiny((training){settings, .tamper = remove_a_dependency}, &got);
+        train_tiny((training){settings, .tamper = remove_dependencies}, &got);
         is_caught = !same_bits(&wanted, &got);
     }
     CHECK(is_caught, "the delays did not expose the race");
