@@ -24,6 +24,9 @@ sw_status sw_allocate(const sw_job *job, int rank, sw_grouped *grouped, sw_alloc
 
 /* `repeats` says whether a step may have more than one micro-batch. */
 sw_status sw_allocation_check(const sw_grouped *grouped, const sw_allocation *allocation, bool repeats);
-void sw_allocation_print(const sw_grouped *grouped, const sw_allocation *allocation, FILE *out);
+
+/* It fails only if memory runs out. */
+sw_status sw_allocation_print(const sw_printer *printer, const sw_grouped *grouped,
+                              const sw_allocation *allocation);
 
 #endif

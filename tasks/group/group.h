@@ -39,6 +39,6 @@ typedef struct sw_grouped {
 sw_status sw_group_calls(sw_routed *routed, int rank, sw_grouped *grouped);
 
 sw_status sw_grouped_check(const sw_grouped *grouped);
-void sw_grouped_print(const sw_grouped *grouped, sw_routine routine, FILE *out);
+void sw_grouped_print(const sw_printer *printer, const sw_grouped *grouped, sw_routine routine);
 
 #endif

@@ -1,18 +1,19 @@
 /* The printout of the Group pass. */
 #include "tasks/group/group.h"
 
-void sw_grouped_print(const sw_grouped *grouped, sw_routine routine, FILE *out)
+void sw_grouped_print(const sw_printer *p, const sw_grouped *grouped, sw_routine routine)
 {
-    fputs("# tasks in the order of their submission, each with its calls or messages\n", out);
+    fputs("# Tasks in the order of their submission, each with its calls or messages.\n", p->out);
+    sw_notation_print(p);
     for (int64_t t = grouped->routines[routine].begin; t < grouped->routines[routine].end; t++) {
         const sw_planned_task *task = &grouped->tasks.at[t];
-        fprintf(out, "task %lld: %s of %s%s\n", (long long)t, sw_task_kind_name(task->task.kind),
-                task->task.unit, sw_when_words(task->when));
+        fprintf(p->out, "task %lld: ", (long long)t);
+        sw_purpose_print(p, task->task.kind, task->task.unit);
+        fprintf(p->out, "%s\n", sw_when_words(task->when));
         for (int64_t c = task->calls.begin; c < task->calls.end; c++) {
-            fputs("    ", out);
-            sw_call_print(grouped->views.at, &grouped->calls.at[c], out);
+            fputs("    ", p->out);
+            sw_call_print(p, grouped->views.at, &grouped->calls.at[c]);
         }
-        for (int64_t m = task->messages.begin; m < task->messages.end; m++)
-            sw_message_print(&grouped->messages.at[m], out);
+        sw_messages_print(p, grouped->messages.at, task->messages);
     }
 }

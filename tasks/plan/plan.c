@@ -28,7 +28,15 @@ typedef struct build {
     sw_routed routed;
     sw_grouped grouped;
     sw_allocation allocation;
+
+    sw_printer printer; /* It is made only if Tile or a later pass is printed. */
 } build;
+
+static sw_status start_printer(build *b, const sw_view_list *views, FILE *out)
+{
+    b->printer = (sw_printer){b->job, b->rank, .out = out};
+    return sw_name_buffers(&b->printer, b->sharding, &b->tiled, views);
+}
 
 /* In each of these, `out` is NULL unless the pass is to be printed. */
 
@@ -56,32 +64,54 @@ static sw_status place(build *b, FILE *out)
     return b->checks ? sw_sharding_check(b->sharding) : SW_OK;
 }
 
+/* The checker always runs, since it is quick and Tile relies on its rules. If a routine's schedule breaks
+ * one, that schedule is printed in place of the step's. */
+static sw_status check_and_print_schedules(const build *b, FILE *out)
+{
+    static const char *const names[SW_N_ROUTINES] = {[SW_PUBLISH] = "publishing",
+                                                     [SW_INFER] = "inference",
+                                                     [SW_EVALUATE] = "evaluation",
+                                                     [SW_TRAIN] = "training"};
+    sw_routine shown = b->step;
+    sw_status status = SW_OK;
+    for (sw_routine r = SW_N_ROUTINES; status == SW_OK && r-- > 0;) {
+        status = sw_step_schedule_check(&b->schedules[r]);
+        if (status == SW_ERR_STATE) {
+            sw_fail(status, "in the schedule for %s, %s", names[r], sw_last_error());
+            shown = r;
+        }
+    }
+    if (out)
+        SW_TRY(sw_step_schedule_print(&b->schedules[shown], b->sharding, names[shown], out));
+    return status;
+}
+
 static sw_status schedule(build *b, FILE *out)
 {
     SW_TRY(sw_schedule_publishing(&b->schedules[SW_PUBLISH]));
     for (sw_routine r = SW_INFER; r < SW_N_ROUTINES; r++)
         if (b->goals[r])
             SW_TRY(sw_schedule_step(b->job, &b->choice, &b->programs[r], b->sharding, &b->schedules[r]));
-    if (out)
-        sw_step_schedule_print(b->job, &b->schedules[b->step], out);
-    for (sw_routine r = 0; r < SW_N_ROUTINES; r++) /* It is quick, and Tile relies on its rules. */
-        SW_TRY(sw_step_schedule_check(&b->schedules[r]));
-    return SW_OK;
+    return check_and_print_schedules(b, out);
 }
 
 static sw_status tile(build *b, FILE *out)
 {
     SW_TRY(sw_tile_schedules(b->job, b->rank, &b->choice, b->sharding, b->programs, b->schedules, &b->tiled));
-    if (out)
-        sw_tiled_print(&b->tiled, b->step, out);
+    if (out) {
+        SW_TRY(start_printer(b, &b->tiled.work.views, out));
+        sw_tiled_print(&b->printer, &b->tiled, b->step);
+    }
     return b->checks ? sw_tiled_check(&b->tiled) : SW_OK;
 }
 
 static sw_status route(build *b, FILE *out)
 {
     SW_TRY(sw_route_collectives(&b->tiled, b->rank, &b->routed));
-    if (out)
-        sw_routed_print(&b->routed, b->step, out);
+    if (out) {
+        SW_TRY(start_printer(b, &b->routed.work.views, out));
+        sw_routed_print(&b->printer, &b->routed, b->step);
+    }
     return b->checks ? sw_routed_check(&b->routed, b->rank) : SW_OK;
 }
 
@@ -89,16 +119,20 @@ static sw_status group(build *b, FILE *out)
 {
     SW_TRY(sw_group_calls(&b->routed, b->rank, &b->grouped));
     sw_routed_free(&b->routed);
-    if (out)
-        sw_grouped_print(&b->grouped, b->step, out);
+    if (out) {
+        SW_TRY(start_printer(b, &b->grouped.views, out));
+        sw_grouped_print(&b->printer, &b->grouped, b->step);
+    }
     return b->checks ? sw_grouped_check(&b->grouped) : SW_OK;
 }
 
 static sw_status allocate(build *b, FILE *out)
 {
     SW_TRY(sw_allocate(b->job, b->rank, &b->grouped, &b->allocation));
-    if (out)
-        sw_allocation_print(&b->grouped, &b->allocation, out);
+    if (out) {
+        SW_TRY(start_printer(b, &b->grouped.views, out));
+        SW_TRY(sw_allocation_print(&b->printer, &b->grouped, &b->allocation));
+    }
     return b->checks ? sw_allocation_check(&b->grouped, &b->allocation, b->schedules[b->step].repeats)
                      : SW_OK;
 }
@@ -160,6 +194,7 @@ static void end_build(build *b, sw_plan *plan)
         sw_step_schedule_free(&b->schedules[r]);
     }
     sw_tiled_free(&b->tiled);
+    free(b->printer.names.at);
     sw_routed_free(&b->routed);
 }
 

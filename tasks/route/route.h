@@ -33,6 +33,6 @@ sw_status sw_route_collectives(sw_tiled *tiled, int rank, sw_routed *routed);
 void sw_routed_free(sw_routed *routed);
 
 sw_status sw_routed_check(const sw_routed *routed, int rank);
-void sw_routed_print(const sw_routed *routed, sw_routine routine, FILE *out);
+void sw_routed_print(const sw_printer *printer, const sw_routed *routed, sw_routine routine);
 
 #endif

@@ -19,14 +19,19 @@ typedef struct checker {
     bool is_past_first_gathers, has_gathered_for_next;
 } checker;
 
+/* The message is the visit's number and name, and then the words. */
+#define VISIT_INVARIANT(c, visit, condition, words)                                                          \
+    SW_INVARIANT(condition, "visit %lld (%s) %s", (long long)(visit),                                        \
+                 sw_name_visit((c)->schedule, visit).text, words)
+
 static sw_status check_gather(checker *c, const sw_action *action, visit_state *state)
 {
-    long long v = action->visit;
-    SW_INVARIANT(action->when != SW_IN_LAST, "visit %lld is gathered in the last micro-batch alone", v);
-    SW_INVARIANT(action->when != SW_IN_FIRST || !c->is_past_first_gathers,
-                 "visit %lld is gathered SW_IN_FIRST after a reshard or another kind of gather", v);
-    SW_INVARIANT(action->when == SW_BEFORE_LAST || !c->has_gathered_for_next,
-                 "visit %lld is gathered after a gather for the next micro-batch", v);
+    int64_t v = action->visit;
+    VISIT_INVARIANT(c, v, action->when != SW_IN_LAST, "is gathered in the last micro-batch alone");
+    VISIT_INVARIANT(c, v, action->when != SW_IN_FIRST || !c->is_past_first_gathers,
+                    "is gathered SW_IN_FIRST after a reshard or another kind of gather");
+    VISIT_INVARIANT(c, v, action->when == SW_BEFORE_LAST || !c->has_gathered_for_next,
+                    "is gathered after a gather for the next micro-batch");
     c->is_past_first_gathers |= action->when != SW_IN_FIRST;
     state->n_holds++;
     state->gathered_in_first |= action->when == SW_IN_FIRST;
@@ -39,10 +44,10 @@ static sw_status check_compute(checker *c, const sw_action *action, const visit_
 {
     const sw_visit *visit = &c->schedule->visits.at[action->visit];
     sw_range ops = action->kind == SW_DO_FORWARD ? visit->forward : visit->backward;
-    long long v = action->visit;
-    SW_INVARIANT(action->when == SW_IN_EVERY, "visit %lld does not compute in every micro-batch", v);
-    SW_INVARIANT(ops.begin == c->next_op, "visit %lld computes out of the program's order", v);
-    SW_INVARIANT(state->n_holds > state->gathered_for_next, "visit %lld computes without its weights", v);
+    int64_t v = action->visit;
+    VISIT_INVARIANT(c, v, action->when == SW_IN_EVERY, "does not compute in every micro-batch");
+    VISIT_INVARIANT(c, v, ops.begin == c->next_op, "computes out of the program's order");
+    VISIT_INVARIANT(c, v, state->n_holds > state->gathered_for_next, "computes without its weights");
     c->next_op = ops.end;
     c->last_backward = action->kind == SW_DO_BACKWARD ? action->visit : c->last_backward;
     return SW_OK;
@@ -50,16 +55,18 @@ static sw_status check_compute(checker *c, const sw_action *action, const visit_
 
 static sw_status check_reduction(checker *c, const sw_action *action)
 {
-    long long v = action->visit;
+    int64_t v = action->visit;
     c->first_reduction = c->first_reduction ? c->first_reduction : action;
-    SW_INVARIANT(action->when == c->first_reduction->when &&
-                     (action->when == SW_IN_EVERY || action->when == SW_IN_LAST),
-                 "gradients must all be reduced in every micro-batch, or all in the last");
+    VISIT_INVARIANT(c, v,
+                    action->when == c->first_reduction->when &&
+                        (action->when == SW_IN_EVERY || action->when == SW_IN_LAST),
+                    "is reduced in the wrong micro-batches: gradients must all be reduced in every one, or "
+                    "all in the last");
     if (action->kind == SW_DO_REDUCE_SCATTER) {
-        SW_INVARIANT(v <= c->last_backward, "visit %lld is reduce-scattered before its backward pass", v);
+        VISIT_INVARIANT(c, v, v <= c->last_backward, "is reduce-scattered before its backward pass");
         c->last_sent = sw_max(c->last_sent, v);
     } else {
-        SW_INVARIANT(v <= c->last_sent, "visit %lld is accumulated before its reduce-scatter", v);
+        VISIT_INVARIANT(c, v, v <= c->last_sent, "is accumulated before its reduce-scatter");
         c->last_accumulated = sw_max(c->last_accumulated, v);
     }
     return SW_OK;
@@ -68,16 +75,17 @@ static sw_status check_reduction(checker *c, const sw_action *action)
 static sw_status check_micro_batch_is_whole(const checker *c)
 {
     const sw_step_schedule *s = c->schedule;
-    SW_INVARIANT(s->visits.n == 0 || c->next_op == s->visits.at[s->visits.n - 1].backward.end,
-                 "the norm comes before op %lld has run", (long long)c->next_op);
-    SW_INVARIANT(c->last_accumulated == c->last_backward,
-                 "the norm comes before the gradient of visit %lld is accumulated",
-                 (long long)c->last_backward);
-    for (size_t v = 0; v < s->visits.n; v++) {
+    SW_EACH (visit, s->visits) {
+        VISIT_INVARIANT(c, visit - s->visits.at, c->next_op >= visit->forward.end, "has no forward action");
+        VISIT_INVARIANT(c, visit - s->visits.at, c->next_op >= visit->backward.end, "has no backward action");
+    }
+    VISIT_INVARIANT(c, c->last_backward, c->last_sent == c->last_backward, "is not reduce-scattered");
+    VISIT_INVARIANT(c, c->last_backward, c->last_accumulated == c->last_backward, "is not accumulated");
+    for (int64_t v = 0; v < (int64_t)s->visits.n; v++) {
         const visit_state *state = &c->visits[v];
-        SW_INVARIANT(!s->repeats || state->gathered_in_first == state->gathered_for_next,
-                     "visit %zu must be gathered both SW_IN_FIRST and SW_BEFORE_LAST, or in neither way", v);
-        SW_INVARIANT(state->n_holds == state->gathered_for_next, "visit %zu is not resharded", v);
+        VISIT_INVARIANT(c, v, !s->repeats || state->gathered_in_first == state->gathered_for_next,
+                        "must be gathered both SW_IN_FIRST and SW_BEFORE_LAST, or in neither way");
+        VISIT_INVARIANT(c, v, state->n_holds == state->gathered_for_next, "is not resharded");
     }
     return SW_OK;
 }
@@ -93,9 +101,9 @@ static sw_status check_action(checker *c, const sw_action *action)
     case SW_DO_BACKWARD:
         return check_compute(c, action, state);
     case SW_DO_RESHARD:
-        SW_INVARIANT(action->when == SW_IN_EVERY && state->n_holds-- > state->gathered_for_next,
-                     "visit %lld must be resharded in every micro-batch, once for each gather",
-                     (long long)action->visit);
+        VISIT_INVARIANT(c, action->visit,
+                        action->when == SW_IN_EVERY && state->n_holds-- > state->gathered_for_next,
+                        "must be resharded in every micro-batch, once for each gather");
         c->is_past_first_gathers = true;
         return SW_OK;
     case SW_DO_REDUCE_SCATTER:

@@ -1,4 +1,7 @@
-/* Fully sharded data parallelism: gather a unit, compute, reduce-scatter its gradient, and free it. */
+/* Fully sharded data parallelism: gather a unit, compute, reduce-scatter its gradient, and free it.
+ *
+ * Visits are numbered through the forward pass and on through the backward pass, so one loop covers both, and
+ * evaluation and inference too. sw_schedule_add() leaves out the actions for which a visit has no ops. */
 #include "tasks/schedule/schedule.h"
 
 /* Gathers the visits from *next up to `last`. Numbers beyond the schedule's visits are those of the next

@@ -24,7 +24,9 @@ void sw_schedule_add(sw_step_schedule *s, sw_action_kind kind, int64_t visit, sw
 sw_status sw_schedule_step(const sw_job *job, const sw_choice *choice, const sw_program *program,
                            const sw_sharding *sharding, sw_step_schedule *s)
 {
-    *s = (sw_step_schedule){.trains = program->training,
+    *s = (sw_step_schedule){.graph = job->graph,
+                            .program = program,
+                            .trains = program->training,
                             .repeats = sw_job_packs(job) || sw_job_n_micro_batches(job, choice) > 1};
     if (!sw_find_visits(job, program, sharding, s))
         return sw_fail_memory("the schedule");

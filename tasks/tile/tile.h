@@ -115,15 +115,48 @@ sw_status sw_tile_schedules(const sw_job *job, int rank, const sw_choice *choice
 void sw_tiled_free(sw_tiled *tiled);
 
 sw_status sw_tiled_check(const sw_tiled *tiled);
-void sw_tiled_print(const sw_tiled *tiled, sw_routine routine, FILE *out);
 
 /* Returns the range of the items that make up a routine. */
 sw_range sw_items_of(const sw_work *work, sw_routine routine);
 
-/* Prints an item that is neither a collective, a wait nor a round. */
-void sw_item_print(const sw_work *work, sw_work_item item, FILE *out);
-
 /* Returns where a member's part starts. Members are counted from the first that takes part. */
 int64_t sw_part_start(const sw_partition *partition, int member);
+
+/* ---- For the printouts of this pass and the later ones ---- */
+
+typedef struct sw_buffer_name {
+    int32_t unit;
+    const char *contents; /* It is NULL if the buffer has no name. */
+} sw_buffer_name;
+
+typedef struct sw_printer {
+    const sw_job *job;
+    int rank;
+    FILE *out;
+    SW_LIST(sw_buffer_name) names; /* These are indexed by buffer. Buffers past the end have no name. */
+} sw_printer;
+
+/* Finds the names from the shards and the collectives, so that a plan which is not printed pays nothing for
+ * them. `views` is the list that Tile made, in whichever pass's result has it now. The caller frees `names`,
+ * even after a failure. */
+sw_status sw_name_buffers(sw_printer *printer, const sw_sharding *sharding, const sw_tiled *tiled,
+                          const sw_view_list *views);
+
+void sw_tiled_print(const sw_printer *printer, const sw_tiled *tiled, sw_routine routine);
+
+/* Prints the lines that explain how calls are written. */
+void sw_notation_print(const sw_printer *printer);
+
+/* Prints words such as " (block.0 weights)", or nothing for a buffer without a name. */
+void sw_buffer_name_print(const sw_printer *printer, sw_buffer_id buffer);
+
+/* Prints words such as "forward of block.0". */
+void sw_purpose_print(const sw_printer *printer, sw_task_kind kind, const char *unit);
+void sw_call_print(const sw_printer *printer, const sw_view *all_views, const sw_planned_call *call);
+void sw_messages_print(const sw_printer *printer, const sw_message *all_messages, sw_range messages);
+
+/* Prints an item that is neither a collective, a wait nor a round. */
+void sw_item_print(const sw_printer *printer, const sw_work *work, sw_work_item item);
+const char *sw_unit_name(const sw_job *job, int32_t unit);
 
 #endif

@@ -178,15 +178,10 @@ static inline sw_tag sw_in_chain(sw_tag tag, int32_t chain)
     return tag;
 }
 
-/* ---- For the checkers and the printouts ---- */
+/* ---- For the checkers ---- */
 
 /* These check that views and messages lie within their buffers, and that every call is an item. */
 sw_status sw_work_check(const sw_work *work);
 sw_status sw_message_check(const sw_work *work, const sw_message *message);
-
-void sw_view_print(sw_view view, FILE *out);
-void sw_call_print(const sw_view *all_views, const sw_planned_call *call, FILE *out);
-void sw_message_print(const sw_message *message, FILE *out);
-const char *sw_unit_name(const sw_job *job, int32_t unit);
 
 #endif

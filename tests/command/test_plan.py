@@ -224,8 +224,11 @@ class Dumps(PlanTest):
         plan = self.plan(*JOB, "--gflops 50 --ranks 3 --workers 1", env=env)
         by_rank = [self.dump("group", "--dump-rank", rank, env=env) for rank in range(3)]
         self.assertEqual(len(re.findall(r"(?m)^task ", by_rank[0])), plan["tasks"])
-        sent = [len(re.findall(rf"send to rank (?!{rank}:)", text)) for rank, text in enumerate(by_rank)]
+        sent = [text.count("send to rank ") for text in by_rank]
         self.assertEqual(max(sent), plan["messages"])
+        for rank, text in enumerate(by_rank):
+            self.assertNotIn(f" rank {rank}:", text)
+            self.assertIn("copy on this rank:", text)
 
     def test_mistakes_are_named(self):
         message = self.refused(2, "no pass 'tiles?[2J'", *JOB, "--dump", "tiles\x1b[2J")

@@ -64,6 +64,36 @@ TEST(gathered_weights_take_room_by_the_prefetch_depth_and_not_by_the_layers)
     CU_ASSERT(weight_bytes(24, 6) > weight_bytes(24, 1));
 }
 
+TEST(the_printout_lists_each_slot_once_with_its_buffers_in_turn)
+{
+    described d;
+    describe_job((description){"SHARDWEAVE_COLLECTIVE=1", .n_ranks = 2}, &d);
+    sw_choice choice = {1, .reshard = SW_ALWAYS};
+    sw_plan plan;
+    REQUIRE_OK(sw_plan_build(&d.job, 0, choice, &plan));
+    char *text = printout(&d.job, choice, SW_ALLOCATE_PASS);
+    size_t n_slots = 0, n_reuses = 0;
+    long slot = -1;
+    int64_t free_from = 0;
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
+        if (strncmp(line, "  slot ", 7) == 0) {
+            slot = strtol(line + 7, NULL, 10);
+            free_from = 0;
+            n_slots++;
+        } else if (strncmp(line, "    b", 5) == 0) {
+            const sw_buffer *buffer = &plan.buffers.at[strtol(line + 5, NULL, 10)];
+            CHECK(buffer->slot == slot && buffer->life.begin >= free_from, "out of place: %s", line);
+            n_reuses += free_from > 0;
+            free_from = buffer->life.end;
+        }
+    }
+    CHECK(n_slots == plan.slot_bytes.n && n_reuses > 0, "%zu of %zu slots are listed", n_slots,
+          plan.slot_bytes.n);
+    free(text);
+    sw_plan_free(&plan);
+    forget_job(&d);
+}
+
 TEST(the_checker_of_slots_finds_a_slot_that_is_too_small_or_taken)
 {
     described d;

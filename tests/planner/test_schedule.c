@@ -36,12 +36,12 @@ TEST(without_prefetching_the_schedule_is_fsdp_on_paper)
                    "reduce-scatter    3 block.0\n"
                    "reshard           3 block.0\n"
                    "accumulate        3 block.0\n"
-                   "unshard           4 embed\n"
+                   "unshard           4 embed (nothing to gather)\n"
                    "backward          4 embed\n"
                    "reduce-scatter    4 embed\n"
-                   "reshard           4 embed\n"
+                   "reshard           4 embed (nothing to free)\n"
                    "accumulate        4 embed\n"
-                   "norm\n"
+                   "gradient norm\n"
                    "update\n");
 }
 
@@ -52,6 +52,45 @@ TEST(prefetching_reaches_into_the_next_micro_batch)
     check_printout(two_micro_batches, (sw_choice){1, .prefetch = 1, .reshard = SW_ALWAYS},
                    "prefetch          0 embed, for the next micro-batch\n"
                    "backward          4 embed\n");
+}
+
+TEST(a_merged_visit_is_named_by_its_first_and_last_unit)
+{
+    check_printout((description){.n_ranks = 2}, (sw_choice){.micro_batch = 1},
+                   "forward           0 embed..head\n");
+}
+
+static int count_lines(const char *text, const char *start, const char *unless)
+{
+    int n = 0;
+    for (const char *line = text, *end; (end = strchr(line, '\n')); line = end + 1) {
+        const char *mark = strstr(line, unless);
+        n += strncmp(line, start, strlen(start)) == 0 && !(mark && mark < end);
+    }
+    return n;
+}
+
+TEST(the_gathers_that_are_not_marked_as_idle_are_those_that_tile_makes)
+{
+    for (int i = 0; i < 12; i++) {
+        sw_choice choice = {1, .prefetch = i % 3, .reshard = i / 3 % 2 ? SW_ALWAYS : 0};
+        described d;
+        passes p;
+        describe_job((description){"SHARDWEAVE_COLLECTIVE=1", .n_ranks = 1 + i / 6, .batch = 4}, &d);
+        run_passes(&d.job, 0, choice, SW_TILE_PASS, &p);
+        int n_made = 0;
+        SW_EACH (collective, p.tiled.collectives)
+            n_made += collective->type == SW_ALL_GATHER && collective->tag.kind == SW_UNSHARD &&
+                      !collective->is_continued;
+        char *text = printout(&d.job, choice, SW_SCHEDULE_PASS);
+        int n_gathers = count_lines(text, choice.prefetch ? "prefetch" : "unshard", "(nothing to gather)");
+        bool frees = count_lines(text, "reshard", "(nothing to free)") > 0;
+        CHECK(n_gathers == n_made && frees == (n_made && choice.reshard), "Tile makes %d gathers of:\n%s",
+              n_made, text);
+        free(text);
+        forget_passes(&p);
+        forget_job(&d);
+    }
 }
 
 static sw_action *find(const sw_step_schedule *schedule, sw_action_kind kind, int64_t visit)
@@ -72,13 +111,15 @@ TEST(the_checker_of_schedules_names_the_rule_that_is_broken)
     sw_action *unshard = find(s, SW_DO_UNSHARD, 1), *forward = find(s, SW_DO_FORWARD, 1);
     sw_action *reshard = find(s, SW_DO_RESHARD, 1), *send = find(s, SW_DO_REDUCE_SCATTER, 3);
     sw_action *last_sum = find(s, SW_DO_ACCUMULATE, 4);
-    CHECK_CAUGHT(unshard->visit, 2, sw_step_schedule_check(s), "visit 1 computes without its weights");
+    CHECK_CAUGHT(unshard->visit, 2, sw_step_schedule_check(s),
+                 "visit 1 (block.0) computes without its weights");
     CHECK_CAUGHT(forward->visit, 2, sw_step_schedule_check(s), "out of the program's order");
-    CHECK_CAUGHT(reshard->kind, SW_DO_PREFETCH, sw_step_schedule_check(s), "visit 1 is not resharded");
+    CHECK_CAUGHT(reshard->kind, SW_DO_PREFETCH, sw_step_schedule_check(s),
+                 "visit 1 (block.0) is not resharded");
     CHECK_CAUGHT(send->visit, 4, sw_step_schedule_check(s), "before its backward pass");
     CHECK_CAUGHT(send->visit, 2, sw_step_schedule_check(s), "before its reduce-scatter");
     CHECK_CAUGHT(send->when, SW_IN_LAST, sw_step_schedule_check(s), "or all in the last");
-    CHECK_CAUGHT(last_sum->visit, 3, sw_step_schedule_check(s), "gradient of visit 4");
+    CHECK_CAUGHT(last_sum->visit, 3, sw_step_schedule_check(s), "visit 4 (embed) is not accumulated");
     forget_passes(&p);
     forget_job(&d);
 }

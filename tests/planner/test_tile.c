@@ -3,6 +3,8 @@
 
 #include "base/random.h"
 
+#include <stdlib.h>
+
 static double total_flops(const char *settings, size_t *n_calls)
 {
     described d;
@@ -44,6 +46,35 @@ TEST(all_ranks_list_the_same_collectives)
         forget_passes(&p);
     }
     CU_ASSERT(digests[0] == digests[1] && digests[0] == digests[2]);
+    forget_job(&d);
+}
+
+TEST(the_printout_names_the_buffers_of_weights_gradients_and_state)
+{
+    described d;
+    passes p;
+    sw_choice choice = {1, .reshard = SW_ALWAYS};
+    describe_job((description){"SHARDWEAVE_COLLECTIVE=1", .n_ranks = 2}, &d);
+    char *text = printout(&d.job, choice, SW_TILE_PASS);
+    static const char *const names[] = {"(block.1 weights)",         "(block.1 master shard)",
+                                        "(block.1 gradient)",        "(block.1 gradient shard)",
+                                        "(block.1 optimizer state)", "(report)"};
+    for (size_t i = 0; i < SW_COUNT(names); i++)
+        CHECK(strstr(text, names[i]), "no buffer is named %s", names[i]);
+    free(text);
+
+    run_passes(&d.job, 0, choice, SW_TILE_PASS, &p);
+    sw_printer printer = {.job = &d.job};
+    REQUIRE_OK(sw_name_buffers(&printer, &p.sharding, &p.tiled, &p.tiled.work.views));
+    for (size_t b = 1; b < p.tiled.work.buffers.n; b++) {
+        const char *name =
+            b < printer.names.n && printer.names.at[b].contents ? printer.names.at[b].contents : "";
+        sw_pool pool = p.tiled.work.buffers.at[b].pool;
+        CHECK(pool == SW_POOL_STATE || (pool == SW_POOL_WEIGHTS) == !strcmp(name, "weights"),
+              "buffer %zu of pool %d is named '%s'", b, pool, name);
+    }
+    free(printer.names.at);
+    forget_passes(&p);
     forget_job(&d);
 }
 
