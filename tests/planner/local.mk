@@ -15,6 +15,7 @@ tests_planner_alone_SOURCES = \
 tests_planner_alone_LDADD = tests/unit/libfixture.la
 
 tests_planner_together_mpi4_SOURCES = \
+	tests/planner/described.c tests/planner/described.h \
 	tests/planner/test_other_routes.c \
 	tests/planner/test_other_schedules.c
 tests_planner_together_mpi4_LDFLAGS = -Wl,--wrap=sw_schedule_fsdp,--wrap=sw_process_groups_create,--wrap=sw_choose_routing

@@ -1,6 +1,8 @@
 /* The later passes can plan any schedule that its checker accepts. The linker's --wrap puts these in the
  * place of tasks/schedule/fsdp.c. Runs on four ranks. */
-#include "tests/unit/fixture.h"
+#include "tests/planner/described.h"
+
+#include <stdlib.h>
 
 typedef void scheduler(sw_step_schedule *schedule, const sw_choice *choice);
 
@@ -65,4 +67,36 @@ TEST(other_schedules_give_one_ranks_answer)
         in_use = before;
         CHECK(difference(&wanted, &got) < 1e-5, "case %zu is off by %g", i, difference(&wanted, &got));
     }
+}
+
+static void never_resharding(sw_step_schedule *s, const sw_choice *choice)
+{
+    (void)choice;
+    for (int64_t v = 0; v < (int64_t)s->visits.n; v++) {
+        sw_schedule_add(s, SW_DO_UNSHARD, v, SW_IN_EVERY);
+        sw_schedule_add(s, SW_DO_FORWARD, v, SW_IN_EVERY);
+        sw_schedule_add(s, SW_DO_BACKWARD, v, SW_IN_EVERY);
+    }
+    add_for_all(s, SW_DO_REDUCE_SCATTER, SW_IN_EVERY);
+    add_for_all(s, SW_DO_ACCUMULATE, SW_IN_EVERY);
+}
+
+TEST(a_schedule_that_breaks_a_rule_is_refused_and_still_printed)
+{
+    described d;
+    describe_job((description){"SHARDWEAVE_COLLECTIVE=1", .n_ranks = 2}, &d);
+    char *text = NULL;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    CU_ASSERT_PTR_NOT_NULL_FATAL(out);
+    scheduler *before = in_use;
+    in_use = never_resharding;
+    sw_status status = sw_plan_dump(&d.job, 0, (sw_choice){.micro_batch = 1}, SW_SCHEDULE_PASS, out);
+    in_use = before;
+    fclose(out);
+    CHECK(status == SW_ERR_STATE && strstr(sw_last_error(), "for training, visit 0 (embed) is not resharded"),
+          "the error is: %s", sw_last_error());
+    CHECK(strstr(text, "unshard           1 block.0\n"), "the printout is:\n%s", text);
+    free(text);
+    forget_job(&d);
 }
