@@ -21,6 +21,7 @@ from turns import Rounds, conclude, peak_mib, print_table, speed_ratios, take_tu
 
 TIMES = 10
 NOISE = 1.1
+TIGHT_SEQ_LEN = 256  # With short sequences, the fastest plan of a narrow model is also its smallest.
 ROOMY = {"SHARDWEAVE_MEMORY": "64G"}
 SMALLEST = {"SHARDWEAVE_RESHARD": "always", "SHARDWEAVE_RECOMPUTE": "always", "SHARDWEAVE_MICRO_BATCH": "1"}
 
@@ -74,7 +75,11 @@ def tight_budget(case: Case) -> dict[str, str]:
 
 
 def check_start_up(base: Case, n_rounds: int) -> dict[str, bool]:
-    """A job has to start MPI and StarPU, and `plan` does not, so it shows the planner's own growth better."""
+    """A job has to start MPI and StarPU, and `plan` does not, so it shows the planner's own growth better.
+
+    Under a tight budget, the search tries more plans for a model that needs more ways to save memory. The
+    time of `plan` then compares two different searches, so it is printed without a claim.
+    """
     print(base, flush=True)
     rows, claims = [], {}
     with with_more_layers(base) as deeper:
@@ -91,10 +96,9 @@ def check_start_up(base: Case, n_rounds: int) -> dict[str, bool]:
             }
             for command, (short, long) in times.items():
                 rows.append([command, budget, f"{short:.3g}", f"{long:.3g}", f"{long / short:.1f}"])
-                claim = (
-                    f"{command}, {budget} budget: {TIMES} times the layers take at most 12 times the start-up"
-                )
-                claims[claim] = long <= 12 * short
+                if (command, budget) != ("plan", "tight"):
+                    claim = f"{TIMES} times the layers take at most 12 times the start-up"
+                    claims[f"{command}, {budget} budget: {claim}"] = long <= 12 * short
     print_table(["", "Budget", "Start-up, s", f"With {TIMES} times the layers", "Ratio"], rows)
     return claims
 
@@ -123,7 +127,7 @@ def main() -> None:
     if args.only in (None, "sizes"):
         claims |= check_sizes(case_of(args, data_batches=1000), args.rounds)
     if args.only in (None, "start-up"):
-        claims |= check_start_up(deep, args.rounds)
+        claims |= check_start_up(replace(deep, seq_len=TIGHT_SEQ_LEN), args.rounds)
     if args.only in (None, "micro-batches"):
         claims |= check_micro_batches(deep, args.micro_batches)
     conclude(claims)
