@@ -71,9 +71,11 @@ static int count_on_host(const finder *f)
     return f->group->host_starts[f->group->host + 1] - f->group->host_starts[f->group->host];
 }
 
-static void begin_relaying(finder *f)
+/* A host's members together have `n_of_host` hops across its link, and this one has `n_own` of them. */
+static void set_link_use(finder *f, int64_t n_own, int64_t n_of_host)
 {
-    f->exempt_percent = 100 * (count_on_host(f) - f->group->fewest_on_a_host) / count_on_host(f);
+    int64_t n_if_alike = n_own * count_on_host(f);
+    f->exempt_percent = n_if_alike > n_of_host ? (int)(100 * (n_if_alike - n_of_host) / n_if_alike) : 0;
 }
 
 /* ---- Rings ---- */
@@ -147,7 +149,13 @@ static void hand_to_relays(finder *f, bool to_all)
     }
     for (int64_t host = hosts.begin; host < hosts.end; host++)
         add_parts(f, f->group->host_starts[host] + relay, true, (sw_range){f->self, f->self + 1});
-    begin_relaying(f);
+    /* A relay whose slice is owned on its own host gets nothing across the link. */
+    const int *starts = &f->group->host_starts[f->group->host];
+    int64_t n_from_afar = sw_length(owners) - sw_length(sw_overlap(owners, (sw_range){starts[0], starts[1]}));
+    if (to_all)
+        set_link_use(f, n_from_afar, f->n - count_on_host(f));
+    else
+        set_link_use(f, 1, f->group->fewest_on_a_host);
     for (int64_t owner = owners.begin; owner < owners.end; owner++)
         add_parts(f, (int)owner, false, (sw_range){owner, owner + 1});
 }
@@ -186,7 +194,7 @@ bool sw_find_hops(const sw_partition *partition, const sw_routing *routing, sw_l
     } else if (round == 0) {
         hand_to_relays(&f, routing->kind == SW_DIRECT_TO_RELAYS);
     } else if (own_place_on_host(&f) < group->fewest_on_a_host) {
-        begin_relaying(&f);
+        set_link_use(&f, 1, group->fewest_on_a_host);
         add_ring_round(&f, ring_of_relays(&f), radix, round - 1);
     }
     if (hops->n > 1)

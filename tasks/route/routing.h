@@ -34,7 +34,7 @@ typedef struct sw_hop {
     int member;
     bool send;
     sw_range elements;
-    int exempt_percent; /* This many of the host's members have no hop like it, as they are not relays. */
+    int exempt_percent; /* This many of the host's members have no hop like it across the link. */
 } sw_hop;
 
 typedef SW_LIST(sw_hop) sw_hop_list;

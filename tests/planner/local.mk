@@ -7,6 +7,7 @@ tests_planner_alone_SOURCES = \
 	tests/planner/test_allocate.c \
 	tests/planner/test_group.c \
 	tests/planner/test_lower.c \
+	tests/planner/test_pace.c \
 	tests/planner/test_place.c \
 	tests/planner/test_plan.c \
 	tests/planner/test_route.c \
