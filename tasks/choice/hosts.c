@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 /* In each of the two types. */
-static const double MEASURING_S = 0.1;
+static const double MEASURING_S = 0.35;
 
 /* Default budgets that are this close count as the same, since no two hosts report quite the same memory. */
 static const double SAME_MEMORY = 0.02;
