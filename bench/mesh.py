@@ -33,7 +33,7 @@ def train(case: Case, prefixes: Sequence[str], flags: str = "", rate: str | None
         steps = [json.loads(line)["step_s"] for line in metrics.read_text().splitlines()]
         peaks = [int((folder / f"peak-{rank}").read_text()) / 1024 for rank in range(len(prefixes))]
         crossed = sum(map(int, count.read_text().split())) if rate else 0
-    return Result(statistics.median(steps[1:]), max(peaks), Usage(done.stderr, sum(steps), peaks, crossed))
+    return Result(statistics.median(steps[1:] or steps), max(peaks), Usage(done.stderr, sum(steps), peaks, crossed))
 
 
 def print_choice(result: Result) -> None:
@@ -48,8 +48,11 @@ def across_a_link(case: Case, rate: str, n_rounds: int) -> dict[str, bool]:
         {name: partial(train, case, [""] * 4, each, rate) for name, each in flags.items()}, n_rounds
     )
     element_bytes = 2 if case.precision == "bf16" else 4
-    least = 2 * element_bytes * run_plan(case, "--gflops", 50)[0]["parameters"] * (1 + case.steps)
-    excess = {mesh: max(each.usage.wire_bytes for each in results[mesh]) / least for mesh in MESHES}
+    least = 2 * element_bytes * run_plan(case, "--gflops", 50)[0]["parameters"] * case.steps
+    excess = {}
+    for mesh in MESHES:  # A run of the untimed step alone cancels what starting up sends.
+        start = train(replace(case, steps=0), [""] * 4, flags[mesh], rate).usage.wire_bytes
+        excess[mesh] = (max(each.usage.wire_bytes for each in results[mesh]) - start) / least
     print_choice(results["default"][0])
     print_speeds(results, case.tokens)
     print_table(
