@@ -33,7 +33,8 @@ def train(case: Case, prefixes: Sequence[str], flags: str = "", rate: str | None
         steps = [json.loads(line)["step_s"] for line in metrics.read_text().splitlines()]
         peaks = [int((folder / f"peak-{rank}").read_text()) / 1024 for rank in range(len(prefixes))]
         crossed = sum(map(int, count.read_text().split())) if rate else 0
-    return Result(statistics.median(steps[1:] or steps), max(peaks), Usage(done.stderr, sum(steps), peaks, crossed))
+    usage = Usage(done.stderr, sum(steps), peaks, crossed)
+    return Result(statistics.median(steps[1:] or steps), max(peaks), usage)
 
 
 def print_choice(result: Result) -> None:
