@@ -97,13 +97,14 @@ static sw_status time_kernel(const bench *b, kernel *run, double seconds, double
 {
     double work = 0;
     SW_TRY(run(b, &work));
-    for (double start_s = sw_now_s(), done = work;; done += work) {
+    double start_s = sw_now_s(), taken_s = 0, done = 0;
+    do {
         SW_TRY(run(b, &work));
-        double taken_s = sw_now_s() - start_s;
-        *work_per_s = done / taken_s;
-        if (taken_s >= seconds)
-            return SW_OK;
-    }
+        done += work;
+        taken_s = sw_now_s() - start_s;
+    } while (taken_s < seconds);
+    *work_per_s = done / taken_s;
+    return SW_OK;
 }
 
 static sw_status time_kernels(const bench *b, double seconds, sw_speed *speed)

@@ -60,7 +60,7 @@ static sw_status measure_symmetry(sw_context *context, char *room, void *result)
 {
     const sw_rank_order *order = context->order;
     int host = order->hosts[context->rank];
-    int64_t bytes = (int64_t)fmin(MOST_BYTES, ceil(context->link.bytes_per_s * LONG_ENOUGH_S));
+    int64_t bytes = (int64_t)fmin((double)MOST_BYTES, ceil(context->link.bytes_per_s * LONG_ENOUGH_S));
     sw_message send = {first_rank_on(order, 0), true, .bytes = bytes};
     sw_message receives[] = {{first_rank_on(order, 1), false, .bytes = bytes},
                              {first_rank_on(order, 2), false, .offset_bytes = bytes, .bytes = bytes}};

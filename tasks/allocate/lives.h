@@ -16,7 +16,7 @@ int64_t sw_start_time(const sw_grouped *grouped, int64_t task);
 
 /* It sees one operand or message of a task, and returns which of the task's accesses gives that buffer. */
 typedef int32_t sw_use_fn(void *context, sw_buffer_id buffer, sw_mode mode, int64_t time);
-void sw_visit_uses(sw_grouped *grouped, int64_t task, sw_use_fn *visit, void *context);
+void sw_visit_uses(sw_grouped *grouped, int64_t index, sw_use_fn *visit, void *context);
 
 /* Sets the buffers' lives and the tasks' live bytes, and fills in a zeroed reservation for each buffer. A
  * buffer that continues as another gets none, since that one's covers both. These three functions return

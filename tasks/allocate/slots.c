@@ -73,6 +73,7 @@ static bool place(packer *p, sw_buffer *buffer, sw_reservation wanted)
     if (!first)
         return add_slot(p, buffer) &&
                leave_gaps(p, buffer->slot, (sw_range){-SW_ETERNITY, SW_ETERNITY}, wanted);
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a gap was found, so the list has one */
     buffer->slot = p->gaps.all.at[first].slot;
     if (first == second)
         return take_gap(p, first, wanted);

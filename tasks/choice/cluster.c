@@ -177,7 +177,7 @@ static sw_status find_kind(sw_described_cluster *cluster, const sw_rank_kind *ki
 static sw_status number_ranks(const sw_cluster *given, const sw_config *config, const group_list *groups,
                               int *hosts, sw_described_cluster *cluster)
 {
-    int rank = 0, index = 0, ranks_on_host = 0;
+    int rank = 0, index = 0, ranks_on_host = 1;
     SW_EACH (group, *groups) {
         ranks_on_host = group->same_host ? ranks_on_host : count_ranks_on_host(groups, group);
         sw_rank_kind kind = {*group, rank, ranks_on_host};

@@ -67,8 +67,8 @@ static sw_status rank_tasks(sw_planned_task *tasks, const sw_dependencies *graph
 sw_status sw_plan_prioritise(const sw_job *job, sw_plan *plan)
 {
     sw_machine machine = sw_nominal_machine(job->device);
-    SW_EACH (task, plan->tasks)
-        task->task.expected_s = sw_task_s(plan, task, &machine);
+    for (size_t i = 0; i < plan->tasks.n; i++)
+        plan->tasks.at[i].task.expected_s = sw_task_s(plan, &plan->tasks.at[i], &machine);
     sw_status status = SW_OK;
     for (const sw_range *routine = plan->routines;
          status == SW_OK && routine < plan->routines + SW_N_ROUTINES; routine++) {

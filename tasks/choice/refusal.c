@@ -120,7 +120,7 @@ static void name_host_memory(const sw_budget *budget, const sw_search_result *fo
                   (long long)sw_ceil_div(found->host_excess_bytes, SW_MIB));
     else
         sw_append(remedies, REMEDY_BYTES, "set SHARDWEAVE_MEMORY=%lldM",
-                  (long long)(sw_ceil_div(found->peak_bytes, SW_MIB) + leeway_bytes / SW_MIB));
+                  (long long)sw_ceil_div(found->peak_bytes, SW_MIB) + leeway_bytes / SW_MIB);
 }
 
 static sw_status refuse_for_accelerator(const sw_job *job, const sw_budget *budget,

@@ -7,8 +7,8 @@
 static sw_status take_input(const sw_graph *graph, sw_value *result, int i, sw_value *input)
 {
     const sw_op *op = result->node.op;
-    if (!input && op->optional >> i & 1U)
-        return SW_OK;
+    if (!input)
+        return op->optional >> i & 1U ? SW_OK : sw_expect_own(graph, NULL);
     SW_TRY(sw_expect_own(graph, input));
     bool wants_integer = op->integer >> i & 1U;
     if (!(op->untyped >> i & 1U) && wants_integer != (input->signature.dtype == SW_I32))

@@ -58,7 +58,7 @@ static sw_range slice_of(const finder *f, int relay)
 static int part_holding(int64_t total, int64_t n_parts, int64_t item)
 {
     int64_t each = total / n_parts, n_longer = total % n_parts, in_longer = n_longer * (each + 1);
-    return (int)(item < in_longer ? item / (each + 1) : n_longer + (item - in_longer) / each);
+    return (int)(item < in_longer ? item / (each + 1) : n_longer + (item - in_longer) / sw_max(1, each));
 }
 
 static int own_place_on_host(const finder *f)

@@ -262,13 +262,10 @@ sw_status sw_route_collectives(sw_tiled *tiled, int rank, sw_routed *routed)
     *routed = (sw_routed){.work = tiled->work};
     routed->work.items = (sw_work_item_list){0};
     tiled->work = (sw_work){0};
-    router r = {tiled,
-                rank,
-                routed,
-                &routed->work,
-                .routings = calloc(tiled->payloads.n + 1, sizeof(sw_routing)),
-                .final_arrivals = calloc(tiled->payloads.n + 1, sizeof(arrival))};
-    bool has_room = r.routings && r.final_arrivals;
+    sw_routing *routings = calloc(tiled->payloads.n + 1, sizeof *routings);
+    arrival *final_arrivals = calloc(tiled->payloads.n + 1, sizeof *final_arrivals);
+    router r = {tiled, rank, routed, &routed->work, .routings = routings, .final_arrivals = final_arrivals};
+    bool has_room = routings && final_arrivals;
     for (size_t i = 0; has_room && i < items.n && !r.work->out_of_memory; i++) {
         sw_work_item item = items.at[i];
         if (item.kind == SW_WORK_COLLECTIVE)
@@ -279,8 +276,8 @@ sw_status sw_route_collectives(sw_tiled *tiled, int rank, sw_routed *routed)
             sw_add_item(r.work, item.kind, item.index);
     }
     free(items.at);
-    free(r.routings);
-    free(r.final_arrivals);
+    free(routings);
+    free(final_arrivals);
     free(r.relayed.at);
     free(r.hops.at);
     return has_room && !routed->work.out_of_memory ? SW_OK : sw_fail_memory("the plan");

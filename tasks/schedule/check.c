@@ -118,13 +118,13 @@ static sw_status check_action(checker *c, const sw_action *action)
 
 sw_status sw_step_schedule_check(const sw_step_schedule *schedule)
 {
-    checker c = {schedule, calloc(schedule->visits.n + 1, sizeof(visit_state)), .last_backward = -1,
-                 .last_sent = -1, .last_accumulated = -1};
-    if (!c.visits)
+    visit_state *visits = calloc(schedule->visits.n + 1, sizeof *visits);
+    if (!visits)
         return sw_fail_memory("checking the schedule");
+    checker c = {schedule, visits, .last_backward = -1, .last_sent = -1, .last_accumulated = -1};
     sw_status status = SW_OK;
     for (size_t i = 0; status == SW_OK && i < schedule->actions.n; i++)
         status = check_action(&c, &schedule->actions.at[i]);
-    free(c.visits);
+    free(visits);
     return status;
 }

@@ -104,7 +104,7 @@ typedef struct sw_visit_name {
 } sw_visit_name;
 
 /* Returns the name of a visit's unit or, if it has several, a name such as "embed..head". */
-sw_visit_name sw_name_visit(const sw_step_schedule *schedule, int64_t visit);
+sw_visit_name sw_name_visit(const sw_step_schedule *schedule, int64_t index);
 
 /* ---- For writing a schedule ---- */
 

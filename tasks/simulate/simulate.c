@@ -172,6 +172,7 @@ static void handle_next_event(simulation *s)
 {
     sw_heap_entry event = sw_heap_pop(&s->events);
     player *p = &s->players[event.player];
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only seated players have events */
     phase ended = p->states[event.task].phase;
     s->now_s = event.key;
     if (ended == CROSSING_BUS)
@@ -205,6 +206,7 @@ static double time_step(const simulation *s)
         repeat_s = fmax(repeat_s, p->workload->repeated_busy_s);
         least_s = fmax(least_s, fmax(busy_s[SW_BY_CPU], busy_s[SW_BY_ACCELERATOR]));
     }
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): there is at least one player */
     int64_t n_repeats = sw_max(0, s->players->workload->n_micro_batches - SW_MICRO_BATCHES_PLAYED);
     return fmax(least_s, s->decided_s[1] - s->decided_s[0] + (double)n_repeats * repeat_s);
 }

@@ -74,7 +74,7 @@ void sw_add_accumulation(sw_tiler *t, const sw_action *action);
 /* ---- replicas.c ---- */
 
 /* Starts the sum over replicas of a bucket whose shard has all the terms of the ranks that shard it. */
-void sw_complete_gradient(sw_tiler *t, int64_t bucket);
+void sw_complete_gradient(sw_tiler *t, int64_t index);
 
 /* Finishes the sums that were started up to a visit. */
 void sw_add_replica_sums(sw_tiler *t, int64_t up_to_visit);

@@ -99,7 +99,7 @@ static void print_view(const sw_printer *p, sw_view view)
         return;
     const char *mark = view.mode == SW_READS ? "" : view.mode == SW_WRITES ? "=" : "+=";
     fprintf(p->out, " %sb%d[%lld:%lld]", mark, view.buffer, (long long)view.first,
-            (long long)(view.first + view.count));
+            (long long)view.first + view.count);
     sw_buffer_name_print(p, view.buffer);
 }
 
@@ -110,7 +110,7 @@ void sw_call_print(const sw_printer *p, const sw_view *all_views, const sw_plann
         print_view(p, all_views[v]);
     if (call->batched)
         fprintf(p->out, ", rows %lld:%lld", (long long)call->first_row,
-                (long long)(call->first_row + call->rows));
+                (long long)call->first_row + call->rows);
     fprintf(p->out, "%s%s\n", call->on_accelerator ? ", on the accelerator" : "", sw_when_words(call->when));
 }
 

@@ -140,7 +140,7 @@ sw_tag sw_update_tag(const sw_tiler *t, int64_t parameter);
 
 /* Adds the offer for `round` or, after the last round, the update of a piece, if that is this rank's.
  * `shared` has the piece's views of the rounds up to that one. */
-void sw_add_piece_update(sw_updater *u, int64_t piece, int round, const sw_view *shared);
+void sw_add_piece_update(sw_updater *u, int64_t index, int round, const sw_view *shared);
 void sw_add_transform(sw_updater *u, int64_t parameter, int round, sw_view whole);
 
 /* Updates the parameters whose optimizers have rounds. */

@@ -21,7 +21,8 @@ static void move_to_hosts(sw_process_group *group)
 {
     free(group->host_starts);
     group->host_starts = malloc(sizeof imposed->host_starts);
-    CU_ASSERT_PTR_NOT_NULL_FATAL(group->host_starts);
+    if (!group->host_starts)
+        abort();
     group->n_hosts = imposed->n_hosts;
     group->fewest_on_a_host = group->peers.size;
     for (int host = 0; host <= imposed->n_hosts; host++) {
