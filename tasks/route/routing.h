@@ -34,7 +34,7 @@ typedef struct sw_hop {
     int member;
     bool send;
     sw_range elements;
-    int exempt_percent; /* This many of the host's members have no hop like it across the link. */
+    int exempt_percent; /* On average, the host's members load its link this much less with such hops. */
 } sw_hop;
 
 typedef SW_LIST(sw_hop) sw_hop_list;
