@@ -75,11 +75,7 @@ def tight_budget(case: Case) -> dict[str, str]:
 
 
 def check_start_up(base: Case, n_rounds: int) -> dict[str, bool]:
-    """A job has to start MPI and StarPU, and `plan` does not, so it shows the planner's own growth better.
-
-    Under a tight budget, the search tries more plans for a model that needs more ways to save memory. The
-    time of `plan` then compares two different searches, so it is printed without a claim.
-    """
+    """A job has to start MPI and StarPU, and `plan` does not, so it shows the planner's own growth better."""
     print(base, flush=True)
     rows, claims = [], {}
     with with_more_layers(base) as deeper:
@@ -96,9 +92,8 @@ def check_start_up(base: Case, n_rounds: int) -> dict[str, bool]:
             }
             for command, (short, long) in times.items():
                 rows.append([command, budget, f"{short:.3g}", f"{long:.3g}", f"{long / short:.1f}"])
-                if (command, budget) != ("plan", "tight"):
-                    claim = f"{TIMES} times the layers take at most 12 times the start-up"
-                    claims[f"{command}, {budget} budget: {claim}"] = long <= 12 * short
+                claim = f"{TIMES} times the layers take at most 12 times the start-up"
+                claims[f"{command}, {budget} budget: {claim}"] = long <= 12 * short
     print_table(["", "Budget", "Start-up, s", f"With {TIMES} times the layers", "Ratio"], rows)
     return claims
 
