@@ -37,15 +37,18 @@ static sw_rank_budget budget_of(const sw_described_cluster *cluster, const sw_ra
         .stages_messages = device->driver && !(device->driver->fabric && job->config->nccl)};
 }
 
-/* As real ranks do, these take the most tiles that any wants, and fp32 if any prefers it. */
+/* As real ranks do, these take the most tiles that any wants, fp32 if any prefers it, and an accelerator's
+ * grain if any has one. */
 static void settle_job(const sw_described_cluster *cluster, const sw_trainer_options *options, sw_job *job)
 {
-    bool is_bf16 = true;
+    bool is_bf16 = true, has_accelerator = false;
     for (const sw_rank_budget *rank = cluster->budgets; rank < cluster->budgets + cluster->kinds.n; rank++) {
         if (!options->tiles && job->config->tiles == SW_AUTO)
             job->tiles = sw_max(job->tiles, sw_job_on(job, rank).n_workers);
         is_bf16 &= rank->device->prefers_bf16(job->config->isa);
+        has_accelerator |= rank->device->driver != NULL;
     }
+    sw_job_set_grain(job, has_accelerator);
     if (options->precision == SW_PRECISION_AUTO && job->config->precision == SW_AUTO)
         sw_job_set_precision(job, is_bf16);
 }

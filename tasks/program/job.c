@@ -23,6 +23,15 @@ const sw_grain sw_default_grain = {.slab_elements = 4 << 20,
                                    .message_bytes = 1024,
                                    .round_messages = 6};
 
+/* No table is cut into slabs, so one product gives all the logits of a row. A flat parameter holds a whole
+ * block of a model of a billion parameters, which makes for few launches and few, large collectives. */
+const sw_grain sw_accelerator_grain = {.slab_elements = INT64_C(1) << 60,
+                                       .bucket_elements = 64 << 20,
+                                       .block_elements = 1 << 16,
+                                       .logit_elements = 32 << 20,
+                                       .message_bytes = 1024,
+                                       .round_messages = 6};
+
 static sw_status check_sizes(const sw_graph *graph, const sw_trainer_options *options)
 {
     if (options->batch < 1 || options->micro_batch < 0)
@@ -118,6 +127,11 @@ void sw_job_set_precision(sw_job *job, bool bf16)
                                                : SW_F32;
 }
 
+void sw_job_set_grain(sw_job *job, bool any_rank_has_accelerator)
+{
+    job->grain = any_rank_has_accelerator ? sw_accelerator_grain : sw_default_grain;
+}
+
 static sw_status find_grid(sw_job *job, const sw_mesh *mesh, sw_grid world)
 {
     int n_ranks = sw_grid_n_ranks(&world);
@@ -200,7 +214,6 @@ sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *op
                     .clip_norm = given.clip_norm,
                     .clip_value = given.clip_value,
                     .micro_batch = given.micro_batch ? given.micro_batch : config->micro_batch,
-                    .grain = sw_default_grain,
                     .config = config,
                     .device = device,
                     .n_workers = n_workers,
@@ -208,6 +221,7 @@ sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *op
                     .offloads = device->driver && !given.forward_only && config->offload == SW_ALWAYS,
                     .stages_messages = device->driver && !(device->driver->fabric && config->nccl),
                     .tiles = tiles == SW_AUTO ? n_workers : tiles};
+    sw_job_set_grain(job, device->driver != NULL);
     SW_TRY(make_groups(job, &given));
     SW_TRY(sw_packing_init(job, &given));
     SW_TRY(place_on_mesh(job, &given, world));

@@ -35,7 +35,8 @@ typedef struct sw_grain {
     int64_t round_messages; /* Waiting for a round takes as long as starting this many messages. */
 } sw_grain;
 
-extern const sw_grain sw_default_grain;
+/* A job takes the first if all its ranks compute on CPUs, and the second if any has an accelerator. */
+extern const sw_grain sw_default_grain, sw_accelerator_grain;
 
 /* What a job knows of its samples if they are packed; otherwise it is zeroed. See packing.h. */
 typedef struct sw_packing {
@@ -115,6 +116,9 @@ void sw_job_free(sw_job *job);
 
 /* Sets `compute_type`, and with it the default for `wire`. */
 void sw_job_set_precision(sw_job *job, bool bf16);
+
+/* Sets `grain`. All ranks must pass the same answer. */
+void sw_job_set_grain(sw_job *job, bool any_rank_has_accelerator);
 
 /* Write one line each: what the bits depend on, and the settings that repeat a choice. */
 void sw_job_describe_layout(const sw_job *job, const sw_choice *choice, char *text, size_t capacity);

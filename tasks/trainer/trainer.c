@@ -15,16 +15,21 @@
 #include <stdlib.h>
 
 /* Collective. Ranks may differ in workers and processors; the job takes what suits them all. */
-static sw_status settle_job(sw_trainer *trainer, const sw_trainer_options *options)
+static sw_status settle_job(sw_trainer *trainer, const sw_trainer_options *options, const sw_grain *grain)
 {
     sw_context *context = trainer->context;
     sw_job *job = &trainer->job;
     sw_trainer_options given;
     sw_struct_import(&given, sizeof given, options, "sw_trainer_options");
-    enum { MOST_TILES, ANY_FP32, N };
-    int64_t over_ranks[N] = {[MOST_TILES] = job->tiles, [ANY_FP32] = job->compute_type == SW_F32};
+    enum { MOST_TILES, ANY_FP32, ANY_ACCELERATOR, N };
+    int64_t over_ranks[N] = {[MOST_TILES] = job->tiles,
+                             [ANY_FP32] = job->compute_type == SW_F32,
+                             [ANY_ACCELERATOR] = job->device->driver != NULL};
     SW_TRY(sw_context_break(context, sw_transport_max(context->transport, over_ranks, N)));
     job->tiles = over_ranks[MOST_TILES];
+    sw_job_set_grain(job, over_ranks[ANY_ACCELERATOR]);
+    if (grain)
+        job->grain = *grain;
     if (given.precision == SW_PRECISION_AUTO)
         sw_job_set_precision(job, !over_ranks[ANY_FP32]);
     return sw_agree(context, sw_compare_jobs(context, job));
@@ -133,11 +138,10 @@ static sw_status set_up(sw_trainer *trainer, sw_graph *graph, const sw_trainer_o
     sw_status status = sw_job_init(&trainer->job, graph, options, config, world, context->runtime.n_workers);
     SW_TRY(sw_context_meet(context, SW_IN_CREATE, trainer->saved_layout.layout != NULL, status));
     trainer->serial = context->n_trainers_made++;
-    trainer->job.grain = *grain;
     trainer->graph = graph;
     graph->n_holders++;
     trainer->n_inputs = graph->inputs.n;
-    SW_TRY(settle_job(trainer, options));
+    SW_TRY(settle_job(trainer, options, grain));
     SW_TRY(sw_agree(context, make_plan(trainer)));
     trainer->mesh = (sw_mesh){trainer->job.grid, sw_grid_all_dims(&trainer->job.grid), .rank = context->rank};
     SW_TRY(sw_compare_plans(context, &trainer->plan));
@@ -191,7 +195,7 @@ sw_status sw_trainer_create_with(sw_context *context, sw_graph *graph, const sw_
 sw_status sw_trainer_create(sw_context *context, sw_graph *graph, const sw_trainer_options *options,
                             sw_trainer **trainer)
 {
-    return sw_trainer_create_with(context, graph, options, &sw_default_grain, trainer);
+    return sw_trainer_create_with(context, graph, options, NULL, trainer);
 }
 
 void sw_trainer_destroy(sw_trainer *trainer)

@@ -123,7 +123,8 @@ struct sw_trainer {
     } totals;
 };
 
-/* sw_trainer_create(), with a grain at which small models are cut up as large ones are. */
+/* sw_trainer_create(), with a grain at which small models are cut up as large ones are. If `grain`
+ * is NULL, it follows the ranks' devices. */
 sw_status sw_trainer_create_with(sw_context *context, sw_graph *graph, const sw_trainer_options *options,
                                  const sw_grain *grain, sw_trainer **trainer);
 
