@@ -58,6 +58,13 @@ static inline int64_t sw_call_elements(const sw_call *call, int operand)
     return call->rows * call->widths[operand];
 }
 
+/* For a codelet with SW_OVERWRITES whose kernel can only add to its first operand, of `n` floats. */
+static inline void sw_start_sum(const sw_call *call, int64_t n)
+{
+    if (!call->accumulate)
+        call->worker->device->zero(call->worker, call->operands[0].data, n * (int64_t)sizeof(float));
+}
+
 static inline sw_status sw_call_multiply(const sw_call *call, const sw_product *product)
 {
     return call->worker->device->multiply(call->worker, product);

@@ -16,7 +16,7 @@ libcore_la_SOURCES += \
 	codelets/ops/matmul.c \
 	codelets/ops/norm.c \
 	codelets/ops/ops.h \
-	codelets/ops/remaking.h \
+	codelets/ops/fusions.h \
 	codelets/ops/reshape.c \
 	codelets/ops/rope.c \
 	codelets/ops/softmax.c \

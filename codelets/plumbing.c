@@ -117,7 +117,7 @@ static sw_status launch_add(const sw_call *call)
 
 static sw_status launch_zero(const sw_call *call)
 {
-    return sw_launch_over(call, "fill", sw_call_elements(call, 0), (sw_arguments){0});
+    return sw_launch_over(call, "zero", sw_call_elements(call, 0), (sw_arguments){0});
 }
 
 static sw_status launch_seed(const sw_call *call)

@@ -66,6 +66,7 @@ typedef struct sw_program_op {
 typedef struct sw_program {
     SW_LIST(sw_tensor_type) tensors;
     SW_LIST(sw_program_op) ops;
+    const sw_device *device; /* of the rank that runs it */
     bool training;
     sw_dtype compute_type; /* the type of the products' operands */
     int64_t longest;       /* of the samples, if they are packed */

@@ -1,6 +1,5 @@
 #include "models/net.h"
 
-#include <shardweave/custom.h>
 #include <shardweave/packing.h>
 
 #include "base/error.h"
@@ -160,43 +159,10 @@ sw_value *sw_net_packed_attention(sw_net *net, sw_value *qkv, const sw_attention
 
 /* ---- Embedding ---- */
 
-enum { ROWS, IDS };
-
-static sw_status padding_shapes(sw_shapes *shapes)
-{
-    shapes->tiled_axes = shapes->in[IDS].n_dims;
-    return SW_OK;
-}
-
-static sw_status padding_forward(const sw_tile *tile)
-{
-    memcpy(tile->out, tile->in[ROWS], (size_t)(tile->rows * tile->out_width) * sizeof *tile->out);
-    return SW_OK;
-}
-
-static sw_status padding_backward(const sw_tile *tile)
-{
-    int64_t padding_id = *(const int64_t *)tile->attributes, width = tile->out_width;
-    memcpy(tile->d_in[ROWS], tile->d_out, (size_t)(tile->rows * width) * sizeof *tile->d_out);
-    for (int64_t row = 0; row < tile->rows; row++)
-        if (tile->integers[IDS][row] == padding_id)
-            memset(tile->d_in[ROWS] + row * width, 0, (size_t)width * sizeof *tile->d_out);
-    return SW_OK;
-}
-
-static const sw_operation padding = {
-    .size = sizeof padding,
-    .name = "embedding",
-    .inputs = {[ROWS] = SW_TAKE_ROWS, [IDS] = SW_TAKE_INTEGERS},
-    .saves = SW_SAVE_INPUT(IDS),
-    .shape_rule = padding_shapes,
-    .cpu = {padding_forward, padding_backward},
-};
-
 sw_value *sw_net_embedding(sw_net *net, sw_value *table, sw_value *ids, int64_t padding_id)
 {
     sw_value *rows = sw_embedding(net->graph, table, ids);
     if (padding_id < 0 || net->cache)
         return rows;
-    return sw_apply(net->graph, &padding, (sw_value *[]){rows, ids}, &padding_id, sizeof padding_id);
+    return sw_stop_gradient_at(net->graph, rows, ids, padding_id);
 }

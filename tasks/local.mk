@@ -26,6 +26,7 @@ libcore_la_SOURCES += \
 	tasks/program/arrangement.c \
 	tasks/program/check.c \
 	tasks/program/fuse.c \
+	tasks/program/narrow.c \
 	tasks/program/invariant.h \
 	tasks/program/job.c tasks/program/job.h \
 	tasks/program/lower.c tasks/program/lower.h \

@@ -42,6 +42,12 @@ typedef struct sw_address {
     char *address;
 } sw_address;
 
+/* The groups of a launch. Wide ones have as many work items as kernels/dialect.h gives WIDE_LANES. */
+typedef struct sw_groups {
+    int64_t n;
+    bool are_wide;
+} sw_groups;
+
 /* An accelerator's worker. */
 typedef struct sw_stream {
     sw_worker base;
@@ -53,7 +59,7 @@ typedef struct sw_stream {
     struct sw_loaded_kernel {
         const char *name;
         void *handle;
-    } kernels[64];
+    } kernels[96];
     sw_foreach_arguments updates[4]; /* that wait for others with the same factors */
     sw_error failure;                /* the first; nothing is launched after it */
 } sw_stream;
@@ -87,15 +93,15 @@ typedef struct sw_driver {
 
     sw_status (*load_kernel)(const char *name, void **handle);
     void (*drop_kernel)(void *handle);
-    sw_status (*launch)(sw_stream *stream, void *kernel, int64_t n_groups, const void *arguments,
+    sw_status (*launch)(sw_stream *stream, void *kernel, sw_groups groups, const void *arguments,
                         size_t bytes);
     sw_status (*upload)(sw_stream *stream, void *to, const void *from, int64_t bytes);
 
     /* Its products have no side longer than `longest_side`. Their a and b are fp32, or both bf16 where the
-     * device prefers that, and c is fp32 or of their type. They have a bias only where `takes_bias` has said
-     * so. */
+     * device prefers that, and c is fp32 or of their type. They have a bias or an `onto` only where
+     * `has_epilogue`, which may be NULL, has said so. */
     sw_status (*multiply)(sw_stream *stream, const sw_product *product);
-    bool (*takes_bias)(const sw_product *product);
+    bool (*has_epilogue)(const sw_product *product);
     int64_t longest_side, staging_bytes;
 
     /* NULL, or a library's attention. Where that cannot take the problem, `done` stays false. */

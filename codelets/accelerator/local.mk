@@ -5,17 +5,21 @@ libcore_la_SOURCES += \
 	codelets/accelerator/fabric.h \
 	codelets/accelerator/launch.c codelets/accelerator/launch.h \
 	codelets/accelerator/library.c codelets/accelerator/library.h \
-	codelets/accelerator/product.c
+	codelets/accelerator/product.c \
+	codelets/accelerator/sums.c
 
 # In the order in which they are joined. The library carries that text for OpenCL, and its binary for CUDA.
 kernel_sources = \
 	codelets/accelerator/kernels/arguments.h \
 	codelets/accelerator/kernels/dialect.h \
 	codelets/accelerator/kernels/common.h \
+	codelets/accelerator/kernels/functions.h \
 	codelets/accelerator/kernels/elementwise.h \
+	codelets/accelerator/kernels/tables.h \
 	codelets/accelerator/kernels/walks.h \
 	codelets/accelerator/kernels/sums.h \
 	codelets/accelerator/kernels/rows.h \
+	codelets/accelerator/kernels/loss.h \
 	codelets/accelerator/kernels/attention.h \
 	codelets/accelerator/kernels/updates.h
 EXTRA_DIST += $(kernel_sources)

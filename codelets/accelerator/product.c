@@ -1,5 +1,6 @@
 /* Any sw_product, in terms of those that a driver takes. An operand of the wrong type passes through the
- * workspace, in blocks that fit there. */
+ * workspace, in blocks that fit there. Where the driver has no epilogue for a bias or an addend, kernels of
+ * ours put those in the result first. */
 #include "codelets/accelerator/launch.h"
 
 typedef struct staging {
@@ -7,7 +8,6 @@ typedef struct staging {
     const sw_product *whole;
     sw_dtype dtype;  /* of a and b */
     bool a, b, c;    /* which are staged */
-    bool adds_bias;  /* the driver does */
     int64_t m, n, k; /* of a block */
 } staging;
 
@@ -28,10 +28,8 @@ static staging plan_staging(sw_stream *stream, const sw_product *p)
     s.n = sw_min(p->n, driver->longest_side);
     s.k = sw_min(p->k, driver->longest_side);
     for (;;) {
-        bool takes_bias = p->bias.data && s.n == p->n && driver->takes_bias && driver->takes_bias(p);
         /* A bf16 result is rounded once. */
-        s.c = p->c.array.dtype == SW_BF16 && (!is_bf16 || s.k < p->k || (p->bias.data && !takes_bias));
-        s.adds_bias = takes_bias && !s.c;
+        s.c = p->c.array.dtype == SW_BF16 && (!is_bf16 || s.k < p->k || p->bias.data);
         int64_t of_a = room_for(s.a, s.m * s.k, s.dtype), of_b = room_for(s.b, s.k * s.n, s.dtype);
         int64_t of_c = room_for(s.c, s.m * s.n, SW_F32);
         if (of_a + of_b + of_c <= driver->staging_bytes)
@@ -68,9 +66,7 @@ static sw_status multiply_block(const staging *s, int64_t row, int64_t column)
         block.c = (sw_matrix){{for_b + room_for(s->b, s->k * s->n, s->dtype), SW_F32}, block.n, false};
     if (s->c && p->accumulate)
         sw_move_block(worker, block.c, result, block.m, block.n, false);
-    if (s->adds_bias) {
-        block.bias = p->bias;
-    } else if (p->bias.data) {
+    if (p->bias.data) {
         sw_move_block(worker, block.c, (sw_matrix){.array = sw_array_at(p->bias, column)}, block.m, block.n,
                       block.accumulate);
         block.accumulate = true;
@@ -86,7 +82,6 @@ static sw_status multiply_block(const staging *s, int64_t row, int64_t column)
         SW_TRY(sw_stream_flush(worker));
         sw_error_keep(&s->stream->failure, s->stream->driver->multiply(s->stream, &block));
         block.accumulate = true;
-        block.bias.data = NULL;
     }
     return s->c ? sw_move_block(worker, result, block.c, block.m, block.n, false) : sw_stream_flush(worker);
 }
@@ -101,13 +96,82 @@ static sw_status multiply_nothing(sw_worker *worker, const sw_product *p)
     return sw_stream_flush(worker);
 }
 
-sw_status sw_multiply_on_stream(sw_worker *worker, const sw_product *product)
+/* Returns whether the driver took the product with its bias and its addend. The bias must have the result's
+ * type and be aligned, so one that is not passes through the workspace. */
+static bool multiply_with_epilogue(sw_stream *stream, sw_product p)
 {
-    if (product->m == 0 || product->n == 0 || product->k == 0)
-        return multiply_nothing(worker, product);
-    staging s = plan_staging((sw_stream *)worker, product);
-    for (int64_t row = 0; row < product->m; row += s.m)
-        for (int64_t column = 0; column < product->n; column += s.n)
+    const sw_driver *driver = stream->driver;
+    sw_dtype dtype = p.c.array.dtype;
+    sw_array bias = p.bias;
+    if (bias.data && (bias.dtype != dtype || (uintptr_t)bias.data % 16))
+        p.bias = (sw_array){stream->workspace, dtype};
+    if (!driver->has_epilogue || p.a.array.dtype != p.b.array.dtype ||
+        (dtype == SW_BF16 && p.a.array.dtype != SW_BF16) ||
+        room_for(true, p.n, dtype) > driver->staging_bytes || sw_max(p.m, p.k) > driver->longest_side ||
+        !driver->has_epilogue(&p))
+        return false;
+    if (p.bias.data != bias.data)
+        sw_move_block(&stream->base, (sw_matrix){p.bias, p.n, false}, (sw_matrix){bias, p.n, false}, 1, p.n,
+                      false);
+    if (sw_stream_flush(&stream->base) == SW_OK)
+        sw_error_keep(&stream->failure, driver->multiply(stream, &p));
+    return true;
+}
+
+static sw_status multiply(sw_worker *worker, sw_product p)
+{
+    bool is_empty = p.m == 0 || p.n == 0 || p.k == 0;
+    if (!is_empty && (p.bias.data || p.onto) && multiply_with_epilogue((sw_stream *)worker, p))
+        return sw_stream_flush(worker);
+    if (p.onto)
+        sw_move_block(worker, p.c, (sw_matrix){{(void *)p.onto, SW_F32}, p.c.stride, false}, p.m, p.n, false);
+    if (is_empty)
+        return multiply_nothing(worker, &p);
+    staging s = plan_staging((sw_stream *)worker, &p);
+    for (int64_t row = 0; row < p.m; row += s.m)
+        for (int64_t column = 0; column < p.n; column += s.n)
             SW_TRY(multiply_block(&s, row, column));
     return SW_OK;
+}
+
+/* ---- Odd sides ----
+ * The fast kernels for tensor cores want the sides along which operands lie to be multiples of 8. Where a
+ * long one is not, as with GPT-2's vocabulary, its last few elements make a small product of their own. */
+
+static int64_t even_part(int64_t side, sw_matrix along)
+{
+    enum { LONG_SIDE = 1024 };
+    return side > LONG_SIDE && side % 8 && along.stride % 8 == 0 ? side / 64 * 64 : side;
+}
+
+sw_status sw_multiply_on_stream(sw_worker *worker, const sw_product *product)
+{
+    sw_product first = *product, rest = *product;
+    if (!worker->device->prefers_bf16(0) || product->a.array.dtype != SW_BF16)
+        return multiply(worker, first);
+    if ((first.n = even_part(rest.n, rest.c)) < rest.n) {
+        rest.n -= first.n;
+        rest.b = block_at(rest.b, 0, first.n);
+        rest.c = block_at(rest.c, 0, first.n);
+        rest.bias = rest.bias.data ? sw_array_at(rest.bias, first.n) : rest.bias;
+        rest.onto = rest.onto ? rest.onto + first.n : NULL;
+    } else if (rest.a.transposed && (first.m = even_part(rest.m, rest.a)) < rest.m) {
+        rest.m -= first.m;
+        rest.a = block_at(rest.a, first.m, 0);
+        rest.c = block_at(rest.c, first.m, 0);
+        rest.onto = rest.onto ? rest.onto + first.m * rest.c.stride : NULL;
+    } else if (!rest.a.transposed && rest.c.array.dtype == SW_F32 &&
+               (first.k = even_part(rest.k, rest.a)) < rest.k) {
+        rest = (sw_product){rest.m,
+                            rest.n,
+                            rest.k - first.k,
+                            block_at(rest.a, 0, first.k),
+                            block_at(rest.b, first.k, 0),
+                            rest.c,
+                            .accumulate = true};
+    } else {
+        return multiply(worker, first);
+    }
+    SW_TRY(multiply(worker, first));
+    return multiply(worker, rest);
 }

@@ -31,7 +31,7 @@ void sw_accelerator_close(const sw_device *device)
 void sw_stream_zero(sw_worker *worker, void *data, int64_t bytes)
 {
     sw_array y = {data, ((uintptr_t)data | (uintptr_t)bytes) % 4 ? SW_BF16 : SW_F32};
-    sw_launch_items(worker, "fill", (sw_arguments){{sw_place_of(y)}, .n = bytes / sw_dtype_bytes(y.dtype)});
+    sw_launch_items(worker, "zero", (sw_arguments){{sw_place_of(y)}, .n = bytes / sw_dtype_bytes(y.dtype)});
 }
 
 static sw_status add_segment(sw_stream *stream, int64_t bytes, char **address)

@@ -21,7 +21,7 @@ typedef struct sw_product {
     sw_matrix c;   /* never transposed */
     sw_array bias; /* data may be NULL */
     bool accumulate;
-    /* NULL, or what `accumulate` adds in place of c. It is laid out as c, and both are fp32. CPU only. */
+    /* NULL, or what `accumulate` adds in place of c. It is laid out as c, and both are fp32. */
     const float *onto;
 } sw_product;
 

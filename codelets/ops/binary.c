@@ -1,7 +1,8 @@
 /* Element-wise functions of two values, either of which may be stretched over axes or over the batch. */
+#include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
+#include "codelets/ops/fusions.h"
 #include "codelets/ops/ops.h"
-#include "codelets/ops/remaking.h"
 #include "codelets/ops/walk.h"
 
 enum { A, B, D_A, D_B, Y }; /* backward, Y is the result's gradient */
@@ -101,9 +102,17 @@ static sw_status sum_backward(const sw_call *call)
     return SW_OK;
 }
 
+static bool stretches(const sw_node *node)
+{
+    return is_stretched(node, A) || is_stretched(node, B);
+}
+
 static sw_status launch_forward(const sw_call *call)
 {
     const sw_node *node = sw_node_of(call);
+    if (!stretches(node))
+        return sw_launch_over(call, kind_of(node) == SW_SWIGLU ? "swiglu_forward" : "pairwise_forward",
+                              sw_call_elements(call, Y), (sw_arguments){.number = kind_of(node)});
     return sw_launch_walk(call, walk_of(node),
                           (sw_walker){"binary_forward", 3, {Y, A, B}, .number = kind_of(node)});
 }
@@ -111,6 +120,9 @@ static sw_status launch_forward(const sw_call *call)
 static sw_status launch_backward(const sw_call *call)
 {
     const sw_node *node = sw_node_of(call);
+    if (!stretches(node))
+        return sw_launch_over(call, kind_of(node) == SW_SWIGLU ? "swiglu_backward" : "pairwise_backward",
+                              sw_call_elements(call, Y), (sw_arguments){.number = kind_of(node)});
     return sw_launch_walk(call, walk_of(node),
                           (sw_walker){"binary_backward", 5, {Y, A, B, D_A, D_B}, .number = kind_of(node)});
 }
@@ -130,7 +142,8 @@ static const sw_codelet backward_codelet = {
     "element-wise", SW_ANY_FLOAT, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
 static const sw_codelet sum_codelet = {
     "element-wise", SW_ANY_FLOAT, {[SW_CPU] = sum_backward, SW_ON_ACCELERATORS(launch_sum_backward)}};
-static const sw_codelet remaking_codelet = {"element-wise", SW_ANY_FLOAT, {[SW_CPU] = remaking_backward}};
+static const sw_codelet remaking_codelet = {
+    "element-wise", SW_ANY_FLOAT, {[SW_CPU] = remaking_backward, SW_ON_ACCELERATORS(launch_backward)}};
 
 const sw_remaking sw_binary_remaking = {&forward_codelet, &backward_codelet, &remaking_codelet};
 
@@ -164,7 +177,7 @@ static void add_op(sw_program *program, const sw_node *node, const sw_wiring *w,
 
 static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
-    if (kind_of(node) == SW_PLUS && !is_stretched(node, A) && !is_stretched(node, B))
+    if (kind_of(node) == SW_PLUS && !stretches(node))
         sw_program_add(program,
                        (sw_program_op){&sw_add_codelet,
                                        {{w->out, SW_WRITE}, {w->in[A], SW_READ}, {w->in[B], SW_READ}},

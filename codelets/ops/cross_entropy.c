@@ -5,6 +5,7 @@
  * that slab of the weight, so the weight is gathered, and its gradient sent, a slab at a time too. */
 #include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
+#include "codelets/ops/fusions.h"
 #include "codelets/ops/ops.h"
 
 #include <math.h>
@@ -59,7 +60,7 @@ static sw_status gradient(const sw_call *call)
 
 static sw_status launch_fold(const sw_call *call)
 {
-    return sw_launch_rows(call, "cross_entropy_fold", (sw_arguments){0});
+    return sw_launch_long_rows(call, "cross_entropy_fold");
 }
 
 static sw_status launch_finish(const sw_call *call)
@@ -69,7 +70,12 @@ static sw_status launch_finish(const sw_call *call)
 
 static sw_status launch_gradient(const sw_call *call)
 {
-    return sw_launch_rows(call, "cross_entropy_backward", (sw_arguments){0});
+    return sw_launch_long_rows(call, "cross_entropy_backward");
+}
+
+static sw_status launch_both(const sw_call *call)
+{
+    return sw_launch_long_rows(call, "cross_entropy");
 }
 
 static const sw_codelet fold_codelet = {
@@ -78,6 +84,8 @@ static const sw_codelet finish_codelet = {
     "cross-entropy", 0, {[SW_CPU] = finish, SW_ON_ACCELERATORS(launch_finish)}};
 static const sw_codelet gradient_codelet = {
     "cross-entropy", SW_ANY_FLOAT, {[SW_CPU] = gradient, SW_ON_ACCELERATORS(launch_gradient)}};
+/* It has the gradient's operands, but writes the terms where that reads the log-sum-exps. */
+static const sw_codelet both_codelet = {"cross-entropy", SW_ANY_FLOAT, {SW_ON_ACCELERATORS(launch_both)}};
 
 /* What an exponential costs, in flops of a matrix product. */
 static const double EXP_FLOPS = 24;
@@ -127,6 +135,27 @@ static void add_gradient(sw_program *program, const sw_node *node, const sw_wiri
                                             .positions = node->positions,
                                             .flops = EXP_FLOPS * (double)sw_length(slab),
                                             .slab = slab});
+}
+
+size_t sw_fuse_cross_entropy(const sw_program *program, sw_program_op *ops)
+{
+    enum { FOLD, FINISH, TALLY, SEED, GRADIENT };
+    const sw_codelet *const wanted[SW_CROSS_ENTROPY_OPS] = {&fold_codelet, &finish_codelet, &sw_tally_codelet,
+                                                            &sw_seed_codelet, &gradient_codelet};
+    for (size_t i = 0; i < SW_COUNT(wanted); i++)
+        if (ops[i].codelet != wanted[i])
+            return 0;
+    if (!both_codelet.run[program->device->kind] || !ops[FOLD].origin.loop || ops[FOLD].operands[4].tensor)
+        return 0;
+    sw_program_op both = ops[GRADIENT], tally = ops[TALLY];
+    both.codelet = &both_codelet;
+    both.operands[2] = ops[FINISH].operands[0];
+    both.flops += ops[FOLD].flops;
+    tally.origin.backward = true;
+    ops[0] = ops[SEED];
+    ops[1] = both;
+    ops[2] = tally;
+    return 3;
 }
 
 /* ---- Alone ---- */
@@ -282,11 +311,20 @@ static sw_range slab_of(const sw_program *program, const sw_wiring *w, sw_id ind
     return sw_overlap((sw_range){index * rows, (index + 1) * rows}, (sw_range){0, weight.rows});
 }
 
+/* On an accelerator each row starts where tensor cores can reach it, whatever the number of classes. */
+static sw_id add_logits(sw_program *program, const sw_node *node, sw_dtype dtype, sw_range slab)
+{
+    return sw_program_batched(
+        program, dtype, node->positions * sw_round_up(sw_length(slab), program->device->driver ? 64 : 1));
+}
+
+/* An accelerator keeps the logits in the compute type, as PyTorch's autocast does. */
 static void fused_forward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
     sw_id n_slabs = 0, last_logits = 0; /* their ids are consecutive */
     for (sw_range slab; sw_length(slab = slab_of(program, w, n_slabs)); n_slabs++)
-        last_logits = sw_program_batched(program, SW_F32, node->positions * sw_length(slab));
+        last_logits =
+            add_logits(program, node, program->device->driver ? program->compute_type : SW_F32, slab);
     w->saved[SAVED_FIRST_LOGITS] = last_logits - n_slabs + 1;
 
     softmax so_far = {0};
@@ -305,7 +343,7 @@ static void fused_backward(sw_program *program, const sw_node *node, sw_wiring *
     sw_wiring linear = *w;
     sw_range slab;
     for (sw_id i = 0; sw_length(slab = slab_of(program, w, i)); i++) {
-        linear.d_out = sw_program_batched(program, program->compute_type, node->positions * sw_length(slab));
+        linear.d_out = add_logits(program, node, program->compute_type, slab);
         linear.d_in[X] = w->d_in[X] ? sw_program_like(program, w->d_in[X], SW_F32) : 0;
         add_gradient(program, node, w, linear.d_out, w->saved[SAVED_FIRST_LOGITS] + i, slab);
         sw_linear_backward(program, node, &linear, slab);

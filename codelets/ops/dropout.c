@@ -1,6 +1,7 @@
 /* The mask is never stored: backward draws it again. */
 #include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
+#include "codelets/ops/fusions.h"
 #include "codelets/ops/ops.h"
 
 static double rate_of(const void *attributes)
@@ -23,6 +24,10 @@ static sw_status launch_drop(const sw_call *call)
 
 static const sw_codelet codelet = {
     "dropout", SW_ANY_FLOAT | SW_CHEAP | SW_BY_SAMPLE, {[SW_CPU] = drop, SW_ON_ACCELERATORS(launch_drop)}};
+static const sw_codelet drop_and_add_codelet = {
+    "dropout", SW_ANY_FLOAT | SW_CHEAP | SW_BY_SAMPLE, {SW_ON_ACCELERATORS(launch_drop)}};
+
+const sw_adding sw_dropout_adding = {&codelet, &drop_and_add_codelet};
 
 sw_status sw_expect_dropout_rate(double rate)
 {

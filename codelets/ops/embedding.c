@@ -39,8 +39,7 @@ static sw_status launch_look_up(const sw_call *call)
 
 static sw_status launch_scatter(const sw_call *call)
 {
-    int64_t classes = sw_call_elements(call, IDS) > 256 ? 32 : 2;
-    return sw_launch_over(call, "scatter", classes * call->widths[TABLE], (sw_arguments){.number = classes});
+    return sw_scatter_rows(call, call->operands[TABLE], call->operands[IDS].data, call->operands[ROWS]);
 }
 
 static const sw_codelet look_up_codelet = {
@@ -90,6 +89,69 @@ const sw_op sw_embedding_op = {
     .infer = infer_embedding,
     .forward = embedding_forward,
     .backward = embedding_backward,
+};
+
+/* Rows that were looked up pass as they are, but those of the padding's id pass no gradient back. */
+static sw_status clear_padding(const sw_call *call)
+{
+    const int32_t *ids = call->operands[2].data;
+    int64_t width = call->widths[0];
+    for (int64_t row = 0; row < call->rows; row++) {
+        sw_array gradient = sw_array_at(call->operands[0], row * width);
+        if (ids[row] == *(const int64_t *)call->attributes)
+            memset(gradient.data, 0, (size_t)(width * sw_dtype_bytes(gradient.dtype)));
+        else
+            sw_cpu(call)->convert(gradient, sw_array_at(call->operands[1], row * width), width);
+    }
+    return SW_OK;
+}
+
+static sw_status launch_clear_padding(const sw_call *call)
+{
+    return sw_launch_over(call, "clear_rows", sw_call_elements(call, 0),
+                          (sw_arguments){.number = *(const int64_t *)call->attributes});
+}
+
+static const sw_codelet clear_padding_codelet = {
+    "embedding", SW_ANY_FLOAT, {[SW_CPU] = clear_padding, SW_ON_ACCELERATORS(launch_clear_padding)}};
+
+static sw_status infer_padding(sw_node *node)
+{
+    sw_shape ids = node->in[0].shape;
+    ids.n_dims = (int)sw_max(0, ids.n_dims - 1);
+    SW_TRY(sw_expect_batched(node, 0, "value"));
+    SW_TRY(sw_expect_batched(node, IDS, "ids"));
+    SW_TRY(sw_expect_shape(node, IDS, "ids", ids));
+    return sw_infer_like_input(node);
+}
+
+static void padding_forward(sw_program *program, const sw_node *node, sw_wiring *w)
+{
+    (void)program, (void)node;
+    w->out = w->in[0];
+}
+
+static void padding_backward(sw_program *program, const sw_node *node, sw_wiring *w)
+{
+    sw_program_add(program,
+                   (sw_program_op){&clear_padding_codelet,
+                                   {{w->d_in[0], SW_WRITE}, {w->d_out, SW_READ}, {w->in[IDS], SW_READ}},
+                                   .positions = node->positions});
+}
+
+static void describe_padding(const sw_node *node, FILE *text)
+{
+    fprintf(text, "id %lld", (long long)*(const int64_t *)node->attributes);
+}
+
+const sw_op sw_padding_op = {
+    .name = "stop_gradient_at",
+    .n_inputs = 2,
+    .integer = 1U << IDS,
+    .infer = infer_padding,
+    .describe = describe_padding,
+    .forward = padding_forward,
+    .backward = padding_backward,
 };
 
 /* A selection is a look-up whose table is a value over the whole micro-batch. Backward looks the gradient up

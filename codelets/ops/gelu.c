@@ -1,7 +1,7 @@
 #include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
+#include "codelets/ops/fusions.h"
 #include "codelets/ops/ops.h"
-#include "codelets/ops/remaking.h"
 
 static bool uses_tanh(const sw_call *call)
 {
@@ -27,21 +27,22 @@ static sw_status backward(const sw_call *call)
 
 static sw_status launch_forward(const sw_call *call)
 {
-    return sw_launch_over(call, "gelu_forward", sw_call_elements(call, 0),
-                          (sw_arguments){.number = uses_tanh(call)});
+    return sw_launch_over(call, uses_tanh(call) ? "gelu_tanh_forward" : "gelu_forward",
+                          sw_call_elements(call, 0), (sw_arguments){0});
 }
 
 static sw_status launch_backward(const sw_call *call)
 {
-    return sw_launch_over(call, "gelu_backward", sw_call_elements(call, 0),
-                          (sw_arguments){.number = uses_tanh(call)});
+    return sw_launch_over(call, uses_tanh(call) ? "gelu_tanh_backward" : "gelu_backward",
+                          sw_call_elements(call, 0), (sw_arguments){0});
 }
 
 static const sw_codelet forward_codelet = {
     "gelu", SW_ANY_FLOAT | SW_CHEAP, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch_forward)}};
 static const sw_codelet backward_codelet = {
     "gelu", SW_ANY_FLOAT, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
-static const sw_codelet remaking_codelet = {"gelu", SW_ANY_FLOAT, {[SW_CPU] = backward}};
+static const sw_codelet remaking_codelet = {
+    "gelu", SW_ANY_FLOAT, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
 
 const sw_remaking sw_gelu_remaking = {&forward_codelet, &backward_codelet, &remaking_codelet};
 

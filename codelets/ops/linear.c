@@ -1,10 +1,10 @@
 /* y = x W' + b, with W stored as [out, in] or, transposed, as [in, out]. */
 #include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
+#include "codelets/ops/fusions.h"
 #include "codelets/ops/ops.h"
 
 enum { X, WEIGHT, BIAS };
-enum { ADDEND = 4 }; /* among a product's operands */
 
 static bool is_transposed(const void *attributes)
 {
@@ -16,28 +16,34 @@ static sw_matrix matrix(const sw_call *call, int operand, bool transposed)
     return (sw_matrix){call->operands[operand], call->widths[operand], transposed};
 }
 
+/* The rows of a slab's outputs may have padding after them. */
+static int64_t count_outputs(const sw_call *call, int operand)
+{
+    return sw_length(call->slab) ? sw_length(call->slab) : call->widths[operand];
+}
+
 /* Operands: the result, the rows, the weight, and maybe a bias and an addend. */
-static sw_status multiply_rows(const sw_call *call, bool transpose_weight)
+static sw_status multiply_rows(const sw_call *call, int64_t n, int64_t k, bool transpose_weight)
 {
     return sw_call_multiply(call, &(sw_product){.m = call->rows,
-                                                .n = call->widths[0],
-                                                .k = call->widths[1],
+                                                .n = n,
+                                                .k = k,
                                                 .a = matrix(call, 1, false),
                                                 .b = matrix(call, 2, transpose_weight),
                                                 .c = matrix(call, 0, false),
                                                 .bias = call->operands[3],
-                                                .accumulate = call->operands[ADDEND].data,
-                                                .onto = call->operands[ADDEND].data});
+                                                .accumulate = call->operands[SW_ADDEND].data,
+                                                .onto = call->operands[SW_ADDEND].data});
 }
 
 static sw_status forward(const sw_call *call)
 {
-    return multiply_rows(call, !is_transposed(call->attributes));
+    return multiply_rows(call, count_outputs(call, 0), call->widths[1], !is_transposed(call->attributes));
 }
 
 static sw_status input_gradient(const sw_call *call)
 {
-    return multiply_rows(call, is_transposed(call->attributes));
+    return multiply_rows(call, call->widths[0], count_outputs(call, 1), is_transposed(call->attributes));
 }
 
 /* gradient[part] += left[:, part]' right */
@@ -56,6 +62,7 @@ static sw_status weight_gradient(const sw_call *call)
 
 static sw_status bias_gradient(const sw_call *call)
 {
+    sw_start_sum(call, sw_length(call->part));
     sw_cpu(call)->add_rows(call->operands[0].data,
                            sw_array_at(call->operands[1], call->part.begin - call->slab.begin), call->rows,
                            sw_length(call->part), call->widths[1]);
@@ -78,11 +85,16 @@ static const sw_codelet weight_gradient_codelet = {
     SW_ANY_FLOAT | SW_MULTIPLIES | SW_OVERWRITES,
     {[SW_CPU] = weight_gradient, SW_ON_ACCELERATORS(weight_gradient)}};
 static const sw_codelet forward_and_add_codelet = {
-    "linear", SW_ANY_FLOAT | SW_MULTIPLIES, {[SW_CPU] = forward}};
+    "linear", SW_ANY_FLOAT | SW_MULTIPLIES, {[SW_CPU] = forward, SW_ON_ACCELERATORS(forward)}};
 static const sw_codelet input_gradient_and_add_codelet = {
-    "linear", SW_ANY_FLOAT | SW_MULTIPLIES, {[SW_CPU] = input_gradient}};
+    "linear", SW_ANY_FLOAT | SW_MULTIPLIES, {[SW_CPU] = input_gradient, SW_ON_ACCELERATORS(input_gradient)}};
 const sw_codelet sw_bias_gradient_codelet = {
-    "bias", SW_ANY_FLOAT, {[SW_CPU] = bias_gradient, SW_ON_ACCELERATORS(launch_bias_gradient)}};
+    "bias",
+    SW_ANY_FLOAT | SW_OVERWRITES,
+    {[SW_CPU] = bias_gradient, SW_ON_ACCELERATORS(launch_bias_gradient)}};
+
+const sw_adding sw_linear_adding = {&forward_codelet, &forward_and_add_codelet};
+const sw_adding sw_linear_gradient_adding = {&input_gradient_codelet, &input_gradient_and_add_codelet};
 
 static sw_status infer(sw_node *node)
 {
@@ -143,23 +155,6 @@ void sw_linear_backward(sw_program *program, const sw_node *node, const sw_wirin
             program, node, slab,
             (sw_program_op){.codelet = &input_gradient_codelet,
                             {{w->d_in[X], SW_WRITE}, {w->d_out, SW_READ}, {w->in[WEIGHT], SW_READ_WEIGHT}}});
-}
-
-bool sw_fuse_sum(const sw_program *program, const sw_program_op *product, const sw_program_op *sum,
-                 sw_program_op *fused)
-{
-    const sw_operand *terms = sum->operands;
-    sw_id result = product->operands[0].tensor, addend = terms[terms[1].tensor == result ? 2 : 1].tensor;
-    bool forwards = product->codelet == &forward_codelet;
-    if (sum->codelet != &sw_add_codelet || !(forwards || product->codelet == &input_gradient_codelet) ||
-        (terms[1].tensor == result) == (terms[2].tensor == result) ||
-        sw_type_of(program, addend).dtype != SW_F32 || sw_type_of(program, terms[0].tensor).dtype != SW_F32)
-        return false;
-    *fused = *product;
-    fused->codelet = forwards ? &forward_and_add_codelet : &input_gradient_and_add_codelet;
-    fused->operands[0] = terms[0];
-    fused->operands[ADDEND] = (sw_operand){addend, SW_READ};
-    return true;
 }
 
 static void whole_forward(sw_program *program, const sw_node *node, sw_wiring *wiring)

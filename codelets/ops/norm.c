@@ -1,6 +1,7 @@
 /* Layer norm and RMS norm, over the last axis. */
 #include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
+#include "codelets/ops/fusions.h"
 #include "codelets/ops/ops.h"
 
 enum { X, GAIN, BIAS };
@@ -35,6 +36,7 @@ static sw_status input_gradient(const sw_call *call)
 static sw_status gain_gradient(const sw_call *call)
 {
     const sw_array *at = call->operands;
+    sw_start_sum(call, sw_length(call->part));
     sw_cpu(call)->layer_norm_gain_backward(at[0].data, sw_array_at(at[1], call->part.begin),
                                            sw_array_at(at[2], call->part.begin), at[3].data, call->rows,
                                            sw_length(call->part), call->widths[1]);
@@ -64,7 +66,13 @@ static const sw_codelet forward_codelet = {
 static const sw_codelet input_gradient_codelet = {
     "norm", SW_ANY_FLOAT, {[SW_CPU] = input_gradient, SW_ON_ACCELERATORS(launch_input_gradient)}};
 static const sw_codelet gain_gradient_codelet = {
-    "norm", SW_ANY_FLOAT, {[SW_CPU] = gain_gradient, SW_ON_ACCELERATORS(launch_gain_gradient)}};
+    "norm",
+    SW_ANY_FLOAT | SW_OVERWRITES,
+    {[SW_CPU] = gain_gradient, SW_ON_ACCELERATORS(launch_gain_gradient)}};
+static const sw_codelet input_gradient_and_add_codelet = {
+    "norm", SW_ANY_FLOAT, {SW_ON_ACCELERATORS(launch_input_gradient)}};
+
+const sw_adding sw_norm_gradient_adding = {&input_gradient_codelet, &input_gradient_and_add_codelet};
 
 static sw_status infer(sw_node *node)
 {

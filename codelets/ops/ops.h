@@ -5,6 +5,7 @@
 #include "codelets/op.h"
 
 extern const sw_op sw_embedding_op; /* table, ids */
+extern const sw_op sw_padding_op;   /* rows, ids; its attributes are the int64_t id that passes no gradient */
 extern const sw_op sw_positions_op; /* like */
 extern const sw_op sw_shift_op;     /* ids; its attributes are the int64_t that it takes from them */
 
@@ -20,12 +21,6 @@ typedef struct sw_linear_attributes {
 /* Its passes for the outputs `slab` alone, for operations that contain it. */
 void sw_linear_forward(sw_program *program, const sw_node *node, const sw_wiring *wiring, sw_range slab);
 void sw_linear_backward(sw_program *program, const sw_node *node, const sw_wiring *wiring, sw_range slab);
-
-/* If `product` is one of those passes' and `sum` adds its result to an fp32 tensor, makes one op of the
- * two.
- */
-bool sw_fuse_sum(const sw_program *program, const sw_program_op *product, const sw_program_op *sum,
-                 sw_program_op *fused);
 
 /* gradient[part] += the columns `part` of dy, summed over its rows */
 extern const sw_codelet sw_bias_gradient_codelet;

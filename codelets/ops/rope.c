@@ -68,12 +68,13 @@ static sw_status launch_turn(const sw_call *call, float direction)
                            sw_place_of(call->operands[2]), .first_row = call->first_row,
                            .length = call->positions,      .width = call->widths[0],
                            .head_dim = rope->head_dim};
+    a.is_aligned = (a.y.address | a.x.address) % 16 == 0 && rope->head_dim / 2 % SW_PACK == 0;
     for (; a.first_pair < rope->head_dim / 2; a.first_pair += a.n_pairs) {
         a.n_pairs = sw_min(SW_ROPE_PAIRS, rope->head_dim / 2 - a.first_pair);
-        a.n = call->rows * a.n_pairs;
+        a.n = sw_call_elements(call, 0) / rope->head_dim * a.n_pairs;
         for (int64_t pair = 0; pair < a.n_pairs; pair++)
             a.frequencies[pair] = direction * frequency(rope, a.first_pair + pair);
-        SW_TRY(sw_launch(call->worker, "rope", sw_groups_for(a.n), &a, sizeof a));
+        SW_TRY(sw_launch(call->worker, "rope", sw_groups_for_packs(a.n), &a, sizeof a));
     }
     return SW_OK;
 }

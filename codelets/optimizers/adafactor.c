@@ -218,7 +218,7 @@ static sw_matrix_arguments arguments_of(const sw_update *u)
     sw_matrix_arguments a = sw_matrix_arguments_of(u, width_of(u));
     a.height = height_of(u);
     a.is_cut = u->shape->n_dims == 2;
-    a.size = size_of(u);
+    a.size = (float)size_of(u);
     a.rate = (float)fmin(u->options[SW_LR], 1 / sqrt(u->step));
     a.gain = gain_of(u);
     a.epsilon1 = (float)u->options[EPS1];
@@ -244,7 +244,7 @@ static void launch_offer_moments(const sw_update *u)
 
 static void launch_offer_direction(const sw_update *u)
 {
-    enum { MOST_ROWS = 1 << 16 }; /* each has a double in the workspace */
+    enum { MOST_ROWS = 1 << 16 }; /* each has a float in the workspace */
     sw_worker *worker = u->call->worker;
     void *partial = ((sw_stream *)worker)->workspace;
     sw_matrix_arguments a = arguments_of(u);
@@ -253,7 +253,7 @@ static void launch_offer_direction(const sw_update *u)
     for (a.partial = sw_place_at(partial); a.first_row < a.rows; a.first_row += MOST_ROWS) {
         int64_t rows = sw_min(MOST_ROWS, a.rows - a.first_row);
         sw_launch(worker, "adafactor_direction", rows, &a, sizeof a);
-        sw_sum_doubles(worker, u->shared[1].data, SW_ADD_TO_FLOAT, partial, rows);
+        sw_sum_terms(worker, u->shared[1].data, SW_ADD_TO_FLOAT, partial, SW_FLOAT_TERMS, rows);
     }
 }
 

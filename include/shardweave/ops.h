@@ -112,6 +112,10 @@ SW_API sw_value *sw_expand_batch(sw_graph *graph, sw_value *x);
  * is [..., C]. */
 SW_API sw_value *sw_embedding(sw_graph *graph, sw_value *table, sw_value *ids);
 
+/* Returns x [..., C] as it is, but passes no gradient back through the rows where `ids` [...] equal `id`.
+ * Both must be batched. After sw_embedding() with the same ids, this is PyTorch's padding_idx. */
+SW_API sw_value *sw_stop_gradient_at(sw_graph *graph, sw_value *x, sw_value *ids, int64_t id);
+
 /* Picks elements of x along an axis, as torch.take_along_dim does. For axis 1, result[i][j] =
  * x[i][indices[i][j]]. The indices are SW_I32 and have as many axes as x. Along the other axes, x and the
  * indices are broadcast. */

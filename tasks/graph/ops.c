@@ -270,6 +270,11 @@ sw_value *sw_embedding(sw_graph *graph, sw_value *table, sw_value *ids)
     return sw_graph_apply(graph, &sw_embedding_op, INPUTS(table, ids), NO_ATTRIBUTES);
 }
 
+sw_value *sw_stop_gradient_at(sw_graph *graph, sw_value *x, sw_value *ids, int64_t id)
+{
+    return sw_graph_apply(graph, &sw_padding_op, INPUTS(x, ids), ATTRIBUTES(int64_t, id));
+}
+
 sw_value *sw_gather(sw_graph *graph, sw_value *x, sw_value *indices, int axis)
 {
     return sw_graph_apply(graph, &sw_gather_op, INPUTS(x, indices),

@@ -2,8 +2,8 @@
  * cannot change what is fused. */
 #include "tasks/program/lower.h"
 
+#include "codelets/ops/fusions.h"
 #include "codelets/ops/ops.h"
-#include "codelets/ops/remaking.h"
 
 #include <stdlib.h>
 
@@ -79,8 +79,7 @@ static const sw_codelet *find_remaker(const sw_program *program, const sw_progra
     return NULL;
 }
 
-static void remake_activation(sw_program *program, const usage *usages, sw_program_op *three,
-                              sw_device_kind device)
+static void remake_activation(sw_program *program, const usage *usages, sw_program_op *three)
 {
     sw_program_op sum = three[0];
     if (!has_gradient(program, &sum) || has_gradient(program, &three[1]) ||
@@ -97,7 +96,7 @@ static void remake_activation(sw_program *program, const usage *usages, sw_progr
             saved = operand;
         }
     }
-    if (!remaker || !remaker->run[device])
+    if (!remaker || !remaker->run[program->device->kind])
         return;
     saved->tensor = sw_program_tensor(program, sw_type_of(program, saved->tensor));
     three[0] = three[1];
@@ -107,24 +106,63 @@ static void remake_activation(sw_program *program, const usage *usages, sw_progr
     three[2] = sum;
 }
 
-/* ---- Sums: a product that is only added to something starts from that instead ---- */
+/* ---- Sums: an op whose result is only added to something does that itself ---- */
 
-static void fuse_sums(sw_program *program, const usage *usages, sw_device_kind device)
+static const sw_codelet *find_adder(const sw_program *program, const sw_codelet *plain)
 {
-    sw_program_op *ops = program->ops.at, fused;
+    static const sw_adding *const addings[] = {&sw_linear_adding, &sw_linear_gradient_adding,
+                                               &sw_norm_gradient_adding, &sw_dropout_adding};
+    for (size_t i = 0; i < SW_COUNT(addings); i++)
+        if (addings[i]->plain == plain && addings[i]->fused->run[program->device->kind])
+            return addings[i]->fused;
+    return NULL;
+}
+
+static bool fuse_sum(const sw_program *program, const usage *usages, sw_program_op *op,
+                     const sw_program_op *sum)
+{
+    const sw_codelet *adder = find_adder(program, op->codelet);
+    const sw_operand *terms = sum->operands;
+    sw_id result = op->operands[0].tensor, addend = terms[terms[1].tensor == result ? 2 : 1].tensor;
+    if (!adder || sum->codelet != &sw_add_codelet || usages[result].n_readers != 1 ||
+        sw_type_of(program, result).role != SW_BATCHED ||
+        (terms[1].tensor == result) == (terms[2].tensor == result) ||
+        sw_type_of(program, addend).dtype != SW_F32 || sw_type_of(program, terms[0].tensor).dtype != SW_F32)
+        return false;
+    op->codelet = adder;
+    op->operands[0] = terms[0];
+    op->operands[SW_ADDEND] = (sw_operand){addend, SW_READ};
+    return true;
+}
+
+static void fuse_sums(sw_program *program, const usage *usages)
+{
+    sw_program_op *ops = program->ops.at;
     size_t n_kept = 0;
     for (int64_t s = 0; s < (int64_t)program->ops.n; s++) {
-        sw_id result = ops[s].operands[0].tensor;
-        bool fuses = stand_together(program, s, 2) && usages[result].n_readers == 1 &&
-                     sw_type_of(program, result).role == SW_BATCHED &&
-                     sw_fuse_sum(program, &ops[s], &ops[s + 1], &fused) && fused.codelet->run[device];
-        ops[n_kept++] = fuses ? fused : ops[s];
+        bool fuses = stand_together(program, s, 2) && fuse_sum(program, usages, &ops[s], &ops[s + 1]);
+        ops[n_kept++] = ops[s];
         s += fuses;
     }
     program->ops.n = n_kept;
 }
 
-sw_status sw_fuse(sw_program *program, sw_device_kind device)
+/* ---- Losses: one pass over the logits finds the terms and the gradient ---- */
+
+static void fuse_losses(sw_program *program)
+{
+    for (size_t s = 0; s + SW_CROSS_ENTROPY_OPS <= program->ops.n; s++) {
+        sw_program_op *ops = &program->ops.at[s];
+        size_t n_left = sw_fuse_cross_entropy(program, ops);
+        if (n_left == 0)
+            continue;
+        memmove(ops + n_left, ops + SW_CROSS_ENTROPY_OPS,
+                (program->ops.n - s - SW_CROSS_ENTROPY_OPS) * sizeof *ops);
+        program->ops.n -= SW_CROSS_ENTROPY_OPS - n_left;
+    }
+}
+
+sw_status sw_fuse(sw_program *program)
 {
     /* With room for the tensors that are remade, which are fewer than the ops. */
     usage *usages = calloc(program->tensors.n + program->ops.n + 1, sizeof *usages);
@@ -133,8 +171,9 @@ sw_status sw_fuse(sw_program *program, sw_device_kind device)
     find_usages(program, usages);
     for (int64_t s = 0; s < (int64_t)program->ops.n; s++)
         if (stand_together(program, s, 3))
-            remake_activation(program, usages, &program->ops.at[s], device);
-    fuse_sums(program, usages, device);
+            remake_activation(program, usages, &program->ops.at[s]);
+    fuse_sums(program, usages);
+    fuse_losses(program);
     free(usages);
     return program->out_of_memory ? sw_fail_memory("fusing operations") : SW_OK;
 }

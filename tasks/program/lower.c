@@ -9,6 +9,9 @@
  */
 static const int64_t FEWEST_LOSS_ROWS = 128, MOST_LOSS_ROWS = 512;
 
+/* An accelerator's tile is this much taller, as each costs a pass over the head's weight and its gradient. */
+static const int64_t ACCELERATOR_LOSS_FACTOR = 16;
+
 /* One input of a leaf. Those that are the same value form a list. */
 typedef struct leaf_input {
     const sw_value *leaf;
@@ -70,8 +73,10 @@ static void fuse_term(lowering *l, int term)
     value->origin = logits->origin;
     value->origin.loop = term + 1;
     value->node = &l->fused[term];
-    int64_t rows = l->grain->logit_elements / sw_shape_columns(logits->node->out.shape);
-    rows = sw_min(sw_max(rows, sw_min(FEWEST_LOSS_ROWS, l->grain->logit_elements)), MOST_LOSS_ROWS);
+    int64_t factor = l->program->device->driver ? ACCELERATOR_LOSS_FACTOR : 1;
+    int64_t rows = factor * l->grain->logit_elements / sw_shape_columns(logits->node->out.shape);
+    rows = sw_min(sw_max(rows, sw_min(factor * FEWEST_LOSS_ROWS, l->grain->logit_elements)),
+                  factor * MOST_LOSS_ROWS);
     l->program->loop_rows = l->program->loop_rows ? sw_min(l->program->loop_rows, rows) : rows;
 }
 
@@ -392,7 +397,8 @@ unsigned sw_goals_of(const sw_job *job)
 
 sw_status sw_lower(const sw_job *job, const sw_graph *graph, unsigned goals, sw_program *program)
 {
-    *program = (sw_program){.training = goals & SW_FOR_GRADIENTS,
+    *program = (sw_program){.device = job->device,
+                            .training = goals & SW_FOR_GRADIENTS,
                             .compute_type = job->compute_type,
                             .longest = job->packing.longest};
     lowering l = {graph,
@@ -425,5 +431,6 @@ sw_status sw_lower(const sw_job *job, const sw_graph *graph, unsigned goals, sw_
     free(l.values);
     free(l.leaf_inputs);
     SW_TRY(status);
-    return program->out_of_memory ? sw_fail_memory("the backward pass") : sw_fuse(program, job->device->kind);
+    SW_TRY(program->out_of_memory ? sw_fail_memory("the backward pass") : sw_fuse(program));
+    return sw_narrow_operands(program);
 }

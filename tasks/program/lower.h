@@ -16,7 +16,10 @@ unsigned sw_goals_of(const sw_job *job);
 sw_status sw_lower(const sw_job *job, const sw_graph *graph, unsigned goals, sw_program *program);
 
 /* sw_lower() ends with this. */
-sw_status sw_fuse(sw_program *program, sw_device_kind device);
+sw_status sw_fuse(sw_program *program);
+
+/* Gives the products bf16 operands, on a device whose products would otherwise convert them at each call. */
+sw_status sw_narrow_operands(sw_program *program);
 
 /* Makes the backward pass of the chosen units compute again what it needs of their forward pass. */
 sw_status sw_add_recomputation(sw_program *program, sw_recompute recompute);

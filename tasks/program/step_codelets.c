@@ -140,8 +140,8 @@ static sw_status launch_report_squares(const sw_call *call)
 {
     if (((const sw_step_data *)call->step)->phase == SW_UPDATE_ALONE)
         return SW_OK;
-    return sw_sum_doubles(call->worker, (char *)call->operands[0].data + offsetof(sw_report, sum_squares),
-                          SW_ADD_TO_DOUBLE, call->operands[1].data, 1);
+    return sw_sum_terms(call->worker, (char *)call->operands[0].data + offsetof(sw_report, sum_squares),
+                        SW_ADD_TO_DOUBLE, call->operands[1].data, SW_DOUBLE_TERMS, 1);
 }
 
 static sw_status finish_report(const sw_call *call)

@@ -126,7 +126,7 @@ class Faults(OnStandIn):
         self.check("cublasLtMatmul:40", "rank 1", "a product of ", "cublasLtMatmul failed")
 
     def test_an_algorithm_that_is_marked_unfit_is_not_run(self):
-        self.check("unfit algorithm:40", "rank 1", "a product of ", "choice of an algorithm failed")
+        self.check("unfit algorithm:1", "rank 1", "a product of ", "cuBLASLt has no algorithm")
 
     def test_a_send_fails(self):
         self.check("ncclSend:5", "ncclSend failed", "SHARDWEAVE_NCCL=0")

@@ -49,11 +49,11 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
 
 static const sw_driver *real_driver;
 
-static sw_status count_launch(sw_stream *stream, void *kernel, int64_t n_groups, const void *arguments,
+static sw_status count_launch(sw_stream *stream, void *kernel, sw_groups groups, const void *arguments,
                               size_t bytes)
 {
     n_launches += bytes == sizeof(sw_foreach_arguments);
-    return real_driver->launch(stream, kernel, n_groups, arguments, bytes);
+    return real_driver->launch(stream, kernel, groups, arguments, bytes);
 }
 
 /* ---- An operation that copies: on the CPU alone, or with kernels of its own for the accelerators ---- */

@@ -23,7 +23,7 @@ sw_status sw_cuda_enter(void);
 
 sw_status sw_cublas_open(void);
 void sw_cublas_close(void);
-bool sw_cublas_takes_bias(const sw_product *product);
+bool sw_cublas_has_epilogue(const sw_product *product);
 sw_status sw_cublas_multiply(sw_stream *stream, const sw_product *product);
 
 /* ---- attention.c, which needs no opening: without cuDNN it takes no problem ---- */

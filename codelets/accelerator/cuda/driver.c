@@ -201,12 +201,13 @@ static void drop_kernel(void *handle)
     (void)handle; /* it goes with the module */
 }
 
-static sw_status launch(sw_stream *stream, void *kernel, int64_t n_groups, const void *arguments,
+static sw_status launch(sw_stream *stream, void *kernel, sw_groups groups, const void *arguments,
                         size_t bytes)
 {
     (void)stream, (void)bytes;
     SW_TRY(sw_cuda_enter());
-    return CALL(cuLaunchKernel, kernel, (unsigned)n_groups, 1, 1, SW_GROUP, 1, 1, 0, gpu.work,
+    return CALL(cuLaunchKernel, kernel, (unsigned)groups.n, 1, 1,
+                groups.are_wide ? SW_CUDA_WIDE_GROUP : SW_GROUP, 1, 1, 0, gpu.work,
                 (void *[]){(void *)arguments}, NULL);
 }
 
@@ -231,7 +232,7 @@ const sw_driver sw_cuda_driver = {
     .launch = launch,
     .upload = upload,
     .multiply = sw_cublas_multiply,
-    .takes_bias = sw_cublas_takes_bias,
+    .has_epilogue = sw_cublas_has_epilogue,
     .longest_side = 1 << 30,
     .staging_bytes = SW_CUDA_STAGING_BYTES,
     .attend = sw_cudnn_attend,

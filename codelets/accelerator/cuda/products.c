@@ -3,6 +3,7 @@
 #include "codelets/accelerator/cuda/cuda.h"
 
 #include <cublasLt.h>
+#include <pthread.h>
 
 #define FUNCTIONS(X)                                                                                         \
     X(cublasLtCreate)                                                                                        \
@@ -32,6 +33,156 @@ static sw_status check(cublasStatus_t code, const char *call)
 
 #define CALL(function, ...) check(lt.function(__VA_ARGS__), #function)
 
+/* ---- Forms ---- */
+
+/* All that descriptors and an algorithm depend on. It has no padding, so its bytes can be compared. */
+typedef struct form {
+    struct operand {
+        int64_t along, across, stride; /* Its elements lie in `across` runs of `along`. */
+        int32_t is_bf16, is_transposed;
+        int64_t alignment;
+    } first, second, result;
+    int64_t has_bias;
+} form;
+
+/* Up to the 256 bytes that the heuristics would otherwise assume. */
+static int64_t alignment_of(uintptr_t address)
+{
+    uintptr_t low = address | 256U;
+    return (int64_t)(low & -low);
+}
+
+/* `others` are addresses that must share its alignment. */
+static struct operand operand_of(sw_matrix matrix, int64_t rows, int64_t columns, uintptr_t others)
+{
+    int64_t along = matrix.transposed ? rows : columns, across = matrix.transposed ? columns : rows;
+    uintptr_t row_bytes = (uintptr_t)(matrix.stride * sw_dtype_bytes(matrix.array.dtype));
+    return (struct operand){along,
+                            across,
+                            across > 1 ? matrix.stride : sw_max(matrix.stride, along),
+                            matrix.array.dtype == SW_BF16,
+                            matrix.transposed,
+                            alignment_of((uintptr_t)matrix.array.data | row_bytes | others)};
+}
+
+static form form_of(const sw_product *p)
+{
+    return (form){operand_of(p->b, p->k, p->n, 0), operand_of(p->a, p->m, p->k, 0),
+                  operand_of(p->c, p->m, p->n, (uintptr_t)p->bias.data | (uintptr_t)p->onto),
+                  p->bias.data != NULL};
+}
+
+/* ---- Describing a form, and finding its algorithm ---- */
+
+typedef struct description {
+    form form;
+    cublasLtMatmulDesc_t operation; /* It is NULL in an unused description. */
+    cublasLtMatrixLayout_t first, second, result;
+    bool has_algorithm;
+    cublasLtMatmulAlgo_t algorithm;
+    uint64_t last_use;
+} description;
+
+static sw_status lay_out(cublasLtMatrixLayout_t *layout, const struct operand *operand)
+{
+    return CALL(cublasLtMatrixLayoutCreate, layout, operand->is_bf16 ? CUDA_R_16BF : CUDA_R_32F,
+                (uint64_t)operand->along, (uint64_t)operand->across, operand->stride);
+}
+
+#define SET(d, attribute, type, value)                                                                       \
+    CALL(cublasLtMatmulDescSetAttribute, (d)->operation, attribute, &(type){value}, sizeof(type))
+#define PREFER(attribute, type, value)                                                                       \
+    CALL(cublasLtMatmulPreferenceSetAttribute, preference, attribute, &(type){(type)(value)}, sizeof(type))
+
+static sw_status describe_operation(description *d, const void *bias)
+{
+    const form *f = &d->form;
+    SW_TRY(CALL(cublasLtMatmulDescCreate, &d->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    SW_TRY(SET(d, CUBLASLT_MATMUL_DESC_TRANSA, int32_t, f->first.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N));
+    SW_TRY(SET(d, CUBLASLT_MATMUL_DESC_TRANSB, int32_t, f->second.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N));
+    if (bias) {
+        SW_TRY(SET(d, CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_BIAS));
+        SW_TRY(SET(d, CUBLASLT_MATMUL_DESC_BIAS_POINTER, const void *, bias));
+    }
+    SW_TRY(lay_out(&d->first, &f->first));
+    SW_TRY(lay_out(&d->second, &f->second));
+    return lay_out(&d->result, &f->result);
+}
+
+/* The heuristics choose, and no timing does, so that the bits repeat. A long sum may be split only if its
+ * parts meet in fp32, and in a fixed order. */
+static sw_status find_algorithm(description *d, cublasLtMatmulPreference_t preference)
+{
+    const form *f = &d->form;
+    SW_TRY(PREFER(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t, SW_CUBLAS_BYTES));
+    SW_TRY(
+        PREFER(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
+    SW_TRY(PREFER(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, uint32_t, f->first.alignment));
+    SW_TRY(PREFER(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, uint32_t, f->second.alignment));
+    SW_TRY(PREFER(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, uint32_t, f->result.alignment));
+    SW_TRY(PREFER(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, uint32_t, f->result.alignment));
+    cublasLtMatmulHeuristicResult_t best;
+    int n_found = 0;
+    cublasStatus_t code = lt.cublasLtMatmulAlgoGetHeuristic(
+        handle, d->operation, d->first, d->second, d->result, d->result, preference, 1, &best, &n_found);
+    if (code != CUBLAS_STATUS_NOT_SUPPORTED)
+        SW_TRY(check(code, "cublasLtMatmulAlgoGetHeuristic"));
+    d->has_algorithm = code == CUBLAS_STATUS_SUCCESS && n_found > 0 && best.state == CUBLAS_STATUS_SUCCESS;
+    if (d->has_algorithm)
+        d->algorithm = best.algo;
+    return SW_OK;
+}
+
+static void forget(description *d)
+{
+    if (d->operation)
+        lt.cublasLtMatmulDescDestroy(d->operation);
+    const cublasLtMatrixLayout_t layouts[] = {d->first, d->second, d->result};
+    for (size_t i = 0; i < 3; i++)
+        if (layouts[i])
+            lt.cublasLtMatrixLayoutDestroy(layouts[i]);
+    *d = (description){0};
+}
+
+static sw_status describe(description *d, const sw_product *p)
+{
+    cublasLtMatmulPreference_t preference;
+    SW_TRY(describe_operation(d, p->bias.data));
+    SW_TRY(CALL(cublasLtMatmulPreferenceCreate, &preference));
+    sw_status status = find_algorithm(d, preference);
+    lt.cublasLtMatmulPreferenceDestroy(preference);
+    return status;
+}
+
+/* ---- The cache ----
+ * A model has a few dozen forms, and each is described once. With packed samples the rows differ from step to
+ * step, so the description that has gone unused for longest makes room. */
+
+static struct {
+    pthread_mutex_t mutex; /* The program's thread multiplies too, when it measures the device. */
+    description at[256];
+    uint64_t n_uses;
+} cache = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+static sw_status look_up(const sw_product *p, const description **found)
+{
+    form wanted = form_of(p);
+    description *d = cache.at, *oldest = d, *end = cache.at + SW_COUNT(cache.at);
+    for (; d < end && memcmp(&d->form, &wanted, sizeof wanted) != 0; d++)
+        oldest = d->last_use < oldest->last_use ? d : oldest;
+    sw_status status = SW_OK;
+    if (d == end) {
+        forget(d = oldest);
+        d->form = wanted;
+        status = describe(d, p);
+    }
+    d->last_use = ++cache.n_uses;
+    if (status != SW_OK)
+        forget(d);
+    *found = d;
+    return status;
+}
+
 sw_status sw_cublas_open(void)
 {
     SW_TRY(sw_library_load(&sw_cublas_library));
@@ -40,115 +191,46 @@ sw_status sw_cublas_open(void)
 
 void sw_cublas_close(void)
 {
+    for (size_t i = 0; i < SW_COUNT(cache.at); i++)
+        forget(&cache.at[i]);
     if (handle)
         lt.cublasLtDestroy(handle);
     handle = NULL;
 }
 
-/* Up to the 256 bytes that the heuristics would otherwise assume. */
-static uint32_t alignment_of(uintptr_t address)
+/* ---- Running ---- */
+
+bool sw_cublas_has_epilogue(const sw_product *p)
 {
-    uint32_t low = (uint32_t)address | 256U;
-    return low & -low;
+    const description *d;
+    pthread_mutex_lock(&cache.mutex);
+    bool has_it =
+        p->m > 1 && p->n > 1 && sw_cuda_enter() == SW_OK && look_up(p, &d) == SW_OK && d->has_algorithm;
+    pthread_mutex_unlock(&cache.mutex);
+    return has_it;
 }
 
-bool sw_cublas_takes_bias(const sw_product *p)
+static sw_status run(const sw_stream *stream, const sw_product *p)
 {
-    return p->bias.dtype == p->c.array.dtype && alignment_of((uintptr_t)p->bias.data) >= 16 && p->m > 1 &&
-           p->n > 1;
-}
-
-/* ---- Describing a product ---- */
-
-typedef struct description {
-    cublasLtMatmulDesc_t operation;
-    cublasLtMatrixLayout_t first, second, result;
-    cublasLtMatmulPreference_t preference;
-} description;
-
-static sw_status lay_out(cublasLtMatrixLayout_t *layout, sw_matrix matrix, int64_t rows, int64_t columns)
-{
-    int64_t along = matrix.transposed ? rows : columns, across = matrix.transposed ? columns : rows;
-    return CALL(cublasLtMatrixLayoutCreate, layout, matrix.array.dtype == SW_BF16 ? CUDA_R_16BF : CUDA_R_32F,
-                (uint64_t)along, (uint64_t)across, across > 1 ? matrix.stride : sw_max(matrix.stride, along));
-}
-
-#define SET(d, attribute, type, value)                                                                       \
-    CALL(cublasLtMatmulDescSetAttribute, (d)->operation, attribute, &(type){value}, sizeof(type))
-#define PREFER(d, attribute, type, value)                                                                    \
-    CALL(cublasLtMatmulPreferenceSetAttribute, (d)->preference, attribute, &(type){value}, sizeof(type))
-
-static sw_status describe_operation(description *d, const sw_product *p)
-{
-    SW_TRY(CALL(cublasLtMatmulDescCreate, &d->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-    SW_TRY(SET(d, CUBLASLT_MATMUL_DESC_TRANSA, int32_t, p->b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N));
-    SW_TRY(SET(d, CUBLASLT_MATMUL_DESC_TRANSB, int32_t, p->a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N));
-    if (p->bias.data) {
-        SW_TRY(SET(d, CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_BIAS));
-        SW_TRY(SET(d, CUBLASLT_MATMUL_DESC_BIAS_POINTER, const void *, p->bias.data));
-    }
-    SW_TRY(lay_out(&d->first, p->b, p->k, p->n));
-    SW_TRY(lay_out(&d->second, p->a, p->m, p->k));
-    return lay_out(&d->result, p->c, p->m, p->n);
-}
-
-static uint32_t row_alignment(sw_matrix matrix)
-{
-    return alignment_of((uintptr_t)matrix.array.data |
-                        (uintptr_t)(matrix.stride * sw_dtype_bytes(matrix.array.dtype)));
-}
-
-/* A long sum may be split only if its parts meet in fp32, and in a fixed order. */
-static sw_status describe_preference(description *d, const sw_product *p)
-{
-    uint32_t of_result = (uint32_t)sw_min(row_alignment(p->c), alignment_of((uintptr_t)p->bias.data));
-    SW_TRY(CALL(cublasLtMatmulPreferenceCreate, &d->preference));
-    SW_TRY(PREFER(d, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t, SW_CUBLAS_BYTES));
-    SW_TRY(PREFER(d, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t,
-                  CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
-    SW_TRY(PREFER(d, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, uint32_t, row_alignment(p->b)));
-    SW_TRY(PREFER(d, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, uint32_t, row_alignment(p->a)));
-    SW_TRY(PREFER(d, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, uint32_t, of_result));
-    return PREFER(d, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, uint32_t, of_result);
-}
-
-static void forget(const description *d)
-{
-    if (d->operation)
-        lt.cublasLtMatmulDescDestroy(d->operation);
-    if (d->preference)
-        lt.cublasLtMatmulPreferenceDestroy(d->preference);
-    const cublasLtMatrixLayout_t layouts[] = {d->first, d->second, d->result};
-    for (size_t i = 0; i < 3; i++)
-        if (layouts[i])
-            lt.cublasLtMatrixLayoutDestroy(layouts[i]);
-}
-
-/* ---- Running it. The library caches what its heuristics find. ---- */
-
-static sw_status run(description *d, const sw_stream *stream, const sw_product *p)
-{
-    cublasLtMatmulHeuristicResult_t best;
-    int n_found = 0;
-    SW_TRY(describe_operation(d, p));
-    SW_TRY(describe_preference(d, p));
-    SW_TRY(CALL(cublasLtMatmulAlgoGetHeuristic, handle, d->operation, d->first, d->second, d->result,
-                d->result, d->preference, 1, &best, &n_found));
-    if (n_found == 0)
+    const description *d;
+    SW_TRY(sw_cuda_enter());
+    SW_TRY(look_up(p, &d));
+    if (!d->has_algorithm)
         return sw_fail(SW_ERR_UNSUPPORTED, "cuBLASLt has no algorithm");
-    SW_TRY(check(best.state, "cuBLASLt's choice of an algorithm"));
+    if (p->bias.data)
+        SW_TRY(SET(d, CUBLASLT_MATMUL_DESC_BIAS_POINTER, const void *, p->bias.data));
     const float one = 1, kept = p->accumulate ? 1 : 0;
     return CALL(cublasLtMatmul, handle, d->operation, &one, p->b.array.data, d->first, p->a.array.data,
-                d->second, &kept, p->c.array.data, d->result, p->c.array.data, d->result, &best.algo,
-                stream->workspace + SW_CUDA_STAGING_BYTES, SW_CUBLAS_BYTES, stream->driver->queue());
+                d->second, &kept, p->onto ? p->onto : p->c.array.data, d->result, p->c.array.data, d->result,
+                &d->algorithm, stream->workspace + SW_CUDA_STAGING_BYTES, SW_CUBLAS_BYTES,
+                stream->driver->queue());
 }
 
 sw_status sw_cublas_multiply(sw_stream *stream, const sw_product *p)
 {
-    description d = {0};
-    SW_TRY(sw_cuda_enter());
-    sw_status status = run(&d, stream, p);
-    forget(&d);
+    pthread_mutex_lock(&cache.mutex);
+    sw_status status = run(stream, p);
+    pthread_mutex_unlock(&cache.mutex);
     return status == SW_OK ? SW_OK
                            : sw_fail(status, "a product of %lld x %lld x %lld: %s", (long long)p->m,
                                      (long long)p->n, (long long)p->k, sw_last_error());

@@ -4,6 +4,8 @@
 #define SW_CODELETS_ACCELERATOR_KERNELS_ARGUMENTS_H
 
 #define SW_GROUP 128 /* work items that share memory and barriers */
+#define SW_CUDA_WIDE_GROUP 1024
+#define SW_PACK 8 /* elements that a work item moves at once, where they are aligned */
 
 /* A device's memory is a few large allocations. OpenCL has no addresses, so it is given some: segment s
  * starts at (s + 1) << SW_SEGMENT_BITS. */
@@ -18,18 +20,26 @@ typedef struct sw_place {
 
 /* An sw_call, for the kernels that have no struct of their own. */
 typedef struct sw_arguments {
-    sw_place at[6];
-    long widths[6];
+    sw_place at[7];
+    long widths[7];
     long rows, positions, first_row;
-    long slab_begin, part_begin, part_end;
+    long slab_begin, slab_end, part_begin, part_end;
     unsigned long key;
+    long is_aligned; /* every operand starts at a multiple of 16 bytes */
 
     long n;      /* work items, or groups */
     long number; /* this and the rest mean what each kernel says */
     float reals[4];
 } sw_arguments;
 
-enum { SW_ADD_TO_FLOAT, SW_ADD_TO_DOUBLE, SW_STORE_DOUBLE }; /* where a long sum goes */
+enum { SW_ADD_TO_FLOAT, SW_ADD_TO_DOUBLE, SW_STORE_DOUBLE };                       /* where a long sum goes */
+enum { SW_DOUBLE_TERMS, SW_FLOAT_TERMS, SW_SUMS_OF_GROUPS, SW_SQUARES_OF_GROUPS }; /* what it is made of */
+
+/* A group that sums columns takes so many packs of each row. */
+#define SW_COLUMN_PACKS 8
+
+/* A group sorts so many ids. */
+#define SW_SORTED_RUN 512
 
 /* The axes of a walk, cut down to the tile. The first `n_summed` are those along which operand 0 stands
  * still.
@@ -53,6 +63,7 @@ typedef struct sw_rope_arguments {
     sw_place y, x, positions;
     long n, first_row, length, width, head_dim;
     long first_pair, n_pairs;
+    long is_aligned; /* the pairs can be taken in packs */
     float frequencies[SW_ROPE_PAIRS];
 } sw_rope_arguments;
 
@@ -99,7 +110,7 @@ typedef struct sw_factors {
 } sw_factors;
 
 #define SW_FOREACH_TENSORS 14
-#define SW_FOREACH_SPAN 1024 /* elements that one group updates */
+#define SW_FOREACH_SPAN 2048 /* elements that one group updates */
 
 typedef struct sw_foreach_arguments {
     sw_factors factors;
@@ -115,7 +126,7 @@ typedef struct sw_matrix_arguments {
     sw_place weight, compute_copy, gradient, states[3], shared[2], partial;
     long rows, height, width, first_row;
     long is_cut; /* the run is a part of one matrix */
-    double size; /* of the whole parameter */
+    float size;  /* of the whole parameter */
     float gradient_scale, gradient_limit, shrink, rate, gain, look_ahead;
     float epsilon1, epsilon2, clip;
 } sw_matrix_arguments;

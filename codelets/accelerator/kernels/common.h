@@ -1,4 +1,4 @@
-/* Arrays, loops, sums over a group, and dropout's masks. */
+/* Arrays, loops, packs, sums, and dropout's masks. */
 
 enum { F32, BF16, I32 };
 
@@ -29,12 +29,19 @@ FUNCTION float get(array x, long i)
     return ((GLOBAL float *)x.data)[i];
 }
 
-FUNCTION unsigned short to_bf16(float value)
+#ifndef BF16_PAIR
+FUNCTION unsigned rounded_bits(float value)
 {
     unsigned bits = BITS_OF(value);
-    if ((bits & 0x7fffffffU) > 0x7f800000U)
-        return (unsigned short)(bits >> 16 | 0x40U);
-    return (unsigned short)((bits + 0x7fffU + (bits >> 16 & 1U)) >> 16);
+    return (bits & 0x7fffffffU) > 0x7f800000U ? bits >> 16 | 0x40U
+                                              : (bits + 0x7fffU + (bits >> 16 & 1U)) >> 16;
+}
+#define BF16_PAIR(low, high) (rounded_bits(low) | rounded_bits(high) << 16)
+#endif
+
+FUNCTION unsigned short to_bf16(float value)
+{
+    return (unsigned short)BF16_PAIR(value, 0.0F);
 }
 
 FUNCTION void put(array y, long i, float value)
@@ -59,30 +66,137 @@ FUNCTION long least_of(long x, long y)
     return x < y ? x : y;
 }
 
-/* Every lane must call these, and each gets the result. `room` has LANES elements. */
-FUNCTION double over_group(LOCAL double *room, double value, int largest)
+/* ---- Packs: neighbouring elements of either type, which move in accesses of 16 bytes ---- */
+
+typedef struct pack {
+    float at[SW_PACK];
+} pack;
+
+FUNCTION long in_packs(long total, long is_aligned, int size)
 {
+    return is_aligned ? total / size * size : 0;
+}
+
+/* Loops over `total` elements, of which each turn has the `n` from `i` on. That is `size` at a time while
+ * they last, if they are aligned, and then one at a time. The compiler makes a copy of the body for each `n`.
+ */
+#define EACH_RUN(i, n, total, is_aligned, size, first, step)                                                 \
+    UNROLL for (int n = (size); n > 0;                                                                       \
+                n /= (size)) for (long i = (n > 1 ? 0 : in_packs(total, is_aligned, size)) + (first)*n;      \
+                                  i < (n > 1 ? in_packs(total, is_aligned, size) : (total)); i += (step)*n)
+
+/* Over the launch's a.n elements, and over a row that this group has to itself. */
+#define EACH_PACK(i, count) EACH_PACK_IF (i, count, a.is_aligned)
+#define EACH_PACK_IF(i, count, is_aligned)                                                                   \
+    EACH_RUN (i, count, a.n, is_aligned, SW_PACK, GROUP * LANES + LANE, GROUPS * LANES)
+#define EACH_PACK_OF_ROW(i, n, total, is_aligned) EACH_RUN (i, n, total, is_aligned, SW_PACK, LANE, LANES)
+#define EACH_IN_PACK(k, n) UNROLL for (int k = 0; k < SW_PACK; k++) if (k < (n))
+
+FUNCTION GLOBAL uint4 *words_at(array x, long i)
+{
+    return (GLOBAL uint4 *)(x.data + (i << (x.dtype == BF16 ? 1 : 2)));
+}
+
+/* `n` is 1, SW_PACK, or for fp32 half of that. An absent array gives zeros. The type only decides whether
+ * there is a second access, so that all of a kernel's loads can be in flight at once. */
+FUNCTION pack load(array x, long i, int n)
+{
+    pack p = {{0}};
+    if (n == 1) {
+        p.at[0] = x.data ? get(x, i) : 0;
+        return p;
+    }
+    uint4 low = {0, 0, 0, 0}, high = {0, 0, 0, 0};
+    if (x.data)
+        low = words_at(x, i)[0];
+    if (x.data && x.dtype != BF16 && n == SW_PACK)
+        high = words_at(x, i)[1];
+    const unsigned words[SW_PACK] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+    EACH_IN_PACK (k, n)
+        p.at[k] = FLOAT_OF(x.dtype != BF16 ? words[k]
+                           : k % 2         ? words[k / 2] & 0xffff0000U
+                                           : words[k / 2] << 16);
+    return p;
+}
+
+/* Nothing is stored in an absent array. */
+FUNCTION void store(array y, long i, int n, pack p)
+{
+    if (!y.data)
+        return;
+    if (n == 1) {
+        put(y, i, p.at[0]);
+    } else if (y.dtype != BF16) {
+        uint4 low = {BITS_OF(p.at[0]), BITS_OF(p.at[1]), BITS_OF(p.at[2]), BITS_OF(p.at[3])};
+        uint4 high = {BITS_OF(p.at[4]), BITS_OF(p.at[5]), BITS_OF(p.at[6]), BITS_OF(p.at[7])};
+        words_at(y, i)[0] = low;
+        if (n == SW_PACK)
+            words_at(y, i)[1] = high;
+    } else if (n == SW_PACK) {
+        uint4 all = {BF16_PAIR(p.at[0], p.at[1]), BF16_PAIR(p.at[2], p.at[3]), BF16_PAIR(p.at[4], p.at[5]),
+                     BF16_PAIR(p.at[6], p.at[7])};
+        *words_at(y, i) = all;
+    } else {
+        uint2 four = {BF16_PAIR(p.at[0], p.at[1]), BF16_PAIR(p.at[2], p.at[3])};
+        *(GLOBAL uint2 *)(y.data + 2 * i) = four;
+    }
+}
+
+/* ---- Sums ---- */
+
+/* A long sum in fp32 that keeps what rounding would lose, by Kahan's method. */
+typedef struct long_sum {
+    float value, excess;
+} long_sum;
+
+FUNCTION long_sum plus_term(long_sum sum, float term)
+{
+    term -= sum.excess;
+    long_sum next = {sum.value + term, 0};
+    next.excess = fabs(next.value) <= FLT_MAX ? (next.value - sum.value) - term : 0;
+    return next;
+}
+
+FUNCTION float joined(float x, float y, int largest)
+{
+    return largest ? fmax(x, y) : x + y;
+}
+
+/* Returns the sum, or the largest, of the values of a group's `lanes`. Every lane must call it, and each gets
+ * the result. `room` has LANES elements. */
+FUNCTION float over_group(LOCAL float *room, int lanes, float value, int largest)
+{
+#ifdef WARP
+    UNROLL
+    for (int apart = WARP / 2; apart > 0; apart /= 2)
+        value = joined(value, FROM_OTHER_LANE(value, apart), largest);
+    if (LANE % WARP == 0)
+        room[LANE / WARP] = value;
+    BARRIER();
+    value = room[LANE % (lanes / WARP)];
+    UNROLL
+    for (int apart = lanes / WARP / 2; apart > 0; apart /= 2)
+        value = joined(value, FROM_OTHER_LANE(value, apart), largest);
+#else
     room[LANE] = value;
     BARRIER();
-    for (int apart = LANES / 2; apart > 0; apart /= 2) {
+    for (int apart = lanes / 2; apart > 0; apart /= 2) {
         if (LANE < apart)
-            room[LANE] = largest ? fmax(room[LANE], room[LANE + apart]) : room[LANE] + room[LANE + apart];
+            room[LANE] = joined(room[LANE], room[LANE + apart], largest);
         BARRIER();
     }
     value = room[0];
+#endif
     BARRIER();
     return value;
 }
 
-FUNCTION double group_sum(LOCAL double *room, double value)
+FUNCTION float group_sum(LOCAL float *room, float value)
 {
-    return over_group(room, value, 0);
+    return over_group(room, LANES, value, 0);
 }
 
-FUNCTION float group_max(LOCAL double *room, float value)
-{
-    return (float)over_group(room, value, 1);
-}
+/* ---- Dropout ---- */
 
 /* The numbers of base/random.h and the masks of codelets/cpu/dropout.h, bit for bit. */
 FUNCTION unsigned long random_at(unsigned long key, long position)

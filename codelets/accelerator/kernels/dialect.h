@@ -2,7 +2,8 @@
  * joins the files of this folder into one text, for nvcc and for OpenCL's compiler alike.
  *
  * Every kernel takes one struct, `a`. No product and sum are fused unless the source says so, and no sum's
- * order depends on timing. */
+ * order depends on timing. A wide kernel has WIDE_LANES lanes in a group, and any other LANES. The FAST_
+ * functions may be the hardware's approximations, which are within a few units in the last place. */
 
 #if defined(__OPENCL_C_VERSION__)
 
@@ -14,10 +15,12 @@
 #define SHARED __local
 #define FUNCTION static inline __attribute__((always_inline))
 #define UNROLL
+#define UNROLL_SOME
 #define KERNEL(name, type)                                                                                   \
     __kernel __attribute__((reqd_work_group_size(SW_GROUP, 1, 1))) void name(                                \
         GLOBAL char *m0, GLOBAL char *m1, GLOBAL char *m2, GLOBAL char *m3, GLOBAL char *m4,                 \
         GLOBAL char *m5, const type a)
+#define WIDE_KERNEL KERNEL
 
 FUNCTION GLOBAL char *resolve(unsigned long address, GLOBAL char *m0, GLOBAL char *m1, GLOBAL char *m2,
                               GLOBAL char *m3, GLOBAL char *m4, GLOBAL char *m5)
@@ -28,12 +31,17 @@ FUNCTION GLOBAL char *resolve(unsigned long address, GLOBAL char *m0, GLOBAL cha
 #define POINTER(address) resolve(address, m0, m1, m2, m3, m4, m5)
 
 #define LANES SW_GROUP
+#define WIDE_LANES SW_GROUP
 #define LANE ((long)get_local_id(0))
 #define GROUP ((long)get_group_id(0))
 #define GROUPS ((long)get_num_groups(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define FLOAT_OF(bits) as_float(bits)
 #define BITS_OF(value) as_uint(value)
+#define FAST_EXP(x) exp(x)
+#define FAST_SIN(x) sin(x)
+#define FAST_COS(x) cos(x)
+#define FAST_INVERSE(x) (1 / (x))
 
 #elif defined(__CUDACC__)
 
@@ -44,16 +52,36 @@ FUNCTION GLOBAL char *resolve(unsigned long address, GLOBAL char *m0, GLOBAL cha
 #define SHARED __shared__
 #define FUNCTION static __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+#define UNROLL_SOME _Pragma("unroll 4")
 #define KERNEL(name, type)                                                                                   \
     extern "C" __global__ void __launch_bounds__(SW_GROUP) name(const __grid_constant__ type a)
+#define WIDE_KERNEL(name, type)                                                                              \
+    extern "C" __global__ void __launch_bounds__(SW_CUDA_WIDE_GROUP, 2) name(const __grid_constant__ type a)
 #define POINTER(address) ((char *)(address))
 
 #define LANES SW_GROUP
+#define WIDE_LANES SW_CUDA_WIDE_GROUP
 #define LANE ((long)threadIdx.x)
 #define GROUP ((long)blockIdx.x)
 #define GROUPS ((long)gridDim.x)
 #define BARRIER() __syncthreads()
 #define FLOAT_OF(bits) __uint_as_float(bits)
 #define BITS_OF(value) __float_as_uint(value)
+#define FAST_EXP(x) __expf(x)
+#define FAST_SIN(x) __sinf(x)
+#define FAST_COS(x) __cosf(x)
+#define FAST_INVERSE(x) __fdividef(1, x)
+
+/* The lanes of a warp exchange values without memory, and one instruction rounds two floats to bf16. */
+#define WARP 32
+#define FROM_OTHER_LANE(value, apart) __shfl_xor_sync(0xffffffffU, value, apart)
+#define BF16_PAIR(low, high) bf16_pair(low, high)
+
+FUNCTION unsigned bf16_pair(float low, float high)
+{
+    unsigned bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+}
 
 #endif

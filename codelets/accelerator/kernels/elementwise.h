@@ -1,14 +1,16 @@
-/* Kernels with a work item for each element. Operands stand as in their codelets, and codelets/cpu/plain/
- * defines what they compute. */
+/* Kernels that treat each element by itself. Operands stand as in their codelets. */
 
-/* reals[0] */
-KERNEL(fill, sw_arguments)
+/* Where fused codelets have their further operands: see codelets/ops/fusions.h. */
+enum { REMADE = 5, ADDEND = 5, BF16_COPY = 6 };
+
+KERNEL(zero, sw_arguments)
 {
-    array y = ARRAY(a.at[0]);
-    EACH_ITEM (i, a.n)
-        put(y, i, a.reals[0]);
+    const pack zeros = {{0}};
+    EACH_PACK (i, n)
+        store(ARRAY(a.at[0]), i, n, zeros);
 }
 
+/* reals[0] is the term's weight. */
 KERNEL(seed, sw_arguments)
 {
     GLOBAL double *count = DOUBLES(a.at[1]);
@@ -18,29 +20,36 @@ KERNEL(seed, sw_arguments)
         FLOATS(a.at[0])[i] = !targets || targets[i] >= 0 ? each : 0;
 }
 
+/* Integers pass as the bits of floats. */
 KERNEL(copy, sw_arguments)
 {
-    array y = ARRAY(a.at[0]), x = ARRAY(a.at[1]);
-    EACH_ITEM (i, a.n)
-        move(y, i, x, i);
+    EACH_PACK (i, n)
+        store(ARRAY(a.at[0]), i, n, load(ARRAY(a.at[1]), i, n));
+}
+
+FUNCTION pack plus(pack x, pack y)
+{
+    EACH_IN_PACK (k, SW_PACK)
+        x.at[k] += y.at[k];
+    return x;
 }
 
 KERNEL(add, sw_arguments)
 {
-    array y = ARRAY(a.at[0]), left = ARRAY(a.at[1]), right = ARRAY(a.at[2]);
-    EACH_ITEM (i, a.n)
-        put(y, i, get(left, i) + get(right, i));
+    EACH_PACK (i, n)
+        store(ARRAY(a.at[0]), i, n, plus(load(ARRAY(a.at[1]), i, n), load(ARRAY(a.at[2]), i, n)));
 }
 
 /* y = x, or y += x if `number`, on `rows` rows; each operand's are its width apart. */
 KERNEL(move_block, sw_arguments)
 {
     array y = ARRAY(a.at[0]), x = ARRAY(a.at[1]);
-    long columns = a.n / a.rows;
-    EACH_ITEM (i, a.n) {
+    long columns = a.n / a.rows,
+         is_aligned = a.is_aligned && (columns | a.widths[0] | a.widths[1]) % SW_PACK == 0;
+    EACH_PACK_IF (i, n, is_aligned) {
         long row = i / columns, column = i - row * columns, to = row * a.widths[0] + column;
-        float value = get(x, row * a.widths[1] + column);
-        put(y, to, a.number ? get(y, to) + value : value);
+        pack values = load(x, row * a.widths[1] + column, n);
+        store(y, to, n, a.number ? plus(load(y, to, n), values) : values);
     }
 }
 
@@ -54,160 +63,168 @@ KERNEL(transpose, sw_arguments)
     }
 }
 
-/* ---- Functions ---- */
+/* ---- Functions. The commonest have kernels of their own, which need fewer registers. ---- */
 
-typedef struct point {
-    float value, slope, other_slope;
-} point;
-
-FUNCTION point point_of(float value, float slope, float other_slope)
+FUNCTION void apply_gelu(int uses_tanh, array y, array x, long i, int n)
 {
-    point made = {value, slope, other_slope};
-    return made;
+    pack values = load(x, i, n);
+    EACH_IN_PACK (k, n)
+        values.at[k] = gelu_at(uses_tanh, values.at[k]).value;
+    store(y, i, n, values);
 }
 
-FUNCTION float sigmoid(float x)
+FUNCTION void derive_gelu(int uses_tanh, array dx, array y, array dy, array x, long i, int n)
 {
-    return 1 / (1 + exp(-x));
-}
-
-FUNCTION point gelu_at(long uses_tanh, float x)
-{
-    const float slope = 0.7978845608F, cubic = 0.044715F;
-    if (!uses_tanh) {
-        float below = 0.5F * erfc(-x * 0.7071067812F);
-        return point_of(x * below, below + x * exp(-0.5F * x * x) * (0.5F * slope), 0);
+    pack gradients = load(dy, i, n), values = load(x, i, n);
+    EACH_IN_PACK (k, n) {
+        point at = gelu_at(uses_tanh, values.at[k]);
+        gradients.at[k] *= at.slope;
+        values.at[k] = at.value;
     }
-    float gate = sigmoid(2 * slope * (x + cubic * x * x * x));
-    return point_of(x * gate, gate + x * (2 * gate * (1 - gate) * slope * (1 + 3 * cubic * x * x)), 0);
+    store(dx, i, n, gradients);
+    store(y, i, n, values);
 }
 
-/* `number`: whether it uses tanh */
 KERNEL(gelu_forward, sw_arguments)
 {
-    array y = ARRAY(a.at[0]), x = ARRAY(a.at[1]);
-    EACH_ITEM (i, a.n)
-        put(y, i, gelu_at(a.number, get(x, i)).value);
+    EACH_PACK (i, n)
+        apply_gelu(0, ARRAY(a.at[0]), ARRAY(a.at[1]), i, n);
+}
+
+KERNEL(gelu_tanh_forward, sw_arguments)
+{
+    EACH_PACK (i, n)
+        apply_gelu(1, ARRAY(a.at[0]), ARRAY(a.at[1]), i, n);
 }
 
 KERNEL(gelu_backward, sw_arguments)
 {
-    array dx = ARRAY(a.at[0]), dy = ARRAY(a.at[1]), x = ARRAY(a.at[2]);
-    EACH_ITEM (i, a.n)
-        put(dx, i, get(dy, i) * gelu_at(a.number, get(x, i)).slope);
+    EACH_PACK (i, n)
+        derive_gelu(0, ARRAY(a.at[0]), ARRAY(a.at[REMADE]), ARRAY(a.at[1]), ARRAY(a.at[2]), i, n);
 }
 
-enum { AFFINE, EXP, LOG, SQRT, RELU, LEAKY_RELU, SIGMOID, TANH, SILU }; /* as sw_unary_kind */
-
-FUNCTION point unary_at(long kind, float slope, float offset, float x)
+KERNEL(gelu_tanh_backward, sw_arguments)
 {
-    switch (kind) {
-    case EXP:
-        return point_of(exp(x), exp(x), 0);
-    case LOG:
-        return point_of(log(x), 1 / x, 0);
-    case SQRT:
-        return point_of(sqrt(x), 0.5F / sqrt(x), 0);
-    case RELU:
-        return x <= 0 ? point_of(0, 0, 0) : point_of(x, 1, 0);
-    case LEAKY_RELU:
-        return x <= 0 ? point_of(slope * x, slope, 0) : point_of(x, 1, 0);
-    case SIGMOID:
-        return point_of(sigmoid(x), sigmoid(x) * sigmoid(-x), 0);
-    case TANH:
-        return point_of(tanh(x), 4 * sigmoid(2 * x) * sigmoid(-2 * x), 0);
-    case SILU:
-        return point_of(x * sigmoid(x), sigmoid(x) * (1 + x * sigmoid(-x)), 0);
-    default:
-        return point_of(slope * x + offset, slope, 0);
-    }
+    EACH_PACK (i, n)
+        derive_gelu(1, ARRAY(a.at[0]), ARRAY(a.at[REMADE]), ARRAY(a.at[1]), ARRAY(a.at[2]), i, n);
 }
 
-/* `number` and `reals`: an sw_unary */
+/* `number` and `reals` are an sw_unary. */
 KERNEL(unary_forward, sw_arguments)
 {
-    array y = ARRAY(a.at[0]), x = ARRAY(a.at[1]);
-    EACH_ITEM (i, a.n)
-        put(y, i, unary_at(a.number, a.reals[0], a.reals[1], get(x, i)).value);
+    EACH_PACK (i, n) {
+        pack values = load(ARRAY(a.at[1]), i, n);
+        EACH_IN_PACK (k, n)
+            values.at[k] = unary_at(a.number, a.reals[0], a.reals[1], values.at[k]).value;
+        store(ARRAY(a.at[0]), i, n, values);
+    }
 }
 
 KERNEL(unary_backward, sw_arguments)
 {
-    array dx = ARRAY(a.at[0]), dy = ARRAY(a.at[1]), x = ARRAY(a.at[2]);
-    EACH_ITEM (i, a.n)
-        put(dx, i, get(dy, i) * unary_at(a.number, a.reals[0], a.reals[1], x.data ? get(x, i) : 0).slope);
-}
-
-/* reals[0]: the rate */
-KERNEL(dropout, sw_arguments)
-{
-    array y = ARRAY(a.at[0]), x = ARRAY(a.at[1]);
-    EACH_ITEM (i, a.n) {
-        long index = a.first_row * a.widths[0] + i;
-        put(y, i, get(x, i) * dropout_factor(a.reals[0], random_at(a.key, index >> 32), index));
+    EACH_PACK (i, n) {
+        pack gradients = load(ARRAY(a.at[1]), i, n), x = load(ARRAY(a.at[2]), i, n);
+        EACH_IN_PACK (k, n)
+            gradients.at[k] *= unary_at(a.number, a.reals[0], a.reals[1], x.at[k]).slope;
+        store(ARRAY(a.at[0]), i, n, gradients);
     }
 }
 
-/* A work item turns one pair of one row, in every head. */
+/* These are functions of two values of which neither is stretched. Backward, RESULT is its gradient. */
+enum { LEFT, RIGHT, D_LEFT, D_RIGHT, RESULT };
+
+FUNCTION void apply_binary(long kind, array y, array left, array right, long i, int n)
+{
+    pack values = load(left, i, n), others = load(right, i, n);
+    EACH_IN_PACK (k, n)
+        values.at[k] = binary_of(kind, values.at[k], others.at[k]).value;
+    store(y, i, n, values);
+}
+
+FUNCTION void derive_binary(long kind, array d_left, array d_right, array y, array dy, array left,
+                            array right, long i, int n)
+{
+    pack values = load(dy, i, n), lefts = load(left, i, n), rights = load(right, i, n);
+    EACH_IN_PACK (k, n) {
+        point at = binary_of(kind, lefts.at[k], rights.at[k]);
+        lefts.at[k] = values.at[k] * at.slope;
+        rights.at[k] = values.at[k] * at.other_slope;
+        values.at[k] = at.value;
+    }
+    store(d_left, i, n, lefts);
+    store(d_right, i, n, rights);
+    store(y, i, n, values);
+}
+
+#define BINARY_INPUTS ARRAY(a.at[RESULT]), ARRAY(a.at[LEFT]), ARRAY(a.at[RIGHT])
+#define BINARY_GRADIENTS ARRAY(a.at[D_LEFT]), ARRAY(a.at[D_RIGHT]), ARRAY(a.at[REMADE])
+
+/* `number` is an sw_binary. */
+KERNEL(pairwise_forward, sw_arguments)
+{
+    EACH_PACK (i, n)
+        apply_binary(a.number, BINARY_INPUTS, i, n);
+}
+
+KERNEL(pairwise_backward, sw_arguments)
+{
+    EACH_PACK (i, n)
+        derive_binary(a.number, BINARY_GRADIENTS, BINARY_INPUTS, i, n);
+}
+
+KERNEL(swiglu_forward, sw_arguments)
+{
+    EACH_PACK (i, n)
+        apply_binary(SWIGLU, BINARY_INPUTS, i, n);
+}
+
+KERNEL(swiglu_backward, sw_arguments)
+{
+    EACH_PACK (i, n)
+        derive_binary(SWIGLU, BINARY_GRADIENTS, BINARY_INPUTS, i, n);
+}
+
+/* ---- Kernels that depend on an element's place ---- */
+
+/* reals[0] is the rate. A pack lies within a row, and so within one stream of random numbers. */
+KERNEL(dropout, sw_arguments)
+{
+    array addend = ARRAY(a.at[ADDEND]);
+    EACH_PACK_IF (i, n, a.is_aligned && a.widths[0] % SW_PACK == 0) {
+        pack values = load(ARRAY(a.at[1]), i, n), addends = load(addend, i, n);
+        long index = a.first_row * a.widths[0] + i;
+        unsigned long stream = random_at(a.key, index >> 32);
+        EACH_IN_PACK (k, n)
+            values.at[k] *= dropout_factor(a.reals[0], stream, index + k);
+        store(ARRAY(a.at[0]), i, n, addend.data ? plus(values, addends) : values);
+    }
+}
+
+/* Takes whole turns off an angle, with 2 pi in three parts so that nothing is lost. */
+FUNCTION float within_a_turn(float angle)
+{
+    float turns = rint(angle * 0.159154943F);
+    return fma(turns, 6.86049804e-15F, fma(turns, 1.74845553e-7F, fma(turns, -6.28318548F, angle)));
+}
+
+/* Each of the `n` items is a pair of one head of one row. */
 KERNEL(rope, sw_rope_arguments)
 {
     array y = ARRAY(a.y), x = ARRAY(a.x);
     GLOBAL int *given = INTEGERS(a.positions);
-    EACH_ITEM (i, a.n) {
-        long row = i / a.n_pairs, pair = i % a.n_pairs, apart = a.head_dim / 2;
-        float angle = (float)(given ? given[row] : (a.first_row + row) % a.length) * a.frequencies[pair];
-        float cosine = cos(angle), sine = sin(angle);
-        for (long at = row * a.width + a.first_pair + pair; at < (row + 1) * a.width; at += a.head_dim) {
-            float low = get(x, at), high = get(x, at + apart);
-            put(y, at, low * cosine - high * sine);
-            put(y, at + apart, high * cosine + low * sine);
+    long heads = a.width / a.head_dim, apart = a.head_dim / 2;
+    EACH_PACK (i, n) {
+        long head = i / a.n_pairs, pair = i - head * a.n_pairs, row = head / heads;
+        long at = head * a.head_dim + a.first_pair + pair;
+        pack lows = load(x, at, n), highs = load(x, at + apart, n);
+        float position = (float)(given ? given[row] : (a.first_row + row) % a.length);
+        EACH_IN_PACK (k, n) {
+            float angle = within_a_turn(position * a.frequencies[pair + k]);
+            float cosine = FAST_COS(angle), sine = FAST_SIN(angle), low = lows.at[k], high = highs.at[k];
+            lows.at[k] = low * cosine - high * sine;
+            highs.at[k] = high * cosine + low * sine;
         }
+        store(y, at, n, lows);
+        store(y, at + apart, n, highs);
     }
-}
-
-/* ---- Tables and ids ---- */
-
-KERNEL(look_up, sw_arguments)
-{
-    array table = ARRAY(a.at[0]), rows = ARRAY(a.at[2]);
-    GLOBAL int *ids = INTEGERS(a.at[1]);
-    long width = a.widths[0];
-    EACH_ITEM (i, a.n) {
-        long id = ids[i / width];
-        if (id >= a.part_begin && id < a.part_end)
-            put(rows, i, get(table, (id - a.part_begin) * width + i % width) + get(rows, i));
-    }
-}
-
-/* Without atomics: a work item has one column of the rows whose ids have its low bits, and adds their terms
- * in order. `number`, a power of two, is how many such classes there are. */
-KERNEL(scatter, sw_arguments)
-{
-    GLOBAL float *table = FLOATS(a.at[0]);
-    GLOBAL int *ids = INTEGERS(a.at[1]);
-    array rows = ARRAY(a.at[2]);
-    long width = a.widths[0];
-    EACH_ITEM (item, a.n) {
-        long column = item % width, low_bits = item / width;
-        for (long i = 0; i < a.rows * a.widths[1]; i++) {
-            long id = ids[i];
-            if (id >= a.part_begin && id < a.part_end && (id & (a.number - 1)) == low_bits)
-                table[(id - a.part_begin) * width + column] += get(rows, i * width + column);
-        }
-    }
-}
-
-KERNEL(count_positions, sw_arguments)
-{
-    GLOBAL int *positions = INTEGERS(a.at[0]);
-    EACH_ITEM (i, a.n)
-        positions[i] = (int)((a.first_row + i) % a.positions);
-}
-
-/* by `number` */
-KERNEL(shift_ids, sw_arguments)
-{
-    GLOBAL int *shifted = INTEGERS(a.at[0]), *ids = INTEGERS(a.at[1]);
-    EACH_ITEM (i, a.n)
-        shifted[i] = ids[i] < a.number ? -1 : (int)(ids[i] - a.number);
 }

@@ -1,23 +1,34 @@
-/* Kernels with a group for each row: norms, the softmax and the cross-entropy. */
+/* Kernels with a group for each row: norms and the softmax. A row is read from memory once, and after that
+ * from the cache. */
 
-/* `number`: whether it is an RMS norm. reals[0]: epsilon. */
+#define EACH_COLUMN(c, n) EACH_PACK_OF_ROW (c, n, width, a.is_aligned && width % SW_PACK == 0)
+
+/* `number` says whether it is an RMS norm, and reals[0] is epsilon. */
 KERNEL(norm_forward, sw_arguments)
 {
-    SHARED double room[LANES];
+    SHARED float room[LANES];
     array y = ARRAY(a.at[0]), x = ARRAY(a.at[2]), gain = ARRAY(a.at[3]), bias = ARRAY(a.at[4]);
-    long n = a.widths[0], row = GROUP * n;
-    float sum = 0, squares = 0;
-    EACH_LANE (c, a.number ? 0 : n)
-        sum += get(x, row + c);
-    float mean = (float)(group_sum(room, sum) / (double)n);
-    EACH_LANE (c, n) {
-        float deviation = get(x, row + c) - mean;
-        squares += deviation * deviation;
+    long width = a.widths[0], row = GROUP * width;
+    float sum = 0, squares = 0, mean = 0;
+    if (!a.number) {
+        EACH_COLUMN (c, n) {
+            pack values = load(x, row + c, n);
+            EACH_IN_PACK (k, n)
+                sum += values.at[k];
+        }
+        mean = group_sum(room, sum) / (float)width;
     }
-    float inverse = 1 / sqrt((float)(group_sum(room, squares) / (double)n) + a.reals[0]);
-    EACH_LANE (c, n) {
-        float scaled = (get(x, row + c) - mean) * inverse * get(gain, c);
-        put(y, row + c, bias.data ? scaled + get(bias, c) : scaled);
+    EACH_COLUMN (c, n) {
+        pack values = load(x, row + c, n);
+        EACH_IN_PACK (k, n)
+            squares = fma(values.at[k] - mean, values.at[k] - mean, squares);
+    }
+    float inverse = 1 / sqrt(group_sum(room, squares) / (float)width + a.reals[0]);
+    EACH_COLUMN (c, n) {
+        pack values = load(x, row + c, n), gains = load(gain, c, n), biases = load(bias, c, n);
+        EACH_IN_PACK (k, n)
+            values.at[k] = fma((values.at[k] - mean) * inverse, gains.at[k], biases.at[k]);
+        store(y, row + c, n, values);
     }
     if (LANE == 0) {
         FLOATS(a.at[1])[2 * GROUP] = mean;
@@ -27,108 +38,91 @@ KERNEL(norm_forward, sw_arguments)
 
 KERNEL(norm_backward, sw_arguments)
 {
-    SHARED double room[LANES];
-    array dx = ARRAY(a.at[0]), dy = ARRAY(a.at[1]), x = ARRAY(a.at[2]), gain = ARRAY(a.at[4]);
-    long n = a.widths[0], row = GROUP * n;
+    SHARED float room[LANES];
+    array dy = ARRAY(a.at[1]), x = ARRAY(a.at[2]), gain = ARRAY(a.at[4]);
+    long width = a.widths[0], row = GROUP * width;
     float mean = FLOATS(a.at[3])[2 * GROUP], inverse = FLOATS(a.at[3])[2 * GROUP + 1], sum = 0, along = 0;
-    EACH_LANE (c, n) {
-        float g = get(dy, row + c) * get(gain, c);
-        sum += a.number ? 0 : g;
-        along += g * ((get(x, row + c) - mean) * inverse);
+    EACH_COLUMN (c, n) {
+        pack gradients = load(dy, row + c, n), values = load(x, row + c, n), gains = load(gain, c, n);
+        EACH_IN_PACK (k, n) {
+            float g = gradients.at[k] * gains.at[k];
+            sum += g;
+            along = fma(g, (values.at[k] - mean) * inverse, along);
+        }
     }
-    float mean_g = (float)(group_sum(room, sum) / (double)n);
-    float mean_along = (float)(group_sum(room, along) / (double)n);
-    EACH_LANE (c, n) {
-        float g = get(dy, row + c) * get(gain, c);
-        put(dx, row + c, (g - mean_g - (get(x, row + c) - mean) * inverse * mean_along) * inverse);
+    float mean_g = a.number ? 0 : group_sum(room, sum) / (float)width;
+    float mean_along = group_sum(room, along) / (float)width;
+    EACH_COLUMN (c, n) {
+        pack results = load(ARRAY(a.at[ADDEND]), row + c, n);
+        pack gradients = load(dy, row + c, n), values = load(x, row + c, n), gains = load(gain, c, n);
+        EACH_IN_PACK (k, n) {
+            float g = gradients.at[k] * gains.at[k];
+            results.at[k] += (g - mean_g - (values.at[k] - mean) * inverse * mean_along) * inverse;
+        }
+        store(ARRAY(a.at[0]), row + c, n, results);
+        store(ARRAY(a.at[BF16_COPY]), row + c, n, results);
     }
 }
 
-/* The sum of exp(x - *largest). That is finite, so that a row of -infinity gives 0 and not NaN. */
-FUNCTION float sum_exp(LOCAL double *room, array x, long first, long n, float *largest)
+/* The sum of exp(x - largest) over a row. `largest` is finite, so a row of -infinity gives 0 and not NaN. */
+typedef struct exp_sum {
+    float largest, total;
+} exp_sum;
+
+/* It takes one pass, in which each lane rescales its sum as larger values come. */
+FUNCTION exp_sum sum_exp(LOCAL float *room, int lanes, array x, long first, long width, long is_aligned)
 {
-    float own = -FLT_MAX, sum = 0;
-    EACH_LANE (c, n)
-        own = fmax(own, get(x, first + c));
-    *largest = group_max(room, own);
-    EACH_LANE (c, n)
-        sum += exp(get(x, first + c) - *largest);
-    return (float)group_sum(room, sum);
+    float largest = -FLT_MAX, total = 0;
+    EACH_RUN (c, n, width, is_aligned, SW_PACK, LANE, lanes) {
+        pack values = load(x, first + c, n);
+        float before = largest;
+        EACH_IN_PACK (k, n)
+            largest = fmax(largest, values.at[k]);
+        total *= FAST_EXP(before - largest);
+        EACH_IN_PACK (k, n)
+            total += FAST_EXP(values.at[k] - largest);
+    }
+    exp_sum all = {over_group(room, lanes, largest, 1), 0};
+    all.total = over_group(room, lanes, total * FAST_EXP(largest - all.largest), 0);
+    return all;
 }
 
-/* `number`: whether it is the logarithm */
+/* `number` says whether it is the logarithm. */
 KERNEL(softmax_forward, sw_arguments)
 {
-    SHARED double room[LANES];
-    array y = ARRAY(a.at[0]), x = ARRAY(a.at[1]);
-    long n = a.widths[0], row = GROUP * n;
-    float largest, total = sum_exp(room, x, row, n, &largest);
-    EACH_LANE (c, n) {
-        float shifted = get(x, row + c) - largest;
-        put(y, row + c, a.number ? shifted - log(total) : exp(shifted) / total);
+    SHARED float room[LANES];
+    array x = ARRAY(a.at[1]);
+    long width = a.widths[0], row = GROUP * width;
+    exp_sum sum = sum_exp(room, LANES, x, row, width, a.is_aligned && width % SW_PACK == 0);
+    float logarithm = log(sum.total), inverse = 1 / sum.total;
+    EACH_COLUMN (c, n) {
+        pack values = load(x, row + c, n);
+        EACH_IN_PACK (k, n) {
+            float shifted = values.at[k] - sum.largest;
+            values.at[k] = a.number ? shifted - logarithm : FAST_EXP(shifted) * inverse;
+        }
+        store(ARRAY(a.at[0]), row + c, n, values);
     }
 }
 
 KERNEL(softmax_backward, sw_arguments)
 {
-    SHARED double room[LANES];
-    array dx = ARRAY(a.at[0]), dy = ARRAY(a.at[1]), y = ARRAY(a.at[2]);
-    long n = a.widths[0], row = GROUP * n;
+    SHARED float room[LANES];
+    array dy = ARRAY(a.at[1]), y = ARRAY(a.at[2]);
+    long width = a.widths[0], row = GROUP * width;
     float own = 0;
-    EACH_LANE (c, n)
-        own += get(dy, row + c) * (a.number ? 1 : get(y, row + c));
-    float sum = (float)group_sum(room, own);
-    EACH_LANE (c, n) {
-        float g = get(dy, row + c), result = get(y, row + c);
-        put(dx, row + c, a.number ? g - exp(result) * sum : result * (g - sum));
+    EACH_COLUMN (c, n) {
+        pack gradients = load(dy, row + c, n), results = load(y, row + c, n);
+        EACH_IN_PACK (k, n)
+            own += gradients.at[k] * (a.number ? 1 : results.at[k]);
     }
-}
-
-FUNCTION float log_add(float x, float y)
-{
-    float larger = x > y ? x : y;
-    return larger < -FLT_MAX ? larger : larger + log1p(exp(-fabs(x - y)));
-}
-
-KERNEL(cross_entropy_fold, sw_arguments)
-{
-    SHARED double room[LANES];
-    array logits = ARRAY(a.at[2]);
-    GLOBAL float *lse_before = FLOATS(a.at[4]), *picked_before = FLOATS(a.at[5]);
-    long n = a.widths[2], column = INTEGERS(a.at[3])[GROUP] - a.slab_begin;
-    float largest, total = sum_exp(room, logits, GROUP * n, n, &largest), lse = largest + log(total);
-    if (LANE == 0) {
-        float picked = picked_before ? picked_before[GROUP] : 0;
-        FLOATS(a.at[0])[GROUP] = lse_before ? log_add(lse_before[GROUP], lse) : lse;
-        FLOATS(a.at[1])[GROUP] = column >= 0 && column < n ? get(logits, GROUP * n + column) : picked;
-    }
-}
-
-KERNEL(cross_entropy_backward, sw_arguments)
-{
-    array d_logits = ARRAY(a.at[0]), logits = ARRAY(a.at[1]);
-    long n = a.widths[0], target = INTEGERS(a.at[3])[GROUP];
-    float lse = FLOATS(a.at[2])[GROUP], d_term = FLOATS(a.at[4])[GROUP];
-    EACH_LANE (c, n) {
-        float probability = exp(get(logits, GROUP * n + c) - lse);
-        float d = d_term * (a.slab_begin + c == target ? probability - 1 : probability);
-        put(d_logits, GROUP * n + c, target < 0 || fabs(d) < FLT_MIN ? 0 : d);
-    }
-}
-
-/* These two have a work item for each row. */
-KERNEL(cross_entropy_finish, sw_arguments)
-{
-    GLOBAL float *terms = FLOATS(a.at[0]), *lse = FLOATS(a.at[1]), *picked = FLOATS(a.at[2]);
-    EACH_ITEM (r, a.n)
-        terms[r] = INTEGERS(a.at[3])[r] < 0 ? 0 : lse[r] - picked[r];
-}
-
-KERNEL(cross_entropy_finish_own, sw_arguments)
-{
-    GLOBAL float *terms = FLOATS(a.at[0]), *lse = FLOATS(a.at[1]);
-    EACH_ITEM (r, a.n) {
-        long n = a.widths[2], column = INTEGERS(a.at[3])[r] - a.slab_begin;
-        terms[r] = column < 0 || column >= n ? 0 : lse[r] - get(ARRAY(a.at[2]), r * n + column);
+    float sum = group_sum(room, own);
+    EACH_COLUMN (c, n) {
+        pack gradients = load(dy, row + c, n), results = load(y, row + c, n);
+        EACH_IN_PACK (k, n) {
+            float g = gradients.at[k], result = results.at[k];
+            gradients.at[k] = a.number ? g - FAST_EXP(result) * sum : result * (g - sum);
+        }
+        store(ARRAY(a.at[0]), row + c, n, gradients);
     }
 }

@@ -21,16 +21,15 @@ FUNCTION float by_sign(float x, float negative, float zero, float positive)
     return x > 0 ? positive : x < 0 ? negative : zero;
 }
 
-/* Returns the new weight. The states point at the element's own, or are null. */
-FUNCTION float updated(const sw_factors *f, float w, float g, GLOBAL float *s0, GLOBAL float *s1,
-                       GLOBAL float *s2)
+/* Returns the new weight. The states point at the element's own, and `has` has a bit for each that exists. */
+FUNCTION float updated(const sw_factors *f, int has, float w, float g, float *s0, float *s1, float *s2)
 {
     switch (f->rule) {
     case SW_BY_ADAM:
     case SW_BY_NADAM:
     case SW_BY_RADAM: {
         float mean = *s0 = towards(*s0, g, f->gain1), variance = *s1 = f->beta2 * *s1 + f->gain2 * g * g;
-        if (s2)
+        if (has & 4)
             variance = *s2 = larger_of(*s2, variance);
         if (f->rule == SW_BY_NADAM)
             return w * f->shrink -
@@ -58,12 +57,12 @@ FUNCTION float updated(const sw_factors *f, float w, float g, GLOBAL float *s0, 
         return w;
     case SW_BY_RMSPROP: {
         float variance = *s0 = f->beta2 * *s0 + f->gain2 * g * g;
-        if (s2) {
+        if (has & 4) {
             *s2 = towards(*s2, g, f->gain2);
             variance = larger_of(variance - *s2 * *s2, 0);
         }
         float direction = g / (sqrt(variance) + f->epsilon);
-        if (s1)
+        if (has & 2)
             direction = *s1 = f->momentum * *s1 + direction;
         return w - f->rate * direction;
     }
@@ -74,7 +73,7 @@ FUNCTION float updated(const sw_factors *f, float w, float g, GLOBAL float *s0, 
         return w - by_sign(*s0, -1, 0, 1) * *s1;
     }
     default:
-        if (s0) {
+        if (has & 1) {
             *s0 = f->momentum * *s0 + f->gain1 * g;
             g = f->rule == SW_BY_NESTEROV ? g + f->momentum * *s0 : *s0;
         }
@@ -82,27 +81,42 @@ FUNCTION float updated(const sw_factors *f, float w, float g, GLOBAL float *s0, 
     }
 }
 
+/* Updates `n` elements of a tensor, from `i` on. */
+FUNCTION void update_run(const sw_factors *f, array w, array compute_copy, array gradient, array s0, array s1,
+                         array s2, long i, int n)
+{
+    int has = (s0.data ? 1 : 0) | (s1.data ? 2 : 0) | (s2.data ? 4 : 0);
+    pack weights = load(w, i, n), gradients = load(gradient, i, n);
+    pack first = load(s0, i, n), second = load(s1, i, n), third = load(s2, i, n);
+    EACH_IN_PACK (k, n) {
+        float g = clamped(gradients.at[k] * f->gradient_scale, -f->gradient_limit, f->gradient_limit) +
+                  f->l2 * weights.at[k];
+        weights.at[k] = updated(f, has, weights.at[k], g, &first.at[k], &second.at[k], &third.at[k]);
+    }
+    store(w, i, n, weights);
+    store(compute_copy, i, n, weights);
+    store(s0, i, n, first);
+    store(s1, i, n, second);
+    store(s2, i, n, third);
+}
+
+#define OF_TENSOR(field, dtype) array_of(POINTER(a.tensors[t].field), dtype)
+
 /* Many tensors at once: each group takes a span of one of them. */
 KERNEL(foreach_update, sw_foreach_arguments)
 {
     long t = 0;
     while (t + 1 < a.n_tensors && a.tensors[t + 1].first_group <= GROUP)
         t++;
-    GLOBAL float *w = (GLOBAL float *)POINTER(a.tensors[t].weight);
-    GLOBAL float *gradient = (GLOBAL float *)POINTER(a.tensors[t].gradient);
-    GLOBAL float *s0 = (GLOBAL float *)POINTER(a.tensors[t].states[0]);
-    GLOBAL float *s1 = (GLOBAL float *)POINTER(a.tensors[t].states[1]);
-    GLOBAL float *s2 = (GLOBAL float *)POINTER(a.tensors[t].states[2]);
-    array compute_copy = array_of(POINTER(a.tensors[t].compute_copy), BF16);
+    array w = OF_TENSOR(weight, F32), compute_copy = OF_TENSOR(compute_copy, BF16);
+    array gradient = OF_TENSOR(gradient, F32), s0 = OF_TENSOR(states[0], F32);
+    array s1 = OF_TENSOR(states[1], F32), s2 = OF_TENSOR(states[2], F32);
+    unsigned long low_bits = a.tensors[t].weight | 2 * a.tensors[t].compute_copy | a.tensors[t].gradient |
+                             a.tensors[t].states[0] | a.tensors[t].states[1] | a.tensors[t].states[2];
     long first = (GROUP - a.tensors[t].first_group) * SW_FOREACH_SPAN;
-    EACH_LANE (lane, least_of(SW_FOREACH_SPAN, a.tensors[t].n - first)) {
-        long i = first + lane;
-        float limit = a.factors.gradient_limit, weight = w[i];
-        float g = clamped(gradient[i] * a.factors.gradient_scale, -limit, limit) + a.factors.l2 * weight;
-        w[i] = weight = updated(&a.factors, weight, g, s0 ? s0 + i : s0, s1 ? s1 + i : s1, s2 ? s2 + i : s2);
-        if (compute_copy.data)
-            put(compute_copy, i, weight);
-    }
+    long length = least_of(SW_FOREACH_SPAN, a.tensors[t].n - first);
+    EACH_RUN (i, n, length, low_bits % 16 == 0, SW_PACK / 2, LANE, LANES)
+        update_run(&a.factors, w, compute_copy, gradient, s0, s1, s2, first + i, n);
 }
 
 /* ---- Those that see a parameter as matrices ---- */
@@ -123,7 +137,7 @@ enum { WEIGHT_SQUARES, ROW_VARIANCE_SUM, COLUMN_SQUARES };
 /* A group for each row. */
 KERNEL(adafactor_rows, sw_matrix_arguments)
 {
-    SHARED double room[LANES];
+    SHARED float room[LANES];
     GLOBAL float *variance = FLOATS(a.states[VARIANCE]), *rows = FLOATS(a.states[ROW_VARIANCE]);
     float sum = 0;
     EACH_LANE (c, a.width) {
@@ -132,7 +146,7 @@ KERNEL(adafactor_rows, sw_matrix_arguments)
         if (variance)
             variance[c] = towards(variance[c], g * g, a.gain);
     }
-    float mean = (float)(group_sum(room, sum) / (double)a.width);
+    float mean = group_sum(room, sum) / (float)a.width;
     if (rows && LANE == 0)
         rows[GROUP] = towards(rows[GROUP], mean, a.gain);
 }
@@ -143,15 +157,15 @@ KERNEL(adafactor_columns, sw_matrix_arguments)
     long height = a.is_cut ? a.rows : a.height;
     GLOBAL float *columns = FLOATS(a.states[COLUMN_VARIANCE]);
     EACH_ITEM (i, a.rows / height * a.width) {
-        double sum = 0;
+        long_sum sum = {0, 0};
         for (long row = i / a.width * height, end = row + height; row < end; row++) {
             float g = GRADIENT(row * a.width + i % a.width);
-            sum += g * g;
+            sum = plus_term(sum, g * g);
         }
         if (a.is_cut)
-            FLOATS(a.shared[0])[COLUMN_SQUARES + i] += (float)sum;
+            FLOATS(a.shared[0])[COLUMN_SQUARES + i] += sum.value;
         else
-            columns[i] = towards(columns[i], (float)sum / (float)height, a.gain);
+            columns[i] = towards(columns[i], sum.value / (float)height, a.gain);
     }
 }
 
@@ -167,20 +181,20 @@ KERNEL(adafactor_joined_columns, sw_matrix_arguments)
  */
 KERNEL(adafactor_direction, sw_matrix_arguments)
 {
-    SHARED double room[LANES];
+    SHARED float room[LANES];
     GLOBAL float *rows = FLOATS(a.states[ROW_VARIANCE]), *sums = FLOATS(a.shared[0]);
     long row = a.first_row + GROUP, matrix = a.is_cut ? 0 : row / a.height;
-    double own = 0;
+    float own = 0;
     EACH_LANE (r, rows && !a.is_cut ? a.height : 0)
         own += rows[matrix * a.height + r];
-    double total = group_sum(room, own) + (a.is_cut ? sums[ROW_VARIANCE_SUM] : 0);
-    float factor = rows ? rows[row] / larger_of((float)(total / (double)a.height), a.epsilon1) : 1;
+    float total = group_sum(room, own) + (a.is_cut ? sums[ROW_VARIANCE_SUM] : 0);
+    float factor = rows ? rows[row] / larger_of(total / (float)a.height, a.epsilon1) : 1;
     GLOBAL float *columns =
         rows ? FLOATS(a.states[COLUMN_VARIANCE]) + matrix * a.width : FLOATS(a.states[VARIANCE]);
 
-    double weight_rms = sqrt(sums[WEIGHT_SQUARES] / a.size);
-    double direction_rms = a.partial.address ? 0 : sqrt(*FLOATS(a.shared[1]) / a.size);
-    float rate = (float)(fmax((double)a.epsilon2, weight_rms) * a.rate / fmax(1.0, direction_rms / a.clip));
+    float weight_rms = sqrt(sums[WEIGHT_SQUARES] / a.size);
+    float direction_rms = a.partial.address ? 0 : sqrt(*FLOATS(a.shared[1]) / a.size);
+    float rate = fmax(a.epsilon2, weight_rms) * a.rate / fmax(1.0F, direction_rms / a.clip);
     float squares = 0;
     EACH_LANE (c, a.width) {
         long i = row * a.width + c;
@@ -191,7 +205,7 @@ KERNEL(adafactor_direction, sw_matrix_arguments)
     }
     total = group_sum(room, squares);
     if (a.partial.address && LANE == 0)
-        DOUBLES(a.partial)[GROUP] = total;
+        FLOATS(a.partial)[GROUP] = total;
 }
 
 KERNEL(muon_momentum, sw_matrix_arguments)

@@ -51,46 +51,26 @@ KERNEL(walk_add, sw_walk_arguments)
     array terms = ARRAY(a.at[1]);
     EACH_ITEM (item, a.n) {
         walk_cursor start = item_cursor(&a, item);
-        double sum = 0;
+        long_sum sum = {0, 0};
         int any = 0;
         for (long term = 0; term < a.n_terms; term++) {
             walk_cursor s = step_to(&a, start, 0, a.n_summed, term);
             if (in_tile(&a, s) && indices) {
                 sums[s.at[0] + indices[s.at[2]] * a.number] += get(terms, s.at[1]);
             } else if (in_tile(&a, s)) {
-                sum += get(terms, s.at[1]);
+                sum = plus_term(sum, get(terms, s.at[1]));
                 any = 1;
             }
         }
         if (any)
-            sums[start.at[0]] += (float)sum;
+            sums[start.at[0]] += sum.value;
     }
 }
-
-enum { PLUS, MINUS, TIMES, OVER, SWIGLU, SQUARED_ERROR, LOGISTIC_LOSS }; /* as sw_binary */
 
 /* An input that the slopes do not depend on is absent. */
 FUNCTION point binary_at(long kind, array left, long i, array right, long j)
 {
-    float x = left.data ? get(left, i) : 1, y = right.data ? get(right, j) : 1;
-    switch (kind) {
-    case MINUS:
-        return point_of(x - y, 1, -1);
-    case TIMES:
-        return point_of(x * y, y, x);
-    case OVER:
-        return point_of(x / y, 1 / y, -(x / y) / y);
-    case SWIGLU: {
-        point gate = unary_at(SILU, 0, 0, x);
-        return point_of(gate.value * y, gate.slope * y, gate.value);
-    }
-    case SQUARED_ERROR:
-        return point_of((x - y) * (x - y), 2 * (x - y), 2 * (y - x));
-    case LOGISTIC_LOSS:
-        return point_of(x * (x > 0 ? 1 - y : -y) + log1p(exp(-fabs(x))), sigmoid(x) - y, -x);
-    default:
-        return point_of(x + y, 1, 1);
-    }
+    return binary_of(kind, left.data ? get(left, i) : 1, right.data ? get(right, j) : 1);
 }
 
 /* Operands: the result and the inputs. `number`: an sw_binary. */
@@ -128,17 +108,17 @@ KERNEL(binary_sum, sw_walk_arguments)
     array left = ARRAY(a.at[1]), right = ARRAY(a.at[2]), dy = ARRAY(a.at[3]);
     EACH_ITEM (item, a.n) {
         walk_cursor start = item_cursor(&a, item);
-        double sum = 0;
+        long_sum sum = {0, 0};
         int any = 0;
         for (long term = 0; term < a.n_terms; term++) {
             walk_cursor s = step_to(&a, start, 0, a.n_summed, term);
             if (!in_tile(&a, s))
                 continue;
             point at = binary_at(a.number / 2, left, s.at[1], right, s.at[2]);
-            sum += get(dy, s.at[3]) * (a.number % 2 ? at.other_slope : at.slope);
+            sum = plus_term(sum, get(dy, s.at[3]) * (a.number % 2 ? at.other_slope : at.slope));
             any = 1;
         }
         if (any)
-            FLOATS(a.at[0])[start.at[0]] += (float)sum;
+            FLOATS(a.at[0])[start.at[0]] += sum.value;
     }
 }

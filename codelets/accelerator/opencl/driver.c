@@ -246,13 +246,13 @@ static void drop_kernel(void *handle)
     clReleaseKernel(handle);
 }
 
-static sw_status launch(sw_stream *stream, void *kernel, int64_t n_groups, const void *arguments,
+static sw_status launch(sw_stream *stream, void *kernel, sw_groups groups, const void *arguments,
                         size_t bytes)
 {
     for (cl_uint i = 0; i < SW_SEGMENTS; i++)
         SW_TRY(CALL(clSetKernelArg, kernel, i, sizeof(cl_mem), &stream->segments[i].handle));
     SW_TRY(CALL(clSetKernelArg, kernel, SW_SEGMENTS, bytes, arguments));
-    size_t group = SW_GROUP, all = (size_t)n_groups * group;
+    size_t group = SW_GROUP, all = (size_t)groups.n * group;
     return CALL(clEnqueueNDRangeKernel, cl.queue, kernel, 1, NULL, &all, &group, 0, NULL, NULL);
 }
 

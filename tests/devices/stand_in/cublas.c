@@ -1,6 +1,8 @@
 /* cuBLASLt: D = alpha op(A) op(B) + beta C + bias, in column-major order. */
 #include "tests/devices/stand_in/stand_in.h"
 
+#include <stdlib.h>
+
 #pragma GCC visibility push(default)
 #include <cublasLt.h>
 #pragma GCC visibility pop
@@ -136,7 +138,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
     memcpy(&heuristicResultsArray->algo, preference, sizeof(wishes));
     heuristicResultsArray->state =
         is_faulty("unfit algorithm") ? CUBLAS_STATUS_NOT_SUPPORTED : CUBLAS_STATUS_SUCCESS;
-    *returnAlgoCount = 1;
+    *returnAlgoCount = !(((const operation *)operationDesc)->epilogue && getenv("STAND_IN_NO_EPILOGUES"));
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -145,7 +147,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
 typedef struct product {
     layout a, b, d;
     operation how;
-    const void *at_a, *at_b;
+    const void *at_a, *at_b, *at_c;
     void *at_d;
     float alpha, beta;
 } product;
@@ -166,7 +168,7 @@ static void run_product(void *argument)
             for (int64_t k = 0; k < depth; k++)
                 sum += element(&p->a, p->at_a, p->how.turns[0], i, k) *
                        element(&p->b, p->at_b, p->how.turns[1], k, j);
-            sum = p->alpha * sum + (p->beta != 0 ? p->beta * element(&p->d, p->at_d, CUBLAS_OP_N, i, j) : 0);
+            sum = p->alpha * sum + (p->beta != 0 ? p->beta * element(&p->d, p->at_c, CUBLAS_OP_N, i, j) : 0);
             sum += p->how.bias ? load_element(p->how.bias, p->d.bf16, i) : 0;
             store_element(p->at_d, p->d.bf16, i + j * p->d.leading, sum);
         }
@@ -194,8 +196,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                  .alpha = *(const float *)alpha,
                  .beta = *(const float *)beta};
     bool turns_a = p.how.turns[0] == CUBLAS_OP_T, turns_b = p.how.turns[1] == CUBLAS_OP_T;
-    RULE(lightHandle && C == D && Cdesc == Ddesc &&
-         promised.reductions == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+    RULE(lightHandle && Cdesc == Ddesc && promised.reductions == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     RULE((turns_a ? p.a.columns : p.a.rows) == p.d.rows && (turns_b ? p.b.rows : p.b.columns) == p.d.columns);
     RULE((turns_a ? p.a.rows : p.a.columns) == (turns_b ? p.b.columns : p.b.rows));
     RULE((p.how.epilogue == CUBLASLT_EPILOGUE_BIAS) == (p.how.bias != NULL));
@@ -205,6 +206,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
         return CUBLAS_STATUS_EXECUTION_FAILED;
     p.at_a = matrix_at(A, &p.a, promised.alignments[0]);
     p.at_b = matrix_at(B, &p.b, promised.alignments[1]);
+    p.at_c = matrix_at(C, &p.d, promised.alignments[2]);
     p.at_d = matrix_at(D, &p.d, promised.alignments[3]);
     if (p.how.bias)
         p.how.bias = matrix_at(p.how.bias, &(layout){p.d.bf16, p.d.rows, 1, 0}, 16);

@@ -4,12 +4,24 @@
 #include <float.h>
 #include <tgmath.h>
 
+/* The sanitizers see to it that these are aligned. */
+typedef struct __attribute__((aligned(8), may_alias)) uint2 {
+    unsigned x, y;
+} uint2;
+
+typedef struct __attribute__((aligned(16), may_alias)) uint4 {
+    unsigned x, y, z, w;
+} uint4;
+
 #define GLOBAL
 #define LOCAL
 #define SHARED
 #define FUNCTION static inline
 #define UNROLL
-#define KERNEL(name, type)                                                                                   \
+#define UNROLL_SOME
+#define KERNEL(name, type) KERNEL_OF(name, type, SW_GROUP)
+#define WIDE_KERNEL(name, type) KERNEL_OF(name, type, SW_CUDA_WIDE_GROUP)
+#define KERNEL_OF(name, type, lanes)                                                                         \
     static void kernel_##name(const type a);                                                                 \
     static void run_##name(const void *arguments)                                                            \
     {                                                                                                        \
@@ -17,16 +29,21 @@
     }                                                                                                        \
     __attribute__((constructor)) static void register_##name(void)                                           \
     {                                                                                                        \
-        register_kernel(#name, run_##name, sizeof(type));                                                    \
+        register_kernel(#name, run_##name, sizeof(type), lanes);                                             \
     }                                                                                                        \
     static void kernel_##name(const type a)
 #define POINTER(address) ((address) ? (char *)((address) ^ DEVICE_BIT) : NULL)
 
 #define LANES 1
+#define WIDE_LANES 1
 #define LANE 0L
 #define GROUP running_group
 #define GROUPS running_groups
 #define BARRIER()
+#define FAST_EXP(x) exp(x)
+#define FAST_SIN(x) sin(x)
+#define FAST_COS(x) cos(x)
+#define FAST_INVERSE(x) (1 / (x))
 #define FLOAT_OF(bits)                                                                                       \
     ((union {                                                                                                \
          unsigned from;                                                                                      \

@@ -1,8 +1,6 @@
 /* CUDA's driver: modules and launches. What runs is the kernels' source, not their binary. */
 #include "tests/devices/stand_in/kernels.h"
 
-#include "codelets/accelerator/kernels/arguments.h"
-
 #pragma GCC visibility push(default)
 #include <cuda.h>
 #pragma GCC visibility pop
@@ -11,17 +9,18 @@ struct CUfunc_st {
     const char *name;
     void (*run)(const void *arguments);
     size_t bytes;
+    unsigned lanes;
 };
 
-static struct CUfunc_st kernels[64];
+static struct CUfunc_st kernels[96];
 static size_t n_kernels;
 
 _Thread_local long running_group, running_groups;
 
-void register_kernel(const char *name, void (*run)(const void *arguments), size_t bytes)
+void register_kernel(const char *name, void (*run)(const void *arguments), size_t bytes, unsigned lanes)
 {
     RULE(n_kernels < sizeof kernels / sizeof *kernels);
-    kernels[n_kernels++] = (struct CUfunc_st){name, run, bytes};
+    kernels[n_kernels++] = (struct CUfunc_st){name, run, bytes, lanes};
 }
 
 CUresult cuGetErrorString(CUresult error, const char **pStr)
@@ -76,7 +75,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
                         CUstream hStream, void **kernelParams, void **extra)
 {
     launch l = {f, gridDimX, {0}};
-    RULE(gridDimX > 0 && gridDimY * gridDimZ == 1 && blockDimX == SW_GROUP && blockDimY * blockDimZ == 1);
+    RULE(gridDimX > 0 && gridDimY * gridDimZ == 1 && blockDimX == f->lanes && blockDimY * blockDimZ == 1);
     RULE(sharedMemBytes == 0 && !extra && f->bytes <= sizeof l.arguments);
     if (is_faulty("cuLaunchKernel"))
         return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;

@@ -4,7 +4,7 @@
 
 #include "tests/devices/stand_in/stand_in.h"
 
-void register_kernel(const char *name, void (*run)(const void *arguments), size_t bytes);
+void register_kernel(const char *name, void (*run)(const void *arguments), size_t bytes, unsigned lanes);
 extern _Thread_local long running_group, running_groups;
 
 #endif
