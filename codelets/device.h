@@ -73,6 +73,7 @@ typedef struct sw_device {
      * cannot follow its addresses, and a call returns once its work is in the queue. */
     const struct sw_driver *driver;
     int64_t workspace_bytes; /* that its worker holds there besides its scratch */
+    bool has_fabric;         /* its driver has one, in the builds that have that driver */
 } sw_device;
 
 extern const sw_device sw_cpu_device;

@@ -55,6 +55,7 @@ static const sw_device cuda = {
     .prefers_bf16 = has_bf16,
     .measure = measure_cuda,
     .driver = &sw_cuda_driver,
+    .has_fabric = true,
     .workspace_bytes = SW_CUDA_STAGING_BYTES + SW_CUDA_LIBRARY_BYTES,
 };
 

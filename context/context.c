@@ -78,9 +78,8 @@ static sw_status start_runtime(sw_context *context)
     SW_TRY(sw_context_take_cores(context));
     SW_TRY(sw_context_claim_device(context));
     context->runtime = (sw_runtime){context->config, context->watchdog, .attachment = &context->attachment};
-    SW_TRY(sw_agree(context, sw_runtime_start(&context->runtime, context->transport, context->topology,
-                                              context->cpus, context->n_cores)));
-    return sw_context_join_fabric(context);
+    return sw_agree(context, sw_runtime_start(&context->runtime, context->transport, context->topology,
+                                              context->cpus, context->n_cores));
 }
 
 /* Collective. */
@@ -104,7 +103,8 @@ static sw_status settle_in(sw_context *context)
     sw_memory_set_budget(context->budget_bytes, sw_transport_shared_bytes(ranks_on_host));
     SW_TRY(start_runtime(context));
     sw_transport_before_finalising(context->transport, sw_context_part_from_mpi, context);
-    return sw_context_gather_rank_infos(context);
+    SW_TRY(sw_context_gather_rank_infos(context));
+    return sw_context_join_fabric(context);
 }
 
 static sw_status open_context(sw_context *context, const void *communicator, const sw_settings *settings)

@@ -195,14 +195,17 @@ static sw_status join(const sw_context *context, const sw_fabric_id *id, int n_m
     return SW_OK;
 }
 
+/* Members are numbered in the rank order, in which an all-gather's parts lie. */
 sw_status sw_context_join_fabric(sw_context *context)
 {
     int n_members = 0, first = 0;
-    for (int rank = context->n_ranks; rank-- > 0;)
-        if (context->attachment.members[rank] != SW_OFF_FABRIC) {
-            n_members++;
-            first = rank;
-        }
+    for (int place = 0; place < context->n_ranks; place++) {
+        int rank = context->order->ranks[place], *member = &context->attachment.members[rank];
+        if (*member == SW_OFF_FABRIC)
+            continue;
+        first = n_members ? first : rank;
+        *member = n_members++;
+    }
     if (n_members == 0)
         return SW_OK;
     sw_fabric_id id = {0};

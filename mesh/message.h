@@ -8,7 +8,9 @@
 typedef struct sw_message {
     int32_t peer; /* a rank of the job; this rank's own for a local copy */
     bool send;
-    uint8_t when, sized_by; /* the plan's sw_when and sw_sizing */
+    uint8_t when : 4, sized_by : 4; /* the plan's sw_when and sw_sizing */
+    bool
+        is_fabric_gather; /* it stands for a part of the fabric's own all-gather: see tasks/route/routing.h */
     uint8_t exempt_percent; /* by which the host's ranks on average load the link less with such messages */
     int32_t buffer;         /* the plan's */
     int32_t access;         /* which of the task's accesses gives that buffer */

@@ -35,15 +35,31 @@ static sw_address on_accelerator(const sw_run *run, const sw_message *message)
 
 /* ---- Starting ---- */
 
-static void sort_messages(const sw_run *run, int rank, sw_transfer *t)
+/* The copy of this rank's part to its place is a send and then a receive, and says all that the fabric needs.
+ */
+static void add_gather(sw_run *run, int rank, const sw_message *m, sw_fabric_group *group)
+{
+    run->n_sent += m->peer != rank && m->send;
+    if (m->peer == rank && m->send)
+        group->messages[group->n_messages++] =
+            (sw_fabric_message){.address = on_accelerator(run, m).address,
+                                .bytes = m->bytes,
+                                .gathered = on_accelerator(run, m + 1).address -
+                                            run->runtime->attachment->members[rank] * m->bytes};
+}
+
+static void sort_messages(sw_run *run, int rank, sw_transfer *t)
 {
     const sw_attachment *attachment = run->runtime->attachment;
     for (const sw_message *m = run->messages; m < run->messages + run->n_messages; m++) {
-        if (m->peer == rank)
+        if (m->is_fabric_gather) {
+            add_gather(run, rank, m, &t->direct);
+            t->direct_peer = m->peer;
+        } else if (m->peer == rank) {
             continue;
-        if (attachment->fabric && attachment->members[m->peer] != SW_OFF_FABRIC) {
+        } else if (attachment->fabric && attachment->members[m->peer] != SW_OFF_FABRIC) {
             t->direct.messages[t->direct.n_messages++] = (sw_fabric_message){
-                attachment->members[m->peer], m->send, on_accelerator(run, m).address, m->bytes};
+                attachment->members[m->peer], m->send, on_accelerator(run, m).address, .bytes = m->bytes};
             t->direct_peer = m->peer;
         } else {
             t->staged[t->n_staged++] = *m;
@@ -55,8 +71,8 @@ static sw_status copy_locally(const sw_run *run, int rank)
 {
     const sw_message *from = run->messages, *end = from + run->n_messages;
     for (const sw_message *to = from; to < end; to++)
-        if (to->peer == rank && !to->send) {
-            while (from->peer != rank || !from->send)
+        if (to->peer == rank && !to->send && !to->is_fabric_gather) {
+            while (from->peer != rank || !from->send || from->is_fabric_gather)
                 from++;
             SW_TRY(run->runtime->attachment->driver->copy(on_accelerator(run, to),
                                                           on_accelerator(run, from++), to->bytes));

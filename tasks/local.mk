@@ -39,6 +39,7 @@ libcore_la_SOURCES += \
 
 libcore_la_SOURCES += \
 	tasks/place/check.c \
+	tasks/place/cuts.c tasks/place/cuts.h \
 	tasks/place/place.c tasks/place/place.h \
 	tasks/place/print.c \
 	tasks/place/process_group.c tasks/place/process_group.h \

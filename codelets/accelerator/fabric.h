@@ -10,11 +10,15 @@ typedef struct sw_fabric_id {
     char bytes[128];
 } sw_fabric_id;
 
+/* Unless `gathered` is NULL, this is an all-gather among all members. Each gives `bytes` from its `address`,
+ * and gets all parts in the members' order. Its own may already lie in its place there, but must not
+ * otherwise overlap. */
 typedef struct sw_fabric_message {
     int member;
     bool send;
     void *address;
     int64_t bytes;
+    void *gathered;
 } sw_fabric_message;
 
 /* It stays in place, with its messages, until it is over or the fabric has been left. */

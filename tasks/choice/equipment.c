@@ -2,7 +2,6 @@
 #include "tasks/choice/cluster.h"
 
 #include "base/random.h"
-#include "codelets/accelerator/driver.h"
 #include "tasks/choice/measure.h"
 #include "tasks/choice/survey.h"
 #include "tasks/choice/trial.h"
@@ -13,6 +12,15 @@
 static const double MEASURING_S = 0.35;
 
 /* ---- Budgets ---- */
+
+/* Each described rank is taken to have an accelerator to itself. */
+static bool all_share_a_fabric(const sw_described_cluster *cluster, const sw_job *job)
+{
+    SW_EACH (kind, cluster->kinds)
+        if (!sw_device_named(kind->group.device)->has_fabric)
+            return false;
+    return job->config->nccl;
+}
 
 /* Where no memory is stated, a rank gets its part of a host like this one. If only its accelerator's is, the
  * host's is no object. */
@@ -25,16 +33,16 @@ static sw_rank_budget budget_of(const sw_described_cluster *cluster, const sw_ra
     int64_t default_bytes = group->device_memory_bytes
                                 ? INT64_MAX / 2
                                 : sw_default_budget_bytes(kind->ranks_on_host, ranks_on_host);
-    return (sw_rank_budget){
-        kind->first_rank,
-        group->memory_bytes ? sw_min(group->memory_bytes, INT64_MAX / 2) : default_bytes,
-        group->device_memory_bytes,
-        sw_typical_process_bytes(sw_grid_n_ranks(&job->grid)) + sw_transport_shared_bytes(ranks_on_host),
-        .ranks_on_host = ranks_on_host,
-        .device = device,
-        .n_cpu_workers = group->workers,
-        .offloads = device->driver && job->training && job->config->offload == SW_ALWAYS,
-        .stages_messages = device->driver && !(device->driver->fabric && job->config->nccl)};
+    return (sw_rank_budget){kind->first_rank,
+                            group->memory_bytes ? sw_min(group->memory_bytes, INT64_MAX / 2) : default_bytes,
+                            group->device_memory_bytes,
+                            sw_typical_process_bytes(sw_grid_n_ranks(&job->grid)) +
+                                sw_transport_shared_bytes(ranks_on_host),
+                            .ranks_on_host = ranks_on_host,
+                            .device = device,
+                            .n_cpu_workers = group->workers,
+                            .offloads = device->driver && job->training && job->config->offload == SW_ALWAYS,
+                            .stages_messages = device->driver && !all_share_a_fabric(cluster, job)};
 }
 
 /* As real ranks do, these take the most tiles that any wants, fp32 if any prefers it, and an accelerator's

@@ -2,6 +2,7 @@
 #include "tasks/place/storage.h"
 
 #include "base/random.h"
+#include "tasks/place/cuts.h"
 #include "tasks/program/lower.h"
 
 #include <stdlib.h>
@@ -12,6 +13,7 @@ enum { NONE = -1 };
 typedef struct run {
     int64_t first, last;
     int64_t previous; /* The unit's run before this one that can take more parameters. */
+    int64_t widest;   /* The most elements in a row of any of its parameters. */
 } run;
 
 typedef struct placer {
@@ -50,18 +52,35 @@ static bool stands_apart(const placer *p, int64_t parameter)
            (!p->job->divided[parameter] && slab_elements(p, parameter) < usage->even_elements);
 }
 
+/* Aligned shards can be equal without much padding only if the narrower rows divide the wider ones. */
+static bool can_join(const placer *p, const run *r, int64_t parameter, int64_t width)
+{
+    const sw_storage *storage = &p->sharding->parameters[parameter].storage;
+    if (!sw_storage_equal(&p->sharding->parameters[r->first].storage, storage))
+        return false;
+    return !p->job->grain.is_for_accelerators || storage->owners->peers.size == 1 ||
+           sw_max(width, r->widest) % sw_min(width, r->widest) == 0;
+}
+
+/* Of the runs that could take a parameter, the one with the narrowest rows does, as it is the cheapest to
+ * pad. */
 static void join_run(placer *p, int64_t parameter, int32_t unit)
 {
-    const sw_placed_parameter *all = p->sharding->parameters;
+    const sw_usage *usage = &p->usages[parameter];
+    int64_t width = sw_max(1, usage->even_elements / sw_max(1, usage->even_rows));
     bool apart = stands_apart(p, parameter);
+    run *best = NULL;
     p->next[parameter] = NONE;
     for (int64_t i = apart ? NONE : p->latest_runs[unit]; i != NONE; i = p->runs[i].previous)
-        if (sw_storage_equal(&all[p->runs[i].first].storage, &all[parameter].storage)) {
-            p->next[p->runs[i].last] = parameter;
-            p->runs[i].last = parameter;
-            return;
-        }
-    p->runs[p->n_runs] = (run){parameter, parameter, p->latest_runs[unit]};
+        if (can_join(p, &p->runs[i], parameter, width) && (!best || p->runs[i].widest < best->widest))
+            best = &p->runs[i];
+    if (best) {
+        p->next[best->last] = parameter;
+        best->last = parameter;
+        best->widest = sw_max(best->widest, width);
+        return;
+    }
+    p->runs[p->n_runs] = (run){parameter, parameter, p->latest_runs[unit], width};
     p->latest_runs[unit] = apart ? p->latest_runs[unit] : p->n_runs;
     p->n_runs++;
 }
@@ -102,7 +121,9 @@ static bool add_bucket(const placer *p, sw_flat_parameter *flat, sw_range elemen
                         .even_elements = even_elements};
     int64_t n = sw_max(1, sw_min(p->job->tiles, sw_length(elements) / p->job->grain.block_elements));
     for (int64_t i = 0, begin = elements.begin, end; i < n; i++, begin = end) {
-        end = sw_nearest_row(flat, elements.begin + sw_part(sw_length(elements), n, i).end);
+        end = sw_nearest_cut(flat, elements.begin + sw_part(sw_length(elements), n, i).end,
+                             sw_length(elements) / n);
+        end = i + 1 < n ? sw_min(sw_max(begin, end), elements.end) : elements.end;
         int64_t cuts[] = {begin, sw_min(sw_max(begin, bucket.own.begin), end),
                           sw_min(sw_max(begin, bucket.own.end), end), end};
         for (size_t c = 0; c + 1 < SW_COUNT(cuts); c++)
@@ -123,8 +144,10 @@ static bool overfills(const placer *p, int64_t filled, int64_t added)
 static bool add_buckets(const placer *p, sw_flat_parameter *flat, int64_t even_elements)
 {
     int64_t first = flat->members[0] - p->sharding->parameters, slab = slab_elements(p, first);
-    if (flat->n_members > 1 || p->job->divided[first])
+    if (flat->n_members > 1 || p->job->divided[first] || slab == flat->size) {
+        flat->equal_shard_elements = flat->is_aligned ? sw_find_equal_shards(flat) : 0;
         return add_bucket(p, flat, (sw_range){0, flat->size}, even_elements);
+    }
     sw_range elements = {0};
     for (int64_t size; elements.end < flat->size; elements.end += size) {
         size = sw_min(slab, flat->size - elements.end);
@@ -139,6 +162,18 @@ static bool add_buckets(const placer *p, sw_flat_parameter *flat, int64_t even_e
 
 /* ---- Flat parameters ---- */
 
+static void lay_end_to_end(sw_flat_parameter *flat)
+{
+    if (flat->is_aligned)
+        sw_order_members(flat);
+    for (int64_t i = 0; i < flat->n_members; i++) {
+        sw_placed_parameter *member = flat->members[i];
+        member->flat = flat;
+        member->elements = (sw_range){flat->size, flat->size + sw_length(member->elements)};
+        flat->size = member->elements.end;
+    }
+}
+
 /* Takes parameters from *member on, until a bucket is full, and leaves *member at the next one. */
 static bool add_flat(placer *p, int64_t *member)
 {
@@ -147,17 +182,16 @@ static bool add_flat(placer *p, int64_t *member)
     sw_flat_parameter *flat = &s->flats.at[s->flats.n++];
     *flat = (sw_flat_parameter){&s->parameters[*member].storage, first->unit,
                                 .members = s->members + p->n_members,
-                                .rounding = sw_random_unit(sw_random_named(0, sw_value_name(first)), 0)};
+                                .rounding = sw_random_unit(sw_random_named(0, sw_value_name(first)), 0),
+                                .is_aligned = p->job->grain.is_for_accelerators};
     int64_t filled = 0;
     do {
-        sw_placed_parameter *parameter = s->members[p->n_members++] = &s->parameters[*member];
-        parameter->flat = flat;
-        parameter->elements = (sw_range){flat->size, flat->size + sw_length(parameter->elements)};
-        flat->size = parameter->elements.end;
+        s->members[p->n_members++] = &s->parameters[*member];
         flat->n_members++;
         filled += p->usages[*member].even_elements;
         *member = p->next[*member];
     } while (*member != NONE && !overfills(p, filled, p->usages[*member].even_elements));
+    lay_end_to_end(flat);
     return add_buckets(p, flat, filled);
 }
 

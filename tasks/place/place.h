@@ -10,13 +10,19 @@
  *   pieces      |      |          |        |        |            |      |
  *
  * A bucket is what is gathered into one buffer. That is the whole flat parameter, except for a large table,
- * which has a bucket for each slab. All ranges of elements count from the start of the flat parameter. */
+ * which has a bucket for each slab. All ranges of elements count from the start of the flat parameter.
+ *
+ * In a job with accelerators, cuts fall on multiples of 8 rows or more. Where it costs little, the shards are
+ * also made equal by padding after the last member, as NCCL's all-gather needs. */
 #ifndef SW_TASKS_PLACE_PLACE_H
 #define SW_TASKS_PLACE_PLACE_H
 
 #include "tasks/place/process_group.h"
 
 #include <stdio.h>
+
+/* So many elements of any type are a multiple of 16 bytes, which is what an accelerator loads at once. */
+enum { SW_ALIGNED_ELEMENTS = 8 };
 
 typedef enum sw_residence {
     SW_NEVER_GATHERED, /* No op needs the whole of it. */
@@ -53,6 +59,10 @@ typedef struct sw_flat_parameter {
     int64_t n_members;
     sw_range buckets;
     double rounding; /* Shards of few rows end at a row's start if they reach less than this far into it. */
+    bool is_aligned; /* It is cut for tensor cores. */
+
+    /* Unless this is 0, each owner has room for so many elements. The last may have fewer, or none. */
+    int64_t equal_shard_elements;
 } sw_flat_parameter;
 
 typedef struct sw_bucket {
@@ -102,9 +112,6 @@ void sw_sharding_print(const sw_job *job, const sw_sharding *sharding, FILE *out
 /* Returns where an owner's shard starts. One past the last owner gives the flat parameter's size. */
 int64_t sw_shard_start(const sw_flat_parameter *flat, int owner);
 
-/* Returns the start of the row that is nearest to an element. */
-int64_t sw_nearest_row(const sw_flat_parameter *flat, int64_t element);
-
 /* Returns the owners from the first to the last that have any of a parameter's rows. */
 sw_range sw_holders_of(const sw_placed_parameter *parameter);
 
@@ -116,6 +123,14 @@ sw_range sw_op_rows(const sw_program_op *op, sw_tensor_type type);
 
 /* Says whether an op is a look-up, or its backward pass, that the table's owners do. */
 bool sw_is_lookup_at_owners(const sw_sharding *sharding, const sw_program *program, const sw_program_op *op);
+
+/* Returns the elements that a buffer needs in order to gather a bucket, with any padding. */
+static inline int64_t sw_gathered_elements(const sw_bucket *bucket)
+{
+    const sw_flat_parameter *flat = bucket->flat;
+    return sw_max(sw_length(bucket->elements),
+                  flat->equal_shard_elements * flat->storage->owners->peers.size);
+}
 
 static inline sw_range sw_owned_by(const sw_flat_parameter *flat, int owner, sw_range elements)
 {

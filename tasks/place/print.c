@@ -29,6 +29,8 @@ void sw_sharding_print(const sw_job *job, const sw_sharding *sharding, FILE *out
         fprintf(out, "flat %td of %s, %lld elements in %lld %s: ", flat - sharding->flats.at,
                 job->graph->units.at[flat->unit], (long long)flat->size, (long long)sw_length(flat->buckets),
                 sw_length(flat->buckets) == 1 ? "bucket" : "buckets");
+        if (flat->equal_shard_elements)
+            fprintf(out, "equal shards of %lld, ", (long long)flat->equal_shard_elements);
         print_storage(flat->storage, out);
         for (int64_t i = 0; i < flat->n_members; i++) {
             const sw_placed_parameter *member = flat->members[i];

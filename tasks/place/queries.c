@@ -1,46 +1,5 @@
-/* Finds shards, rows and buckets. Shards are worked out on demand, so nothing here grows with the ranks. */
+/* Finds the owners, blocks and buckets that hold given rows. */
 #include "tasks/place/place.h"
-
-#include <math.h>
-
-static const sw_placed_parameter *member_at(const sw_flat_parameter *flat, int64_t element)
-{
-    int64_t low = 0, high = flat->n_members - 1;
-    while (low < high) {
-        int64_t middle = (low + high) / 2;
-        if (flat->members[middle]->elements.end < element)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return flat->members[low];
-}
-
-static int64_t round_to_row(const sw_placed_parameter *member, int64_t element, double rounding)
-{
-    int64_t width = member->width, added = sw_min(width - 1, (int64_t)((1 - rounding) * (double)width));
-    return member->elements.begin + (element - member->elements.begin + added) / width * width;
-}
-
-int64_t sw_nearest_row(const sw_flat_parameter *flat, int64_t element)
-{
-    return round_to_row(member_at(flat, element), element, 0.5);
-}
-
-/* If a shard has few rows, one more makes a difference. Each flat parameter then rounds in its own way, so
- * that the same ranks do not always get the extra row. */
-int64_t sw_shard_start(const sw_flat_parameter *flat, int owner)
-{
-    enum { FEW_ROWS = 16 };
-    const sw_process_group *owners = flat->storage->owners;
-    int n = owners->peers.size;
-    if (owner == 0 || owner == n)
-        return owner ? flat->size : 0;
-    int64_t element = owners->fractions_before ? llround((double)flat->size * owners->fractions_before[owner])
-                                               : sw_part(flat->size, n, owner).begin;
-    const sw_placed_parameter *member = member_at(flat, element);
-    return round_to_row(member, element, flat->size / n < FEW_ROWS * member->width ? flat->rounding : 0.5);
-}
 
 static int owner_of(const sw_flat_parameter *flat, int64_t element)
 {

@@ -5,7 +5,6 @@
 #include <shardweave/checkpoint.h>
 
 #include "base/text.h"
-#include "codelets/accelerator/driver.h"
 #include "codelets/ops/ops.h"
 #include "mesh/weights.h"
 #include "tasks/graph/collectives.h"
@@ -24,13 +23,16 @@ const sw_grain sw_default_grain = {.slab_elements = 4 << 20,
                                    .round_messages = 6};
 
 /* No table is cut into slabs, so one product gives all the logits of a row. A flat parameter holds a whole
- * block of a model of a billion parameters, which makes for few launches and few, large collectives. */
+ * block of a model of a billion parameters, which makes for few launches and few, large collectives. A
+ * round is dear, since the host starts each, whereas NCCL starts all the messages of one in a single kernel.
+ */
 const sw_grain sw_accelerator_grain = {.slab_elements = INT64_C(1) << 60,
                                        .bucket_elements = 64 << 20,
                                        .block_elements = 1 << 16,
                                        .logit_elements = 32 << 20,
                                        .message_bytes = 1024,
-                                       .round_messages = 6};
+                                       .round_messages = 32,
+                                       .is_for_accelerators = true};
 
 static sw_status check_sizes(const sw_graph *graph, const sw_trainer_options *options)
 {
@@ -219,7 +221,7 @@ sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *op
                     .n_workers = n_workers,
                     .n_cpu_workers = n_cpu_workers,
                     .offloads = device->driver && !given.forward_only && config->offload == SW_ALWAYS,
-                    .stages_messages = device->driver && !(device->driver->fabric && config->nccl),
+                    .stages_messages = device->driver && !(device->has_fabric && config->nccl),
                     .tiles = tiles == SW_AUTO ? n_workers : tiles};
     sw_job_set_grain(job, device->driver != NULL);
     SW_TRY(make_groups(job, &given));

@@ -33,6 +33,9 @@ typedef struct sw_grain {
     /* These two are the cost model by which collectives are routed. */
     int64_t message_bytes;  /* A message takes as long to start as this many bytes take to travel. */
     int64_t round_messages; /* Waiting for a round takes as long as starting this many messages. */
+
+    /* Shards are aligned for tensor cores, a unit is gathered at once, and a host's ranks send directly. */
+    bool is_for_accelerators;
 } sw_grain;
 
 /* A job takes the first if all its ranks compute on CPUs, and the second if any has an accelerator. */

@@ -13,7 +13,8 @@ static int by_place(const void *left, const void *right)
     return (a->offset_bytes > b->offset_bytes) - (a->offset_bytes < b->offset_bytes);
 }
 
-/* The messages of a round travel at once, so none may touch bytes that another receives. */
+/* The messages of a round travel at once, so none may touch bytes that another receives. The
+ * fabric's all-gather does pass on what it has received. */
 static sw_status check_round(const sw_routed *routed, const sw_message_round *round, int rank,
                              sw_message *sorted)
 {
@@ -25,12 +26,14 @@ static sw_status check_round(const sw_routed *routed, const sw_message_round *ro
         SW_TRY(sw_message_check(&routed->work, m));
         if (m > sorted && m->buffer != m[-1].buffer)
             received_until = touched_until = 0;
+        copied += m->peer != rank ? 0 : m->send ? m->bytes : -m->bytes;
+        if (m->send && m->is_fabric_gather)
+            continue;
         SW_INVARIANT(m->offset_bytes >= (m->send ? received_until : touched_until),
                      "two messages of a round meet at byte %lld of buffer %d", (long long)m->offset_bytes,
                      m->buffer);
         touched_until = sw_max(touched_until, m->offset_bytes + m->bytes);
         received_until = m->send ? received_until : touched_until;
-        copied += m->peer != rank ? 0 : m->send ? m->bytes : -m->bytes;
     }
     SW_INVARIANT(copied == 0, "a round does not receive what it sends to its own rank");
     return SW_OK;

@@ -42,16 +42,24 @@ static ring_cost cheapest_ring(int n, const sw_grain *grain)
     return best;
 }
 
+/* Accelerators have a link for each pair, so passing parts on would only add rounds. */
+static ring_cost ring_within_host(int n, const sw_grain *grain)
+{
+    if (grain->is_for_accelerators && n > 1)
+        return (ring_cost){n, (double)(n - 1 + grain->round_messages)};
+    return cheapest_ring(n, grain);
+}
+
 sw_routing sw_choose_routing(const sw_partition *partition, sw_dtype dtype, const sw_grain *grain)
 {
     const sw_process_group *group = partition->group;
     int n = (int)sw_length(partition->members), n_hosts = group->n_hosts, most = group->most_on_a_host;
-    ring_cost all = cheapest_ring(n, grain);
+    ring_cost all = n_hosts == 1 ? ring_within_host(n, grain) : cheapest_ring(n, grain);
     sw_routing one_level = {SW_ONE_LEVEL, {all.radix}, {count_rounds(n, all.radix)}};
     if (n < group->peers.size || n_hosts == 1 || most == 1)
         return one_level;
 
-    ring_cost relays = cheapest_ring(n_hosts, grain), host = cheapest_ring(most, grain);
+    ring_cost relays = cheapest_ring(n_hosts, grain), host = ring_within_host(most, grain);
     double bytes = (double)(partition->size * sw_dtype_bytes(dtype));
     double message = fmax((double)grain->message_bytes, bytes * LEAST_MESSAGE_FRACTION);
     double first_round = (double)grain->round_messages;

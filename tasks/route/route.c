@@ -73,14 +73,32 @@ static bool continues_flat(const sw_collective *collective, const sw_payload *al
            all[p].partition.flat == all[p - 1].partition.flat;
 }
 
+/* Returns the room for each member's part if the fabric can gather a payload, and otherwise 0. All ranks get
+ * the same answer, since none stages messages only if all are on the fabric. Reports stay on the host. */
+static int64_t fabric_part(const router *r, const sw_collective *collective, const sw_payload *payload)
+{
+    const sw_job *job = r->work->job;
+    const sw_partition *partition = &payload->partition;
+    int64_t n = sw_length(partition->members);
+    if (!job->device->driver || job->stages_messages || collective->type != SW_ALL_GATHER ||
+        collective->tag.kind == SW_NORM || n < sw_grid_n_ranks(&job->grid))
+        return 0;
+    if (partition->flat)
+        return partition->flat->equal_shard_elements;
+    return sw_part_start(partition, 1) * n == partition->size ? partition->size / n : 0;
+}
+
 static void choose_routings(router *r, const sw_collective *collective)
 {
     const sw_payload *all = r->tiled->payloads.at;
     for (int64_t p = collective->payloads.begin; p < collective->payloads.end; p++) {
         sw_dtype dtype = (collective->type == SW_ALL_GATHER ? all[p].values : all[p].outgoing).dtype;
-        r->routings[p] = continues_flat(collective, all, p)
-                             ? r->routings[p - 1]
-                             : sw_choose_routing(&all[p].partition, dtype, &r->work->job->grain);
+        if (continues_flat(collective, all, p))
+            r->routings[p] = r->routings[p - 1];
+        else if (fabric_part(r, collective, &all[p]))
+            r->routings[p] = (sw_routing){SW_FABRIC_GATHER, .n_rounds = {1}};
+        else
+            r->routings[p] = sw_choose_routing(&all[p].partition, dtype, &r->work->job->grain);
     }
 }
 
@@ -122,13 +140,46 @@ static void add_gather_messages(router *r, const sw_payload *payload, bool is_fi
     }
 }
 
+static void add_for_fabric(router *r, const sw_payload *payload, int member, bool send, sw_view view)
+{
+    int rank = sw_peer_rank(&payload->partition.group->peers, member);
+    sw_message message = sw_message_of(rank, send, view, payload->when);
+    message.is_fabric_gather = true;
+    if (view.count > 0)
+        SW_APPEND(r->work, r->routed->messages, message);
+}
+
+/* These views reach into the padding that the buffers of equal shards have. */
+static void add_fabric_gather(router *r, const sw_payload *payload, int64_t part)
+{
+    int n = payload->partition.group->peers.size, self = payload->partition.group->peers.index;
+    sw_view place = sw_subview(payload->values, self * part, part, SW_WRITES);
+    add_for_fabric(r, payload, self, true,
+                   payload->own.buffer ? sw_subview(payload->own, 0, part, SW_READS) : place);
+    add_for_fabric(r, payload, self, false, place);
+    for (int send = 0; send < 2; send++) {
+        int neighbour = (self + (send ? 1 : n - 1)) % n, receiver = send ? neighbour : self;
+        add_for_fabric(r, payload, neighbour, send,
+                       sw_subview(payload->values, 0, receiver * part, SW_UPDATES));
+        add_for_fabric(
+            r, payload, neighbour, send,
+            sw_subview(payload->values, (receiver + 1) * part, (n - 1 - receiver) * part, SW_UPDATES));
+    }
+}
+
 static void gather_on_level(router *r, int64_t index, sw_level level)
 {
     const sw_collective *collective = &r->tiled->collectives.at[index];
     for (int round = 0, n_rounds = count_rounds(r, collective, level); round < n_rounds; round++) {
         for (int64_t p = collective->payloads.begin; p < collective->payloads.end; p++) {
-            find_hops(r, collective, p, level, round);
-            add_gather_messages(r, &r->tiled->payloads.at[p], level == SW_ACROSS_HOSTS && round == 0);
+            const sw_payload *payload = &r->tiled->payloads.at[p];
+            bool is_first_round = level == SW_ACROSS_HOSTS && round == 0;
+            if (r->routings[p].kind != SW_FABRIC_GATHER) {
+                find_hops(r, collective, p, level, round);
+                add_gather_messages(r, payload, is_first_round);
+            } else if (is_first_round) {
+                add_fabric_gather(r, payload, fabric_part(r, collective, payload));
+            }
         }
         end_round(r, index, level, round);
     }

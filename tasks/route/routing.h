@@ -8,7 +8,12 @@
  *
  * Where hosts have several members, the route has levels. The parts are divided into slices, and the i-th
  * member of each host is the relay for the i-th slice. Each slice reaches its relay on every host, and then
- * the relays share their slices within their hosts. So a part crosses each host's link once. */
+ * the relays share their slices within their hosts. So a part crosses each host's link once.
+ *
+ * Where all ranks are on a fabric, an all-gather of equal parts among all of them is the fabric's own, which
+ * knows the links better than we do. The plan lists it as a copy of this rank's part to its place, which
+ * gives the fabric its operands, and as the bytes that a ring would pass between neighbours, which are only
+ * priced. */
 #ifndef SW_TASKS_ROUTE_ROUTING_H
 #define SW_TASKS_ROUTE_ROUTING_H
 
@@ -18,6 +23,7 @@ typedef enum sw_routing_kind {
     SW_ONE_LEVEL,        /* All members form one ring. */
     SW_DIRECT_TO_RELAYS, /* Each owner sends its part to its relay on every host. */
     SW_RING_OF_RELAYS,   /* Each owner sends its part to one relay, and a slice's relays form a ring. */
+    SW_FABRIC_GATHER,    /* It has one round and no hops. */
 } sw_routing_kind;
 
 /* The rounds across hosts come before those within a host. A route of one level has only the first kind. */

@@ -5,7 +5,9 @@ int64_t sw_part_start(const sw_partition *partition, int member)
 {
     if (partition->flat)
         return sw_shard_start(partition->flat, member);
-    return sw_part(partition->size, sw_length(partition->members), member).begin;
+    int64_t step = partition->is_aligned ? SW_ALIGNED_ELEMENTS : 1;
+    int64_t n_steps = sw_ceil_div(partition->size, step);
+    return sw_min(partition->size, step * sw_part(n_steps, sw_length(partition->members), member).begin);
 }
 
 sw_payload sw_even_payload(const sw_process_group *group, sw_range members, sw_view values, sw_when when)
@@ -35,7 +37,7 @@ int64_t sw_add_payload(sw_tiler *t, sw_payload payload)
 void sw_add_message(sw_tiler *t, int peer, bool send, sw_view view, sw_sizing sizing)
 {
     sw_message message = sw_message_of(peer, send, view, SW_IN_EVERY);
-    message.sized_by = (uint8_t)sizing;
+    message.sized_by = sizing;
     if (view.count > 0)
         SW_APPEND(t->work, t->tiled->messages, message);
 }

@@ -44,7 +44,7 @@ static void find_buffers(sw_tiler *t, const sw_flat_parameter *flat)
         state->latest = t->tiled->shards[b].gathered;
         if (!state->latest)
             state->latest = sw_new_view(t->work, flat->storage->gathered_type,
-                                        sw_length(t->sharding->buckets.at[b].elements), SW_POOL_WEIGHTS)
+                                        sw_gathered_elements(&t->sharding->buckets.at[b]), SW_POOL_WEIGHTS)
                                 .buffer;
         state->first = state->first ? state->first : state->latest;
     }
@@ -59,11 +59,12 @@ static int64_t add_payloads(sw_tiler *t, const sw_flat_parameter *flat, sw_when 
         const sw_bucket *bucket = &t->sharding->buckets.at[b];
         const sw_shard_storage *shard = &t->tiled->shards[b];
         sw_view whole = {t->gathered->buckets[b].latest, .dtype = storage->gathered_type};
-        sw_add_payload(t, (sw_payload){{storage->owners, sw_all_members(storage->owners), flat->size, flat},
-                                       bucket->elements,
-                                       sw_subview(whole, 0, sw_length(bucket->elements), SW_WRITES),
-                                       shard->gathered ? (sw_view){0} : shard->published,
-                                       .when = when});
+        sw_add_payload(
+            t, (sw_payload){{storage->owners, sw_all_members(storage->owners), flat->size, .flat = flat},
+                            bucket->elements,
+                            sw_subview(whole, 0, sw_length(bucket->elements), SW_WRITES),
+                            shard->gathered ? (sw_view){0} : shard->published,
+                            .when = when});
         elements += bucket->even_elements;
     }
     return elements * sw_dtype_bytes(storage->gathered_type);
@@ -76,6 +77,8 @@ static void add_all_gather(sw_tiler *t, sw_tag tag, sw_buffer_id after, size_t n
     sw_add_collective(t, SW_ALL_GATHER, tag, after);
 }
 
+/* An accelerator's task covers a visit and waits for all its weights, so it gains nothing from several
+ * collectives. */
 void sw_add_unshard(sw_tiler *t, const sw_action *action)
 {
     const sw_visit *visit = &t->schedule->visits.at[action->visit];
@@ -94,7 +97,7 @@ void sw_add_unshard(sw_tiler *t, const sw_action *action)
         if (!is_gathered_once_for_all(flat->storage))
             bytes += add_payloads(t, flat,
                                   flat->storage->residence == SW_STAYS_GATHERED ? SW_IN_FIRST : action->when);
-        if (bytes >= t->job->config->collective_bytes) {
+        if (bytes >= t->job->config->collective_bytes && !t->job->grain.is_for_accelerators) {
             add_all_gather(t, tag, after, n_earlier);
             bytes = 0;
         }

@@ -7,8 +7,9 @@
 
 #include <stdlib.h>
 
-/* A wave has about so many buckets for each worker in the job. That bounds its buffers. */
-enum { WAVE_BUCKETS = 4 };
+/* A wave has about so many buckets for each worker in the job. That bounds its buffers. Where buckets are as
+ * large as an accelerator's, it has fewer. */
+enum { WAVE_BUCKETS = 4, MOST_WAVE_ELEMENTS = 64 << 20 };
 
 /* Sending an element away and getting it back takes about as long as this many flops. */
 static const double ROUND_TRIP_FLOPS = 500;
@@ -80,8 +81,10 @@ static bool sums_travel(const member *m, int round)
 
 static sw_payload sums_payload(const member *m, int round)
 {
-    return sw_even_payload(m->placed->storage.owners, sw_holders_of(m->placed), m->shared[round].view,
-                           SW_IN_EVERY);
+    sw_payload payload = sw_even_payload(m->placed->storage.owners, sw_holders_of(m->placed),
+                                         m->shared[round].view, SW_IN_EVERY);
+    payload.partition.is_aligned = m->placed->flat->is_aligned;
+    return payload;
 }
 
 static void all_reduce_sums(wave *w, int round, sw_tag tag)
@@ -207,7 +210,8 @@ void sw_add_optimizer_rounds(sw_updater *u)
     sw_tiler *t = u->tiler;
     const sw_job *job = t->job;
     int n_ranks = sw_grid_n_ranks(&job->grid);
-    int64_t full = WAVE_BUCKETS * job->grain.bucket_elements * job->tiles * n_ranks, elements = 0;
+    int64_t each = sw_min(WAVE_BUCKETS * job->grain.bucket_elements, MOST_WAVE_ELEMENTS);
+    int64_t full = each * job->tiles * n_ranks, elements = 0;
     wave w = {u, t, .flops = calloc((size_t)n_ranks, sizeof(double))};
     if (!w.flops) {
         t->work->out_of_memory = true;

@@ -127,15 +127,18 @@ void sw_messages_print(const sw_printer *p, const sw_message *all_messages, sw_r
     for (int64_t i = messages.begin; i < messages.end; i++) {
         const sw_message *m = &all_messages[i];
         if (m->peer != p->rank) {
-            fprintf(p->out, "    %s rank %d: %lld bytes", m->send ? "send to" : "receive from", m->peer,
-                    (long long)m->bytes);
+            fprintf(p->out, "    %s%s rank %d: %lld bytes", m->is_fabric_gather ? "  as a ring, " : "",
+                    m->send ? "send to" : "receive from", m->peer, (long long)m->bytes);
         } else if (m->send) {
             continue;
         } else {
             while (source < messages.end &&
                    (all_messages[source].peer != p->rank || !all_messages[source].send))
                 source++;
-            fprintf(p->out, "    copy on this rank: %lld bytes", (long long)m->bytes);
+            fprintf(p->out, "    %s: %lld bytes",
+                    m->is_fabric_gather ? "all-gather by the fabric, with this rank's part"
+                                        : "copy on this rank",
+                    (long long)m->bytes);
             if (source < messages.end)
                 print_place(p, "from", &all_messages[source++]);
         }

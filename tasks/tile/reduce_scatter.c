@@ -40,13 +40,13 @@ static void add_payloads(sw_tiler *t, const sw_bucket *bucket)
     const sw_process_group *owners = bucket->flat->storage->owners;
     for (int64_t b = bucket->blocks.begin; b < bucket->blocks.end; b++) {
         struct sw_block_gradient *block = &t->gradients->blocks[b];
-        block->payload =
-            sw_add_payload(t, (sw_payload){{owners, sw_all_members(owners), bucket->flat->size, bucket->flat},
-                                           t->sharding->blocks.at[b].elements,
-                                           sw_block_gradient(t, b, SW_READS),
-                                           .outgoing = block->outgoing,
-                                           .pool = SW_POOL_WORK,
-                                           .when = t->gradients->when});
+        block->payload = sw_add_payload(
+            t, (sw_payload){{owners, sw_all_members(owners), bucket->flat->size, .flat = bucket->flat},
+                            t->sharding->blocks.at[b].elements,
+                            sw_block_gradient(t, b, SW_READS),
+                            .outgoing = block->outgoing,
+                            .pool = SW_POOL_WORK,
+                            .when = t->gradients->when});
     }
 }
 

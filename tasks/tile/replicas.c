@@ -34,7 +34,9 @@ static void offload(sw_tiler *t, const sw_bucket *bucket)
 static sw_payload payload_of(const sw_bucket *bucket, sw_view values)
 {
     const sw_process_group *replicas = bucket->flat->storage->replicas;
-    return sw_even_payload(replicas, sw_all_members(replicas), values, SW_IN_LAST);
+    sw_payload payload = sw_even_payload(replicas, sw_all_members(replicas), values, SW_IN_LAST);
+    payload.partition.is_aligned = bucket->flat->is_aligned;
+    return payload;
 }
 
 static void send_terms(sw_tiler *t, const sw_bucket *bucket)

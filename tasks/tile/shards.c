@@ -20,12 +20,18 @@ static int64_t state_elements(const sw_tiler *t, const sw_piece *piece, int stat
     return size / sw_value_rows(t->job->graph->parameters.at[piece->parameter]) * sw_length(piece->rows);
 }
 
+/* Returns the room that a state takes among the others of its bucket. */
+static int64_t state_room(const sw_bucket *bucket, int64_t elements)
+{
+    return bucket->flat->is_aligned ? sw_round_up(elements, SW_ALIGNED_ELEMENTS) : elements;
+}
+
 static int64_t count_states(const sw_tiler *t, const sw_bucket *bucket)
 {
     int64_t elements = 0;
     for (int64_t i = bucket->pieces.begin; bucket->flat->storage->is_trainable && i < bucket->pieces.end; i++)
         for (int state = 0; state < SW_MAX_STATES; state++)
-            elements += state_elements(t, &t->sharding->pieces.at[i], state);
+            elements += state_room(bucket, state_elements(t, &t->sharding->pieces.at[i], state));
     return elements;
 }
 
@@ -39,7 +45,8 @@ void sw_add_shards(sw_tiler *t)
         sw_shard_storage *shard = &t->tiled->shards[bucket - t->sharding->buckets.at];
         int64_t own = sw_length(bucket->own), size = sw_length(bucket->elements);
         bool stays = storage->residence == SW_STAYS_GATHERED || own == size;
-        sw_view held = sw_new_view(work, storage->gathered_type, stays ? size : own, SW_POOL_STATE);
+        int64_t room = stays ? sw_gathered_elements(bucket) : sw_max(own, bucket->flat->equal_shard_elements);
+        sw_view held = sw_new_view(work, storage->gathered_type, room, SW_POOL_STATE);
         shard->gathered = stays ? held.buffer : 0;
         shard->published =
             sw_subview(held, stays && own ? bucket->own.begin - bucket->elements.begin : 0, own, SW_READS);
@@ -65,7 +72,7 @@ static void record_views(sw_tiler *t, const sw_bucket *bucket, sw_shard_storage 
             int64_t count = state_elements(t, piece, state);
             views[SW_FIRST_STATE_VIEW + state] =
                 sw_subview((sw_view){.buffer = count ? shard->state : 0}, n_state, count, SW_UPDATES);
-            n_state += count;
+            n_state += state_room(bucket, count);
         }
         for (int i = 0; i < SW_PIECE_VIEWS; i++)
             SW_APPEND(t->work, t->work->views, views[i]);

@@ -23,6 +23,7 @@ typedef struct sw_partition {
     sw_range members; /* These peers take part. Unless they are the whole group, hosts are not considered. */
     int64_t size;
     const sw_flat_parameter *flat; /* The parts are its shards or, if this is NULL, equal. */
+    bool is_aligned;               /* Equal parts start on multiples of SW_ALIGNED_ELEMENTS. */
 } sw_partition;
 
 /* A payload is a run of a partitioned array's elements that lies in one buffer. */

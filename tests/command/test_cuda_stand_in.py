@@ -4,9 +4,10 @@ No GPU and none of NVIDIA's code runs here.
 """
 
 import collections
+import os
 import time
 
-from devices import GPT2, SHORT_RUN, DeviceTest, bits
+from devices import GPT2, LEAN, SHORT_RUN, DeviceTest, bits
 from support import COMMAND, main, parse_json
 from test_packing import TIGHT, check_parity
 
@@ -99,6 +100,45 @@ class Jobs(OnStandIn):
     def test_a_job_on_the_cpu_leaves_the_driver_alone(self):
         self.succeed("train", *SHORT_RUN, devices=["cpu"])
         self.assertEqual(self.calls(), {})
+
+
+class AllGather(OnStandIn):
+    """The model is wide enough for equal shards, and its table is padded to get them."""
+
+    def setUp(self):
+        super().setUp()
+        model = self.copy_model(GPT2.model, weights=False, n_embd=64, n_head=2, n_layer=1, vocab_size=379)
+        self.flags = ("--model", model, "--data", GPT2.tokens, "--batch 3 --seq-len 8 --steps 3 --lr 0.01")
+
+    def check(self, flags, in_place, env, **job):
+        over_nccl = bits(self.train(*self.flags, flags, env=env, **job))
+        calls = self.calls()
+        self.assertGreater(calls["ncclAllGather"], 0)
+        self.assertEqual(calls["ncclAllGather-in-place"], calls["ncclAllGather"] if in_place else 0)
+        over_mpi = bits(self.train(*self.flags, flags, env={**env, "SHARDWEAVE_NCCL": "0"}, **job))
+        self.assertEqual(self.calls()["ncclAllGather"], 0)
+        self.assertEqual(over_nccl, over_mpi)
+
+    def test_weights_that_stay_are_gathered_in_place(self):
+        self.check("--precision bf16", True, {"SHARDWEAVE_RESHARD": "never"}, ranks=3)
+
+    def test_resharded_weights_are_gathered_from_their_shards(self):
+        self.check("--precision fp32 --micro-batch 1", False, LEAN, ranks=2)
+
+    def test_replicas_gather_their_sums(self):
+        self.check("--mesh replicate=2", True, {}, ranks=2)
+
+    def test_members_follow_the_rank_order_and_not_the_launchers(self):
+        cores = sorted(os.sched_getaffinity(0))
+        if len(cores) < 2:
+            self.skipTest("there is one core")
+        reverse = f'exec taskset -c $((OMPI_COMM_WORLD_RANK ? {cores[0]} : {cores[-1]})) "$@"'
+        self.check("", True, {"SHARDWEAVE_RESHARD": "never"}, ranks=2, wrapper=["sh", "-c", reverse, "sh"])
+
+    def test_a_failure_ends_the_job(self):
+        job = self.attempt("train", *self.flags, ranks=2, env={"STAND_IN_FAULT": "ncclAllGather:2"})
+        self.assertEqual(job.returncode, 1, job.stderr)
+        self.assertIn("ncclAllGather failed", job.stderr)
 
 
 class Faults(OnStandIn):

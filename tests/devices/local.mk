@@ -51,5 +51,6 @@ endif
 if HAVE_OPENCL
 COMMAND_TESTS += tests/command/test_device.py
 endif
-TESTS += tests/command/test_device_choice.py
+TESTS += tests/command/test_device_choice.py tests/command/test_device_collectives.py
+EXTRA_DIST += tests/command/test_device_collectives.py
 EXTRA_DIST += tests/command/devices.py tests/command/test_cuda_stand_in.py tests/command/test_device.py tests/command/test_device_choice.py

@@ -23,7 +23,8 @@ static sw_rank_order *deal_to_hosts(int n_ranks, int n_hosts)
 void describe_job(description wanted, described *d)
 {
     int n_ranks = (int)sw_max(1, wanted.n_ranks);
-    *d = (described){settings_from(wanted.settings), tiny_model(wanted.n_blocks ? wanted.n_blocks : 4, 0),
+    *d = (described){settings_from(wanted.settings),
+                     wanted.graph ? wanted.graph : tiny_model(wanted.n_blocks ? wanted.n_blocks : 4, 0),
                      .order = deal_to_hosts(n_ranks, (int)sw_max(1, wanted.n_hosts))};
     sw_grid world = sw_grid_plain(n_ranks);
     sw_mesh whole = {0};
@@ -31,9 +32,11 @@ void describe_job(description wanted, described *d)
     world.order = whole.grid.order = d->order;
     whole.dims = sw_grid_all_dims(&whole.grid);
     sw_trainer_options options = {sizeof options, wanted.batch ? wanted.batch : n_ranks,
-                                  .precision = SW_PRECISION_FP32, .mesh = &whole};
+                                  .precision = SW_PRECISION_FP32, .mesh = &whole,
+                                  .optimizer = wanted.optimizer};
     REQUIRE_OK(sw_job_init(&d->job, d->graph, &options, sw_settings_config(d->settings), world, 1));
-    d->job.grain = tiny_grain;
+    if (!wanted.graph)
+        d->job.grain = tiny_grain;
 }
 
 void forget_job(described *d)

@@ -11,6 +11,9 @@ typedef struct description {
     int n_ranks, n_hosts; /* The ranks are dealt to the hosts in turn. */
     int64_t batch;
     int n_blocks;
+    const char *optimizer;
+    sw_graph
+        *graph; /* It takes the tiny model's place, and keeps its device's grain. forget_job() destroys it. */
 } description;
 
 typedef struct described {

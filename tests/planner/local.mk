@@ -4,6 +4,7 @@ TESTS += $(PLANNER_TESTS)
 
 tests_planner_alone_SOURCES = \
 	tests/planner/described.c tests/planner/described.h \
+	tests/planner/test_accelerators.c \
 	tests/planner/test_allocate.c \
 	tests/planner/test_group.c \
 	tests/planner/test_lower.c \

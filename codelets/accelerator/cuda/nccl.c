@@ -1,4 +1,4 @@
-/* NCCL as a fabric. Each sw_fabric_group becomes one NCCL group, whose messages may be of any lengths, on a
+/* NCCL as a fabric. Each sw_fabric_group becomes one NCCL group of all-gathers, sends and receives, on a
  * stream of its own; an event after it tells when it is over.
  *
  * The communicator does not block, so a lost rank cannot hold the caller. While NCCL is still at work on one
@@ -10,6 +10,7 @@
 #include <nccl.h>
 
 #define FUNCTIONS(X)                                                                                         \
+    X(ncclAllGather)                                                                                         \
     X(ncclCommAbort)                                                                                         \
     X(ncclCommDestroy)                                                                                       \
     X(ncclCommFinalize)                                                                                      \
@@ -92,19 +93,24 @@ static sw_status ask_if_free(bool *is_free)
     return check(state, "NCCL");
 }
 
+static sw_status add_to_group(const sw_fabric_message *m)
+{
+    size_t bytes = (size_t)m->bytes;
+    if (m->gathered)
+        return CALL(ncclAllGather, m->address, m->gathered, bytes, ncclUint8, own.communicator, own.stream);
+    if (m->send)
+        return CALL(ncclSend, m->address, bytes, ncclUint8, m->member, own.communicator, own.stream);
+    return CALL(ncclRecv, m->address, bytes, ncclUint8, m->member, own.communicator, own.stream);
+}
+
 /* A group that was opened is closed, whatever fails inside it. */
 static sw_status issue(sw_fabric_group *group)
 {
     sw_error failure = {0};
     SW_TRY(check(nccl.ncclGroupStart(), "ncclGroupStart"));
     for (const sw_fabric_message *message = group->messages;
-         message < group->messages + group->n_messages && !failure.status; message++) {
-        size_t bytes = (size_t)message->bytes;
-        sw_error_keep(&failure, message->send ? CALL(ncclSend, message->address, bytes, ncclUint8,
-                                                     message->member, own.communicator, own.stream)
-                                              : CALL(ncclRecv, message->address, bytes, ncclUint8,
-                                                     message->member, own.communicator, own.stream));
-    }
+         message < group->messages + group->n_messages && !failure.status; message++)
+        sw_error_keep(&failure, add_to_group(message));
     sw_error_keep(&failure, check(nccl.ncclGroupEnd(), "ncclGroupEnd"));
     group->issued = true;
     return sw_error_raise(&failure);

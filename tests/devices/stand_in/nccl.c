@@ -24,6 +24,8 @@ typedef struct group {
         size_t bytes;
         int from, to;
         long number;
+        bool is_gathered;
+        void *own_place; /* where an all-gather also puts what it sends */
     } messages[MOST_MESSAGES];
 } group;
 
@@ -63,7 +65,10 @@ static void post(ncclComm_t comm, const struct message *m)
 {
     path draft = path_of(comm, "draft", m->from, m->to, m->number);
     FILE *file = fopen(draft.text, "we");
-    RULE(file && fwrite(m->data, 1, m->bytes, file) == m->bytes && fclose(file) == 0);
+    RULE(file && fputc(m->is_gathered, file) != EOF && fwrite(m->data, 1, m->bytes, file) == m->bytes &&
+         fclose(file) == 0);
+    if (m->own_place)
+        memmove(m->own_place, m->data, m->bytes);
     RULE(rename(draft.text, path_of(comm, "message", m->from, m->to, m->number).text) == 0);
 }
 
@@ -74,8 +79,8 @@ static bool has_passed(ncclComm_t comm, const struct message *m)
         return !exists(name);
     FILE *file = fopen(name.text, "re");
     if (file)
-        RULE(fread(m->data, 1, m->bytes, file) == m->bytes && fgetc(file) == EOF && fclose(file) == 0 &&
-             unlink(name.text) == 0);
+        RULE(fgetc(file) == m->is_gathered && fread(m->data, 1, m->bytes, file) == m->bytes &&
+             fgetc(file) == EOF && fclose(file) == 0 && unlink(name.text) == 0);
     return file != NULL;
 }
 
@@ -204,15 +209,41 @@ ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatyp
     note("ncclSend");
     if (is_faulty("ncclSend"))
         return ncclInternalError;
-    return add((struct message){on_host(sendbuff, count), count, comm->rank, peer, comm->n_sent[peer]++},
-               datatype, comm, stream);
+    return add(
+        (struct message){on_host(sendbuff, count), count, comm->rank, peer, .number = comm->n_sent[peer]++},
+        datatype, comm, stream);
 }
 
 ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
                       cudaStream_t stream)
 {
-    return add((struct message){on_host(recvbuff, count), count, peer, comm->rank, comm->n_received[peer]++},
+    return add((struct message){on_host(recvbuff, count), count, peer, comm->rank,
+                                .number = comm->n_received[peer]++},
                datatype, comm, stream);
+}
+
+/* Its messages are numbered with the others, so ranks that make their calls in different orders break a rule.
+ */
+ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount, ncclDataType_t datatype,
+                           ncclComm_t comm, cudaStream_t stream)
+{
+    size_t all_bytes = (size_t)comm->n_ranks * sendcount;
+    char *own = on_host(sendbuff, sendcount), *all = on_host(recvbuff, all_bytes);
+    char *place = all + (size_t)comm->rank * sendcount;
+    RULE(own == place || own + sendcount <= all || own >= all + all_bytes);
+    note(own == place ? "ncclAllGather ncclAllGather-in-place" : "ncclAllGather");
+    if (is_faulty("ncclAllGather"))
+        return ncclInternalError;
+    for (int peer = 0; peer < comm->n_ranks; peer++) {
+        if (peer == comm->rank)
+            continue;
+        add((struct message){own, sendcount, comm->rank, peer, comm->n_sent[peer]++, true, place}, datatype,
+            comm, stream);
+        add((struct message){all + (size_t)peer * sendcount, sendcount, peer, comm->rank,
+                             comm->n_received[peer]++, true, NULL},
+            datatype, comm, stream);
+    }
+    return ncclSuccess;
 }
 
 ncclResult_t ncclGroupEnd(void)
