@@ -38,7 +38,8 @@ TESTS += tests/command/test_cuda_stand_in.py
 tests/devices/stand_in/libcuda.so.1: $(stand_in_sources) $(stand_in_headers) tests/devices/stand_in/dialect.h \
 		codelets/accelerator/kernels.txt
 	$(AM_V_GEN)$(MKDIR_P) $(@D)
-	$(AM_V_at)$(COMPILE) -w -fPIC -include tests/devices/stand_in/dialect.h -x c -c -o $(@D)/kernels.o \
+	$(AM_V_at)$(COMPILE) -w -fPIC -fno-strict-aliasing \
+		-include tests/devices/stand_in/dialect.h -x c -c -o $(@D)/kernels.o \
 		codelets/accelerator/kernels.txt
 	$(AM_V_at)major=$$($(NVCC) --version | sed -n 's/.*release \([0-9]*\).*/\1/p') && \
 	$(COMPILE) -fPIC -shared -Wl,-soname,libcudart.so.$$major,--default-symver -o $@ \

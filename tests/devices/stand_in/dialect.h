@@ -4,15 +4,6 @@
 #include <float.h>
 #include <tgmath.h>
 
-/* The sanitizers see to it that these are aligned. */
-typedef struct __attribute__((aligned(8), may_alias)) uint2 {
-    unsigned x, y;
-} uint2;
-
-typedef struct __attribute__((aligned(16), may_alias)) uint4 {
-    unsigned x, y, z, w;
-} uint4;
-
 #define GLOBAL
 #define LOCAL
 #define SHARED
