@@ -238,8 +238,8 @@ void for_each_case(const char *settings, sw_trainer_options options, void (*chec
         snprintf(c.name, sizeof c.name, "%.*s", (int)(end - tensor->name), tensor->name);
         build(&file, &c);
         sw_trainer *trainer = NULL;
-        REQUIRE_OK(
-            sw_trainer_create_with(context, c.graph, &options, &(sw_grain){16, 16, 8, 4, 0, 0}, &trainer));
+        REQUIRE_OK(sw_trainer_create_with(context, c.graph, &options,
+                                          &(sw_grain){16, 16, 8, .logit_elements = 4}, &trainer));
         check(&c, trainer);
         sw_trainer_destroy(trainer);
         sw_graph_destroy(c.graph);

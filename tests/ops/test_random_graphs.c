@@ -225,7 +225,7 @@ TEST(ranks_pair_up_when_their_losses_have_unequal_numbers_of_tiles)
     sw_trainer *trainer = NULL;
     REQUIRE_OK(sw_trainer_create_with(context, g,
                                       &(sw_trainer_options){sizeof(sw_trainer_options), .batch = 4},
-                                      &(sw_grain){50, 50, 50, 1000, 0, 0}, &trainer));
+                                      &(sw_grain){50, 50, 50, .logit_elements = 1000}, &trainer));
     sw_step_result result = {.size = sizeof result};
     REQUIRE_OK(sw_trainer_step(trainer, 4, (const void *[]){(int32_t[8]){0}}, &result));
     CHECK(fabs(result.loss - log(101)) < 1e-6, "the loss is %g", result.loss);
