@@ -35,7 +35,7 @@ sw_status sw_async_read_submit(sw_async_read *async_read, sw_slot *slot, int nod
     return code == 0 ? SW_OK : sw_fail(SW_ERR_RUNTIME, "StarPU refused a task: %s", strerror(-code));
 }
 
-void sw_async_read_begin(sw_async_read *async_read)
+sw_status sw_async_read_begin(sw_async_read *async_read)
 {
     starpu_data_handle_t handle = async_read->slot->handle;
     await_arrival(async_read);
@@ -43,6 +43,7 @@ void sw_async_read_begin(sw_async_read *async_read)
     starpu_data_acquire_on_node_cb_sequential_consistency(handle, async_read->node, STARPU_R, arrive,
                                                           async_read, 0);
     await_arrival(async_read);
+    return sw_slot_await(async_read->slot, async_read->node != STARPU_MAIN_RAM, SW_READS);
 }
 
 void sw_async_read_end(sw_async_read *async_read)

@@ -20,8 +20,9 @@ typedef struct sw_async_read {
  * and end. */
 sw_status sw_async_read_submit(sw_async_read *async_read, sw_slot *slot, int node);
 
-/* For any other. Waits for the slot's earlier writers, and only then pins it on the node. */
-void sw_async_read_begin(sw_async_read *async_read);
+/* For any other. Waits for the slot's earlier writers, and only then pins it on the node. It fails if the
+ * device has, and the read must still end. */
+sw_status sw_async_read_begin(sw_async_read *async_read);
 void sw_async_read_end(sw_async_read *async_read);
 
 #endif

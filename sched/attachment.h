@@ -15,6 +15,7 @@ typedef struct sw_attachment {
 
     int worker;    /* StarPU's */
     unsigned node; /* StarPU's number for its memory */
+    struct sw_queues *queues;
 
     const sw_fabric *fabric; /* if this rank is a member */
     int *members;            /* by rank: its number on the fabric, or SW_OFF_FABRIC */

@@ -12,8 +12,8 @@ static inline sw_status sw_bounce_fetch(const sw_attachment *attachment, const s
                                         void *to)
 {
     sw_address there = {slot->segment, slot->address + floats.begin * (int64_t)sizeof(float)};
-    SW_TRY(
-        attachment->driver->copy((sw_address){NULL, to}, there, sw_length(floats) * (int64_t)sizeof(float)));
+    SW_TRY(attachment->driver->copy(SW_SIDE_QUEUE, (sw_address){NULL, to}, there,
+                                    sw_length(floats) * (int64_t)sizeof(float)));
     return attachment->driver->finish_copies();
 }
 
@@ -21,7 +21,7 @@ static inline sw_status sw_bounce_store(const sw_attachment *attachment, const s
                                         void *from)
 {
     sw_address there = {slot->segment, slot->address + floats.begin * (int64_t)sizeof(float)};
-    SW_TRY(attachment->driver->copy(there, (sw_address){NULL, from},
+    SW_TRY(attachment->driver->copy(SW_SIDE_QUEUE, there, (sw_address){NULL, from},
                                     sw_length(floats) * (int64_t)sizeof(float)));
     return attachment->driver->finish_copies();
 }

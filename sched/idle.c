@@ -2,16 +2,11 @@
 
 #include "base/clock.h"
 
-#include <math.h>
 #include <sys/prctl.h>
 
-static const double DATA_NAP_S = 30e-6, LONGEST_POLLING_NAP_S = 250e-6;
+static const double DATA_NAP_S = 30e-6;
 
-/* The accelerator's worker polls without a break for so long after its latest task, since the next task waits
- * for its look. Where the accelerator is the host's own cores, that would take them from the work. */
-static const double SPIN_S = 50e-3, HOSTED_SPIN_S = 20e-6;
-
-static _Thread_local bool expects_data;
+static _Thread_local bool expects_data, is_ahead;
 
 static struct {
     pthread_once_t once;
@@ -25,10 +20,14 @@ static struct {
     double waiting_s;
 
     int accelerator_worker, accelerator_hook; /* negative for none */
-    double spin_s, emptied_s;
+    double emptied_s;
     int n_queued;
     unsigned n_changes; /* to that */
-} idle = {.once = PTHREAD_ONCE_INIT, .mutex = PTHREAD_MUTEX_INITIALIZER};
+
+    pthread_mutex_t polling; /* StarPU may call a hook that has just been removed */
+    sw_runtime *polled;      /* NULL while stopped */
+} idle = {
+    .once = PTHREAD_ONCE_INIT, .mutex = PTHREAD_MUTEX_INITIALIZER, .polling = PTHREAD_MUTEX_INITIALIZER};
 
 /* StarPU calls this each time a worker has looked for a task and found none. The worker sleeps only if
  * nothing was announced since its previous call, which came before that look, so no announcement is missed.
@@ -55,25 +54,52 @@ static unsigned on_idle(void *unused)
     return 1;
 }
 
-/* An accelerator's worker never calls the idle hook, but calls this each time that it has looked after the
- * transfers. Its naps grow with the silence. */
+/* Returns whether any launched run is left. */
+static bool poll_accelerator(sw_runtime *runtime)
+{
+    static _Thread_local uint64_t n_passed_before, n_events_before;
+    static _Thread_local double since_s;
+    if (since_s == 0)
+        prctl(PR_SET_TIMERSLACK, 1000UL);
+    uint64_t n_passed = sw_queues_poll(runtime->attachment->queues);
+    if (n_passed != n_passed_before)
+        sw_progress_thread_note_marks(runtime->progress);
+    n_passed_before = n_passed;
+    sw_launched_retire(&runtime->launched);
+    is_ahead = sw_launched_suffice(&runtime->launched);
+
+    uint64_t n_events = n_passed + idle.n_announced + idle.n_changes;
+    if (n_events != n_events_before || since_s == 0)
+        since_s = sw_now_s();
+    else
+        sw_queues_pause(runtime->attachment->queues, sw_now_s() - since_s);
+    n_events_before = n_events;
+    return runtime->launched.n > 0;
+}
+
+/* An accelerator's worker never calls the idle hook, but calls this each time before it looks for a task. It
+ * returns whether the worker may block. */
 static unsigned on_poll(void *unused)
 {
     (void)unused;
-    static _Thread_local unsigned n_seen;
-    static _Thread_local double since_s;
     if (starpu_worker_get_id() != idle.accelerator_worker)
         return 1;
-    if (since_s == 0)
-        prctl(PR_SET_TIMERSLACK, 1000UL);
-    unsigned n_events = idle.n_announced + idle.n_changes;
-    if (n_events != n_seen || since_s == 0)
-        since_s = sw_now_s();
-    n_seen = n_events;
-    double silence_s = sw_now_s() - since_s;
-    if (silence_s > idle.spin_s)
-        sw_sleep_s(fmin(silence_s / 4, LONGEST_POLLING_NAP_S));
-    return 1;
+    pthread_mutex_lock(&idle.polling);
+    bool is_busy = idle.polled && poll_accelerator(idle.polled);
+    pthread_mutex_unlock(&idle.polling);
+    return !is_busy;
+}
+
+static void set_polled(sw_runtime *runtime)
+{
+    pthread_mutex_lock(&idle.polling);
+    idle.polled = runtime;
+    pthread_mutex_unlock(&idle.polling);
+}
+
+bool sw_idle_is_ahead(void)
+{
+    return is_ahead;
 }
 
 void sw_idle_expect_data(bool expects)
@@ -98,17 +124,18 @@ static void initialise(void)
     sw_cond_init(&idle.work);
 }
 
-void sw_idle_start(sw_progress_thread *progress, double longest_nap_s, const sw_attachment *attachment)
+void sw_idle_start(sw_runtime *runtime, double longest_nap_s)
 {
+    const sw_attachment *attachment = runtime->attachment;
     pthread_once(&idle.once, initialise);
     pthread_mutex_lock(&idle.mutex);
-    idle.progress = progress;
+    idle.progress = runtime->progress;
     idle.longest_nap_s = longest_nap_s;
     idle.waiting_s = 0;
     idle.accelerator_worker = attachment->driver ? attachment->worker : -1;
-    idle.spin_s = attachment->accelerator.is_host ? HOSTED_SPIN_S : SPIN_S;
     idle.emptied_s = sw_now_s();
     pthread_mutex_unlock(&idle.mutex);
+    set_polled(runtime);
     idle.hook = starpu_idle_hook_register(on_idle, NULL);
     idle.accelerator_hook = attachment->driver ? starpu_progression_hook_register(on_poll, NULL) : -1;
 }
@@ -119,6 +146,7 @@ void sw_idle_stop(void)
     idle.progress = NULL;
     pthread_cond_broadcast(&idle.work);
     pthread_mutex_unlock(&idle.mutex);
+    set_polled(NULL);
     if (idle.hook >= 0)
         starpu_idle_hook_deregister(idle.hook);
     if (idle.accelerator_hook >= 0)

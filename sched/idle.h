@@ -1,12 +1,13 @@
 /* Lets idle workers sleep, where StarPU would have them spin on a core that the progress thread or another
- * rank needs, and accounts for the time. StarPU's hooks are the process's, and so is this. */
+ * rank needs, and accounts for the time. The accelerator's worker polls its queues between tasks. StarPU's
+ * hooks are the process's, and so is this. */
 #ifndef SW_SCHED_IDLE_H
 #define SW_SCHED_IDLE_H
 
-#include "sched/progress_thread.h"
+#include "sched/runtime.h"
 
 /* `longest_nap_s` bounds the cost of a wake-up that nobody announces. */
-void sw_idle_start(sw_progress_thread *progress, double longest_nap_s, const sw_attachment *attachment);
+void sw_idle_start(sw_runtime *runtime, double longest_nap_s);
 void sw_idle_stop(void);
 
 /* Announces that there may be work. */
@@ -15,6 +16,9 @@ void sw_idle_wake(void);
 /* A CPU worker says whether it has a task whose data may be on its way from the accelerator. Nobody announces
  * that it has arrived. */
 void sw_idle_expect_data(bool expects);
+
+/* Tells whether the caller is the accelerator's worker, and has launched enough for now. */
+bool sw_idle_is_ahead(void);
 
 /* The accelerator's worker says that a task has entered its queue (+1), or left it (-1). */
 void sw_idle_count_queued(int change);

@@ -6,9 +6,11 @@ libcore_la_SOURCES += \
 	sched/delay.h \
 	sched/heartbeat.c sched/heartbeat.h \
 	sched/idle.c sched/idle.h \
+	sched/launched.c sched/launched.h \
 	sched/pacing.h \
 	sched/policy.c sched/policy.h \
 	sched/progress_thread.c sched/progress_thread.h \
+	sched/queues.c sched/queues.h \
 	sched/run.h \
 	sched/runtime.c sched/runtime.h \
 	sched/slots.c sched/slots.h \

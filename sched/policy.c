@@ -161,7 +161,9 @@ static const struct starpu_sched_policy *policy_named(const char *name)
 static struct {
     struct starpu_sched_policy policy;
     int (*push)(struct starpu_task *task);
+    struct starpu_task *(*pop)(unsigned context);
     void (*on_push)(void);
+    bool (*is_full)(void);
 } selected;
 
 static int push_and_tell(struct starpu_task *task)
@@ -171,7 +173,12 @@ static int push_and_tell(struct starpu_task *task)
     return result;
 }
 
-struct starpu_sched_policy *sw_policy_select(const char *name, void (*on_push)(void))
+static struct starpu_task *pop_unless_full(unsigned context)
+{
+    return selected.is_full() ? NULL : selected.pop(context);
+}
+
+struct starpu_sched_policy *sw_policy_select(const char *name, void (*on_push)(void), bool (*is_full)(void))
 {
     /* StarPU's random policies seed drand48() and draw from it, but that generator is the program's. */
     queue.is_random = strstr(name, "random") != NULL;
@@ -180,5 +187,9 @@ struct starpu_sched_policy *sw_policy_select(const char *name, void (*on_push)(v
     selected.push = selected.policy.push_task;
     selected.on_push = on_push;
     selected.policy.push_task = push_and_tell;
+    selected.pop = selected.policy.pop_task;
+    selected.is_full = is_full;
+    if (is_full && selected.pop)
+        selected.policy.pop_task = pop_unless_full;
     return &selected.policy;
 }

@@ -4,6 +4,7 @@
 #include "base/progress.h"
 #include "sched/delay.h"
 #include "sched/pacing.h"
+#include "sched/runtime.h"
 #include "sched/transfer.h"
 
 #include <math.h>
@@ -43,6 +44,8 @@ static void on_pinned(void *argument)
     if (atomic_fetch_sub(&run->n_unpinned, 1) > 1)
         return;
     sw_progress_thread *progress = run->progress;
+    if (run->runtime->attachment->driver)
+        run->needs = sw_run_needs(run);
     pthread_mutex_lock(&progress->mutex);
     sw_run **place = &progress->ready;
     while (*place && (*place)->turn < run->turn)
@@ -110,7 +113,7 @@ static void poll_transfers(sw_progress_thread *progress)
     for (sw_run **place = &progress->in_flight; *place;) {
         sw_run *run = *place;
         if (!sw_progress_thread_has_failed(progress))
-            sw_watchdog_alarm(progress->watchdog, sw_transfer_test(run));
+            sw_watchdog_alarm(progress->watchdog, sw_transfer_test(progress->transport, run));
         if (sw_progress_thread_has_failed(progress))
             sw_transfer_abandon(run);
         if (!sw_transfer_is_over(run)) {
@@ -143,19 +146,31 @@ static double nap_s(const sw_progress_thread *progress)
 
 /* Transfers in flight share the link, so many at once would make the first, which is needed first, as late as
  * the last. Two keep the link full, and small ones don't count. No rank waits for a later collective to
- * finish an earlier one, so holding back cannot deadlock. */
+ * finish an earlier one, so holding back cannot deadlock. MPI matches messages by their order, so none may
+ * pass those that are still leaving the accelerator. */
 static bool has_room(const sw_progress_thread *progress)
 {
     int n_large = 0;
-    for (const sw_run *run = progress->in_flight; run; run = run->next)
+    for (const sw_run *run = progress->in_flight; run; run = run->next) {
+        if (sw_transfer_is_fetching(run))
+            return false;
         n_large += run->task->wire_bytes > SW_SMALL_COLLECTIVE_BYTES;
+    }
     return n_large < SW_MOST_LARGE_COLLECTIVES;
+}
+
+/* With the mutex held. Returns the next collective in the order, if it is pinned. */
+static sw_run *next_in_order(const sw_progress_thread *progress)
+{
+    return progress->ready && progress->ready->turn == progress->n_started ? progress->ready : NULL;
 }
 
 /* With the mutex held. */
 static bool has_turn(const sw_progress_thread *progress)
 {
-    return progress->ready && progress->ready->turn == progress->n_started && has_room(progress);
+    const sw_run *next = next_in_order(progress);
+    return next && has_room(progress) &&
+           sw_queues_have_passed(next->runtime->attachment->queues, next->needs);
 }
 
 static void *run_thread(void *argument)
@@ -165,6 +180,8 @@ static void *run_thread(void *argument)
     prctl(PR_SET_TIMERSLACK, 1000UL); /* the default of 50 us is longer than the shortest nap */
     pthread_mutex_lock(&progress->mutex);
     while (!progress->stopping) {
+        const sw_run *next = next_in_order(progress);
+        sw_queues *queues = next ? next->runtime->attachment->queues : NULL;
         sw_run *run = has_turn(progress) ? progress->ready : NULL;
         if (run) {
             progress->ready = run->next;
@@ -173,12 +190,14 @@ static void *run_thread(void *argument)
         pthread_mutex_unlock(&progress->mutex);
         if (run)
             start(progress, run);
+        else if (queues) /* the accelerator's worker does not poll while it launches */
+            sw_queues_poll(queues);
         poll_transfers(progress);
         tell_watchdog(progress);
         pthread_mutex_lock(&progress->mutex);
         if (has_turn(progress) || progress->stopping)
             continue;
-        if (progress->in_flight)
+        if (progress->in_flight || next_in_order(progress))
             sw_cond_wait_s(&progress->changed, &progress->mutex, nap_s(progress));
         else
             pthread_cond_wait(&progress->changed, &progress->mutex);
@@ -241,6 +260,14 @@ void sw_progress_thread_note_work(sw_progress_thread *progress, double now_s)
 {
     atomic_store_explicit(&progress->progress_s, now_s, memory_order_relaxed);
     sw_note_progress();
+}
+
+void sw_progress_thread_note_marks(sw_progress_thread *progress)
+{
+    pthread_mutex_lock(&progress->mutex);
+    if (progress->busy || next_in_order(progress))
+        pthread_cond_signal(&progress->changed);
+    pthread_mutex_unlock(&progress->mutex);
 }
 
 bool sw_progress_thread_was_busy_since(const sw_progress_thread *progress, double then_s)

@@ -32,6 +32,9 @@ void sw_progress_thread_count_idle(sw_progress_thread *progress, int change);
 /* Workers say that a task has ended: the job is not stuck. */
 void sw_progress_thread_note_work(sw_progress_thread *progress, double now_s);
 
+/* The accelerator's worker says that the device has passed a mark, for which a collective may be waiting. */
+void sw_progress_thread_note_marks(sw_progress_thread *progress);
+
 /* Whether a collective has been in flight at any time since then. */
 bool sw_progress_thread_was_busy_since(const sw_progress_thread *progress, double then_s);
 

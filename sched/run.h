@@ -36,8 +36,11 @@ struct sw_run {
     struct sw_runtime *runtime;
     struct sw_progress_thread *progress;
     struct starpu_task *submitted;
+    sw_marks needs;           /* of a collective, once it is pinned */
     uint64_t turn;            /* of a collective, in their order */
     atomic_size_t n_unpinned; /* of its accesses */
+    sw_mark start_mark,
+        end_mark; /* around a launched run's work; the first is 0 unless it waited for a copy */
     struct sw_pending *pending;
     struct sw_transfer *transfer;
     sw_run *next;
@@ -46,6 +49,16 @@ struct sw_run {
 static inline sw_slot *sw_run_slot(const sw_run *run, size_t access)
 {
     return &run->owner->slots->at[run->task->accesses[access].slot];
+}
+
+/* Returns the marks that the accelerator must pass before a run starts. Its slots must be in their memory. */
+static inline sw_marks sw_run_needs(const sw_run *run)
+{
+    sw_marks needs = {0};
+    for (size_t i = 0; i < run->task->n_accesses; i++)
+        sw_slot_add_needs(sw_run_slot(run, i), run->task->on_accelerator, run->task->accesses[i].mode,
+                          &needs);
+    return needs;
 }
 
 /* As it starts. A collective gets the host's addresses, which are MPI's. */

@@ -59,6 +59,8 @@ static sw_status start_starpu(const sw_config *config, const sw_attachment *atta
          .value = attachment->accelerator.is_host ? "1" : "0",
          .overrides = true},
         {.name = "STARPU_NWORKER_PER_CUDA", .value = "1", .overrides = true},
+        /* The events behind tasks are ours. StarPU would abort if it could not record its own. */
+        {.name = "STARPU_CUDA_PIPELINE", .value = "0", .overrides = true},
         /* Both would load every OpenCL driver to count its devices. PoCL's brings 60 MiB of LLVM with it. */
         {.name = "HWLOC_COMPONENTS", .value = "-opencl"},
         {.name = "OCL_ICD_VENDORS", .value = folder.path},
@@ -68,7 +70,8 @@ static sw_status start_starpu(const sw_config *config, const sw_attachment *atta
     starpu_conf_init(&conf);
     conf.precedence_over_environment_variables = 1;
     conf.sched_policy_name = NULL;
-    conf.sched_policy = sw_policy_select(config->policy, sw_idle_wake);
+    conf.sched_policy =
+        sw_policy_select(config->policy, sw_idle_wake, attachment->driver ? sw_idle_is_ahead : NULL);
     conf.ncpus = n_workers;
     conf.ncuda = conf.nopencl = 0;
     if (attachment->driver)
@@ -96,7 +99,7 @@ static void bind_worker(void *argument)
     hwloc_bitmap_free(core);
 }
 
-static sw_status open_accelerator(sw_attachment *own)
+static sw_status open_accelerator(sw_attachment *own, sw_watchdog *watchdog)
 {
     enum starpu_worker_archtype type = (enum starpu_worker_archtype)own->driver->starpu_worker_type;
     int n_workers = starpu_worker_get_count_by_type(type);
@@ -107,7 +110,7 @@ static sw_status open_accelerator(sw_attachment *own)
                        own->device->name, own->index);
     own->node = starpu_worker_get_memory_node((unsigned)own->worker);
     sw_status status = sw_accelerator_open(own->device, own->index);
-    return status == SW_OK ? SW_OK
+    return status == SW_OK ? sw_queues_create(own, watchdog, &own->queues)
                            : sw_fail(status, "the %s device '%s' cannot be used: %s", own->device->name,
                                      own->accelerator.name, sw_last_error());
 }
@@ -131,11 +134,10 @@ static sw_status start_threads(sw_runtime *runtime, sw_transport *transport, bin
     if (starpu_cpu_worker_get_count() == 0)
         return sw_fail(SW_ERR_RUNTIME, "StarPU is running without a CPU worker");
     if (runtime->attachment->driver)
-        SW_TRY(open_accelerator(runtime->attachment));
+        SW_TRY(open_accelerator(runtime->attachment, runtime->watchdog));
     runtime->n_workers = (int)starpu_cpu_worker_get_count();
     sw_runtime_declare_codelets(runtime->attachment->driver);
-    sw_idle_start(runtime->progress, runtime->owns_starpu ? ANNOUNCED_NAP_S : UNANNOUNCED_NAP_S,
-                  runtime->attachment);
+    sw_idle_start(runtime, runtime->owns_starpu ? ANNOUNCED_NAP_S : UNANNOUNCED_NAP_S);
     return SW_OK;
 }
 
@@ -163,11 +165,14 @@ void sw_runtime_stop(sw_runtime *runtime)
     if (runtime->n_workers > 0)
         sw_idle_stop();
     sw_progress_thread_destroy(runtime->progress);
-    const sw_attachment *attachment = runtime->attachment;
+    sw_attachment *attachment = runtime->attachment;
     if (attachment && attachment->fabric)
         attachment->fabric->leave(sw_watchdog_has_failed(runtime->watchdog) ? 0 : FABRIC_PATIENCE_S);
-    if (attachment && attachment->driver)
+    if (attachment && attachment->driver) {
+        sw_queues_destroy(attachment->queues);
+        attachment->queues = NULL;
         sw_accelerator_close(attachment->device);
+    }
     if (runtime->holds_starpu)
         starpu_shutdown();
     *runtime = (sw_runtime){0};

@@ -3,6 +3,7 @@
 #define SW_SCHED_RUNTIME_H
 
 #include "mesh/cores.h"
+#include "sched/launched.h"
 #include "sched/progress_thread.h"
 #include "sched/submitter.h"
 
@@ -12,10 +13,10 @@ typedef struct sw_runtime {
     sw_attachment *attachment;
     sw_progress_thread *progress;
     sw_submitter *submitter;
-    int n_workers;         /* on the CPU */
-    double queue_passed_s; /* when the accelerator last ended a task */
-    bool owns_starpu;      /* false if the program had started it, whose workers and policy then serve */
-    bool holds_starpu;     /* it owes StarPU a shutdown */
+    int n_workers;        /* on the CPU */
+    sw_launched launched; /* the accelerator's worker's */
+    bool owns_starpu;     /* false if the program had started it, whose workers and policy then serve */
+    bool holds_starpu;    /* it owes StarPU a shutdown */
 } sw_runtime;
 
 /* The CPU workers that a rank with this many cores gets. An accelerator's worker takes one of the cores. */

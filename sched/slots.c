@@ -5,24 +5,84 @@
 
 static const size_t HUGE_PAGE_BYTES = 2 * SW_MIB, PAGE_BYTES = 4 * SW_KIB;
 
+/* ---- What a use must wait for ---- */
+
+static void raise_to(sw_mark *mark, sw_mark least)
+{
+    *mark = *mark < least ? least : *mark;
+}
+
+void sw_slot_add_needs(const sw_slot *slot, bool on_accelerator, sw_mode mode, sw_marks *marks)
+{
+    bool writes = mode & SW_WRITES;
+    if (on_accelerator)
+        raise_to(&marks->in[SW_WORK_QUEUE], writes ? slot->used : slot->written);
+    if (on_accelerator || writes)
+        raise_to(&marks->in[SW_UPLOAD_QUEUE], slot->uploaded);
+    if (!on_accelerator || writes)
+        raise_to(&marks->in[SW_DOWNLOAD_QUEUE], slot->downloaded);
+}
+
+sw_status sw_slot_await(const sw_slot *slot, bool on_accelerator, sw_mode mode)
+{
+    sw_marks needs = {0};
+    sw_slot_add_needs(slot, on_accelerator, mode, &needs);
+    return sw_queues_await(slot->queues, needs);
+}
+
 /* ---- To StarPU a slot is a variable, which we tell it how to copy ---- */
 
 typedef struct replica {
     struct starpu_variable_interface variable;
-    const sw_slot *slot;
+    sw_slot *slot;
 } replica;
 
-static int copy_replica(void *from, unsigned from_node, void *to, unsigned to_node, void *request)
+static int copy_on_host(void *from, unsigned from_node, void *to, unsigned to_node)
 {
     const replica *source = from, *target = to;
     return starpu_interface_copy(source->variable.dev_handle, source->variable.offset, from_node,
                                  target->variable.dev_handle, target->variable.offset, to_node,
-                                 (size_t)source->slot->used_bytes, request);
+                                 (size_t)source->slot->used_bytes, NULL);
+}
+
+static sw_mark enqueue_copy(const sw_slot *slot, sw_queue queue)
+{
+    bool is_upload = queue == SW_UPLOAD_QUEUE;
+    sw_address here = {NULL, slot->host}, there = {slot->segment, slot->address};
+    sw_marks needs = {0};
+    sw_slot_add_needs(slot, !is_upload, SW_READS, &needs);
+    sw_slot_add_needs(slot, is_upload, SW_WRITES, &needs);
+    sw_queues_follow(slot->queues, queue, needs);
+    sw_queues_copy(slot->queues, queue, is_upload ? there : here, is_upload ? here : there, slot->used_bytes);
+    return sw_queues_mark(slot->queues, queue, NULL);
+}
+
+/* To StarPU these two are synchronous, so it records no event, over which it could abort. */
+static int upload(void *from, unsigned from_node, void *to, unsigned to_node)
+{
+    (void)from_node, (void)to, (void)to_node;
+    sw_slot *slot = ((replica *)from)->slot;
+    if (slot->address != slot->host) /* or else the accelerator's tasks read it at launch */
+        slot->uploaded = enqueue_copy(slot, SW_UPLOAD_QUEUE);
+    return 0;
+}
+
+static int download(void *from, unsigned from_node, void *to, unsigned to_node)
+{
+    (void)from_node, (void)to, (void)to_node;
+    sw_slot *slot = ((replica *)from)->slot;
+    if (slot->address != slot->host)
+        slot->downloaded = enqueue_copy(slot, SW_DOWNLOAD_QUEUE);
+    return 0;
 }
 
 static void register_slot(sw_slot *slot, const sw_attachment *attachment)
 {
-    static const struct starpu_data_copy_methods methods = {.any_to_any = copy_replica};
+    static const struct starpu_data_copy_methods methods = {.ram_to_ram = copy_on_host,
+                                                            .ram_to_cuda = upload,
+                                                            .cuda_to_ram = download,
+                                                            .ram_to_opencl = upload,
+                                                            .opencl_to_ram = download};
     static struct starpu_data_interface_ops operations;
     if (!operations.copy_methods) {
         operations = starpu_interface_variable_ops;
@@ -115,6 +175,7 @@ sw_status sw_slots_create(sw_slots *slots, const int64_t *bytes, const sw_memory
     for (size_t i = 0; i < n; i++) {
         slots->at[i].bytes = slots->at[i].used_bytes = bytes[i];
         atomic_init(&slots->at[i].last_worker, -1);
+        slots->at[i].queues = attachment->queues;
     }
     SW_TRY(place_on_host(slots, nodes, n, attachment->driver));
     if (stream)
@@ -129,8 +190,10 @@ sw_status sw_slots_create(sw_slots *slots, const int64_t *bytes, const sw_memory
 
 void sw_slots_destroy(sw_slots *slots, bool keep_mapping)
 {
-    for (size_t i = 0; i < slots->n; i++)
+    for (size_t i = 0; i < slots->n; i++) {
         starpu_data_unregister_no_coherency(slots->at[i].handle);
+        sw_slot_await(&slots->at[i], true, SW_WRITES);
+    }
     if (slots->pinned)
         slots->pinned_by->unpin(slots->pinned);
     if (slots->mapping && !keep_mapping)
@@ -144,6 +207,7 @@ void sw_slots_destroy(sw_slots *slots, bool keep_mapping)
 void *sw_slot_acquire(sw_slot *slot, sw_mode mode)
 {
     starpu_data_acquire(slot->handle, sw_starpu_mode(mode));
+    sw_slot_await(slot, false, mode);
     return slot->host;
 }
 

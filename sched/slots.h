@@ -2,14 +2,16 @@
  *
  * Every slot has a place in one mapping on the host. Those that an accelerator uses have a place there too,
  * and StarPU moves them between the two as tasks need. Where no task needs the host's place, it becomes
- * resident only if the slot is lent. */
+ * resident only if the slot is lent.
+ *
+ * StarPU orders a slot's launches and copies only as far as their queues. The slot keeps the mark behind the
+ * latest of each kind, and whoever uses it next waits for those that conflict with that use. */
 #ifndef SW_SCHED_SLOTS_H
 #define SW_SCHED_SLOTS_H
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "sched/attachment.h"
-#include "sched/task.h"
+#include "sched/queues.h"
 
 #include <starpu.h>
 #include <stdatomic.h>
@@ -22,6 +24,10 @@ typedef struct sw_slot {
     char *address;             /* for the accelerator's tasks */
     const sw_segment *segment; /* NULL if the slot never leaves the host */
     atomic_int last_worker;    /* in whose cache it may still be; -1 for none */
+
+    sw_queues *queues;                    /* NULL without an accelerator */
+    _Atomic sw_mark written, used;        /* in the work queue */
+    _Atomic sw_mark uploaded, downloaded; /* in theirs */
 } sw_slot;
 
 typedef struct sw_slots {
@@ -41,7 +47,14 @@ sw_status sw_slots_create(sw_slots *slots, const int64_t *bytes, const sw_memory
 /* With `keep_mapping`, the memory outlives the slots, for the sake of abandoned transfers. */
 void sw_slots_destroy(sw_slots *slots, bool keep_mapping);
 
-/* Lends a slot to the calling thread in host memory, once the tasks submitted so far are done with it. */
+/* Raises `marks` to those that must be passed before the slot is used in that memory and in that way. */
+void sw_slot_add_needs(const sw_slot *slot, bool on_accelerator, sw_mode mode, sw_marks *marks);
+
+/* Waits for those marks, once the slot is pinned there. It fails if the device has. */
+sw_status sw_slot_await(const sw_slot *slot, bool on_accelerator, sw_mode mode);
+
+/* Lends a slot to the calling thread in host memory, once the tasks submitted so far are done with it. If the
+ * device has failed, the job has, and the slot's values mean nothing. */
 void *sw_slot_acquire(sw_slot *slot, sw_mode mode);
 void sw_slot_release(sw_slot *slot);
 

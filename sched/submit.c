@@ -5,8 +5,20 @@
 #include "sched/delay.h"
 #include "sched/idle.h"
 
-#include <math.h>
 #include <stdlib.h>
+
+/* A host task's slots may still be on their way. The worker is idle meanwhile. */
+static void await_copies(const sw_run *run)
+{
+    sw_queues *queues = run->runtime->attachment->queues;
+    sw_marks needs = sw_run_needs(run);
+    sw_idle_expect_data(false);
+    if (sw_queues_have_passed(queues, needs))
+        return;
+    sw_progress_thread_count_idle(run->runtime->progress, +1);
+    sw_queues_await(queues, needs);
+    sw_progress_thread_count_idle(run->runtime->progress, -1);
+}
 
 static void compute(void *buffers[], void *argument)
 {
@@ -19,14 +31,16 @@ static void compute(void *buffers[], void *argument)
     for (size_t i = 0; i < run->task->n_accesses; i++)
         atomic_store_explicit(&sw_run_slot(run, i)->last_worker, run->worker, memory_order_relaxed);
     if (run->task->on_accelerator)
-        sw_idle_count_queued(+1);
-    else
-        sw_idle_expect_data(false);
+        sw_launched_begin(&run->runtime->launched, run);
+    else if (run->runtime->attachment->driver)
+        await_copies(run);
     run->start_s = sw_now_s();
     if (!sw_progress_thread_has_failed(progress)) {
         sw_delay(&run->runtime->config->delays, run->task->kind);
         run->owner->compute(run);
     }
+    if (run->task->on_accelerator)
+        sw_launched_mark(run);
     run->end_s = sw_now_s();
     sw_progress_thread_note_work(progress, run->end_s);
 }
@@ -42,22 +56,13 @@ static void expect_data(void *unused)
     sw_idle_expect_data(true);
 }
 
-/* On an accelerator, compute() only filled the queue, where the task before may still have been at work. */
-static void leave_queue(sw_run *run)
-{
-    sw_runtime *runtime = run->runtime;
-    run->start_s = fmax(run->start_s, runtime->queue_passed_s);
-    run->end_s = runtime->queue_passed_s = sw_now_s();
-    sw_progress_thread_note_work(runtime->progress, run->end_s);
-    sw_idle_count_queued(-1);
-}
-
 static void tell_owner(void *argument)
 {
     sw_run *run = argument;
     if (run->task->on_accelerator && !run->task->collective)
-        leave_queue(run);
-    run->owner->done(run);
+        sw_launched_add(&run->runtime->launched, run);
+    else
+        run->owner->done(run);
 }
 
 /* The plan's own estimate, so that dmda and its kin need no calibration. */

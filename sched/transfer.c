@@ -7,7 +7,10 @@
 /* A collective on an accelerator. */
 typedef struct sw_transfer {
     sw_fabric_group direct;
-    int direct_peer;
+    int peer;                                        /* one of those that it exchanges messages with */
+    enum { FETCHING, TRAVELLING, DELIVERING } stage; /* of the staged messages */
+    sw_marks copies;                                 /* behind the latest that it has enqueued */
+    bool has_new_copies;                             /* since that mark */
     size_t n_staged;
     sw_message staged[];
 } sw_transfer;
@@ -33,6 +36,27 @@ static sw_address on_accelerator(const sw_run *run, const sw_message *message)
     return (sw_address){slot->segment, slot->address + message->offset_bytes};
 }
 
+static void copy(const sw_run *run, sw_address to, sw_address from, int64_t bytes)
+{
+    sw_queues_copy(run->runtime->attachment->queues, SW_SIDE_QUEUE, to, from, bytes);
+    run->transfer->has_new_copies = true;
+}
+
+static void mark_copies(const sw_run *run, sw_transfer *t)
+{
+    if (t->has_new_copies)
+        t->copies.in[SW_SIDE_QUEUE] = sw_queues_mark(run->runtime->attachment->queues, SW_SIDE_QUEUE, NULL);
+    t->has_new_copies = false;
+}
+
+static bool copies_are_done(const sw_run *run, const sw_transfer *t)
+{
+    sw_queues *queues = run->runtime->attachment->queues;
+    if (!sw_queues_have_passed(queues, t->copies))
+        sw_queues_poll(queues);
+    return sw_queues_have_passed(queues, t->copies) && !sw_queues_have_failed(queues);
+}
+
 /* ---- Starting ---- */
 
 /* The copy of this rank's part to its place is a send and then a receive, and says all that the fabric needs.
@@ -54,44 +78,40 @@ static void sort_messages(sw_run *run, int rank, sw_transfer *t)
     for (const sw_message *m = run->messages; m < run->messages + run->n_messages; m++) {
         if (m->is_fabric_gather) {
             add_gather(run, rank, m, &t->direct);
-            t->direct_peer = m->peer;
         } else if (m->peer == rank) {
             continue;
         } else if (attachment->fabric && attachment->members[m->peer] != SW_OFF_FABRIC) {
             t->direct.messages[t->direct.n_messages++] = (sw_fabric_message){
                 attachment->members[m->peer], m->send, on_accelerator(run, m).address, .bytes = m->bytes};
-            t->direct_peer = m->peer;
         } else {
             t->staged[t->n_staged++] = *m;
         }
+        t->peer = m->peer;
     }
 }
 
-static sw_status copy_locally(const sw_run *run, int rank)
+static void copy_locally(const sw_run *run, int rank)
 {
     const sw_message *from = run->messages, *end = from + run->n_messages;
     for (const sw_message *to = from; to < end; to++)
         if (to->peer == rank && !to->send && !to->is_fabric_gather) {
             while (from->peer != rank || !from->send || from->is_fabric_gather)
                 from++;
-            SW_TRY(run->runtime->attachment->driver->copy(on_accelerator(run, to),
-                                                          on_accelerator(run, from++), to->bytes));
+            copy(run, on_accelerator(run, to), on_accelerator(run, from++), to->bytes);
         }
-    return SW_OK;
 }
 
 /* A shard goes to all peers in a row, and leaves the accelerator once. */
-static sw_status fetch_sent(const sw_run *run, const sw_transfer *t)
+static void fetch_sent(const sw_run *run, const sw_transfer *t)
 {
     const sw_message *last = NULL;
     for (const sw_message *m = t->staged; m < t->staged + t->n_staged; m++) {
         if (!m->send || (last && m->access == last->access && m->offset_bytes == last->offset_bytes &&
                          m->bytes == last->bytes))
             continue;
-        SW_TRY(run->runtime->attachment->driver->copy(on_host(run, m), on_accelerator(run, m), m->bytes));
+        copy(run, on_host(run, m), on_accelerator(run, m), m->bytes);
         last = m;
     }
-    return SW_OK;
 }
 
 static sw_status start_on_host(sw_transport *transport, sw_run *run, const sw_message *messages, size_t n)
@@ -118,35 +138,45 @@ sw_status sw_transfer_start(sw_transport *transport, sw_run *run)
         attachment->fabric->start(&t->direct);
     for (size_t i = 0; i < t->direct.n_messages; i++)
         run->n_sent += t->direct.messages[i].send;
-    SW_TRY(copy_locally(run, sw_transport_rank(transport)));
-    SW_TRY(fetch_sent(run, t));
-    SW_TRY(attachment->driver->finish_copies());
-    return t->n_staged ? start_on_host(transport, run, t->staged, t->n_staged) : SW_OK;
+    copy_locally(run, sw_transport_rank(transport));
+    fetch_sent(run, t);
+    mark_copies(run, t);
+    t->stage = t->n_staged ? FETCHING : DELIVERING;
+    return SW_OK;
 }
 
-/* ---- Ending ---- */
+/* ---- Moving on ---- */
 
-static sw_status deliver_received(const sw_run *run, sw_transfer *t)
+static void deliver_received(const sw_run *run, sw_transfer *t)
 {
-    const sw_driver *driver = run->runtime->attachment->driver;
     for (const sw_message *m = t->staged; m < t->staged + t->n_staged; m++)
         if (!m->send)
-            SW_TRY(driver->copy(on_accelerator(run, m), on_host(run, m), m->bytes));
-    t->n_staged = 0;
-    return driver->finish_copies();
+            copy(run, on_accelerator(run, m), on_host(run, m), m->bytes);
+    mark_copies(run, t);
 }
 
-sw_status sw_transfer_test(sw_run *run)
+bool sw_transfer_is_fetching(const sw_run *run)
+{
+    return run->transfer && run->transfer->stage == FETCHING;
+}
+
+sw_status sw_transfer_test(sw_transport *transport, sw_run *run)
 {
     sw_transfer *t = run->transfer;
+    if (sw_transfer_is_fetching(run) && copies_are_done(run, t)) {
+        t->stage = TRAVELLING;
+        SW_TRY(start_on_host(transport, run, t->staged, t->n_staged));
+    }
     SW_TRY(sw_pending_test(&run->pending));
     if (!t)
         return SW_OK;
-    if (!run->pending && t->n_staged)
-        SW_TRY(deliver_received(run, t));
+    if (t->stage == TRAVELLING && !run->pending) {
+        t->stage = DELIVERING;
+        deliver_received(run, t);
+    }
     if (!t->direct.is_over)
         SW_TRY(run->runtime->attachment->fabric->poll(&(bool){false}));
-    if (!run->pending && t->direct.is_over) {
+    if (t->stage == DELIVERING && t->direct.is_over && copies_are_done(run, t)) {
         free(t);
         run->transfer = NULL;
     }
@@ -164,5 +194,5 @@ void sw_transfer_abandon(sw_run *run)
 
 int sw_transfer_peer(const sw_run *run)
 {
-    return run->pending ? sw_pending_peer(run->pending) : run->transfer->direct_peer;
+    return run->pending ? sw_pending_peer(run->pending) : run->transfer->peer;
 }

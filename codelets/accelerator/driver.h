@@ -1,8 +1,8 @@
 /* What CUDA and OpenCL each supply: memory, a queue, launches and matrix products. Everything else on an
  * accelerator is written once, above this.
  *
- * A process uses one accelerator at a time. Its queue is the one that StarPU gives the accelerator's worker,
- * so StarPU's events tell when a task's work is done. */
+ * A process uses one accelerator at a time. The queues and their events are the driver's own and not
+ * StarPU's, which would abort the process when the device fails. */
 #ifndef SW_CODELETS_ACCELERATOR_DRIVER_H
 #define SW_CODELETS_ACCELERATOR_DRIVER_H
 
@@ -31,7 +31,7 @@ typedef struct sw_accelerator {
 
 /* One allocation. */
 typedef struct sw_segment {
-    void *handle; /* by which StarPU copies to and from it */
+    void *handle; /* the driver's */
     char *address;
     int64_t bytes;
 } sw_segment;
@@ -47,6 +47,15 @@ typedef struct sw_groups {
     int64_t n;
     bool are_wide;
 } sw_groups;
+
+/* Each queue runs its work in order, and beside that of the others. */
+typedef enum sw_queue {
+    SW_WORK_QUEUE,     /* launches, products and the batch's upload */
+    SW_UPLOAD_QUEUE,   /* whole slots, to the accelerator */
+    SW_DOWNLOAD_QUEUE, /* and from it */
+    SW_SIDE_QUEUE, /* parts of slots that are pinned, such as messages; it never waits for another queue */
+    SW_N_QUEUES
+} sw_queue;
 
 /* An accelerator's worker. */
 typedef struct sw_stream {
@@ -76,8 +85,16 @@ typedef struct sw_driver {
     /* Once StarPU has a worker on it. The rest needs an open accelerator. */
     sw_status (*open)(int index);
     void (*close)(void);
-    void *(*queue)(void);
-    sw_status (*finish)(void); /* waits for the queue */
+    void *(*queue)(void);      /* the work queue */
+    sw_status (*finish)(void); /* waits for it, which nothing in a step does */
+
+    /* Puts an event behind all that is in a queue. `*event` is NULL, or an earlier one of that queue, which
+     * it replaces. None of these calls waits. */
+    sw_status (*record)(sw_queue queue, void **event);
+    sw_status (*query)(void *event, bool *has_passed);    /* fails with the cause if the device has */
+    sw_status (*follow)(sw_queue queue, void *event);     /* what is enqueued later waits for the event */
+    double (*seconds_between)(void *first, void *second); /* two passed in the work queue; else INFINITY */
+    void (*drop_event)(void *event);
 
     int64_t (*largest_segment_bytes)(void);
     sw_status (*allocate)(int number, int64_t bytes, sw_segment *segment);
@@ -87,8 +104,8 @@ typedef struct sw_driver {
     sw_status (*pin)(void *data, int64_t bytes);
     void (*unpin)(void *data);
 
-    /* For the threads that are not the worker, on one queue that they share. */
-    sw_status (*copy)(sw_address to, sw_address from, int64_t bytes);
+    /* Any thread may copy. The first only enqueues, and the second waits for the side queue. */
+    sw_status (*copy)(sw_queue queue, sw_address to, sw_address from, int64_t bytes);
     sw_status (*finish_copies)(void);
 
     sw_status (*load_kernel)(const char *name, void **handle);

@@ -136,8 +136,8 @@ sw_status sw_snapshot_write(sw_snapshot *snapshot, sw_sink_fn *sink, void *user,
         sw_hold *hold = &snapshot->holds.at[stretch->hold];
         if (stretch->hold >= snapshot->n_submitted)
             continue;
-        if (!hold->has_begun)
-            sw_async_read_begin(&hold->async_read);
+        sw_status begun = hold->has_begun ? SW_OK : sw_async_read_begin(&hold->async_read);
+        status = status == SW_OK ? begun : status;
         hold->has_begun = true;
         if (status == SW_OK)
             status = write_stretch(snapshot, stretch, sink, user);

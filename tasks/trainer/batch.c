@@ -26,17 +26,49 @@ sw_status sw_batch_find_needs(sw_trainer *trainer)
     return SW_OK;
 }
 
+/* ---- The step's copy ---- */
+
+/* An upload from memory that is not pinned may wait until the accelerator's queue is empty. */
+static const sw_driver *pinning_driver(const sw_step *step)
+{
+    const sw_driver *driver = step->trainer->context->attachment.driver;
+    return driver && driver->pin ? driver : NULL;
+}
+
+static int64_t input_bytes(const sw_value *input, int64_t room)
+{
+    return sw_round_up(room * sw_value_n_elements(input) * (int64_t)sizeof(float), 64);
+}
+
+void sw_batch_free(sw_step *step)
+{
+    if (step->pinned_inputs)
+        pinning_driver(step)->unpin(step->pinned_inputs);
+    free(step->input_memory);
+}
+
 bool sw_batch_reserve(sw_step *step, int64_t room)
 {
+    enum { PAGE_BYTES = 4096 }; /* only whole pages can be pinned */
     const sw_graph *graph = step->trainer->job.graph;
-    for (size_t i = 0; room > step->input_room && i < graph->inputs.n; i++) {
-        void *larger = calloc((size_t)(room * sw_value_n_elements(graph->inputs.at[i])), sizeof(float));
-        if (!larger)
-            return false;
-        free(step->data.inputs[i]);
-        step->data.inputs[i] = larger;
-    }
-    step->input_room = sw_max(step->input_room, room);
+    const sw_driver *driver = pinning_driver(step);
+    if (room <= step->input_room)
+        return true;
+    int64_t bytes = 0;
+    SW_EACH (input, graph->inputs)
+        bytes += input_bytes(*input, room);
+    bytes = sw_round_up(sw_max(bytes, 1), PAGE_BYTES);
+    char *memory = calloc(1, (size_t)bytes + PAGE_BYTES);
+    if (!memory)
+        return false;
+    sw_batch_free(step);
+    char *next = memory + PAGE_BYTES - (uintptr_t)memory % PAGE_BYTES;
+    step->input_memory = memory;
+    step->input_room = room;
+    step->pinned_inputs =
+        driver && driver->pin(next, bytes) == SW_OK ? next : NULL; /* or uploads are slower */
+    for (size_t i = 0; i < graph->inputs.n; next += input_bytes(graph->inputs.at[i++], room))
+        step->data.inputs[i] = next;
     return true;
 }
 

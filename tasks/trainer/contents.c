@@ -224,7 +224,9 @@ static sw_status lend_pieces(const loan *to, const sw_stored_run *run, float *ro
 static sw_status lend_through_bounce_buffer(const loan *to, const sw_stored_run *run)
 {
     starpu_data_acquire_on_node(run->slot->handle, (int)run->away->node, sw_starpu_mode(to->mode));
-    sw_status status = lend_pieces(to, run, to->bounce_buffer);
+    sw_status status = sw_context_break(to->context, sw_slot_await(run->slot, true, to->mode));
+    if (status == SW_OK)
+        status = lend_pieces(to, run, to->bounce_buffer);
     starpu_data_release_on_node(run->slot->handle, (int)run->away->node);
     return status;
 }
@@ -235,8 +237,9 @@ static sw_status lend(void *user, const sw_stored_run *run)
     if (run->away)
         return lend_through_bounce_buffer(to, run);
     float *data = (float *)sw_slot_acquire(run->slot, to->mode) + run->first;
-    sw_status status =
-        to->visit(to->user, to->parameter, run->elements.begin, sw_length(run->elements), data);
+    sw_status status = sw_context_break(to->context, sw_slot_await(run->slot, false, to->mode));
+    if (status == SW_OK)
+        status = to->visit(to->user, to->parameter, run->elements.begin, sw_length(run->elements), data);
     sw_slot_release(run->slot);
     return status;
 }

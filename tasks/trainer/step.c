@@ -227,8 +227,7 @@ void sw_steps_destroy(sw_trainer *trainer)
     sw_callbacks_destroy(trainer->callbacks);
     free(trainer->fed);
     for (sw_step *step = trainer->steps; step < trainer->steps + SW_STEPS_IN_FLIGHT; step++) {
-        for (size_t i = 0; step->data.inputs && i < trainer->n_inputs; i++)
-            free(step->data.inputs[i]);
+        sw_batch_free(step);
         free(step->data.inputs);
         free(step->data.lr);
         sw_timeline_free(&step->timeline);

@@ -40,7 +40,9 @@ typedef struct sw_step {
      * last always gets submissions[0]. */
     sw_submission submissions[2];
     sw_packed_batch packed;
-    int64_t input_room; /* the samples or packed positions that data.inputs can hold */
+    int64_t input_room;  /* the samples or packed positions that data.inputs can hold */
+    void *input_memory;  /* in which they all lie */
+    void *pinned_inputs; /* NULL unless the accelerator's driver has pinned them */
 
     sw_timeline timeline; /* runs add themselves under the trainer's mutex */
     sw_submit_request request;
@@ -195,6 +197,7 @@ sw_status sw_batch_check_size(const sw_trainer *trainer, int64_t n_samples);
 
 /* Lets the step's inputs hold this many samples or packed positions. False if memory ran out. */
 bool sw_batch_reserve(sw_step *step, int64_t room);
+void sw_batch_free(sw_step *step);
 
 /* Checks and copies this rank's samples of the inputs that the step's routine needs. */
 sw_status sw_batch_take(sw_step *step, const void *const *inputs);

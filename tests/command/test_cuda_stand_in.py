@@ -11,6 +11,8 @@ from devices import GPT2, LEAN, SHORT_RUN, DeviceTest, bits
 from support import COMMAND, main, parse_json
 from test_packing import TIGHT, check_parity
 
+LAG = {"STAND_IN_LAG": "1"}
+
 
 class OnStandIn(DeviceTest):
     device = "cuda"
@@ -64,7 +66,8 @@ class Jobs(OnStandIn):
     def test_parity_in_bf16_with_nccl_between_two_ranks_and_mpi_to_a_third(self):
         self.check_parity("gpt2", "sgd", "bf16", "--shares 1,1,1", devices=["cpu", "cuda", "cuda"])
         calls = self.calls()
-        self.assertEqual((calls["ncclCommDestroy"], calls["cudaHostRegister"]), (2, 2))
+        self.assertEqual(calls["ncclCommDestroy"], 2)
+        self.assertEqual(calls["cudaHostRegister"], 2 * 3)  # the slots, and the batches of two steps
 
     def test_ranks_that_share_a_gpu_use_mpi_and_get_the_same_bits(self):
         over_nccl = bits(self.train(*SHORT_RUN, ranks=2))
@@ -89,7 +92,15 @@ class Jobs(OnStandIn):
         )
 
     def test_delays(self):
-        self.check_same_bits([{"SHARDWEAVE_DELAY": "random"}], ranks=2)
+        self.check_same_bits([{"SHARDWEAVE_DELAY": "random"}, LAG, {**LAG, "SHARDWEAVE_NCCL": "0"}], ranks=2)
+
+    def test_lagging_streams_with_the_optimizer_offloaded(self):
+        self.env["SHARDWEAVE_OFFLOAD"] = "always"
+        self.check_same_bits([LAG, {**LAG, "STARPU_SCHED": "dmdas"}])
+        self.check_same_bits([{**LAG, "SHARDWEAVE_NCCL": "0"}], ranks=2)
+
+    def test_the_queue_does_not_drain(self):
+        self.check_program("devices/steps", "is_enqueued")
 
     def test_over_nccl_nothing_but_the_batch_and_the_report_crosses(self):
         self.check_program("devices/steps", "only_the_batch", ranks=2)

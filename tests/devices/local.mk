@@ -6,7 +6,7 @@ tests_devices_kernels_SOURCES = \
 	tests/devices/test_products.c \
 	tests/kernels/buffers.c
 tests_devices_kernels_LDADD = $(tests_kernels_kernels_LDADD)
-tests_devices_steps_SOURCES = tests/devices/test_steps.c
+tests_devices_steps_SOURCES = tests/devices/test_queue.c tests/devices/test_steps.c
 tests_devices_steps_LDADD = tests/unit/libfixture.la
 
 EXTRA_DIST += tests/devices/stand_in/dialect.h
@@ -28,7 +28,8 @@ stand_in_sources = \
 	tests/devices/stand_in/cudnn.c \
 	tests/devices/stand_in/driver.c \
 	tests/devices/stand_in/nccl.c \
-	tests/devices/stand_in/runtime.c
+	tests/devices/stand_in/runtime.c \
+	tests/devices/stand_in/streams.c
 stand_in_headers = tests/devices/stand_in/kernels.h tests/devices/stand_in/stand_in.h
 EXTRA_DIST += $(stand_in_sources) $(stand_in_headers)
 check_DATA = tests/devices/stand_in/libcuda.so.1

@@ -104,7 +104,7 @@ enum { LAYERS = 14, WIDTH = 32, SAMPLES = 8, WARM_UP = 2, STEPS = 3 };
 enum { WEIGHTS = LAYERS * (WIDTH + 1) * WIDTH, TILE_BYTES = SAMPLES * WIDTH * sizeof(float) };
 
 typedef struct counts {
-    int64_t up_bytes, down_bytes; /* less the batch, the report each way, and what the updates read */
+    int64_t up_bytes, down_bytes; /* less the batch, and the report each way */
     int64_t n_update_launches;
     double loss;
     int n_ranks;
@@ -158,8 +158,7 @@ static counts count(const char *settings, sw_precision precision, const sw_opera
     run_steps(trainer, WARM_UP, &c.loss);
     run_steps(trainer, STEPS, &c.loss);
     int64_t report_bytes = sw_round_up(sw_report_bytes(&trainer->job), 64);
-    int64_t decision_bytes = trainer->job.offloads ? 0 : 2 * 64; /* with the counters */
-    c.up_bytes = up_bytes / STEPS - TILE_BYTES - report_bytes - decision_bytes;
+    c.up_bytes = up_bytes / STEPS - TILE_BYTES - report_bytes;
     c.down_bytes = down_bytes / STEPS - report_bytes;
     c.n_update_launches = n_launches / STEPS;
     printf("\n    %s, %d ranks%s: %lld bytes up and %lld down a step; the weights have %d ", settings,

@@ -6,6 +6,7 @@
 #include <starpu.h>
 
 #include <cuda.h>
+#include <math.h>
 #include <stdio.h>
 
 SW_EMBED(sw_kernels_binary, "codelets/accelerator/kernels.fatbin");
@@ -16,9 +17,12 @@ SW_LIBRARY(sw_cuda_library, "libcuda.so.1", cu, FUNCTIONS);
 
 static struct {
     int index;
-    cudaStream_t work, copies; /* the first is StarPU's */
+    cudaStream_t streams[SW_N_QUEUES];
     CUmodule module;
 } gpu;
+
+/* StarPU keeps its worker on the device. Any other thread may be the program's, which can change devices. */
+static _Thread_local bool is_worker;
 
 sw_status sw_cuda_check(cudaError_t code, const char *call)
 {
@@ -43,7 +47,7 @@ static sw_status check(CUresult code, const char *call)
 
 sw_status sw_cuda_enter(void)
 {
-    return SW_CUDA(cudaSetDevice, gpu.index);
+    return is_worker ? SW_OK : SW_CUDA(cudaSetDevice, gpu.index);
 }
 
 /* ---- Finding devices ---- */
@@ -75,6 +79,8 @@ static void ask_starpu(struct starpu_conf *conf, int index)
         conf->workers_cuda_gpuid[i] = (unsigned)index;
 }
 
+/* StarPU's own stream stays empty. Without a pipeline, it ends an asynchronous task by waiting for that
+ * stream and ignores the result. In every other case it may abort after a fault. */
 static void declare(struct starpu_codelet *codelet, void (*function)(void **buffers, void *argument))
 {
     codelet->where = STARPU_CUDA;
@@ -84,10 +90,11 @@ static void declare(struct starpu_codelet *codelet, void (*function)(void **buff
 
 /* ---- Opening ---- */
 
-static void note_stream(void *unused)
+static void note_worker(void *unused)
 {
     (void)unused;
-    gpu.work = starpu_cuda_get_local_stream();
+    is_worker = true;
+    starpu_cuda_get_local_stream(); /* StarPU warns if nobody asks */
 }
 
 static sw_status open_device(int index)
@@ -98,9 +105,10 @@ static sw_status open_device(int index)
     if (facts.major < 8)
         return sw_fail(SW_ERR_UNSUPPORTED, "it has compute capability %d.%d, and the kernels need 8.0",
                        facts.major, facts.minor);
-    starpu_execute_on_each_worker(note_stream, NULL, STARPU_CUDA);
+    starpu_execute_on_each_worker(note_worker, NULL, STARPU_CUDA);
     SW_TRY(sw_cuda_enter());
-    SW_TRY(SW_CUDA(cudaStreamCreateWithFlags, &gpu.copies, cudaStreamNonBlocking));
+    for (sw_queue queue = 0; queue < SW_N_QUEUES; queue++)
+        SW_TRY(SW_CUDA(cudaStreamCreateWithFlags, &gpu.streams[queue], cudaStreamNonBlocking));
     SW_TRY(sw_library_load(&sw_cuda_library));
     SW_TRY(CALL(cuModuleLoadData, &gpu.module, sw_kernels_binary));
     return sw_cublas_open();
@@ -113,20 +121,59 @@ static void close_device(void)
     sw_cublas_close();
     if (gpu.module)
         cu.cuModuleUnload(gpu.module);
-    if (gpu.copies)
-        cudaStreamDestroy(gpu.copies);
+    for (sw_queue queue = 0; queue < SW_N_QUEUES && gpu.streams[queue]; queue++)
+        cudaStreamDestroy(gpu.streams[queue]);
     memset(&gpu, 0, sizeof gpu);
 }
 
-static void *queue(void)
+/* ---- Queues and events ---- */
+
+static void *work_queue(void)
 {
-    return gpu.work;
+    return gpu.streams[SW_WORK_QUEUE];
 }
 
 static sw_status finish(void)
 {
     SW_TRY(sw_cuda_enter());
-    return SW_CUDA(cudaStreamSynchronize, gpu.work);
+    return SW_CUDA(cudaStreamSynchronize, gpu.streams[SW_WORK_QUEUE]);
+}
+
+static sw_status record(sw_queue queue, void **event)
+{
+    cudaEvent_t own = *event;
+    SW_TRY(sw_cuda_enter());
+    if (!own)
+        SW_TRY(SW_CUDA(cudaEventCreateWithFlags, &own,
+                       queue == SW_WORK_QUEUE ? cudaEventDefault : cudaEventDisableTiming));
+    *event = own;
+    return SW_CUDA(cudaEventRecord, own, gpu.streams[queue]);
+}
+
+static sw_status query(void *event, bool *has_passed)
+{
+    SW_TRY(sw_cuda_enter());
+    cudaError_t state = cudaEventQuery(event);
+    *has_passed = state == cudaSuccess;
+    return state == cudaErrorNotReady ? SW_OK : sw_cuda_check(state, "cudaEventQuery");
+}
+
+static sw_status follow(sw_queue queue, void *event)
+{
+    SW_TRY(sw_cuda_enter());
+    return SW_CUDA(cudaStreamWaitEvent, gpu.streams[queue], event, cudaEventWaitDefault);
+}
+
+static double seconds_between(void *first, void *second)
+{
+    float ms = 0;
+    return SW_CUDA(cudaEventElapsedTime, &ms, first, second) == SW_OK ? ms * 1e-3 : INFINITY;
+}
+
+static void drop_event(void *event)
+{
+    cudaSetDevice(gpu.index);
+    cudaEventDestroy(event);
 }
 
 /* ---- Memory ---- */
@@ -167,22 +214,23 @@ static void unpin(void *data)
 static sw_status upload(sw_stream *stream, void *to, const void *from, int64_t bytes)
 {
     (void)stream;
-    return SW_CUDA(cudaMemcpyAsync, to, from, (size_t)bytes, cudaMemcpyHostToDevice, gpu.work);
+    return SW_CUDA(cudaMemcpyAsync, to, from, (size_t)bytes, cudaMemcpyHostToDevice,
+                   gpu.streams[SW_WORK_QUEUE]);
 }
 
-static sw_status copy(sw_address to, sw_address from, int64_t bytes)
+static sw_status copy(sw_queue queue, sw_address to, sw_address from, int64_t bytes)
 {
     enum cudaMemcpyKind kind = !to.segment     ? cudaMemcpyDeviceToHost
                                : !from.segment ? cudaMemcpyHostToDevice
                                                : cudaMemcpyDeviceToDevice;
     SW_TRY(sw_cuda_enter());
-    return SW_CUDA(cudaMemcpyAsync, to.address, from.address, (size_t)bytes, kind, gpu.copies);
+    return SW_CUDA(cudaMemcpyAsync, to.address, from.address, (size_t)bytes, kind, gpu.streams[queue]);
 }
 
 static sw_status finish_copies(void)
 {
     SW_TRY(sw_cuda_enter());
-    return SW_CUDA(cudaStreamSynchronize, gpu.copies);
+    return SW_CUDA(cudaStreamSynchronize, gpu.streams[SW_SIDE_QUEUE]);
 }
 
 /* ---- Work ---- */
@@ -207,7 +255,7 @@ static sw_status launch(sw_stream *stream, void *kernel, sw_groups groups, const
     (void)stream, (void)bytes;
     SW_TRY(sw_cuda_enter());
     return CALL(cuLaunchKernel, kernel, (unsigned)groups.n, 1, 1,
-                groups.are_wide ? SW_CUDA_WIDE_GROUP : SW_GROUP, 1, 1, 0, gpu.work,
+                groups.are_wide ? SW_CUDA_WIDE_GROUP : SW_GROUP, 1, 1, 0, gpu.streams[SW_WORK_QUEUE],
                 (void *[]){(void *)arguments}, NULL);
 }
 
@@ -218,8 +266,13 @@ const sw_driver sw_cuda_driver = {
     .declare = declare,
     .open = open_device,
     .close = close_device,
-    .queue = queue,
+    .queue = work_queue,
     .finish = finish,
+    .record = record,
+    .query = query,
+    .follow = follow,
+    .seconds_between = seconds_between,
+    .drop_event = drop_event,
     .largest_segment_bytes = largest_segment_bytes,
     .allocate = allocate,
     .release = release,

@@ -10,6 +10,7 @@
 #include <starpu.h>
 
 #include <clblast_c.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -24,7 +25,7 @@ enum { LONGEST_SIDE = 1024, PACKING_BYTES = 3 * LONGEST_SIDE * LONGEST_SIDE * si
 static struct {
     cl_device_id device;
     cl_context context;
-    cl_command_queue queue, copies; /* the first is StarPU's */
+    cl_command_queue queues[SW_N_QUEUES];
     cl_program program;
     cl_mem packing;
 } cl;
@@ -106,11 +107,11 @@ static void ask_starpu(struct starpu_conf *conf, int index)
         conf->workers_opencl_gpuid[i] = (unsigned)index;
 }
 
+/* To StarPU the task is synchronous, so it ends when the function returns. */
 static void declare(struct starpu_codelet *codelet, void (*function)(void **buffers, void *argument))
 {
     codelet->where = STARPU_OPENCL;
     codelet->opencl_funcs[0] = function;
-    codelet->opencl_flags[0] = STARPU_OPENCL_ASYNC;
 }
 
 /* ---- Opening ---- */
@@ -142,15 +143,17 @@ static sw_status open_device(int index)
 {
     starpu_opencl_get_device(index, &cl.device);
     starpu_opencl_get_context(index, &cl.context);
-    starpu_opencl_get_queue(index, &cl.queue);
     if (!fact_of(cl.device, CL_DEVICE_DOUBLE_FP_CONFIG))
         return sw_fail(SW_ERR_UNSUPPORTED,
                        "it has no cl_khr_fp64, which the loss and the norm are summed in");
     SW_TRY(sw_library_load(&sw_clblast_library));
     SW_TRY(build_kernels());
     cl_int code;
-    cl.copies = clCreateCommandQueue(cl.context, cl.device, 0, &code);
-    SW_TRY(check(code, "clCreateCommandQueue"));
+    for (sw_queue queue = 0; queue < SW_N_QUEUES; queue++) {
+        cl.queues[queue] = clCreateCommandQueue(
+            cl.context, cl.device, queue == SW_WORK_QUEUE ? CL_QUEUE_PROFILING_ENABLE : 0, &code);
+        SW_TRY(check(code, "clCreateCommandQueue"));
+    }
     cl.packing = clCreateBuffer(cl.context, CL_MEM_READ_WRITE, PACKING_BYTES, NULL, &code);
     return check(code, "clCreateBuffer");
 }
@@ -159,21 +162,68 @@ static void close_device(void)
 {
     if (cl.packing)
         clReleaseMemObject(cl.packing);
-    if (cl.copies)
-        clReleaseCommandQueue(cl.copies);
+    for (sw_queue queue = 0; queue < SW_N_QUEUES && cl.queues[queue]; queue++)
+        clReleaseCommandQueue(cl.queues[queue]);
     if (cl.program)
         clReleaseProgram(cl.program);
     memset(&cl, 0, sizeof cl);
 }
 
-static void *queue(void)
+/* ---- Queues and events ---- */
+
+static void *work_queue(void)
 {
-    return cl.queue;
+    return cl.queues[SW_WORK_QUEUE];
 }
 
 static sw_status finish(void)
 {
-    return CALL(clFinish, cl.queue);
+    return CALL(clFinish, cl.queues[SW_WORK_QUEUE]);
+}
+
+static void drop_event(void *event)
+{
+    clReleaseEvent(event);
+}
+
+/* Without the flush, the work might not start until somebody waits for it. */
+static sw_status record(sw_queue queue, void **event)
+{
+    cl_event made = NULL;
+    SW_TRY(CALL(clEnqueueMarkerWithWaitList, cl.queues[queue], 0, NULL, &made));
+    if (*event)
+        drop_event(*event);
+    *event = made;
+    return CALL(clFlush, cl.queues[queue]);
+}
+
+static sw_status query(void *event, bool *has_passed)
+{
+    cl_int state = CL_QUEUED;
+    SW_TRY(CALL(clGetEventInfo, event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL));
+    *has_passed = state == CL_COMPLETE;
+    return state < 0 ? check(state, "a command") : SW_OK;
+}
+
+static sw_status follow(sw_queue queue, void *event)
+{
+    cl_event awaited = event;
+    return CALL(clEnqueueBarrierWithWaitList, cl.queues[queue], 1, &awaited, NULL);
+}
+
+static bool find_end(cl_event event, cl_ulong *end_ns)
+{
+    return clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof *end_ns, end_ns, NULL) ==
+               CL_SUCCESS &&
+           *end_ns > 0;
+}
+
+static double seconds_between(void *first, void *second)
+{
+    cl_ulong first_ns = 0, second_ns = 0;
+    return find_end(first, &first_ns) && find_end(second, &second_ns) && second_ns >= first_ns
+               ? (double)(second_ns - first_ns) * 1e-9
+               : INFINITY;
 }
 
 /* ---- Memory ---- */
@@ -210,26 +260,26 @@ static size_t offset_of(const void *address)
 
 static sw_status upload(sw_stream *stream, void *to, const void *from, int64_t bytes)
 {
-    return CALL(clEnqueueWriteBuffer, cl.queue, memory_of(stream, to), CL_FALSE, offset_of(to), (size_t)bytes,
-                from, 0, NULL, NULL);
+    return CALL(clEnqueueWriteBuffer, cl.queues[SW_WORK_QUEUE], memory_of(stream, to), CL_FALSE,
+                offset_of(to), (size_t)bytes, from, 0, NULL, NULL);
 }
 
-static sw_status copy(sw_address to, sw_address from, int64_t bytes)
+static sw_status copy(sw_queue queue, sw_address to, sw_address from, int64_t bytes)
 {
     size_t size = (size_t)bytes;
     if (!to.segment)
-        return CALL(clEnqueueReadBuffer, cl.copies, from.segment->handle, CL_FALSE, offset_of(from.address),
-                    size, to.address, 0, NULL, NULL);
+        return CALL(clEnqueueReadBuffer, cl.queues[queue], from.segment->handle, CL_FALSE,
+                    offset_of(from.address), size, to.address, 0, NULL, NULL);
     if (!from.segment)
-        return CALL(clEnqueueWriteBuffer, cl.copies, to.segment->handle, CL_FALSE, offset_of(to.address),
-                    size, from.address, 0, NULL, NULL);
-    return CALL(clEnqueueCopyBuffer, cl.copies, from.segment->handle, to.segment->handle,
+        return CALL(clEnqueueWriteBuffer, cl.queues[queue], to.segment->handle, CL_FALSE,
+                    offset_of(to.address), size, from.address, 0, NULL, NULL);
+    return CALL(clEnqueueCopyBuffer, cl.queues[queue], from.segment->handle, to.segment->handle,
                 offset_of(from.address), offset_of(to.address), size, 0, NULL, NULL);
 }
 
 static sw_status finish_copies(void)
 {
-    return CALL(clFinish, cl.copies);
+    return CALL(clFinish, cl.queues[SW_SIDE_QUEUE]);
 }
 
 /* ---- Work ---- */
@@ -253,7 +303,8 @@ static sw_status launch(sw_stream *stream, void *kernel, sw_groups groups, const
         SW_TRY(CALL(clSetKernelArg, kernel, i, sizeof(cl_mem), &stream->segments[i].handle));
     SW_TRY(CALL(clSetKernelArg, kernel, SW_SEGMENTS, bytes, arguments));
     size_t group = SW_GROUP, all = (size_t)groups.n * group;
-    return CALL(clEnqueueNDRangeKernel, cl.queue, kernel, 1, NULL, &all, &group, 0, NULL, NULL);
+    return CALL(clEnqueueNDRangeKernel, cl.queues[SW_WORK_QUEUE], kernel, 1, NULL, &all, &group, 0, NULL,
+                NULL);
 }
 
 static CLBlastTranspose turn_of(sw_matrix matrix)
@@ -268,13 +319,14 @@ static sw_status multiply(sw_stream *stream, const sw_product *p)
            c = offset_of(p->c.array.data) / sizeof(float);
     CLBlastStatusCode code = blast.CLBlastSGemmTempBufferSize(
         CLBlastLayoutRowMajor, turn_of(p->a), turn_of(p->b), m, n, k, a, (size_t)p->a.stride, b,
-        (size_t)p->b.stride, c, (size_t)p->c.stride, &cl.queue, &needed);
+        (size_t)p->b.stride, c, (size_t)p->c.stride, &cl.queues[SW_WORK_QUEUE], &needed);
     if (code == CLBlastSuccess)
-        code = blast.CLBlastSgemmWithTempBuffer(
-            CLBlastLayoutRowMajor, turn_of(p->a), turn_of(p->b), m, n, k, 1,
-            memory_of(stream, p->a.array.data), a, (size_t)p->a.stride, memory_of(stream, p->b.array.data), b,
-            (size_t)p->b.stride, p->accumulate ? 1 : 0, memory_of(stream, p->c.array.data), c,
-            (size_t)p->c.stride, &cl.queue, NULL, needed <= PACKING_BYTES ? cl.packing : NULL);
+        code = blast.CLBlastSgemmWithTempBuffer(CLBlastLayoutRowMajor, turn_of(p->a), turn_of(p->b), m, n, k,
+                                                1, memory_of(stream, p->a.array.data), a, (size_t)p->a.stride,
+                                                memory_of(stream, p->b.array.data), b, (size_t)p->b.stride,
+                                                p->accumulate ? 1 : 0, memory_of(stream, p->c.array.data), c,
+                                                (size_t)p->c.stride, &cl.queues[SW_WORK_QUEUE], NULL,
+                                                needed <= PACKING_BYTES ? cl.packing : NULL);
     return code == CLBlastSuccess
                ? SW_OK
                : sw_fail(SW_ERR_RUNTIME, "CLBlast failed with %d on a product of %zu x %zu x %zu", code, m, n,
@@ -288,8 +340,13 @@ const sw_driver sw_opencl_driver = {
     .declare = declare,
     .open = open_device,
     .close = close_device,
-    .queue = queue,
+    .queue = work_queue,
     .finish = finish,
+    .record = record,
+    .query = query,
+    .follow = follow,
+    .seconds_between = seconds_between,
+    .drop_event = drop_event,
     .largest_segment_bytes = largest_segment_bytes,
     .allocate = allocate,
     .release = release,

@@ -25,8 +25,7 @@ void register_kernel(const char *name, void (*run)(const void *arguments), size_
 
 CUresult cuGetErrorString(CUresult error, const char **pStr)
 {
-    (void)error;
-    *pStr = "the stand-in's fault";
+    *pStr = cudaGetErrorString((cudaError_t)error);
     return CUDA_SUCCESS;
 }
 
@@ -81,5 +80,5 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
         return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
     memcpy(l.arguments, kernelParams[0], f->bytes);
     enqueue(hStream, run_launch, &l, sizeof l);
-    return CUDA_SUCCESS;
+    return (CUresult)sticky_error();
 }

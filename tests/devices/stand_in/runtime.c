@@ -1,4 +1,4 @@
-/* CUDA's runtime: devices, memory, streams and events. */
+/* CUDA's runtime: devices and memory. */
 #include "tests/devices/stand_in/stand_in.h"
 
 #include "codelets/cpu/plain/plain.h"
@@ -7,10 +7,8 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 
 /* ---- For all the libraries ---- */
 
@@ -109,181 +107,14 @@ cudaError_t cudaSetDevice(int device)
 
 cudaError_t cudaGetLastError(void)
 {
-    return cudaSuccess;
+    return sticky_error();
 }
 
 const char *cudaGetErrorString(cudaError_t error)
 {
-    return error == cudaErrorMemoryAllocation ? "out of memory" : "the stand-in's fault";
-}
-
-/* ---- Streams and events ---- */
-
-typedef struct item {
-    struct item *next;
-    void (*work)(void *argument);
-    _Alignas(16) char argument[];
-} item;
-
-struct CUstream_st {
-    pthread_t thread;
-    int gpu;
-    bool exists, reserved;
-    item *first, *last;
-    uint64_t n_queued, n_done; /* they only grow, as events may outlive a stream */
-};
-
-struct CUevent_st {
-    cudaStream_t stream;
-    uint64_t after;
-};
-
-static struct CUstream_st streams[64];
-
-static void *run_stream(void *argument)
-{
-    cudaStream_t stream = argument;
-    gpu = stream->gpu;
-    pthread_mutex_lock(&mutex);
-    for (bool rested = true; stream->exists || stream->first;) {
-        item *next = stream->first;
-        if (!next) {
-            rested = true;
-            pthread_cond_wait(&changed, &mutex);
-            continue;
-        }
-        stream->first = next->next;
-        pthread_mutex_unlock(&mutex);
-        if (rested)
-            usleep(100);
-        rested = false;
-        next->work(next->argument);
-        free(next);
-        pthread_mutex_lock(&mutex);
-        stream->n_done++;
-        if (!stream->first)
-            pthread_cond_broadcast(&changed);
-    }
-    pthread_mutex_unlock(&mutex);
-    return NULL;
-}
-
-void enqueue(cudaStream_t stream, void (*work)(void *argument), const void *argument, size_t bytes)
-{
-    item *added = calloc(1, sizeof *added + bytes);
-    RULE(added && stream && stream->exists && stream->gpu == gpu && !stream->reserved);
-    added->work = work;
-    memcpy(added->argument, argument, bytes);
-    pthread_mutex_lock(&mutex);
-    if (!stream->first)
-        pthread_cond_broadcast(&changed);
-    *(stream->first ? &stream->last->next : &stream->first) = added;
-    stream->last = added;
-    stream->n_queued++;
-    pthread_mutex_unlock(&mutex);
-}
-
-void reserve(cudaStream_t stream, bool reserved)
-{
-    stream->reserved = reserved;
-}
-
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags)
-{
-    RULE(flags == cudaStreamNonBlocking);
-    pthread_mutex_lock(&mutex);
-    cudaStream_t stream = streams;
-    while (stream->exists)
-        RULE(++stream < streams + SW_COUNT(streams));
-    stream->exists = true;
-    stream->gpu = gpu;
-    RULE(pthread_create(&stream->thread, NULL, run_stream, stream) == 0);
-    pthread_mutex_unlock(&mutex);
-    *pStream = stream;
-    return cudaSuccess;
-}
-
-cudaError_t cudaDeviceGetStreamPriorityRange(int *leastPriority, int *greatestPriority)
-{
-    *leastPriority = 0;
-    *greatestPriority = -5;
-    return cudaSuccess;
-}
-
-cudaError_t cudaStreamCreateWithPriority(cudaStream_t *pStream, unsigned flags, int priority)
-{
-    RULE(priority == -5);
-    return cudaStreamCreateWithFlags(pStream, flags);
-}
-
-cudaError_t cudaStreamDestroy(cudaStream_t stream)
-{
-    pthread_mutex_lock(&mutex);
-    stream->exists = false;
-    pthread_cond_broadcast(&changed);
-    pthread_mutex_unlock(&mutex);
-    pthread_join(stream->thread, NULL);
-    return cudaSuccess;
-}
-
-static cudaError_t look(const struct CUevent_st *event, bool waits)
-{
-    pthread_mutex_lock(&mutex);
-    while (waits && event->stream->n_done < event->after)
-        pthread_cond_wait(&changed, &mutex);
-    bool done = event->stream->n_done >= event->after;
-    pthread_mutex_unlock(&mutex);
-    return done ? cudaSuccess : cudaErrorNotReady;
-}
-
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
-{
-    (void)flags;
-    *event = new_object(sizeof **event);
-    return cudaSuccess;
-}
-
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
-{
-    RULE(stream && !stream->reserved);
-    pthread_mutex_lock(&mutex);
-    *event = (struct CUevent_st){stream, stream->n_queued};
-    pthread_mutex_unlock(&mutex);
-    return cudaSuccess;
-}
-
-cudaError_t cudaEventQuery(cudaEvent_t event)
-{
-    RULE(event->stream);
-    cudaError_t state = look(event, false);
-    if (state != cudaSuccess)
-        usleep(20); /* the caller would spin on the core that this "GPU" needs */
-    return state;
-}
-
-cudaError_t cudaEventSynchronize(cudaEvent_t event)
-{
-    return look(event, true);
-}
-
-cudaError_t cudaEventDestroy(cudaEvent_t event)
-{
-    drop_object(event);
-    return cudaSuccess;
-}
-
-cudaError_t cudaStreamSynchronize(cudaStream_t stream)
-{
-    struct CUevent_st event;
-    cudaEventRecord(&event, stream);
-    return look(&event, true);
-}
-
-cudaError_t cudaDeviceSynchronize(void)
-{
-    for (size_t i = 0; i < SW_COUNT(streams); i++)
-        look(&(struct CUevent_st){&streams[i], streams[i].n_queued}, true);
-    return cudaSuccess;
+    return error == cudaErrorMemoryAllocation ? "out of memory"
+           : error == cudaErrorIllegalAddress ? "an illegal memory access was encountered"
+                                              : "the stand-in's fault";
 }
 
 /* ---- Memory ---- */
@@ -292,7 +123,7 @@ static struct allocation {
     char *data;
     size_t bytes;
     int gpu;
-} allocations[64];
+} allocations[64], pinned[64];
 
 static struct allocation *allocation_at(const char *data, size_t bytes)
 {
@@ -311,6 +142,8 @@ void *on_host(const void *address, size_t bytes)
 
 cudaError_t cudaMalloc(void **devPtr, size_t size)
 {
+    if (sticky_error())
+        return sticky_error();
     char *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (data == MAP_FAILED || is_faulty("cudaMalloc"))
         return cudaErrorMemoryAllocation;
@@ -332,22 +165,40 @@ cudaError_t cudaFree(void *devPtr)
     munmap(found->data, found->bytes);
     *found = (struct allocation){0};
     n_objects--;
-    return cudaSuccess;
+    return sticky_error();
+}
+
+/* With the mutex held. Returns NULL unless those bytes are pinned. */
+static struct allocation *pinned_at(const char *data, size_t bytes)
+{
+    for (struct allocation *each = pinned; each < pinned + SW_COUNT(pinned); each++)
+        if (data >= each->data && data + bytes <= each->data + each->bytes)
+            return each;
+    return NULL;
 }
 
 cudaError_t cudaHostRegister(void *ptr, size_t size, unsigned flags)
 {
     RULE((uintptr_t)ptr % 4096 == 0 && size % 4096 == 0 && flags == cudaHostRegisterDefault);
+    if (sticky_error())
+        return sticky_error();
     note("cudaHostRegister");
+    pthread_mutex_lock(&mutex);
+    RULE(!pinned_at(ptr, 1) && pinned_at(NULL, 0));
+    *pinned_at(NULL, 0) = (struct allocation){ptr, size, gpu};
+    pthread_mutex_unlock(&mutex);
     n_objects++;
     return cudaSuccess;
 }
 
 cudaError_t cudaHostUnregister(void *ptr)
 {
-    (void)ptr;
+    pthread_mutex_lock(&mutex);
+    RULE(pinned_at(ptr, 1));
+    *pinned_at(ptr, 1) = (struct allocation){0};
+    pthread_mutex_unlock(&mutex);
     n_objects--;
-    return cudaSuccess;
+    return sticky_error();
 }
 
 typedef struct copy {
@@ -362,11 +213,18 @@ static void run_copy(void *argument)
     memcpy(c->to, c->from, c->bytes);
 }
 
+/* The manual allows a copy to or from pageable memory to wait for the stream, so this one does. */
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind,
                             cudaStream_t stream)
 {
     copy c = {kind == cudaMemcpyDeviceToHost ? dst : on_host(dst, count),
               kind == cudaMemcpyHostToDevice ? src : on_host(src, count), count};
+    pthread_mutex_lock(&mutex);
+    bool is_pageable =
+        kind != cudaMemcpyDeviceToDevice && !pinned_at(kind == cudaMemcpyDeviceToHost ? dst : src, count);
+    pthread_mutex_unlock(&mutex);
+    if (is_pageable && kind == cudaMemcpyDeviceToHost && is_faulty("pageable download"))
+        raise_fault();
     enqueue(stream, run_copy, &c, sizeof c);
-    return cudaSuccess;
+    return is_pageable ? cudaStreamSynchronize(stream) : sticky_error();
 }

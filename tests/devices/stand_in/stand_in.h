@@ -6,6 +6,7 @@
  *
  *   STAND_IN_GPUS=N        how many there are; 4 by default
  *   STAND_IN_FAULT=NAME:N  the Nth time that the job's last rank gets to NAME, it fails
+ *   STAND_IN_LAG=1         streams pause at random, each by itself
  *   STAND_IN_LOG=FILE      gets a line for each notable call */
 #ifndef SW_TESTS_DEVICES_STAND_IN_H
 #define SW_TESTS_DEVICES_STAND_IN_H
@@ -39,6 +40,10 @@ void *on_host(const void *address, size_t bytes);
 
 /* Has the stream's thread call `work`, later, with a copy of `argument`. */
 void enqueue(cudaStream_t stream, void (*work)(void *argument), const void *argument, size_t bytes);
+
+/* A fault is sticky, as on a GPU: from then on, the calls that need the device return this error. */
+void raise_fault(void);
+cudaError_t sticky_error(void);
 
 /* While NCCL has yet to put its work on a stream, nothing else may be put there. */
 void reserve(cudaStream_t stream, bool reserved);
