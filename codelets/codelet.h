@@ -7,17 +7,35 @@
 
 enum { SW_MAX_OPERANDS = 12 };
 
+/* What a call with SW_ALL_SAMPLES knows of a packed micro-batch on an accelerator. Elsewhere it is zeroed.
+ *
+ * Each position has `positions` rows of the call. If the samples were padded, the call's row r would be row
+ *
+ *     numbers[r / positions] * positions + r % positions
+ *
+ * of the job's batch, in which a sample would have padded_length * positions rows. */
+typedef struct sw_packed_tile {
+    const int64_t *numbers; /* on the device, from the tile's first position on */
+    int64_t padded_length;
+
+    int64_t first, room; /* the tile's first position in the micro-batch, and the most that this can have */
+    int64_t n_samples, most_samples;                       /* of the whole micro-batch */
+    const struct sw_sample_span *samples, *device_samples; /* in their order there */
+} sw_packed_tile;
+
 /* A batched operand is seen as rows: each sample has `positions` of them, and a tile is a run of rows.
  *
  * In a packed graph each position counts as a sample, and rows are numbered along this rank's inputs. A
  * codelet with SW_BY_SAMPLE sees the real samples instead. It is called once for each that the tile touches,
- * with `positions` and `first_row` as they would be if the samples were padded. */
+ * with `positions` and `first_row` as they would be if the samples were padded. If it also has
+ * SW_ALL_SAMPLES, an accelerator calls it once for the whole tile, and `packed` tells it those numbers. */
 struct sw_call {
     sw_array operands[SW_MAX_OPERANDS]; /* each at the tile's first row; data is NULL for an absent one */
     int64_t widths[SW_MAX_OPERANDS];    /* elements in a row of each */
     int64_t rows, positions;
     int64_t first_row; /* in the whole job's batch */
     int64_t length;    /* of the packed sample that the call is for; otherwise 0 */
+    sw_packed_tile packed;
 
     sw_range slab; /* the rows of its parameters that the op is about */
     sw_range part; /* of those, the ones that this call sums or looks up; that operand starts at the first */
@@ -44,6 +62,8 @@ enum {
     SW_MULTIPLIES = 128,
     SW_ATTENDS = 256,
     SW_OPTIMIZES = 512,
+
+    SW_ALL_SAMPLES = 1024, /* with SW_BY_SAMPLE: on an accelerator, one call takes all of a tile's samples */
 };
 
 struct sw_codelet {

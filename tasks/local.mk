@@ -97,6 +97,7 @@ libcore_la_SOURCES += \
 	tasks/allocate/slots.c
 
 libcore_la_SOURCES += \
+	tasks/plan/accelerator_scratch.c tasks/plan/accelerator_scratch.h \
 	tasks/plan/dependencies.c tasks/plan/dependencies.h \
 	tasks/plan/plan.c tasks/plan/plan.h
 

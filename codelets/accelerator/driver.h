@@ -8,6 +8,7 @@
 
 #include "codelets/accelerator/fabric.h"
 #include "codelets/accelerator/kernels/arguments.h"
+#include "codelets/accelerator/kernels/attention_arguments.h"
 #include "codelets/device.h"
 
 struct starpu_codelet;

@@ -62,9 +62,6 @@ sw_status sw_sum_columns(const sw_call *call, void *sums, sw_array dy, sw_array 
 /* Adds each of the rows to the one of the table that its id names, if that lies in the call's part. */
 sw_status sw_scatter_rows(const sw_call *call, sw_array table, int32_t *ids, sw_array rows);
 
-/* Backward if the problem has a d_out. */
-sw_status sw_attend(sw_worker *worker, const sw_attention_arguments *problem);
-
 /* Holds one tensor's update back, to share a launch with others. */
 void sw_foreach_add(sw_worker *worker, const sw_foreach_arguments *one);
 

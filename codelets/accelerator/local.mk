@@ -1,5 +1,6 @@
 libcore_la_SOURCES += \
 	codelets/accelerator/worker.c \
+	codelets/accelerator/attention.c codelets/accelerator/attention.h \
 	codelets/accelerator/driver.h \
 	codelets/accelerator/embed.h \
 	codelets/accelerator/fabric.h \
@@ -11,6 +12,7 @@ libcore_la_SOURCES += \
 # In the order in which they are joined. The library carries that text for OpenCL, and its binary for CUDA.
 kernel_sources = \
 	codelets/accelerator/kernels/arguments.h \
+	codelets/accelerator/kernels/attention_arguments.h \
 	codelets/accelerator/kernels/dialect.h \
 	codelets/accelerator/kernels/common.h \
 	codelets/accelerator/kernels/functions.h \

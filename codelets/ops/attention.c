@@ -1,7 +1,7 @@
 /* Attention. A tile may be part of a sequence: it then reads the whole sequence and computes its own rows.
  * Where there are more keys than queries, or fewer, a row holds an equal share of each. */
+#include "codelets/accelerator/attention.h"
 #include "base/random.h"
-#include "codelets/accelerator/launch.h"
 #include "codelets/cpu_device.h"
 #include "codelets/ops/ops.h"
 

@@ -3,6 +3,7 @@
 #include "sched/run.h"
 #include "tasks/choice/priorities.h"
 #include "tasks/choice/task_records.h"
+#include "tasks/plan/accelerator_scratch.h"
 #include "tasks/program/packing.h"
 
 int64_t sw_typical_process_bytes(int n_ranks)
@@ -62,7 +63,7 @@ int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan)
 int64_t sw_plan_accelerator_bytes(const sw_job *job, const sw_plan *plan)
 {
     return job->device->driver ? plan->accelerator_bytes + job->device->workspace_bytes +
-                                     plan->scratch_bytes + SW_DEVICE_ALIGNMENT
+                                     sw_plan_accelerator_scratch(job, plan).bytes + SW_DEVICE_ALIGNMENT
                                : 0;
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/random.h"
+#include "codelets/accelerator/launch.h"
 
 static void add_time(sw_workplace *workplace, const char *name, double seconds)
 {
@@ -107,8 +108,32 @@ static sw_status run_by_sample(const fitting *f, int64_t padded_length)
     return SW_OK;
 }
 
-static sw_status execute_call(const sw_run *run, const sw_planned_call *planned, sw_worker *worker)
+/* Runs the call once for all of its packed samples. The accelerator has one queue, so the tables that
+ * describe them need only be written when the last such call was for another micro-batch. */
+static sw_status run_all_samples(fitting *f, const sw_step *step, sw_workplace *workplace)
 {
+    const sw_micro_batch *m = f->micro_batch;
+    sw_packed_tile *tile = &f->call.packed;
+    *tile = workplace->packed;
+    if (workplace->described_step != step->ticket || workplace->described_micro_batch != m->index) {
+        sw_numbering_arguments a = {sw_place_at(tile->numbers), sw_place_at(tile->device_samples),
+                                    tile->padded_length};
+        sw_upload(workplace->worker, (void *)tile->device_samples, m->spans,
+                  m->n_samples * (int64_t)sizeof *m->spans);
+        SW_TRY(sw_launch(workplace->worker, "number_positions", m->n_samples, &a, sizeof a));
+        workplace->described_step = step->ticket;
+        workplace->described_micro_batch = m->index;
+    }
+    tile->first = f->positions.begin;
+    tile->numbers += tile->first;
+    tile->n_samples = m->n_samples;
+    tile->samples = m->spans;
+    return f->planned->codelet->run[workplace->worker->device->kind](&f->call);
+}
+
+static sw_status execute_call(const sw_run *run, const sw_planned_call *planned, sw_workplace *workplace)
+{
+    sw_worker *worker = workplace->worker;
     sw_step *step = sw_submission_of(run)->step;
     const sw_trainer *trainer = step->trainer;
     fitting f = {&trainer->plan,
@@ -136,9 +161,11 @@ static sw_status execute_call(const sw_run *run, const sw_planned_call *planned,
     set_operands(&f, run->addresses);
     if (f.call.rows <= 0)
         return SW_OK;
-    return f.is_packed && planned->codelet->flags & SW_BY_SAMPLE
-               ? run_by_sample(&f, trainer->job.graph->packed_length)
-               : planned->codelet->run[worker->device->kind](&f.call);
+    if (!f.is_packed || !(planned->codelet->flags & SW_BY_SAMPLE))
+        return planned->codelet->run[worker->device->kind](&f.call);
+    return worker->device->driver && planned->codelet->flags & SW_ALL_SAMPLES
+               ? run_all_samples(&f, step, workplace)
+               : run_by_sample(&f, trainer->job.graph->packed_length);
 }
 
 void sw_step_spoil(sw_step *step, sw_status status)
@@ -157,7 +184,7 @@ void sw_execute(sw_run *run)
     double start_s = run->start_s;
     for (const sw_planned_call *call = plan->calls.at + calls.begin; call < plan->calls.at + calls.end;
          call++) {
-        sw_status status = execute_call(run, call, workplace->worker);
+        sw_status status = execute_call(run, call, workplace);
         if (status != SW_OK)
             sw_step_spoil(step, sw_fail(status, "%s in unit '%s': %s", call->codelet->name, run->task->unit,
                                         sw_last_error()));

@@ -1,5 +1,8 @@
 #include "tasks/trainer/micro_batch.h"
 
+#include "codelets/accelerator/kernels/attention_arguments.h"
+#include "tasks/plan/accelerator_scratch.h"
+
 #include <stdlib.h>
 
 bool sw_packed_batch_create(const sw_job *job, sw_packed_batch *batch)
@@ -20,7 +23,9 @@ bool sw_micro_batch_create(const sw_job *job, const sw_plan *plan, sw_micro_batc
     for (int selected = 0; selected < 2; selected++)
         m->cuts[selected] = calloc((size_t)plan->tilings[selected].n_tiles + 1, sizeof(int64_t));
     m->n_positions = calloc((size_t)sw_job_n_shares(job), sizeof *m->n_positions);
-    return m->cuts[false] && m->cuts[true] && m->n_positions;
+    if (job->device->driver)
+        m->spans = calloc((size_t)sw_plan_packed_tile(job, plan).most_samples + 1, sizeof *m->spans);
+    return m->cuts[false] && m->cuts[true] && m->n_positions && (m->spans || !job->device->driver);
 }
 
 void sw_micro_batch_free(sw_micro_batch *m)
@@ -28,6 +33,7 @@ void sw_micro_batch_free(sw_micro_batch *m)
     free(m->cuts[false]);
     free(m->cuts[true]);
     free(m->n_positions);
+    free(m->spans);
 }
 
 /* ---- Filling the tiles ---- */
@@ -76,12 +82,15 @@ void sw_micro_batch_fill(sw_micro_batch *m, const sw_job *job, const sw_plan *pl
                           index == batch->n_micro_batches - 1,
                           index,
                           batch->samples,
+                          m->spans,
                           .first_input = {cursor->input[false], cursor->input[true]},
                           .cuts = {m->cuts[false], m->cuts[true]},
                           .n_positions = m->n_positions};
     memset(m->n_positions, 0, (size_t)sw_job_n_shares(job) * sizeof *m->n_positions);
     while (cursor->sample < batch->n_samples && batch->samples[cursor->sample].micro_batch == index) {
         const sw_packed_sample *s = &batch->samples[cursor->sample++];
+        if (s->share == share && m->spans)
+            m->spans[m->n_samples] = (sw_sample_span){m->n_positions[share], s->length, s->index};
         m->n_positions[s->share] += s->length;
         if (s->share == share) {
             m->samples = m->n_samples++ ? m->samples : s;

@@ -22,6 +22,7 @@ typedef struct sw_micro_batch {
 
     /* The rest is for packed samples. */
     const sw_packed_sample *samples; /* this rank's */
+    struct sw_sample_span *spans;    /* the same, as an accelerator reads them; NULL without one */
     int64_t n_samples;
     int64_t first_input[2]; /* where its positions start in this rank's inputs */
     int64_t *cuts[2];       /* tile t has the positions from cuts[t] up to cuts[t + 1] */

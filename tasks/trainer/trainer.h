@@ -72,6 +72,12 @@ typedef struct sw_kept_result {
 /* A worker's own. */
 typedef struct sw_workplace {
     sw_worker *worker;
+
+    /* On an accelerator: the tables of a packed micro-batch, and the one that they now describe. */
+    sw_packed_tile packed;
+    sw_ticket described_step;
+    int64_t described_micro_batch;
+
     struct sw_codelet_time {
         const char *name;
         double seconds;

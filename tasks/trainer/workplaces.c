@@ -2,8 +2,21 @@
 #include "tasks/trainer/trainer.h"
 
 #include "sched/bounce_buffer.h"
+#include "tasks/plan/accelerator_scratch.h"
 
 #include <stdlib.h>
+
+static sw_status set_up_accelerator(const sw_job *job, const sw_plan *plan, sw_workplace *workplace)
+{
+    sw_accelerator_scratch scratch = sw_plan_accelerator_scratch(job, plan);
+    SW_TRY(job->device->worker_create(job->config->isa, scratch.bytes, &workplace->worker));
+    char *start = workplace->worker->scratch;
+    workplace->packed = sw_plan_packed_tile(job, plan);
+    workplace->packed.device_samples = (void *)(start + scratch.samples);
+    workplace->packed.numbers = (void *)(start + scratch.numbers);
+    workplace->described_micro_batch = -1;
+    return SW_OK;
+}
 
 sw_status sw_workplaces_create(sw_trainer *trainer)
 {
@@ -16,12 +29,12 @@ sw_status sw_workplaces_create(sw_trainer *trainer)
         return sw_fail_memory("the trainer");
     trainer->n_workplaces = starpu_worker_get_count();
     for (int id = 0; id < (int)trainer->n_workplaces; id++) {
-        const sw_device *device = starpu_worker_get_type(id) == STARPU_CPU_WORKER  ? &sw_cpu_device
-                                  : attachment->driver && id == attachment->worker ? attachment->device
-                                                                                   : NULL;
-        if (device)
-            SW_TRY(device->worker_create(trainer->job.config->isa, plan->scratch_bytes,
-                                         &trainer->workplaces[id].worker));
+        sw_workplace *workplace = &trainer->workplaces[id];
+        if (starpu_worker_get_type(id) == STARPU_CPU_WORKER)
+            SW_TRY(sw_cpu_device.worker_create(trainer->job.config->isa, plan->scratch_bytes,
+                                               &workplace->worker));
+        else if (attachment->driver && id == attachment->worker)
+            SW_TRY(set_up_accelerator(&trainer->job, plan, workplace));
     }
     return sw_slots_create(&trainer->slots, plan->slot_bytes.at, plan->slot_nodes, plan->slot_bytes.n,
                            attachment,

@@ -2,6 +2,7 @@
 #include "tests/devices/bench.h"
 
 #include "base/random.h"
+#include "codelets/accelerator/attention.h"
 
 #include <math.h>
 

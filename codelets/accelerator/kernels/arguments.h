@@ -67,22 +67,6 @@ typedef struct sw_rope_arguments {
     float frequencies[SW_ROPE_PAIRS];
 } sw_rope_arguments;
 
-/* A work item of attention makes so many elements of one head of one row. */
-#define SW_HEAD_CHUNK 64
-
-/* Queries and keys are numbered from the start of the first sample that the tile touches, as q, k, v and the
- * mask are. What is written starts at the tile. */
-typedef struct sw_attention_arguments {
-    sw_place q, k, v, mask, out, lse, d_out, dq, dk, dv;
-    long n_queries, n_keys; /* in a sample */
-    long heads, kv_heads, head_dim, q_stride, kv_stride;
-    long causal, window;
-    long first_query, own_queries, first_key, own_keys;
-    long first_sample, first_head; /* in the job, for dropout */
-    unsigned long key;
-    float scale, dropout;
-} sw_attention_arguments;
-
 enum {
     SW_BY_ADADELTA,
     SW_BY_ADAGRAD,

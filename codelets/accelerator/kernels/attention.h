@@ -163,3 +163,13 @@ KERNEL(attention_backward_keys, sw_attention_arguments)
         }
     }
 }
+
+/* Gives each position of a packed micro-batch the number that it would have if padded. A group has a sample.
+ */
+KERNEL(number_positions, sw_numbering_arguments)
+{
+    GLOBAL long *numbers = (GLOBAL long *)POINTER(a.numbers.address);
+    sw_sample_span sample = ((GLOBAL sw_sample_span *)POINTER(a.samples.address))[GROUP];
+    for (long i = LANE; i < sample.length; i += LANES)
+        numbers[sample.first + i] = sample.index * a.padded_length + i;
+}
