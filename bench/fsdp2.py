@@ -11,6 +11,7 @@ import os
 import resource
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -66,9 +67,10 @@ def shard(model: Any, blocks: list[Any], args: argparse.Namespace) -> None:
 
 def build_model(args: argparse.Namespace) -> Any:
     config = transformers.AutoConfig.for_model(**{**config_of(args.model), "use_cache": False})
-    model = transformers.AutoModelForCausalLM.from_config(
-        config, dtype=torch.float32, attn_implementation="sdpa"
-    ).to(args.device)
+    with torch.device(args.device):
+        model = transformers.AutoModelForCausalLM.from_config(
+            config, dtype=torch.float32, attn_implementation="sdpa"
+        )
     blocks = list(next(module for module in model.modules() if isinstance(module, torch.nn.ModuleList)))
     if args.lora_rank:
         import peft
@@ -110,6 +112,22 @@ def next_token_loss(logits: Any, targets: Any) -> Any:
     return torch.nn.functional.cross_entropy(logits.view(-1, logits.size(-1)).float(), targets)
 
 
+def head_and_loss(head: Any, hidden: Any, targets: Any) -> Any:
+    return next_token_loss(head(hidden), targets)
+
+
+def loss_function(model: Any, args: argparse.Namespace) -> Callable[[dict[str, Any], Any], Any]:
+    """On a GPU the head is compiled too, which lets the compiler pad an odd vocabulary for tensor cores."""
+    compiles_head = args.compile and args.device == "cuda"
+    if compiles_head and args.mode == "single":
+        both = torch.compile(head_and_loss)
+        return lambda inputs, targets: both(model.lm_head, model.base_model(**inputs)[0], targets)
+    if compiles_head:  # FSDP2 gathers the head only in a call of the whole model
+        model.lm_head.compile()
+    criterion = torch.compile(next_token_loss) if args.compile else next_token_loss
+    return lambda inputs, targets: criterion(model(**inputs).logits, targets)
+
+
 def mark(device: str) -> Any:
     """Now or, on a GPU, when its queue gets here: waiting for that would keep the host from running ahead."""
     return (
@@ -128,12 +146,12 @@ def seconds_between(start: Any, end: Any) -> float:
 
 def time_steps(model: Any, batches: list[Batch], args: argparse.Namespace) -> list[float]:
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=1e-4, fused=True)
-    criterion = torch.compile(next_token_loss) if args.compile else next_token_loss
+    loss_of = loss_function(model, args)
     autocast = args.precision == "bf16" and args.mode == "single"  # FSDP2 casts the weights itself
     ends = [mark(args.device)]
     for inputs, targets in batches:
         with torch.autocast(args.device, dtype=torch.bfloat16, enabled=autocast):
-            loss = criterion(model(**inputs).logits, targets)
+            loss = loss_of(inputs, targets)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), max_norm=1.0)
         optimizer.step()

@@ -65,6 +65,7 @@ PRESETS = {
     "gpt2-65b": gpt2(80, 8192, 64, 50257),
     "llama-tiny": llama3(2, 64, 176, 4, 2, 256),
     "llama-mini": llama3(6, 384, 1024, 6, 6, 256),
+    "llama3-1b": {**llama3(16, 2048, 8192, 32, 8, 128256), "tie_word_embeddings": True},
     "llama3-8b": llama3(32, 4096, 14336, 32, 8, 128256),
     "llama3-70b": llama3(80, 8192, 28672, 64, 8, 128256),
     "smollm2": SMOLLM2,
