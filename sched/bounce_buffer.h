@@ -7,23 +7,29 @@
 
 enum { SW_BOUNCE_FLOATS = 1 << 18 };
 
-/* Both take a slot that is pinned on the accelerator, and return once the copy is done. */
+static inline sw_status sw_bounce_copy(const sw_attachment *attachment, sw_address to, sw_address from,
+                                       sw_range floats)
+{
+    sw_queues *queues = attachment->queues;
+    sw_queues_copy(queues, SW_SIDE_QUEUE, to, from, sw_length(floats) * (int64_t)sizeof(float));
+    return sw_queues_await(queues,
+                           (sw_marks){{[SW_SIDE_QUEUE] = sw_queues_mark(queues, SW_SIDE_QUEUE, NULL)}});
+}
+
+/* Both take a slot that is pinned on the accelerator and has been awaited, and return once the copy is done.
+ */
 static inline sw_status sw_bounce_fetch(const sw_attachment *attachment, const sw_slot *slot, sw_range floats,
                                         void *to)
 {
     sw_address there = {slot->segment, slot->address + floats.begin * (int64_t)sizeof(float)};
-    SW_TRY(attachment->driver->copy(SW_SIDE_QUEUE, (sw_address){NULL, to}, there,
-                                    sw_length(floats) * (int64_t)sizeof(float)));
-    return attachment->driver->finish_copies();
+    return sw_bounce_copy(attachment, (sw_address){NULL, to}, there, floats);
 }
 
 static inline sw_status sw_bounce_store(const sw_attachment *attachment, const sw_slot *slot, sw_range floats,
                                         void *from)
 {
     sw_address there = {slot->segment, slot->address + floats.begin * (int64_t)sizeof(float)};
-    SW_TRY(attachment->driver->copy(SW_SIDE_QUEUE, there, (sw_address){NULL, from},
-                                    sw_length(floats) * (int64_t)sizeof(float)));
-    return attachment->driver->finish_copies();
+    return sw_bounce_copy(attachment, there, (sw_address){NULL, from}, floats);
 }
 
 #endif

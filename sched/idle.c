@@ -4,7 +4,7 @@
 
 #include <sys/prctl.h>
 
-static const double DATA_NAP_S = 30e-6;
+static const double DATA_NAP_S = 30e-6, PARKED_NAP_S = 2e-3;
 
 static _Thread_local bool expects_data, is_ahead;
 
@@ -151,6 +151,23 @@ void sw_idle_stop(void)
         starpu_idle_hook_deregister(idle.hook);
     if (idle.accelerator_hook >= 0)
         starpu_progression_hook_deregister(idle.accelerator_hook);
+}
+
+static unsigned on_parked(void *unused)
+{
+    (void)unused;
+    int worker = starpu_worker_get_id();
+    pthread_mutex_lock(&idle.mutex);
+    bool is_used = idle.progress && worker >= 0 && starpu_worker_get_type(worker) == STARPU_CPU_WORKER;
+    pthread_mutex_unlock(&idle.mutex);
+    if (worker >= 0 && !is_used)
+        sw_sleep_s(PARKED_NAP_S);
+    return 1;
+}
+
+void sw_idle_park(void)
+{
+    starpu_progression_hook_register(on_parked, NULL);
 }
 
 void sw_idle_wake(void)

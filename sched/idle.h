@@ -10,6 +10,9 @@
 void sw_idle_start(sw_runtime *runtime, double longest_nap_s);
 void sw_idle_stop(void);
 
+/* Lets the workers of a StarPU that will never be shut down sleep, whenever no context has a use for them. */
+void sw_idle_park(void);
+
 /* Announces that there may be work. */
 void sw_idle_wake(void);
 

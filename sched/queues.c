@@ -63,11 +63,11 @@ void sw_queues_destroy(sw_queues *queues)
 
 /* A fault spoils every event, so the oldest task that was not seen to end is only the first suspect. The
  * caller holds `polling`, which keeps that task from ending meanwhile. */
-static void fail(sw_queues *queues, sw_status status)
+static void fail(sw_queues *queues, sw_status status, const sw_task *unmarked)
 {
     const ring *work = &queues->rings[SW_WORK_QUEUE];
     const sw_task *task =
-        work->passed < work->made ? work->marks[(work->passed + 1) % SW_MARKS_KEPT].task : NULL;
+        work->passed < work->made ? work->marks[(work->passed + 1) % SW_MARKS_KEPT].task : unmarked;
     const char *name = queues->attachment->device->name;
     if (queues->have_failed)
         return;
@@ -78,12 +78,12 @@ static void fail(sw_queues *queues, sw_status status)
     queues->have_failed = true;
 }
 
-static bool succeeds(sw_queues *queues, sw_status status)
+static bool succeeds(sw_queues *queues, sw_status status, const sw_task *unmarked)
 {
     if (status == SW_OK)
         return true;
     pthread_mutex_lock(&queues->polling);
-    fail(queues, status);
+    fail(queues, status, unmarked);
     pthread_mutex_unlock(&queues->polling);
     return false;
 }
@@ -108,7 +108,7 @@ sw_mark sw_queues_mark(sw_queues *queues, sw_queue queue, const sw_task *task)
     kept_mark *mark = &r->marks[number % SW_MARKS_KEPT];
     if (!queues->have_failed) {
         *mark = (kept_mark){mark->event, task, .made_s = sw_now_s()};
-        if (succeeds(queues, queues->attachment->driver->record(queue, &mark->event)))
+        if (succeeds(queues, queues->attachment->driver->record(queue, &mark->event), task))
             r->made = number;
     }
     pthread_mutex_unlock(&queues->marking);
@@ -122,8 +122,10 @@ bool sw_queues_follow(sw_queues *queues, sw_queue queue, sw_marks marks)
     for (sw_queue other = 0; other < SW_N_QUEUES && !queues->have_failed; other++) {
         const ring *r = &queues->rings[other];
         if (other != queue && marks.in[other] > r->passed)
-            is_behind |= succeeds(queues, queues->attachment->driver->follow(
-                                              queue, r->marks[marks.in[other] % SW_MARKS_KEPT].event));
+            is_behind |= succeeds(
+                queues,
+                queues->attachment->driver->follow(queue, r->marks[marks.in[other] % SW_MARKS_KEPT].event),
+                NULL);
     }
     pthread_mutex_unlock(&queues->marking);
     return is_behind;
@@ -132,7 +134,7 @@ bool sw_queues_follow(sw_queues *queues, sw_queue queue, sw_marks marks)
 void sw_queues_copy(sw_queues *queues, sw_queue queue, sw_address to, sw_address from, int64_t bytes)
 {
     if (bytes > 0 && !queues->have_failed)
-        succeeds(queues, queues->attachment->driver->copy(queue, to, from, bytes));
+        succeeds(queues, queues->attachment->driver->copy(queue, to, from, bytes), NULL);
 }
 
 /* ---- Polling ---- */
@@ -167,7 +169,7 @@ uint64_t sw_queues_poll(sw_queues *queues)
         for (sw_queue queue = 0; queue < SW_N_QUEUES && !queues->have_failed; queue++) {
             sw_status status = poll_queue(queues, queue);
             if (status != SW_OK)
-                fail(queues, status);
+                fail(queues, status, NULL);
         }
         pthread_mutex_unlock(&queues->polling);
     }

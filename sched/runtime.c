@@ -14,6 +14,10 @@ static const double ANNOUNCED_NAP_S = 5e-3, UNANNOUNCED_NAP_S = 100e-6;
 
 static const double FABRIC_PATIENCE_S = 10;
 
+/* After a fault every call on the device may fail until the process ends. StarPU aborts if one of its own
+ * does, as it may when it starts or shuts down. */
+static bool has_lost_device;
+
 static int cores_for_workers(const sw_config *config, int n_cores)
 {
     return (int)sw_max(1, n_cores - (config->device != SW_CPU));
@@ -117,6 +121,10 @@ static sw_status open_accelerator(sw_attachment *own, sw_watchdog *watchdog)
 
 static sw_status start_threads(sw_runtime *runtime, sw_transport *transport, binding *rank, int n_cores)
 {
+    if (has_lost_device && runtime->attachment->driver)
+        return sw_fail(SW_ERR_RUNTIME,
+                       "the %s device has failed in this process, and only a new process can use it",
+                       runtime->attachment->device->name);
     SW_TRY(sw_progress_thread_create(transport, runtime->watchdog, runtime->config, &runtime->progress));
     SW_TRY(sw_submitter_create(&runtime->submitter));
     if (starpu_is_initialized()) {
@@ -159,6 +167,16 @@ sw_status sw_runtime_start(sw_runtime *runtime, sw_transport *transport, hwloc_t
     return status;
 }
 
+/* Returns whether it has failed. */
+static bool close_accelerator(sw_attachment *own)
+{
+    bool has_failed = own->queues && (sw_queues_have_failed(own->queues) || own->driver->finish() != SW_OK);
+    sw_queues_destroy(own->queues);
+    own->queues = NULL;
+    sw_accelerator_close(own->device);
+    return has_failed;
+}
+
 void sw_runtime_stop(sw_runtime *runtime)
 {
     sw_submitter_destroy(runtime->submitter);
@@ -168,12 +186,11 @@ void sw_runtime_stop(sw_runtime *runtime)
     sw_attachment *attachment = runtime->attachment;
     if (attachment && attachment->fabric)
         attachment->fabric->leave(sw_watchdog_has_failed(runtime->watchdog) ? 0 : FABRIC_PATIENCE_S);
-    if (attachment && attachment->driver) {
-        sw_queues_destroy(attachment->queues);
-        attachment->queues = NULL;
-        sw_accelerator_close(attachment->device);
-    }
-    if (runtime->holds_starpu)
+    bool is_lost = attachment && attachment->driver && close_accelerator(attachment);
+    has_lost_device |= is_lost;
+    if (is_lost && runtime->owns_starpu)
+        sw_idle_park();
+    else if (runtime->holds_starpu)
         starpu_shutdown();
     *runtime = (sw_runtime){0};
 }

@@ -105,9 +105,8 @@ typedef struct sw_driver {
     sw_status (*pin)(void *data, int64_t bytes);
     void (*unpin)(void *data);
 
-    /* Any thread may copy. The first only enqueues, and the second waits for the side queue. */
+    /* Any thread may copy. The call waits only if the host's end is not pinned. */
     sw_status (*copy)(sw_queue queue, sw_address to, sw_address from, int64_t bytes);
-    sw_status (*finish_copies)(void);
 
     sw_status (*load_kernel)(const char *name, void **handle);
     void (*drop_kernel)(void *handle);

@@ -8,7 +8,7 @@ import os
 import time
 
 from devices import GPT2, LEAN, SHORT_RUN, DeviceTest, bits
-from support import COMMAND, main, parse_json
+from support import COMMAND, main, parse_json, read_weights
 from test_packing import TIGHT, check_parity
 
 LAG = {"STAND_IN_LAG": "1"}
@@ -155,14 +155,45 @@ class AllGather(OnStandIn):
 class Faults(OnStandIn):
     """On the last of two ranks. Each ends the job with its cause, and none hangs it."""
 
-    def check(self, fault, *words, **env):
+    def check(self, fault, *words, ranks=2, flags=(), **env):
         start = time.monotonic()
-        job = self.attempt("train", *SHORT_RUN, ranks=2, env={"STAND_IN_FAULT": fault, **env})
+        job = self.attempt("train", *SHORT_RUN, *flags, ranks=ranks, env={"STAND_IN_FAULT": fault, **env})
         self.assertEqual(job.returncode, 1, job.stderr)
         self.assertLess(time.monotonic() - start, 120)
         self.assertNotIn("broke the rule", job.stderr)
         for word in words:
             self.assertIn(word, job.stderr)
+        return job
+
+    def check_sticky(self, fault, **options):
+        """The time-out is the default, which is longer than check() allows."""
+        job = self.check(fault, "the cuda device failed", "an illegal memory access", **options)
+        self.assertEqual(job.stderr.count("shardweave: "), 1, job.stderr)
+        self.assertNotIn("starpu", job.stderr.lower())
+
+    def test_a_kernel_follows_a_bad_address(self):
+        self.env["STAND_IN_FAULT"] = "expected:1"
+        self.check_program("devices/fault")
+
+    def test_a_fault_at_any_point(self):
+        offloaded = {"SHARDWEAVE_OFFLOAD": "always"}
+        for ranks, env in [(1, {}), (1, offloaded), (2, {}), (2, {"SHARDWEAVE_NCCL": "0", **offloaded})]:
+            for point in (150, 260):
+                with self.subTest(ranks=ranks, env=env, point=point):
+                    self.check_sticky(f"illegal address:{point}", ranks=ranks, **env)
+
+    def test_nothing_is_saved_from_what_a_fault_has_spoilt(self):
+        for ranks in (1, 2):
+            whole = self.scratch / f"whole{ranks}"
+            self.succeed("train", *SHORT_RUN, "--out", whole, ranks=ranks)
+            for fault in ("foreach_update:1", "foreach_update:5", "pageable download:3"):
+                with self.subTest(ranks=ranks, fault=fault):
+                    out = self.scratch / f"{ranks}{fault[0]}{fault[-1]}"
+                    flags = ("--save-every 1 --resume --out", out)
+                    self.check_sticky(fault, ranks=ranks, flags=flags)
+                    self.assertFalse((out / "model.safetensors").exists())
+                    self.succeed("train", *SHORT_RUN, *flags, ranks=ranks)
+                    self.assertEqual(read_weights(out), read_weights(whole))
 
     def test_no_code_for_this_gpu(self):
         self.check("cuModuleLoadData:1", "rank 1", "'stand-in' cannot be used", "cuModuleLoadData failed")

@@ -82,6 +82,11 @@ class Bytes(OnDevice):
         self.check_program("devices/steps", ranks=2)
 
 
+class Fault(OnDevice):
+    def test_it_ends_the_job_with_its_cause(self):
+        self.check_program("devices/fault")
+
+
 class Parity(OnDevice):
     def test_gpt2_on_one_rank(self):
         self.check_parity("gpt2", "adamw")

@@ -35,11 +35,10 @@ static void copy(void *to, void *from, int64_t bytes)
 {
     const sw_driver *driver = bench.stream->driver;
     REQUIRE_OK(sw_stream_flush(&bench.stream->base));
-    REQUIRE_OK(driver->finish());
     if (bytes > 0)
-        REQUIRE_OK(driver->copy(SW_SIDE_QUEUE, (sw_address){sw_stream_segment(bench.stream, to), to},
+        REQUIRE_OK(driver->copy(SW_WORK_QUEUE, (sw_address){sw_stream_segment(bench.stream, to), to},
                                 (sw_address){sw_stream_segment(bench.stream, from), from}, bytes));
-    REQUIRE_OK(driver->finish_copies());
+    REQUIRE_OK(driver->finish());
 }
 
 static void guard(char *place)

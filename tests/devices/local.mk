@@ -1,5 +1,7 @@
 # These take their device from the environment. tests/command/test_device.py runs them.
-check_PROGRAMS += tests/devices/kernels tests/devices/steps
+check_PROGRAMS += tests/devices/fault tests/devices/kernels tests/devices/steps
+tests_devices_fault_SOURCES = tests/devices/test_fault.c
+tests_devices_fault_LDADD = tests/unit/libfixture.la
 tests_devices_kernels_SOURCES = \
 	tests/devices/bench.c tests/devices/bench.h \
 	tests/devices/test_attention.c \

@@ -227,12 +227,6 @@ static sw_status copy(sw_queue queue, sw_address to, sw_address from, int64_t by
     return SW_CUDA(cudaMemcpyAsync, to.address, from.address, (size_t)bytes, kind, gpu.streams[queue]);
 }
 
-static sw_status finish_copies(void)
-{
-    SW_TRY(sw_cuda_enter());
-    return SW_CUDA(cudaStreamSynchronize, gpu.streams[SW_SIDE_QUEUE]);
-}
-
 /* ---- Work ---- */
 
 static sw_status load_kernel(const char *name, void **handle)
@@ -279,7 +273,6 @@ const sw_driver sw_cuda_driver = {
     .pin = pin,
     .unpin = unpin,
     .copy = copy,
-    .finish_copies = finish_copies,
     .load_kernel = load_kernel,
     .drop_kernel = drop_kernel,
     .launch = launch,

@@ -277,11 +277,6 @@ static sw_status copy(sw_queue queue, sw_address to, sw_address from, int64_t by
                 offset_of(from.address), offset_of(to.address), size, 0, NULL, NULL);
 }
 
-static sw_status finish_copies(void)
-{
-    return CALL(clFinish, cl.queues[SW_SIDE_QUEUE]);
-}
-
 /* ---- Work ---- */
 
 static sw_status load_kernel(const char *name, void **handle)
@@ -351,7 +346,6 @@ const sw_driver sw_opencl_driver = {
     .allocate = allocate,
     .release = release,
     .copy = copy,
-    .finish_copies = finish_copies,
     .load_kernel = load_kernel,
     .drop_kernel = drop_kernel,
     .launch = launch,

@@ -64,6 +64,10 @@ typedef struct launch {
 static void run_launch(void *argument)
 {
     const launch *l = argument;
+    if (is_faulty(l->kernel->name)) {
+        raise_fault();
+        return;
+    }
     running_groups = l->n_groups;
     for (running_group = l->n_groups; running_group-- > 0;)
         l->kernel->run(l->arguments);

@@ -5,7 +5,8 @@
  * call that breaks a rule ends the process.
  *
  *   STAND_IN_GPUS=N        how many there are; 4 by default
- *   STAND_IN_FAULT=NAME:N  the Nth time that the job's last rank gets to NAME, it fails
+ *   STAND_IN_FAULT=NAME:N  the Nth time that the job's last rank gets to NAME, it fails. The name of
+ *                          a kernel makes that kernel fault as it runs
  *   STAND_IN_LAG=1         streams pause at random, each by itself
  *   STAND_IN_LOG=FILE      gets a line for each notable call */
 #ifndef SW_TESTS_DEVICES_STAND_IN_H
