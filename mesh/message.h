@@ -17,4 +17,11 @@ typedef struct sw_message {
     int64_t offset_bytes, bytes;
 } sw_message;
 
+/* Says whether a message sends the same bytes as an earlier one of its collective, which may be NULL. */
+static inline bool sw_message_repeats(const sw_message *message, const sw_message *earlier)
+{
+    return earlier && message->send && earlier->send && message->buffer == earlier->buffer &&
+           message->offset_bytes == earlier->offset_bytes && message->bytes == earlier->bytes;
+}
+
 #endif

@@ -1,5 +1,5 @@
-/* The bounce buffer: how the host gets at a slot that only an accelerator uses. Its place on the host is not
- * in the budget and must not become resident, so the bytes pass through a small buffer, a piece at a time. */
+/* The bounce buffer: how the host gets at a slot that only an accelerator uses. It has no place on the host,
+ * so the bytes pass through a small buffer, a piece at a time. */
 #ifndef SW_SCHED_BOUNCE_BUFFER_H
 #define SW_SCHED_BOUNCE_BUFFER_H
 

@@ -14,6 +14,7 @@ libcore_la_SOURCES += \
 	sched/run.h \
 	sched/runtime.c sched/runtime.h \
 	sched/slots.c sched/slots.h \
+	sched/staging.c sched/staging.h \
 	sched/submit.c \
 	sched/submitter.c sched/submitter.h \
 	sched/task.h \

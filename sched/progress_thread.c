@@ -5,6 +5,7 @@
 #include "sched/delay.h"
 #include "sched/pacing.h"
 #include "sched/runtime.h"
+#include "sched/staging.h"
 #include "sched/transfer.h"
 
 #include <math.h>
@@ -86,6 +87,7 @@ static void start(sw_progress_thread *progress, sw_run *run)
     progress->progress_s = run->start_s;
     run->pending = NULL;
     run->next = NULL;
+    run->staging = run->task->staged_bytes ? sw_staging_find(run, progress->in_flight) : NULL;
     progress->busy = true;
     if (!sw_progress_thread_has_failed(progress)) {
         sw_delay(&progress->config->delays, run->task->kind);
@@ -170,6 +172,7 @@ static bool has_turn(const sw_progress_thread *progress)
 {
     const sw_run *next = next_in_order(progress);
     return next && has_room(progress) &&
+           (!next->task->staged_bytes || sw_staging_find(next, progress->in_flight)) &&
            sw_queues_have_passed(next->runtime->attachment->queues, next->needs);
 }
 

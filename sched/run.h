@@ -40,7 +40,8 @@ struct sw_run {
     uint64_t turn;            /* of a collective, in their order */
     atomic_size_t n_unpinned; /* of its accesses */
     sw_mark start_mark,
-        end_mark; /* around a launched run's work; the first is 0 unless it waited for a copy */
+        end_mark;  /* around a launched run's work; the first is 0 unless it waited for a copy */
+    char *staging; /* a collective's part of the staging area, if it has staged bytes */
     struct sw_pending *pending;
     struct sw_transfer *transfer;
     sw_run *next;

@@ -91,10 +91,16 @@ static void register_slot(sw_slot *slot, const sw_attachment *attachment)
     }
     uintptr_t host = (uintptr_t)slot->host;
     replica home = {{STARPU_VARIABLE_INTERFACE_ID, host, host, .elemsize = (size_t)slot->bytes}, slot};
-    starpu_data_register(&slot->handle, STARPU_MAIN_RAM, &home, &operations);
-    ((replica *)starpu_data_get_interface_on_node(slot->handle, STARPU_MAIN_RAM))->slot = slot;
+    unsigned home_node = slot->host ? STARPU_MAIN_RAM : attachment->node;
     const sw_segment *segment = slot->segment;
-    if (!segment)
+    if (!slot->host) {
+        home.variable.ptr = (uintptr_t)slot->address;
+        home.variable.dev_handle = (uintptr_t)segment->handle;
+        home.variable.offset = (size_t)(slot->address - segment->address);
+    }
+    starpu_data_register(&slot->handle, (int)home_node, &home, &operations);
+    ((replica *)starpu_data_get_interface_on_node(slot->handle, home_node))->slot = slot;
+    if (!segment || !slot->host)
         return;
     starpu_variable_ptr_register(slot->handle, attachment->node, (uintptr_t)slot->address,
                                  (uintptr_t)segment->handle, (size_t)(slot->address - segment->address));
@@ -115,27 +121,28 @@ static char *line_up(sw_slots *slots, const sw_memory_nodes *nodes, size_t n, sw
     return next;
 }
 
-/* What tasks use is on huge pages where the kernel has them, and touched, so that no step takes a page fault.
+/* The mapping is on huge pages where the kernel has them, and touched, so that no step takes a page fault.
  * What crosses to the accelerator is also pinned. */
 static sw_status place_on_host(sw_slots *slots, const sw_memory_nodes *nodes, size_t n,
                                const sw_driver *driver)
 {
-    size_t total = 0;
+    size_t total = (size_t)slots->staging_bytes;
     for (size_t i = 0; i < n; i++)
-        total += (size_t)slots->at[i].bytes;
+        total += nodes[i] & SW_ON_HOST ? (size_t)slots->at[i].bytes : 0;
     slots->mapping_bytes = total + HUGE_PAGE_BYTES + PAGE_BYTES;
-    void *mapping = mmap(NULL, slots->mapping_bytes, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | (driver ? MAP_NORESERVE : 0), -1, 0);
+    void *mapping =
+        mmap(NULL, slots->mapping_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED)
         return sw_fail(SW_ERR_MEMORY, "cannot allocate %zu MiB of tensor memory; lower SHARDWEAVE_MEMORY",
                        total / SW_MIB);
     slots->mapping = mapping;
     char *start =
         (char *)mapping + (HUGE_PAGE_BYTES - (uintptr_t)mapping % HUGE_PAGE_BYTES) % HUGE_PAGE_BYTES;
+    slots->staging = start;
     int64_t crossing_bytes =
-        sw_round_up(line_up(slots, nodes, n, SW_ON_BOTH_NODES, start) - start, (int64_t)PAGE_BYTES);
+        sw_round_up(line_up(slots, nodes, n, SW_ON_BOTH_NODES, start + slots->staging_bytes) - start,
+                    (int64_t)PAGE_BYTES);
     char *end = line_up(slots, nodes, n, SW_ON_HOST, start + crossing_bytes);
-    line_up(slots, nodes, n, SW_ON_ACCELERATOR, end);
     madvise(start, (size_t)(end - start), MADV_HUGEPAGE);
     for (volatile char *page = start; page < end; page += PAGE_BYTES)
         *page = 0;
@@ -167,9 +174,9 @@ static sw_status place_on_accelerator(sw_slots *slots, const sw_memory_nodes *no
 }
 
 sw_status sw_slots_create(sw_slots *slots, const int64_t *bytes, const sw_memory_nodes *nodes, size_t n,
-                          const sw_attachment *attachment, sw_worker *stream)
+                          int64_t staging_bytes, const sw_attachment *attachment, sw_worker *stream)
 {
-    *slots = (sw_slots){.at = calloc(n + 1, sizeof *slots->at)};
+    *slots = (sw_slots){.at = calloc(n + 1, sizeof *slots->at), .staging_bytes = staging_bytes};
     if (!slots->at)
         return sw_fail_memory("the list of slots");
     for (size_t i = 0; i < n; i++) {

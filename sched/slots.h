@@ -1,8 +1,7 @@
 /* Slots: all of a plan's tensor memory, one StarPU handle each, allocated before the first step.
  *
- * Every slot has a place in one mapping on the host. Those that an accelerator uses have a place there too,
- * and StarPU moves them between the two as tasks need. Where no task needs the host's place, it becomes
- * resident only if the slot is lent.
+ * A slot has a place in each memory in which tasks use it: in one mapping on the host, on the accelerator, or
+ * in both. StarPU moves it between the two as tasks need.
  *
  * StarPU orders a slot's launches and copies only as far as their queues. The slot keeps the mark behind the
  * latest of each kind, and whoever uses it next waits for those that conflict with that use. */
@@ -19,8 +18,8 @@
 typedef struct sw_slot {
     starpu_data_handle_t handle;
     int64_t bytes;
-    int64_t used_bytes; /* by what it now holds; the rest is never moved */
-    char *host;
+    int64_t used_bytes;        /* by what it now holds; the rest is never moved */
+    char *host;                /* NULL if the slot never leaves the accelerator */
     char *address;             /* for the accelerator's tasks */
     const sw_segment *segment; /* NULL if the slot never leaves the host */
     atomic_int last_worker;    /* in whose cache it may still be; -1 for none */
@@ -37,12 +36,14 @@ typedef struct sw_slots {
     size_t mapping_bytes;
     const sw_driver *pinned_by;
     void *pinned;
+    char *staging; /* see sched/staging.h */
+    int64_t staging_bytes;
 } sw_slots;
 
 /* The slots start as zeros. Sizes are multiples of 64. `stream` is the accelerator's worker, if there is one,
  * and must outlive them. */
 sw_status sw_slots_create(sw_slots *slots, const int64_t *bytes, const sw_memory_nodes *nodes, size_t n,
-                          const sw_attachment *attachment, sw_worker *stream);
+                          int64_t staging_bytes, const sw_attachment *attachment, sw_worker *stream);
 
 /* With `keep_mapping`, the memory outlives the slots, for the sake of abandoned transfers. */
 void sw_slots_destroy(sw_slots *slots, bool keep_mapping);
@@ -53,8 +54,8 @@ void sw_slot_add_needs(const sw_slot *slot, bool on_accelerator, sw_mode mode, s
 /* Waits for those marks, once the slot is pinned there. It fails if the device has. */
 sw_status sw_slot_await(const sw_slot *slot, bool on_accelerator, sw_mode mode);
 
-/* Lends a slot to the calling thread in host memory, once the tasks submitted so far are done with it. If the
- * device has failed, the job has, and the slot's values mean nothing. */
+/* Lends a slot that has a place on the host to the calling thread, once the tasks submitted so far are done
+ * with it. If the device has failed, the job has, and the slot's values mean nothing. */
 void *sw_slot_acquire(sw_slot *slot, sw_mode mode);
 void sw_slot_release(sw_slot *slot);
 

@@ -34,7 +34,8 @@ typedef struct sw_task {
     size_t n_accesses;
     sw_message *messages;
     size_t n_messages;
-    int64_t wire_bytes; /* sent and received */
+    int64_t wire_bytes;   /* sent and received */
+    int64_t staged_bytes; /* the most that it holds of the staging area */
 
     double expected_s;
     int32_t deadline; /* the first collective that waits for it, by its place in their order */

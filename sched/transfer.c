@@ -12,6 +12,7 @@ typedef struct sw_transfer {
     sw_marks copies;                                 /* behind the latest that it has enqueued */
     bool has_new_copies;                             /* since that mark */
     size_t n_staged;
+    sw_message *in_area; /* the staged messages as MPI gets them, with their offsets in the run's staging */
     sw_message staged[];
 } sw_transfer;
 
@@ -25,9 +26,9 @@ static const sw_slot *slot_of(const sw_run *run, const sw_message *message)
     return sw_run_slot(run, (size_t)message->access);
 }
 
-static sw_address on_host(const sw_run *run, const sw_message *message)
+static sw_address on_host(const sw_run *run, size_t staged)
 {
-    return (sw_address){NULL, slot_of(run, message)->host + message->offset_bytes};
+    return (sw_address){NULL, run->staging + run->transfer->in_area[staged].offset_bytes};
 }
 
 static sw_address on_accelerator(const sw_run *run, const sw_message *message)
@@ -101,22 +102,31 @@ static void copy_locally(const sw_run *run, int rank)
         }
 }
 
-/* A shard goes to all peers in a row, and leaves the accelerator once. */
-static void fetch_sent(const sw_run *run, const sw_transfer *t)
+/* Gives the staged messages their places. A shard goes to all peers in a row, and leaves the accelerator
+ * once. */
+static void fetch_sent(const sw_run *run, sw_transfer *t)
 {
-    const sw_message *last = NULL;
-    for (const sw_message *m = t->staged; m < t->staged + t->n_staged; m++) {
-        if (!m->send || (last && m->access == last->access && m->offset_bytes == last->offset_bytes &&
-                         m->bytes == last->bytes))
+    const sw_message *last_sent = NULL;
+    int64_t used_bytes = 0;
+    for (size_t i = 0; i < t->n_staged; i++) {
+        const sw_message *m = &t->staged[i];
+        t->in_area[i] = (sw_message){m->peer, m->send, .offset_bytes = used_bytes, .bytes = m->bytes};
+        if (sw_message_repeats(m, last_sent)) {
+            t->in_area[i].offset_bytes = t->in_area[last_sent - t->staged].offset_bytes;
             continue;
-        copy(run, on_host(run, m), on_accelerator(run, m), m->bytes);
-        last = m;
+        }
+        used_bytes += m->bytes;
+        if (m->send) {
+            copy(run, on_host(run, i), on_accelerator(run, m), m->bytes);
+            last_sent = m;
+        }
     }
 }
 
-static sw_status start_on_host(sw_transport *transport, sw_run *run, const sw_message *messages, size_t n)
+static sw_status start_on_host(sw_transport *transport, sw_run *run, const sw_message *messages, size_t n,
+                               void *const *addresses)
 {
-    SW_TRY(sw_transport_start(transport, messages, n, run->addresses, &run->pending));
+    SW_TRY(sw_transport_start(transport, messages, n, addresses, &run->pending));
     run->n_sent += sw_pending_n_sends(run->pending);
     return SW_OK;
 }
@@ -124,14 +134,15 @@ static sw_status start_on_host(sw_transport *transport, sw_run *run, const sw_me
 sw_status sw_transfer_start(sw_transport *transport, sw_run *run)
 {
     if (!run->task->on_accelerator)
-        return start_on_host(transport, run, run->messages, run->n_messages);
+        return start_on_host(transport, run, run->messages, run->n_messages, run->addresses);
 
     const sw_attachment *attachment = run->runtime->attachment;
     sw_transfer *t = run->transfer =
-        calloc(1, sizeof *t + run->n_messages * (sizeof(sw_message) + sizeof(sw_fabric_message)));
+        calloc(1, sizeof *t + run->n_messages * (2 * sizeof(sw_message) + sizeof(sw_fabric_message)));
     if (!t)
         return sw_fail_memory("a collective's messages");
-    t->direct.messages = (sw_fabric_message *)(t->staged + run->n_messages);
+    t->in_area = t->staged + run->n_messages;
+    t->direct.messages = (sw_fabric_message *)(t->in_area + run->n_messages);
     sort_messages(run, sw_transport_rank(transport), t);
     t->direct.is_over = t->direct.n_messages == 0;
     if (!t->direct.is_over)
@@ -149,9 +160,9 @@ sw_status sw_transfer_start(sw_transport *transport, sw_run *run)
 
 static void deliver_received(const sw_run *run, sw_transfer *t)
 {
-    for (const sw_message *m = t->staged; m < t->staged + t->n_staged; m++)
-        if (!m->send)
-            copy(run, on_accelerator(run, m), on_host(run, m), m->bytes);
+    for (size_t i = 0; i < t->n_staged; i++)
+        if (!t->staged[i].send)
+            copy(run, on_accelerator(run, &t->staged[i]), on_host(run, i), t->staged[i].bytes);
     mark_copies(run, t);
 }
 
@@ -165,7 +176,7 @@ sw_status sw_transfer_test(sw_transport *transport, sw_run *run)
     sw_transfer *t = run->transfer;
     if (sw_transfer_is_fetching(run) && copies_are_done(run, t)) {
         t->stage = TRAVELLING;
-        SW_TRY(start_on_host(transport, run, t->staged, t->n_staged));
+        SW_TRY(start_on_host(transport, run, t->in_area, t->n_staged, (void *[]){run->staging}));
     }
     SW_TRY(sw_pending_test(&run->pending));
     if (!t)

@@ -1,6 +1,6 @@
 /* Carrying one collective's messages, for the progress thread. Those in the host's memory go to MPI as they
  * are. Those on an accelerator go over the fabric where both ends are on it; the rest are staged, which
- * copies the bytes that travel, and no others, through the slots' places on the host. No call here waits
+ * copies the bytes that travel, and no others, through the run's part of the staging area. No call here waits
  * for a copy or for a message. */
 #ifndef SW_SCHED_TRANSFER_H
 #define SW_SCHED_TRANSFER_H

@@ -16,6 +16,7 @@ typedef struct sw_allocation {
     sw_access_list accesses;
     int64_t pool_bytes[SW_N_POOLS];
     int64_t host_bytes, accelerator_bytes; /* So much of the slots may become resident in each memory. */
+    int64_t staging_bytes;                 /* The host's bytes include these: see sched/staging.h. */
 } sw_allocation;
 
 /* It also fills in the fields of the buffers, views, messages and tasks that say so. The caller owns the

@@ -78,6 +78,9 @@ sw_status sw_allocation_print(const sw_printer *p, const sw_grouped *grouped, co
             print_buffer(p, grouped, sorted[i]);
         }
     }
+    if (allocation->staging_bytes)
+        fprintf(p->out, "staging area, for messages that pass through the host: %lld bytes\n",
+                (long long)allocation->staging_bytes);
     free(sorted);
     return SW_OK;
 }

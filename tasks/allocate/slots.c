@@ -1,5 +1,8 @@
 /* Packs buffers into slots. Within each pool the largest buffer goes first. It takes the slot that was freed
- * last before its life, which wastes the least of a slot's time, or else a new slot of its size. */
+ * last before its life, which wastes the least of a slot's time, or else a new slot of its size.
+ *
+ * Buffers that visit the host share slots only with each other. Otherwise the smallest of them could give the
+ * largest of an accelerator's slots a place on the host. */
 #include "tasks/allocate/gaps.h"
 #include "tasks/allocate/lives.h"
 
@@ -17,6 +20,8 @@ static int by_pool_and_falling_size(const void *left, const void *right)
     const sw_buffer *a = *(const sw_buffer *const *)left, *b = *(const sw_buffer *const *)right;
     if (a->pool != b->pool)
         return a->pool < b->pool ? -1 : 1;
+    if (a->visits_host != b->visits_host)
+        return a->visits_host ? 1 : -1;
     if (a->bytes != b->bytes)
         return a->bytes > b->bytes ? -1 : 1;
     return (a > b) - (a < b);
@@ -91,7 +96,8 @@ static bool place_all(packer *p, sw_buffer_list buffers, const sw_reservation *r
             order[n++] = buffer;
     qsort(order, n, sizeof(sw_buffer *), by_pool_and_falling_size);
     for (size_t i = 0; i < n; i++) {
-        if (i > 0 && order[i]->pool != order[i - 1]->pool) {
+        if (i > 0 &&
+            (order[i]->pool != order[i - 1]->pool || order[i]->visits_host != order[i - 1]->visits_host)) {
             p->first_slot = p->allocation->slot_bytes.n;
             p->gaps.all.n = 0;
             p->gaps.root = 0;

@@ -185,6 +185,7 @@ static void end_build(build *b, sw_plan *plan)
     plan->accesses = b->allocation.accesses;
     plan->slot_bytes = b->allocation.slot_bytes;
     plan->slot_nodes = b->allocation.slot_nodes;
+    plan->staging_bytes = b->allocation.staging_bytes;
     plan->host_bytes = b->allocation.host_bytes;
     plan->accelerator_bytes = b->allocation.accelerator_bytes;
     memcpy(plan->pool_bytes, b->allocation.pool_bytes, sizeof plan->pool_bytes);

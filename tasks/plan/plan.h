@@ -39,7 +39,7 @@ typedef struct sw_plan {
     sw_size_list slot_bytes;
     sw_memory_nodes *slot_nodes;
     int64_t pool_bytes[SW_N_POOLS];
-    int64_t host_bytes, accelerator_bytes;
+    int64_t host_bytes, accelerator_bytes, staging_bytes;
 } sw_plan;
 
 typedef enum sw_planner_pass {

@@ -63,7 +63,7 @@ static int64_t add_payloads(sw_tiler *t, const sw_flat_parameter *flat, sw_when 
             t, (sw_payload){{storage->owners, sw_all_members(storage->owners), flat->size, .flat = flat},
                             bucket->elements,
                             sw_subview(whole, 0, sw_length(bucket->elements), SW_WRITES),
-                            shard->gathered ? (sw_view){0} : shard->published,
+                            shard->published.buffer == shard->gathered ? (sw_view){0} : shard->published,
                             .when = when});
         elements += bucket->even_elements;
     }

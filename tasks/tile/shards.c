@@ -36,7 +36,8 @@ static int64_t count_states(const sw_tiler *t, const sw_bucket *bucket)
 }
 
 /* A bucket that stays gathered holds this rank's part in its place, so that part is stored once and never
- * copied. A bucket that is all this rank's own stays, whatever its unit does. */
+ * copied. A part that the host updates lies apart, or the whole bucket would cross to the host and back. A
+ * bucket that is all this rank's own stays, whatever its unit does. */
 void sw_add_shards(sw_tiler *t)
 {
     sw_work *work = t->work;
@@ -45,11 +46,16 @@ void sw_add_shards(sw_tiler *t)
         sw_shard_storage *shard = &t->tiled->shards[bucket - t->sharding->buckets.at];
         int64_t own = sw_length(bucket->own), size = sw_length(bucket->elements);
         bool stays = storage->residence == SW_STAYS_GATHERED || own == size;
-        int64_t room = stays ? sw_gathered_elements(bucket) : sw_max(own, bucket->flat->equal_shard_elements);
-        sw_view held = sw_new_view(work, storage->gathered_type, room, SW_POOL_STATE);
-        shard->gathered = stays ? held.buffer : 0;
-        shard->published =
-            sw_subview(held, stays && own ? bucket->own.begin - bucket->elements.begin : 0, own, SW_READS);
+        bool lies_within = stays && (own == size || !storage->is_offloaded);
+        sw_view whole = sw_new_view(work, storage->gathered_type, stays ? sw_gathered_elements(bucket) : 0,
+                                    SW_POOL_STATE);
+        sw_view held = lies_within
+                           ? whole
+                           : sw_new_view(work, storage->gathered_type,
+                                         sw_max(own, bucket->flat->equal_shard_elements), SW_POOL_STATE);
+        shard->gathered = whole.buffer;
+        shard->published = sw_subview(
+            held, lies_within && own ? bucket->own.begin - bucket->elements.begin : 0, own, SW_READS);
         shard->master = storage->master_type == storage->gathered_type
                             ? shard->published
                             : sw_new_view(work, storage->master_type, own, SW_POOL_STATE);

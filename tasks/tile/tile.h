@@ -65,7 +65,7 @@ typedef struct sw_wait {
 typedef struct sw_shard_storage {
     sw_view master;
     sw_view published;     /* This is what peers gather: the master itself, or its copy in another type. */
-    sw_buffer_id gathered; /* If the whole bucket stays, it is here, with `published` in its place inside. */
+    sw_buffer_id gathered; /* If the whole bucket stays, it is here, usually with `published` inside. */
     sw_buffer_id state;    /* This holds the optimizer's. */
     int64_t piece_views;   /* The views of its pieces start here among all views. */
 } sw_shard_storage;

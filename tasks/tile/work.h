@@ -37,6 +37,7 @@ typedef struct sw_buffer {
     bool selected;
 
     /* The Allocate pass sets these. Lives are measured in tasks and calls. */
+    bool visits_host; /* Beside an accelerator, a task on the host uses it. */
     int32_t slot;
     sw_range life;
 } sw_buffer;

@@ -37,7 +37,7 @@ sw_status sw_workplaces_create(sw_trainer *trainer)
             SW_TRY(set_up_accelerator(&trainer->job, plan, workplace));
     }
     return sw_slots_create(&trainer->slots, plan->slot_bytes.at, plan->slot_nodes, plan->slot_bytes.n,
-                           attachment,
+                           plan->staging_bytes, attachment,
                            attachment->driver ? trainer->workplaces[attachment->worker].worker : NULL);
 }
 

@@ -32,6 +32,13 @@ class Llama8B(CommandTest):
     def plan(self, *words, **env):
         return parse_json(self.succeed("plan --json", *words, env={**BUDGET, **env}).stdout)
 
+    def dump(self, name, devices):
+        """Returns what a pass prints for rank 0 of a cluster that has a host with each of the devices."""
+        hosts = [{"device": device, "gflops": 1000} for device in devices]
+        cluster = self.write("cluster.json", json.dumps({"link": "100gbit", "hosts": hosts}).encode())
+        env = {"SHARDWEAVE_MESH": "shard", "SHARDWEAVE_MEMORY": "1000G"}
+        return self.succeed("plan --dump", name, "--cluster", cluster, *self.model, env=env).stdout
+
     def collectives(self, **env):
         """Returns, for each collective, its kind, the bytes on each rank's link in each direction, and more."""
         found = {}
@@ -48,9 +55,21 @@ class Llama8B(CommandTest):
         return list(found.values())
 
     def test_the_host_does_not_mirror_the_device(self):
-        plan = self.plan(*self.job)
-        self.assertGreater(plan["device_mib"], 30 * 1024)
-        self.assertLessEqual(plan["peak_mib"], 4 * 1024)
+        over_nccl, staged = self.plan(*self.job), self.plan(*self.job, SHARDWEAVE_NCCL="0")
+        self.assertGreater(over_nccl["device_mib"], 30 * 1024)
+        self.assertLessEqual(over_nccl["peak_mib"], 512)
+        self.assertLessEqual(staged["peak_mib"], 4 * 1024)
+        self.assertGreater(staged["peak_mib"], over_nccl["peak_mib"] + 1024)  # the head's gradient passes through
+
+    def test_a_rank_on_the_cpu_makes_the_others_stage_their_messages(self):
+        self.assertFalse("staging area" in self.dump("allocate", ["cuda", "cuda"]))
+        self.assertTrue("staging area" in self.dump("allocate", ["cuda", "cpu"]))
+
+    def test_offloading_takes_little_more_than_the_state_that_it_moves(self):
+        plan = self.plan(*self.job, SHARDWEAVE_OFFLOAD="always", SHARDWEAVE_RESHARD="never")
+        state_mib = (4 * 4 + 2) * plan["parameters"] / RANKS / MIB  # AdamW in fp32, and the weights in bf16
+        self.assertGreater(plan["peak_mib"], state_mib)
+        self.assertLessEqual(plan["peak_mib"], state_mib + 2048)
 
     def test_a_step_has_few_collectives_and_sends_each_byte_once(self):
         plan = self.plan(*self.job, SHARDWEAVE_RESHARD="never")
@@ -75,10 +94,7 @@ class Llama8B(CommandTest):
 
     def test_one_rank_with_a_gpu_gives_all_ranks_its_grain(self):
         def count_buckets(devices):
-            hosts = [{"device": device, "gflops": 1000} for device in devices]
-            cluster = self.write("cluster.json", json.dumps({"link": "100gbit", "hosts": hosts}).encode())
-            env = {"SHARDWEAVE_MESH": "shard", "SHARDWEAVE_MEMORY": "1000G"}
-            text = self.succeed("plan --dump place --cluster", cluster, *self.model, env=env).stdout
+            text = self.dump("place", devices)
             return max(map(int, re.findall(r"elements in (\d+) bucket", text)))
 
         self.assertGreater(count_buckets(["cpu", "cpu"]), 1)

@@ -8,7 +8,7 @@ tests_devices_kernels_SOURCES = \
 	tests/devices/test_products.c \
 	tests/kernels/buffers.c
 tests_devices_kernels_LDADD = $(tests_kernels_kernels_LDADD)
-tests_devices_steps_SOURCES = tests/devices/test_queue.c tests/devices/test_steps.c
+tests_devices_steps_SOURCES = tests/devices/test_host_memory.c tests/devices/test_queue.c tests/devices/test_steps.c
 tests_devices_steps_LDADD = tests/unit/libfixture.la
 
 EXTRA_DIST += tests/devices/stand_in/dialect.h
