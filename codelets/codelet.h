@@ -64,6 +64,7 @@ enum {
     SW_OPTIMIZES = 512,
 
     SW_ALL_SAMPLES = 1024, /* with SW_BY_SAMPLE: on an accelerator, one call takes all of a tile's samples */
+    SW_SUMS_IN_STAGES = 2048, /* on an accelerator, a second launch adds the partial sums of the first */
 };
 
 struct sw_codelet {

@@ -184,5 +184,5 @@ const sw_codelet sw_accumulate_codelet = {
 const sw_codelet sw_sum_pieces_codelet = {
     "gradient sum", SW_ANY_FLOAT, {[SW_CPU] = sum_pieces, SW_ON_ACCELERATORS(launch_sum_pieces)}};
 const sw_codelet sw_sum_squares_codelet = {
-    "gradient norm", 0, {[SW_CPU] = sum_squares, SW_ON_ACCELERATORS(launch_sum_squares)}};
+    "gradient norm", SW_SUMS_IN_STAGES, {[SW_CPU] = sum_squares, SW_ON_ACCELERATORS(launch_sum_squares)}};
 const sw_codelet sw_tally_codelet = {"loss", 0, {[SW_CPU] = tally, SW_ON_ACCELERATORS(launch_tally)}};

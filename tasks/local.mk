@@ -103,6 +103,7 @@ libcore_la_SOURCES += \
 
 libcore_la_SOURCES += \
 	tasks/simulate/heap.h \
+	tasks/simulate/launches.c tasks/simulate/launches.h \
 	tasks/simulate/machine.c tasks/simulate/machine.h \
 	tasks/simulate/network.c tasks/simulate/network.h \
 	tasks/simulate/simulate.c tasks/simulate/simulate.h \

@@ -37,6 +37,9 @@ static void print_json(const cli_job *job, const sw_prediction *p, double tokens
                    {"collectives", (double)p->n_collectives}};
     for (size_t i = 0; i < SW_COUNT(numbers); i++)
         printf("%s\"%s\": %s", i ? ", " : "{", numbers[i].key, cli_json_real(numbers[i].value).text);
+    if (p->device_mib > 0)
+        printf(", \"launches\": %" PRId64 ", \"moved_mib\": %s, \"host_tasks\": %" PRId64, p->n_launches,
+               cli_json_real(p->moved_mib).text, p->n_host_tasks);
     printf(", \"messages\": %" PRId64 ", \"layout\": \"%s\", \"settings\": \"%s\"}\n", p->n_messages,
            p->layout, p->choice);
 }
@@ -72,6 +75,10 @@ static void print_for_people(const cli_job *job, const sw_prediction *p, double 
     printf("          %" PRId64 " tasks, of which %" PRId64
            " collectives; the busiest rank sends %.0f MiB in %" PRId64 " messages\n",
            p->n_tasks, p->n_collectives, p->sent_mib, p->n_messages);
+    if (p->device_mib > 0)
+        printf("          %" PRId64 " launches move %.0f MiB on the accelerator; %" PRId64
+               " tasks compute on the host\n",
+               p->n_launches, p->moved_mib, p->n_host_tasks);
     if (p->n_ranks_played < p->n_ranks)
         printf("          %d ranks were simulated, and stood for the others\n", p->n_ranks_played);
 }

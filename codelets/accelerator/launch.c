@@ -119,6 +119,8 @@ static sw_arguments with_call(sw_arguments a, const sw_call *call, int64_t n)
     a.part_begin = call->part.begin;
     a.part_end = call->part.end;
     a.key = call->key;
+    a.numbers = sw_place_at(call->packed.numbers);
+    a.padded_length = call->packed.padded_length;
     a.n = n;
     return a;
 }

@@ -68,4 +68,7 @@ void sw_foreach_add(sw_worker *worker, const sw_foreach_arguments *one);
 /* An accelerator's sw_device.multiply. */
 sw_status sw_multiply_on_stream(sw_worker *worker, const sw_product *product);
 
+/* Says whether that cuts a bf16 product in two along a side of this length. */
+bool sw_is_odd_side(int64_t side);
+
 #endif

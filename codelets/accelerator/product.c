@@ -138,10 +138,15 @@ static sw_status multiply(sw_worker *worker, sw_product p)
  * The fast kernels for tensor cores want the sides along which operands lie to be multiples of 8. Where a
  * long one is not, as with GPT-2's vocabulary, its last few elements make a small product of their own. */
 
-static int64_t even_part(int64_t side, sw_matrix along)
+bool sw_is_odd_side(int64_t side)
 {
     enum { LONG_SIDE = 1024 };
-    return side > LONG_SIDE && side % 8 && along.stride % 8 == 0 ? side / 64 * 64 : side;
+    return side > LONG_SIDE && side % 8;
+}
+
+static int64_t even_part(int64_t side, sw_matrix along)
+{
+    return sw_is_odd_side(side) && along.stride % 8 == 0 ? side / 64 * 64 : side;
 }
 
 sw_status sw_multiply_on_stream(sw_worker *worker, const sw_product *product)

@@ -22,10 +22,11 @@ static sw_status launch_drop(const sw_call *call)
                           (sw_arguments){.reals = {(float)rate_of(call->attributes)}});
 }
 
-static const sw_codelet codelet = {
-    "dropout", SW_ANY_FLOAT | SW_CHEAP | SW_BY_SAMPLE, {[SW_CPU] = drop, SW_ON_ACCELERATORS(launch_drop)}};
+static const sw_codelet codelet = {"dropout",
+                                   SW_ANY_FLOAT | SW_CHEAP | SW_BY_SAMPLE | SW_ALL_SAMPLES,
+                                   {[SW_CPU] = drop, SW_ON_ACCELERATORS(launch_drop)}};
 static const sw_codelet drop_and_add_codelet = {
-    "dropout", SW_ANY_FLOAT | SW_CHEAP | SW_BY_SAMPLE, {SW_ON_ACCELERATORS(launch_drop)}};
+    "dropout", SW_ANY_FLOAT | SW_CHEAP | SW_BY_SAMPLE | SW_ALL_SAMPLES, {SW_ON_ACCELERATORS(launch_drop)}};
 
 const sw_adding sw_dropout_adding = {&codelet, &drop_and_add_codelet};
 

@@ -219,7 +219,7 @@ static sw_status launch_count(const sw_call *call)
 }
 
 static const sw_codelet count_codelet = {
-    "embedding", SW_BY_SAMPLE, {[SW_CPU] = count, SW_ON_ACCELERATORS(launch_count)}};
+    "embedding", SW_BY_SAMPLE | SW_ALL_SAMPLES, {[SW_CPU] = count, SW_ON_ACCELERATORS(launch_count)}};
 
 static sw_status infer_positions(sw_node *node)
 {

@@ -90,7 +90,7 @@ static const sw_codelet input_gradient_and_add_codelet = {
     "linear", SW_ANY_FLOAT | SW_MULTIPLIES, {[SW_CPU] = input_gradient, SW_ON_ACCELERATORS(input_gradient)}};
 const sw_codelet sw_bias_gradient_codelet = {
     "bias",
-    SW_ANY_FLOAT | SW_OVERWRITES,
+    SW_ANY_FLOAT | SW_OVERWRITES | SW_SUMS_IN_STAGES,
     {[SW_CPU] = bias_gradient, SW_ON_ACCELERATORS(launch_bias_gradient)}};
 
 const sw_adding sw_linear_adding = {&forward_codelet, &forward_and_add_codelet};

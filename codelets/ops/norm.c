@@ -67,7 +67,7 @@ static const sw_codelet input_gradient_codelet = {
     "norm", SW_ANY_FLOAT, {[SW_CPU] = input_gradient, SW_ON_ACCELERATORS(launch_input_gradient)}};
 static const sw_codelet gain_gradient_codelet = {
     "norm",
-    SW_ANY_FLOAT | SW_OVERWRITES,
+    SW_ANY_FLOAT | SW_OVERWRITES | SW_SUMS_IN_STAGES,
     {[SW_CPU] = gain_gradient, SW_ON_ACCELERATORS(launch_gain_gradient)}};
 static const sw_codelet input_gradient_and_add_codelet = {
     "norm", SW_ANY_FLOAT, {SW_ON_ACCELERATORS(launch_input_gradient)}};

@@ -64,9 +64,14 @@ static sw_status backward(const sw_call *call)
 static sw_status launch_turn(const sw_call *call, float direction)
 {
     const sw_rope_options *rope = call->attributes;
-    sw_rope_arguments a = {sw_place_of(call->operands[0]), sw_place_of(call->operands[1]),
-                           sw_place_of(call->operands[2]), .first_row = call->first_row,
-                           .length = call->positions,      .width = call->widths[0],
+    sw_rope_arguments a = {sw_place_of(call->operands[0]),
+                           sw_place_of(call->operands[1]),
+                           sw_place_of(call->operands[2]),
+                           sw_place_at(call->packed.numbers),
+                           .first_row = call->first_row,
+                           .each = call->positions,
+                           .length = call->positions * sw_max(1, call->packed.padded_length),
+                           .width = call->widths[0],
                            .head_dim = rope->head_dim};
     a.is_aligned = (a.y.address | a.x.address) % 16 == 0 && rope->head_dim / 2 % SW_PACK == 0;
     for (; a.first_pair < rope->head_dim / 2; a.first_pair += a.n_pairs) {
@@ -89,10 +94,12 @@ static sw_status launch_backward(const sw_call *call)
     return launch_turn(call, -1);
 }
 
-static const sw_codelet forward_codelet = {
-    "rope", SW_ANY_FLOAT | SW_BY_SAMPLE | SW_CHEAP, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch_forward)}};
-static const sw_codelet backward_codelet = {
-    "rope", SW_ANY_FLOAT | SW_BY_SAMPLE, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
+static const sw_codelet forward_codelet = {"rope",
+                                           SW_ANY_FLOAT | SW_BY_SAMPLE | SW_ALL_SAMPLES | SW_CHEAP,
+                                           {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch_forward)}};
+static const sw_codelet backward_codelet = {"rope",
+                                            SW_ANY_FLOAT | SW_BY_SAMPLE | SW_ALL_SAMPLES,
+                                            {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch_backward)}};
 
 static sw_status complete_options(sw_rope_options *rope)
 {

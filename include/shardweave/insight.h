@@ -111,6 +111,12 @@ typedef struct sw_prediction {
     /* This is empty unless no memory was stated and the job does not fit hosts like this one. It is then the
      * message with which sw_trainer_create() would refuse the job there. */
     char refusal[SW_LINE_BYTES];
+
+    /* These are for a step of the busiest accelerator, and 0 without one: its kernels and calls of libraries,
+     * the bytes of their operands, and the tasks that compute on its host, besides the step's decision. */
+    int64_t n_launches;
+    double moved_mib;
+    int64_t n_host_tasks;
 } sw_prediction;
 
 /* Makes the choices and the plans that sw_trainer_create() would make on a cluster, and simulates a step.

@@ -116,6 +116,9 @@ static void note_work(sw_prediction *result, const sw_workload *workload)
     result->compute_s = fmax(result->compute_s, totals->compute_s);
     result->sent_mib = fmax(result->sent_mib, mib(totals->sent_bytes));
     result->n_messages = sw_max(result->n_messages, totals->n_messages);
+    result->n_launches = sw_max(result->n_launches, totals->launches.n_launches);
+    result->moved_mib = fmax(result->moved_mib, totals->launches.moved_bytes / SW_MIB);
+    result->n_host_tasks = sw_max(result->n_host_tasks, totals->n_host_tasks);
     if (workload->rank == 0) {
         result->n_tasks = totals->n_tasks;
         result->n_collectives = totals->n_collectives;
@@ -175,7 +178,8 @@ static sw_status plan_ranks(predictor *p)
 {
     sw_prediction *result = &p->result;
     result->peak_mib = result->device_mib = result->compute_s = result->sent_mib = 0;
-    result->n_messages = 0;
+    result->n_messages = result->n_launches = result->n_host_tasks = 0;
+    result->moved_mib = 0;
     p->excess_bytes = INT64_MIN;
     keep_workloads(p, 0);
     SW_TRY(plan_stand_ins(p));

@@ -124,6 +124,18 @@ static bool price_messages(const pricer *p, const part *in, const sw_task *task,
     return true;
 }
 
+static void count_for_accelerator(const pricer *p, const part *in, const sw_planned_task *planned)
+{
+    sw_step_totals *totals = &p->workload->totals;
+    if (!planned->task.on_accelerator) {
+        totals->n_host_tasks += planned->task.kind == SW_NORM ? 0 : in->n_in_step;
+        return;
+    }
+    sw_launch_totals each = sw_count_launches(p->job, p->plan, planned, in->is_first, in->is_last);
+    totals->launches.n_launches += each.n_launches * in->n_in_step;
+    totals->launches.moved_bytes += each.moved_bytes * (double)in->n_in_step;
+}
+
 static bool add_task(const pricer *p, const part *in, const sw_planned_task *planned)
 {
     sw_workload *w = p->workload;
@@ -141,6 +153,8 @@ static bool add_task(const pricer *p, const part *in, const sw_planned_task *pla
                                .is_large = task->wire_bytes > SW_SMALL_COLLECTIVE_BYTES};
     w->totals.n_tasks += in->n_in_step;
     w->totals.n_collectives += task->collective ? in->n_in_step : 0;
+    if (w->has_accelerator && !task->collective)
+        count_for_accelerator(p, in, planned);
     return price_messages(p, in, task, priced);
 }
 

@@ -11,6 +11,7 @@
 #ifndef SW_TASKS_SIMULATE_WORKLOAD_H
 #define SW_TASKS_SIMULATE_WORKLOAD_H
 
+#include "tasks/simulate/launches.h"
 #include "tasks/simulate/machine.h"
 
 enum { SW_MICRO_BATCHES_PLAYED = 3, SW_MOST_WORKLOAD_PARTS = SW_MICRO_BATCHES_PLAYED + 2 };
@@ -42,6 +43,8 @@ typedef struct sw_step_totals {
     double compute_s;              /* of those, the one for the rank's device */
     int64_t n_tasks, n_collectives;
     int64_t n_messages, sent_bytes; /* that it sends to other ranks */
+    sw_launch_totals launches;
+    int64_t n_host_tasks; /* that compute on the host of an accelerator, besides the step's decision */
 } sw_step_totals;
 
 typedef struct sw_workload {

@@ -25,6 +25,8 @@ typedef struct sw_arguments {
     long rows, positions, first_row;
     long slab_begin, slab_end, part_begin, part_end;
     unsigned long key;
+    sw_place numbers; /* of packed positions, with padded_length: see sw_packed_tile */
+    long padded_length;
     long is_aligned; /* every operand starts at a multiple of 16 bytes */
 
     long n;      /* work items, or groups */
@@ -60,8 +62,8 @@ typedef struct sw_walk_arguments {
 #define SW_ROPE_PAIRS 128
 
 typedef struct sw_rope_arguments {
-    sw_place y, x, positions;
-    long n, first_row, length, width, head_dim;
+    sw_place y, x, positions, numbers;
+    long n, first_row, each, length, width, head_dim; /* `each` is the call's `positions` */
     long first_pair, n_pairs;
     long is_aligned; /* the pairs can be taken in packs */
     float frequencies[SW_ROPE_PAIRS];

@@ -16,6 +16,7 @@ FUNCTION array array_of(GLOBAL char *data, long dtype)
 #define ARRAY(place) array_of(POINTER((place).address), (place).dtype)
 #define FLOATS(place) ((GLOBAL float *)POINTER((place).address))
 #define DOUBLES(place) ((GLOBAL double *)POINTER((place).address))
+#define LONGS(place) ((GLOBAL long *)POINTER((place).address))
 #define INTEGERS(place) ((GLOBAL int *)POINTER((place).address))
 
 /* Over all the work items of the launch, and over those of this group. */
@@ -64,6 +65,12 @@ FUNCTION void move(array y, long i, array x, long j)
 FUNCTION long least_of(long x, long y)
 {
     return x < y ? x : y;
+}
+
+/* Returns the number that a call's row has in the job's batch or, if it is packed, would have if padded. */
+FUNCTION long number_of_row(GLOBAL long *numbers, long first_row, long positions, long row)
+{
+    return numbers ? numbers[row / positions] * positions + row % positions : first_row + row;
 }
 
 /* ---- Packs: neighbouring elements of either type, which move in accesses of 16 bytes ---- */

@@ -190,9 +190,11 @@ KERNEL(swiglu_backward, sw_arguments)
 KERNEL(dropout, sw_arguments)
 {
     array addend = ARRAY(a.at[ADDEND]);
-    EACH_PACK_IF (i, n, a.is_aligned && a.widths[0] % SW_PACK == 0) {
+    long width = a.widths[0];
+    EACH_PACK_IF (i, n, a.is_aligned && width % SW_PACK == 0) {
         pack values = load(ARRAY(a.at[1]), i, n), addends = load(addend, i, n);
-        long index = a.first_row * a.widths[0] + i;
+        long row = a.numbers.address ? i / width : 0;
+        long index = (number_of_row(LONGS(a.numbers), a.first_row, a.positions, row) - row) * width + i;
         unsigned long stream = random_at(a.key, index >> 32);
         EACH_IN_PACK (k, n)
             values.at[k] *= dropout_factor(a.reals[0], stream, index + k);
@@ -217,7 +219,9 @@ KERNEL(rope, sw_rope_arguments)
         long head = i / a.n_pairs, pair = i - head * a.n_pairs, row = head / heads;
         long at = head * a.head_dim + a.first_pair + pair;
         pack lows = load(x, at, n), highs = load(x, at + apart, n);
-        float position = (float)(given ? given[row] : (a.first_row + row) % a.length);
+        float position =
+            (float)(given ? given[row]
+                          : number_of_row(LONGS(a.numbers), a.first_row, a.each, row) % a.length);
         EACH_IN_PACK (k, n) {
             float angle = within_a_turn(position * a.frequencies[pair + k]);
             float cosine = FAST_COS(angle), sine = FAST_SIN(angle), low = lows.at[k], high = highs.at[k];

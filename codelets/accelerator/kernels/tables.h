@@ -93,8 +93,9 @@ KERNEL(clear_rows, sw_arguments)
 KERNEL(count_positions, sw_arguments)
 {
     GLOBAL int *positions = INTEGERS(a.at[0]);
+    long length = a.numbers.address ? a.padded_length * a.positions : a.positions;
     EACH_ITEM (i, a.n)
-        positions[i] = (int)((a.first_row + i) % a.positions);
+        positions[i] = (int)(number_of_row(LONGS(a.numbers), a.first_row, a.positions, i) % length);
 }
 
 /* It takes `number` from each. */

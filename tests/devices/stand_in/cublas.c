@@ -134,6 +134,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
 {
     const layout *a = (void *)Adesc, *b = (void *)Bdesc, *c = (void *)Cdesc;
     RULE(lightHandle && operationDesc && Cdesc == Ddesc && requestedAlgoCount > 0);
+    note("cublasLtMatmulAlgoGetHeuristic");
     RULE(a->bf16 == b->bf16 && (a->bf16 || !c->bf16));
     memcpy(&heuristicResultsArray->algo, preference, sizeof(wishes));
     heuristicResultsArray->state =
@@ -204,6 +205,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     on_host(workspace, workspaceSizeInBytes);
     if (is_faulty("cublasLtMatmul"))
         return CUBLAS_STATUS_EXECUTION_FAILED;
+    note("cublasLtMatmul");
     p.at_a = matrix_at(A, &p.a, promised.alignments[0]);
     p.at_b = matrix_at(B, &p.b, promised.alignments[1]);
     p.at_c = matrix_at(C, &p.d, promised.alignments[2]);

@@ -82,6 +82,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
     RULE(sharedMemBytes == 0 && !extra && f->bytes <= sizeof l.arguments);
     if (is_faulty("cuLaunchKernel"))
         return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+    note("cuLaunchKernel");
     memcpy(l.arguments, kernelParams[0], f->bytes);
     enqueue(hStream, run_launch, &l, sizeof l);
     return (CUresult)sticky_error();
