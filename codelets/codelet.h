@@ -19,6 +19,7 @@ typedef struct sw_packed_tile {
     int64_t padded_length;
 
     int64_t first, room; /* the tile's first position in the micro-batch, and the most that this can have */
+    bool is_whole;       /* the tile is the micro-batch's only one */
     int64_t n_samples, most_samples;                       /* of the whole micro-batch */
     const struct sw_sample_span *samples, *device_samples; /* in their order there */
 } sw_packed_tile;

@@ -98,6 +98,7 @@ libcore_la_SOURCES += \
 
 libcore_la_SOURCES += \
 	tasks/plan/accelerator_scratch.c tasks/plan/accelerator_scratch.h \
+	tasks/plan/attention.c tasks/plan/attention.h \
 	tasks/plan/dependencies.c tasks/plan/dependencies.h \
 	tasks/plan/plan.c tasks/plan/plan.h
 

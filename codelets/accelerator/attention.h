@@ -1,10 +1,35 @@
-/* Attention on an accelerator. */
+/* Attention on an accelerator: by cuDNN where that applies, and otherwise by our own kernels. */
 #ifndef SW_CODELETS_ACCELERATOR_ATTENTION_H
 #define SW_CODELETS_ACCELERATOR_ATTENTION_H
 
 #include "codelets/accelerator/launch.h"
 
-/* Backward if the problem has a d_out. */
-sw_status sw_attend(sw_worker *worker, const sw_attention_arguments *problem);
+/* Whether the codelet is one of attention's passes, and what a call of such a one comes to. */
+bool sw_is_attention(const sw_codelet *codelet);
+sw_attention_call sw_attention_call_of(const sw_call *call);
+
+/* ---- For planning, which needs no device. Only the alignment of addresses matters. ---- */
+
+typedef struct sw_attention_needs {
+    bool by_cudnn;
+    const char *obstacle;   /* why not, if the device could have cuDNN; otherwise NULL */
+    int64_t n_launches;     /* of our kernels, and calls of cuDNN */
+    sw_attention_room room; /* which also serves calls with fewer samples, and our own kernels */
+} sw_attention_needs;
+
+sw_attention_needs sw_attention_needs_of(const sw_device *device, int64_t isa, const sw_attention_call *call);
+
+/* ---- With an open device ---- */
+
+/* Has cuDNN compile the kernels of a call that is meant for it. It fails, saying why, if cuDNN is missing or
+ * refuses one. */
+sw_status sw_attention_prepare(const sw_device *device, const sw_attention_call *call);
+
+/* Gives a worker the memory that its calls need, which is aligned to SW_DEVICE_ALIGNMENT. Unless
+ * `with_cudnn`, our own kernels take all calls. */
+sw_status sw_attention_set_up(sw_worker *worker, void *memory, sw_attention_room room, bool with_cudnn);
+
+/* A call that is meant for cuDNN fails if cuDNN refuses it. */
+sw_status sw_attend(sw_worker *worker, const sw_attention_call *call);
 
 #endif

@@ -6,9 +6,9 @@
 #ifndef SW_CODELETS_ACCELERATOR_DRIVER_H
 #define SW_CODELETS_ACCELERATOR_DRIVER_H
 
+#include "codelets/accelerator/attention_form.h"
 #include "codelets/accelerator/fabric.h"
 #include "codelets/accelerator/kernels/arguments.h"
-#include "codelets/accelerator/kernels/attention_arguments.h"
 #include "codelets/device.h"
 
 struct starpu_codelet;
@@ -20,7 +20,7 @@ enum { SW_MOST_ACCELERATORS = 16 };
 enum {
     SW_OPENCL_STAGING_BYTES = 4 << 20,
     SW_CUDA_STAGING_BYTES = 64 << 20,
-    SW_CUDA_LIBRARY_BYTES = 192 << 20
+    SW_CUDA_LIBRARY_BYTES = 32 << 20
 };
 
 typedef struct sw_accelerator {
@@ -65,6 +65,12 @@ typedef struct sw_stream {
     sw_segment segments[SW_SEGMENTS];
     bool is_plain;   /* it uses our own kernels where a library has faster ones */
     char *workspace; /* driver->staging_bytes, of which nothing outlives a call; then the driver's own */
+
+    struct {
+        char *memory;
+        sw_attention_room room;
+        bool with_cudnn;
+    } attention; /* see attention.h */
 
     struct sw_loaded_kernel {
         const char *name;
@@ -121,8 +127,9 @@ typedef struct sw_driver {
     bool (*has_epilogue)(const sw_product *product);
     int64_t longest_side, staging_bytes;
 
-    /* NULL, or a library's attention. Where that cannot take the problem, `done` stays false. */
-    sw_status (*attend)(sw_stream *stream, const sw_attention_arguments *problem, bool *done);
+    /* NULL, or cuDNN's attention. A form is compiled once, by either of these. */
+    sw_status (*prepare_attention)(const sw_attention_form *form);
+    sw_status (*attend)(sw_stream *stream, const sw_attention_launch *launch);
 
     const sw_fabric *fabric; /* or NULL */
 } sw_driver;

@@ -1,6 +1,7 @@
 libcore_la_SOURCES += \
 	codelets/accelerator/worker.c \
 	codelets/accelerator/attention.c codelets/accelerator/attention.h \
+	codelets/accelerator/attention_form.c codelets/accelerator/attention_form.h \
 	codelets/accelerator/driver.h \
 	codelets/accelerator/embed.h \
 	codelets/accelerator/fabric.h \
@@ -22,6 +23,7 @@ kernel_sources = \
 	codelets/accelerator/kernels/sums.h \
 	codelets/accelerator/kernels/rows.h \
 	codelets/accelerator/kernels/loss.h \
+	codelets/accelerator/kernels/attention_setup.h \
 	codelets/accelerator/kernels/attention.h \
 	codelets/accelerator/kernels/updates.h
 EXTRA_DIST += $(kernel_sources)
@@ -51,6 +53,7 @@ codelets/accelerator/cuda/driver.lo: codelets/accelerator/kernels.fatbin
 if HAVE_CUDNN
 libcore_la_SOURCES += \
 	codelets/accelerator/cuda/attention.c \
+	codelets/accelerator/cuda/attention_graphs.c codelets/accelerator/cuda/attention_graphs.h \
 	codelets/accelerator/cuda/fusion.c codelets/accelerator/cuda/fusion.h
 else
 libcore_la_SOURCES += codelets/accelerator/cuda/no_cudnn.c

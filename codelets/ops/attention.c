@@ -72,7 +72,7 @@ static stretch stretch_at(const sw_call *call, int64_t tile_row)
                                  .dropout = call->training ? (float)attention->dropout : 0,
                                  .dropout_key = sw_random_from(sw_random(call->key, (uint64_t)sample),
                                                                (uint64_t)attention->first_head),
-                                 .scratch = call->worker->scratch},
+                                 .scratch = call->worker ? call->worker->scratch : NULL},
                      .n_rows = end - first,
                      .queries = {first * (n_queries / length), end * (n_queries / length)},
                      .keys = {first * (n_keys / length), end * (n_keys / length)},
@@ -109,7 +109,7 @@ static sw_status backward(const sw_call *call)
 }
 
 /* Either pass, for all of the tile's samples at once. */
-static sw_status launch(const sw_call *call)
+sw_attention_call sw_attention_call_of(const sw_call *call)
 {
     const sw_attention_attributes *attention = call->attributes;
     stretch first = stretch_at(call, 0);
@@ -144,13 +144,28 @@ static sw_status launch(const sw_call *call)
         a.dk = sw_place_of(part_of(call, D_Q, K, 0));
         a.dv = sw_place_of(part_of(call, D_Q, V, 0));
     }
-    return sw_attend(call->worker, &a);
+    if (call->packed.padded_length) /* The planner's samples are single positions. */
+        a.first_query = a.first_key = call->packed.first;
+    return (sw_attention_call){a, call->packed, SW_ATTENTION_BYTES};
 }
 
+static sw_status launch(const sw_call *call)
+{
+    sw_attention_call whole = sw_attention_call_of(call);
+    return sw_attend(call->worker, &whole);
+}
+
+enum { FLAGS = SW_ANY_FLOAT | SW_ATTENDS | SW_BY_SAMPLE | SW_ALL_SAMPLES };
+
 static const sw_codelet forward_codelet = {
-    "attention", SW_ANY_FLOAT | SW_ATTENDS | SW_BY_SAMPLE, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch)}};
+    "attention", FLAGS, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch)}};
 static const sw_codelet backward_codelet = {
-    "attention", SW_ANY_FLOAT | SW_ATTENDS | SW_BY_SAMPLE, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch)}};
+    "attention", FLAGS, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch)}};
+
+bool sw_is_attention(const sw_codelet *codelet)
+{
+    return codelet == &forward_codelet || codelet == &backward_codelet;
+}
 
 /* ---- Shape rules ---- */
 

@@ -3,12 +3,14 @@
 #include <shardweave/insight.h>
 
 #include "base/guest.h"
+#include "base/text.h"
 #include "settings/settings.h"
 #include "tasks/choice/dump.h"
 #include "tasks/choice/priorities.h"
 #include "tasks/choice/refusal.h"
 #include "tasks/choice/stand_ins.h"
 #include "tasks/choice/trial.h"
+#include "tasks/plan/attention.h"
 #include "tasks/simulate/simulate.h"
 
 #include <math.h>
@@ -26,6 +28,7 @@ typedef struct predictor {
     sw_job job;
     sw_choice choice;
     sw_prediction result;
+    char attention[128]; /* what rank 0's plan adds to the layout */
 
     SW_LIST(sw_rank_budget) voters;
     sw_rank_list planned;
@@ -145,6 +148,10 @@ static sw_status plan_rank(predictor *p, int rank, int *update_peer)
     sw_status status = sw_plan_build_unchecked(&job, rank, p->choice, &plan);
     if (status == SW_OK) {
         note_memory(p, &job, &budget, &plan);
+        if (rank == 0) {
+            *p->attention = '\0';
+            sw_plan_describe_attention(&job, &plan, NULL, p->attention, sizeof p->attention);
+        }
         status = add_workload(p, &job, &budget, &plan);
     }
     if (status == SW_OK && update_peer)
@@ -325,6 +332,7 @@ static sw_status conclude(predictor *p)
     result->gflops = first.machine.worker.flops_per_s * 1e-9;
     result->workers = job.n_workers;
     sw_job_describe_layout(&job, &p->choice, result->layout, sizeof result->layout);
+    sw_append(result->layout, sizeof result->layout, "%s", p->attention);
     sw_job_describe_choice(&job, &p->choice, result->choice, sizeof result->choice);
     note_end(p);
     return SW_OK;

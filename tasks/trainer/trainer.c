@@ -102,8 +102,9 @@ static sw_status make_plan(sw_trainer *trainer)
     SW_TRY(sw_agree(context, sw_budget_choose_offload(&trainer->job, &budget))); /* for the tuner's trials */
     SW_TRY(tune_job(trainer, &budget));
     SW_TRY(sw_agree(context, sw_budget_choose_offload(&trainer->job, &budget)));
-    SW_TRY(choose_plan(trainer, &budget));
+    SW_TRY(sw_agree(context, choose_plan(trainer, &budget)));
     sw_job_describe_layout(&trainer->job, &trainer->plan.choice, trainer->layout, sizeof trainer->layout);
+    SW_TRY(sw_settle_attention(trainer));
     sw_job_describe_choice(&trainer->job, &trainer->plan.choice, trainer->choice, sizeof trainer->choice);
     if (context->rank != 0)
         return SW_OK;

@@ -101,6 +101,7 @@ struct sw_trainer {
     float *bounce_buffer;     /* see sched/bounce_buffer.h; NULL without an accelerator */
     sw_workplace *workplaces; /* by StarPU's worker id */
     size_t n_workplaces;
+    bool lacks_cudnn; /* It is missing here, or has refused what the plan meant for it. */
     int64_t process_bytes;
     char layout[SW_LINE_BYTES], choice[SW_LINE_BYTES], reasons[SW_LINE_BYTES];
     bool created; /* on every rank */
@@ -139,6 +140,9 @@ sw_status sw_trainer_create_with(sw_context *context, sw_graph *graph, const sw_
 /* ---- workplaces.c ---- */
 
 /* With the slots. */
+/* Collective. Has cuDNN compile the plan's attention, and adds to the layout which kernels will run. */
+sw_status sw_settle_attention(sw_trainer *trainer);
+
 sw_status sw_workplaces_create(sw_trainer *trainer);
 void sw_workplaces_destroy(sw_trainer *trainer);
 

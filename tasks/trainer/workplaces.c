@@ -1,13 +1,16 @@
 /* What each worker keeps for a trainer, and the slots that they work on. */
 #include "tasks/trainer/trainer.h"
 
+#include "base/text.h"
 #include "sched/bounce_buffer.h"
 #include "tasks/plan/accelerator_scratch.h"
 
 #include <stdlib.h>
 
-static sw_status set_up_accelerator(const sw_job *job, const sw_plan *plan, sw_workplace *workplace)
+static sw_status set_up_accelerator(const sw_trainer *trainer, sw_workplace *workplace)
 {
+    const sw_job *job = &trainer->job;
+    const sw_plan *plan = &trainer->plan;
     sw_accelerator_scratch scratch = sw_plan_accelerator_scratch(job, plan);
     SW_TRY(job->device->worker_create(job->config->isa, scratch.bytes, &workplace->worker));
     char *start = workplace->worker->scratch;
@@ -15,6 +18,29 @@ static sw_status set_up_accelerator(const sw_job *job, const sw_plan *plan, sw_w
     workplace->packed.device_samples = (void *)(start + scratch.samples);
     workplace->packed.numbers = (void *)(start + scratch.numbers);
     workplace->described_micro_batch = -1;
+    return sw_attention_set_up(workplace->worker, start + scratch.attention, scratch.attention_room,
+                               !trainer->lacks_cudnn);
+}
+
+sw_status sw_settle_attention(sw_trainer *trainer)
+{
+    sw_context *context = trainer->context;
+    sw_error own = {0};
+    sw_error_keep(&own, sw_plan_prepare_attention(&trainer->job, &trainer->plan));
+    trainer->lacks_cudnn = own.status != SW_OK;
+    sw_plan_describe_attention(&trainer->job, &trainer->plan, trainer->lacks_cudnn ? own.message : NULL,
+                               trainer->layout, sizeof trainer->layout);
+
+    /* The user reads rank 0's line, so it also names the last rank that cuDNN has let down. */
+    int64_t last = trainer->lacks_cudnn ? context->rank : 0;
+    SW_TRY(sw_context_break(context, sw_transport_max(context->transport, &last, 1)));
+    if (last == 0)
+        return SW_OK;
+    SW_TRY(sw_context_break(
+        context, sw_transport_broadcast(context->transport, (int)last, own.message, sizeof own.message)));
+    if (!trainer->lacks_cudnn)
+        sw_append(trainer->layout, sizeof trainer->layout, ", own attention on rank %d (%s)", (int)last,
+                  own.message);
     return SW_OK;
 }
 
@@ -34,7 +60,7 @@ sw_status sw_workplaces_create(sw_trainer *trainer)
             SW_TRY(sw_cpu_device.worker_create(trainer->job.config->isa, plan->scratch_bytes,
                                                &workplace->worker));
         else if (attachment->driver && id == attachment->worker)
-            SW_TRY(set_up_accelerator(&trainer->job, plan, workplace));
+            SW_TRY(set_up_accelerator(trainer, workplace));
     }
     return sw_slots_create(&trainer->slots, plan->slot_bytes.at, plan->slot_nodes, plan->slot_bytes.n,
                            plan->staging_bytes, attachment,

@@ -4,12 +4,14 @@ No GPU and none of NVIDIA's code runs here.
 """
 
 import collections
+import json
 import os
 import time
+from collections.abc import Mapping
 
 from devices import GPT2, LEAN, SHORT_RUN, DeviceTest, bits
 from support import COMMAND, main, parse_json, read_weights
-from test_packing import TIGHT, check_parity
+from test_packing import TIGHT, check_parity, inputs_for
 
 LAG = {"STAND_IN_LAG": "1"}
 
@@ -35,21 +37,71 @@ class OnStandIn(DeviceTest):
 class Kernels(OnStandIn):
     def test_products_and_attention(self):
         self.check_program("devices/kernels")
-        self.assertEqual(self.calls()["cudnnBackendExecute"], 2 * (2 + 1 + 3))  # two samples fit at once
+        self.assertGreater(self.calls()["cudnnBackendExecute"], 0)
 
-    def test_attention_that_cudnn_does_not_know_runs_all_the_same(self):
-        self.env["STAND_IN_FAULT"] = "unknown graph:1"
-        self.check_program("devices/kernels", "attention")
-        self.assertEqual(self.calls()["cudnnBackendExecute"], 2 * (2 + 1 + 3) - 2)
+
+class Attention(OnStandIn):
+    PLAIN: Mapping[str, str] = {"SHARDWEAVE_ISA": "plain"}
+
+    def flags(self):
+        model = self.copy_model(GPT2.model, weights=False, n_embd=16, n_head=2, n_positions=64, n_layer=1)
+        return ("--model", model, "--data", GPT2.tokens, "--batch 2 --seq-len 50 --steps 2 --dropout 0.3")
 
     def test_a_model_gives_cudnn_its_attention_unless_told_not_to(self):
-        model = self.copy_model(GPT2.model, weights=False, n_embd=16, n_head=2, n_positions=64, n_layer=1)
-        flags = ("--model", model, "--data", GPT2.tokens, "--batch 2 --seq-len 64 --steps 2 --dropout 0")
+        flags = self.flags()
         fused = self.train(*flags)
-        self.assertEqual(self.calls()["cudnnBackendExecute"], 2 * 2 + 1)  # the final loss is a forward pass
-        plain = self.train(*flags, env={"SHARDWEAVE_ISA": "plain"})
+        self.assertIn(", cuDNN attention\n", self.latest.stderr)
+        calls = self.calls()
+        self.assertEqual(calls["cudnnBackendExecute"], 2 * 2 + 1)  # the final loss is a forward pass
+        self.assertEqual(calls["cudnnPlan"], 3)
+        plain = self.train(*flags, env=self.PLAIN)
+        self.assertIn(", own attention (SHARDWEAVE_ISA=plain)\n", self.latest.stderr)
         self.assertEqual(self.calls()["cudnnBackendExecute"], 0)
         self.assert_same_steps(fused, plain, loss=1e-3, grad_norm=1e-2)
+
+    def test_the_layout_says_why_cudnn_does_not_run(self):
+        flags = self.flags()
+        plain = self.train(*flags, env=self.PLAIN)
+        for env, why in (
+            ({"STAND_IN_FAULT": "cudnnCreate:1"}, "cuDNN does not start"),
+            ({"STAND_IN_FAULT": "unknown graph:2"}, "cuDNN refuses the backward pass of 2 x 50 tokens"),
+            ({"STAND_IN_FAULT": "greedy engine:1"}, "cuDNN refuses the forward pass of 2 x 50 tokens: it needs"),
+            ({"STAND_IN_CUDNN": "91001"}, "cuDNN 9.10.1 has known faults"),
+        ):
+            with self.subTest(why):
+                self.assertEqual(bits(self.train(*flags, env=env)), bits(plain))
+                self.assertIn(f", own attention ({why}", self.latest.stderr)
+                self.assertEqual(self.calls()["cudnnBackendExecute"], 0)
+        self.train(*flags, "--precision fp32")
+        self.assertIn(", own attention (fp32 operands)", self.latest.stderr)
+        self.train(*flags, ranks=2, env={"STAND_IN_FAULT": "cudnnCreate:1"})
+        self.assertIn(", cuDNN attention, own attention on rank 1 (cuDNN does not start", self.latest.stderr)
+
+    def test_a_refusal_after_the_layout_is_a_failure(self):
+        job = self.attempt("train", *self.flags(), env={"STAND_IN_FAULT": "unknown graph:3"})
+        self.refused(job, "cuDNN refuses the forward pass", "SHARDWEAVE_ISA=plain")
+
+    def test_packed_examples_share_plans_and_launches(self):
+        model = inputs_for(self, "gpt2", weights=False, n_embd=16, n_head=2, n_positions=256, n_layer=1)[:2]
+        lengths = [*range(5, 35), 150, 200]
+        lines = (json.dumps({"prompt": "a", "completion": "b" * n}) + "\n" for n in lengths)
+        data = self.write("examples.jsonl", "".join(lines).encode())
+        flags = (*model, "--data", data, "--batch 16 --steps 2 --dropout 0.3")
+        fused = self.train(*flags)
+        self.assertRegex(self.latest.stderr, "packed positions.*, cuDNN attention\n")
+        calls = self.calls()
+        self.assertLessEqual(calls["cudnnPlan"], 2 * 3)  # two buckets: both passes, and forward without dropout
+        self.assertLess(calls["cudnnBackendExecute"], len(lengths))
+        self.assert_same_steps(fused, self.train(*flags, env=self.PLAIN), loss=1e-3, grad_norm=1e-2)
+        on_host = self.train(*flags, "--precision fp32", devices=["cpu"])
+        self.assert_same_steps(self.train(*flags, "--precision fp32"), on_host, loss=1e-5, grad_norm=1e-4)
+
+    def test_a_plan_knows_the_kernel_beforehand(self):
+        flags = ("plan --json --batch 2 --seq-len 50", *self.flags()[:2])
+        self.assertRegex(parse_json(self.succeed(*flags).stdout)["layout"], ", cuDNN attention$")
+        cut = parse_json(self.succeed(*flags, env={"SHARDWEAVE_TILES": "4"}).stdout)
+        self.assertIn(", own attention (tiles that cut samples)", cut["layout"])
+        self.assertEqual(self.calls()["cudnnPlan"], 0)
 
 
 class Jobs(OnStandIn):

@@ -22,8 +22,14 @@ tests_devices_cuda_build_LDADD = tests/libharness.la
 CUDA_TEST_DEFINES = -DCUDA_LIBDIR='"$(CUDA_LIBDIR)"' -DCUDA_ARCHS='"$(CUDA_ARCHS)"' \
 	-DKERNELS_BINARY='"$(abs_builddir)/codelets/accelerator/kernels.fatbin"'
 
-if HAVE_NCCL
 if HAVE_CUDNN
+check_PROGRAMS += tests/devices/cudnn_engines
+TESTS += tests/devices/cudnn_engines
+tests_devices_cudnn_engines_SOURCES = tests/devices/test_cudnn_engines.c
+tests_devices_cudnn_engines_CPPFLAGS = $(tests_devices_cuda_build_CPPFLAGS)
+tests_devices_cudnn_engines_LDADD = tests/libharness.la
+
+if HAVE_NCCL
 # One library, under the names of all five. StarPU asks for symbols of the version that the runtime's name gives.
 stand_in_sources = \
 	tests/devices/stand_in/cublas.c \

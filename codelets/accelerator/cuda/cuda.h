@@ -7,11 +7,8 @@
 
 #include <cuda_runtime_api.h>
 
-/* The libraries' part of a workspace follows the staging area: first cuBLASLt's, then cuDNN's. */
-enum {
-    SW_CUBLAS_BYTES = 32 << 20,
-    SW_CUDNN_BYTES = SW_CUDA_LIBRARY_BYTES - SW_CUBLAS_BYTES,
-};
+/* cuBLASLt's part of a workspace follows the staging area. */
+enum { SW_CUBLAS_BYTES = SW_CUDA_LIBRARY_BYTES };
 
 sw_status sw_cuda_check(cudaError_t code, const char *call);
 #define SW_CUDA(function, ...) sw_cuda_check(function(__VA_ARGS__), #function)
@@ -26,9 +23,10 @@ void sw_cublas_close(void);
 bool sw_cublas_has_epilogue(const sw_product *product);
 sw_status sw_cublas_multiply(sw_stream *stream, const sw_product *product);
 
-/* ---- attention.c, which needs no opening: without cuDNN it takes no problem ---- */
+/* ---- attention.c, which needs no opening: without cuDNN it refuses every form ---- */
 
-sw_status sw_cudnn_attend(sw_stream *stream, const sw_attention_arguments *problem, bool *done);
+sw_status sw_cudnn_prepare(const sw_attention_form *form);
+sw_status sw_cudnn_attend(sw_stream *stream, const sw_attention_launch *launch);
 void sw_cudnn_close(void);
 
 /* ---- nccl.c ---- */

@@ -281,6 +281,7 @@ const sw_driver sw_cuda_driver = {
     .has_epilogue = sw_cublas_has_epilogue,
     .longest_side = 1 << 30,
     .staging_bytes = SW_CUDA_STAGING_BYTES,
+    .prepare_attention = sw_cudnn_prepare,
     .attend = sw_cudnn_attend,
     .fabric = &sw_nccl,
 };

@@ -10,28 +10,15 @@
     X(cudnnCreate)                                                                                           \
     X(cudnnDestroy)                                                                                          \
     X(cudnnGetErrorString)                                                                                   \
+    X(cudnnGetVersion)                                                                                       \
     X(cudnnSetStream)
 SW_LIBRARY(sw_cudnn_library, "libcudnn.so." SW_TEXT_OF(CUDNN_MAJOR), dnn, FUNCTIONS);
 
 typedef cudnnBackendDescriptor_t descriptor;
 
+/* One of these stands for the device. */
 static cudnnHandle_t handle;
-
-bool sw_fusions_open(void)
-{
-    if (handle)
-        return true;
-    if (sw_library_load(&sw_cudnn_library) != SW_OK || dnn.cudnnCreate(&handle) != CUDNN_STATUS_SUCCESS)
-        handle = NULL;
-    return handle != NULL;
-}
-
-void sw_fusions_close(void)
-{
-    if (handle)
-        dnn.cudnnDestroy(handle);
-    handle = NULL;
-}
+static descriptor properties;
 
 /* ---- Descriptors: each is created, set and finalised ---- */
 
@@ -54,9 +41,11 @@ static void set(sw_fusion *f, descriptor d, cudnnBackendAttributeName_t name,
         f->failure = dnn.cudnnBackendSetAttribute(d, name, type, (int64_t)count, values);
 }
 
+/* A link to nothing is left out. */
 static void link_to(sw_fusion *f, descriptor d, cudnnBackendAttributeName_t name, descriptor other)
 {
-    set(f, d, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &other);
+    if (other)
+        set(f, d, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &other);
 }
 
 static descriptor finalise(sw_fusion *f, descriptor d)
@@ -88,6 +77,45 @@ void sw_fusion_clear(sw_fusion *f)
     memset(f, 0, sizeof *f);
 }
 
+/* ---- The device ---- */
+
+static cudnnStatus_t describe_device(const char *json)
+{
+    sw_fusion f = {0};
+    descriptor d = create(&f, CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR);
+    set(&f, d, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, strlen(json) + 1, json);
+    finalise(&f, d);
+    if (f.failure)
+        drop_from(&f, 0);
+    else
+        properties = d;
+    return f.failure;
+}
+
+sw_status sw_fusions_open(const char *described, int64_t *version)
+{
+    if (!handle && !properties) {
+        SW_TRY(sw_library_load(&sw_cudnn_library));
+        cudnnStatus_t code = described ? describe_device(described) : dnn.cudnnCreate(&handle);
+        if (code != CUDNN_STATUS_SUCCESS) {
+            handle = NULL;
+            return sw_fail(SW_ERR_UNSUPPORTED, "cuDNN does not start: %s", dnn.cudnnGetErrorString(code));
+        }
+    }
+    *version = (int64_t)dnn.cudnnGetVersion();
+    return SW_OK;
+}
+
+void sw_fusions_close(void)
+{
+    if (handle)
+        dnn.cudnnDestroy(handle);
+    if (properties)
+        dnn.cudnnBackendDestroyDescriptor(properties);
+    handle = NULL;
+    properties = NULL;
+}
+
 /* ---- Tensors ---- */
 
 static sw_fused_tensor describe(sw_fusion *f, sw_fused_tensor t, int64_t number, bool by_value)
@@ -98,9 +126,11 @@ static sw_fused_tensor describe(sw_fusion *f, sw_fused_tensor t, int64_t number,
     set(f, d, CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, SW_FUSION_AXES, t.sizes);
     set(f, d, CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, SW_FUSION_AXES, t.strides);
     set(f, d, CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, 1, &(int64_t){number + 1});
-    set(f, d, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, 1, &(int64_t){16});
+    set(f, d, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, 1,
+        &(int64_t){t.type == CUDNN_DATA_FLOAT && !is_virtual ? 4 : 16});
     set(f, d, CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, 1, &is_virtual);
     set(f, d, CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, 1, &by_value);
+    link_to(f, d, CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC, t.starts);
     t.descriptor = finalise(f, d);
     if (!is_virtual)
         f->operands[f->n_operands++] = number;
@@ -112,9 +142,9 @@ sw_fused_tensor sw_fuse_operand(sw_fusion *f, int number, sw_fused_tensor like)
     return describe(f, like, number, false);
 }
 
-sw_fused_tensor sw_fuse_constant(sw_fusion *f, int number)
+sw_fused_tensor sw_fuse_constant(sw_fusion *f, int number, cudnnDataType_t type)
 {
-    return describe(f, (sw_fused_tensor){CUDNN_DATA_FLOAT, {1, 1, 1, 1}, {1, 1, 1, 1}, NULL}, number, true);
+    return describe(f, (sw_fused_tensor){type, {1, 1, 1, 1}, .strides = {1, 1, 1, 1}}, number, true);
 }
 
 sw_fused_tensor sw_fuse_inner(sw_fusion *f, sw_fused_tensor like)
@@ -132,7 +162,8 @@ static void add_operation(sw_fusion *f, descriptor operation)
         f->operations[f->n_operations++] = finalise(f, operation);
 }
 
-sw_fused_tensor sw_fuse_product(sw_fusion *f, sw_fused_tensor y, sw_fused_tensor a, sw_fused_tensor b)
+sw_fused_tensor sw_fuse_product(sw_fusion *f, sw_fused_tensor y, sw_fused_tensor a, sw_fused_tensor b,
+                                sw_fused_sides sides)
 {
     descriptor how = create(f, CUDNN_BACKEND_MATMUL_DESCRIPTOR);
     set(f, how, CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &(cudnnDataType_t){CUDNN_DATA_FLOAT});
@@ -141,13 +172,16 @@ sw_fused_tensor sw_fuse_product(sw_fusion *f, sw_fused_tensor y, sw_fused_tensor
     link_to(f, operation, CUDNN_ATTR_OPERATION_MATMUL_ADESC, a.descriptor);
     link_to(f, operation, CUDNN_ATTR_OPERATION_MATMUL_BDESC, b.descriptor);
     link_to(f, operation, CUDNN_ATTR_OPERATION_MATMUL_CDESC, y.descriptor);
+    link_to(f, operation, CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC, sides.m);
+    link_to(f, operation, CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC, sides.n);
+    link_to(f, operation, CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC, sides.k);
     add_operation(f, operation);
     return y;
 }
 
 static descriptor pointwise_mode(sw_fusion *f, cudnnPointwiseMode_t mode, sw_fused_tensor y)
 {
-    cudnnDataType_t precision = y.type == CUDNN_DATA_BOOLEAN ? y.type : CUDNN_DATA_FLOAT;
+    cudnnDataType_t precision = y.type == CUDNN_DATA_BFLOAT16 ? CUDNN_DATA_FLOAT : y.type;
     descriptor how = create(f, CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
     set(f, how, CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, 1, &mode);
     set(f, how, CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, 1, &precision);
@@ -213,9 +247,11 @@ static size_t ask_heuristics(sw_fusion *f, descriptor *configurations, size_t mo
     descriptor graph = create(f, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
     set(f, graph, CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, f->n_operations,
         f->operations);
-    set(f, graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, &handle);
+    if (handle)
+        set(f, graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, &handle);
     descriptor heuristics = create(f, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
     link_to(f, heuristics, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, finalise(f, graph));
+    link_to(f, heuristics, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, properties);
     set(f, heuristics, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1,
         &(cudnnBackendHeurMode_t){CUDNN_HEUR_MODE_A});
     for (size_t i = 0; i < most; i++)
@@ -224,10 +260,8 @@ static size_t ask_heuristics(sw_fusion *f, descriptor *configurations, size_t mo
                        CUDNN_TYPE_BACKEND_DESCRIPTOR, most, configurations);
 }
 
-static bool repeats_its_bits(sw_fusion *f, descriptor configuration)
+static bool repeats_its_bits(sw_fusion *f, descriptor engine)
 {
-    descriptor engine = create(f, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
-    get(f, configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &engine);
     cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
     int64_t n =
         get(f, engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, SW_COUNT(notes), notes);
@@ -236,45 +270,62 @@ static bool repeats_its_bits(sw_fusion *f, descriptor configuration)
     return n == 0;
 }
 
-static void try_configuration(sw_fusion *f, descriptor configuration, bool *too_large)
+static sw_status check(const sw_fusion *f, const char *what)
 {
-    size_t n_before = f->n_descriptors;
-    if (repeats_its_bits(f, configuration)) {
-        int64_t bytes = 0;
-        descriptor plan = create(f, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-        link_to(f, plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
-        set(f, plan, CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, &handle);
-        get(f, finalise(f, plan), CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes);
-        *too_large |= bytes > SW_CUDNN_BYTES;
-        f->plan = !f->failure && bytes <= SW_CUDNN_BYTES ? plan : NULL;
-    }
-    if (!f->plan)
-        drop_from(f, n_before);
-    f->failure = CUDNN_STATUS_SUCCESS; /* heuristics may suggest what then cannot be built */
+    return f->failure ? sw_fail(SW_ERR_UNSUPPORTED, "%s (%s)", what, dnn.cudnnGetErrorString(f->failure))
+                      : SW_OK;
 }
 
-bool sw_fusion_compile(sw_fusion *f, bool *too_large)
+static sw_status try_configuration(sw_fusion *f, descriptor configuration, int64_t most_bytes)
+{
+    descriptor engine = create(f, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+    get(f, configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &engine);
+    get(f, engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1, &f->engine);
+    if (!repeats_its_bits(f, engine))
+        return sw_fail(SW_ERR_UNSUPPORTED, "its engine is not deterministic");
+
+    descriptor plan = configuration; /* Building a plan loads its kernels, which takes a device. */
+    if (handle) {
+        plan = create(f, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+        link_to(f, plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
+        set(f, plan, CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, &handle);
+        finalise(f, plan);
+    }
+    get(f, plan, handle ? CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE : CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE,
+        CUDNN_TYPE_INT64, 1, &f->workspace_bytes);
+    SW_TRY(check(f, "it cannot build its kernel"));
+    if (f->workspace_bytes > most_bytes)
+        return sw_fail(SW_ERR_UNSUPPORTED, "it needs %lld KiB of workspace, and the plan has %lld",
+                       (long long)sw_ceil_div(f->workspace_bytes, SW_KIB), (long long)(most_bytes / SW_KIB));
+    f->plan = plan;
+    return SW_OK;
+}
+
+sw_status sw_fusion_compile(sw_fusion *f, int64_t most_bytes)
 {
     descriptor configurations[8];
-    size_t n = ask_heuristics(f, configurations, SW_COUNT(configurations));
-    *too_large = false;
-    for (size_t i = 0; i < n && !f->plan; i++)
-        try_configuration(f, configurations[i], too_large);
-    return f->plan != NULL;
+    size_t n = ask_heuristics(f, configurations, SW_COUNT(configurations)), n_before = f->n_descriptors;
+    SW_TRY(check(f, "it does not take the graph"));
+    sw_status status = n > 0 ? SW_OK : sw_fail(SW_ERR_UNSUPPORTED, "it offers no engine");
+    for (size_t i = 0; i < n && !f->plan; i++) {
+        drop_from(f, n_before);
+        f->failure = CUDNN_STATUS_SUCCESS; /* Heuristics may suggest what then cannot be built. */
+        status = try_configuration(f, configurations[i], most_bytes);
+    }
+    return status;
 }
 
 /* ---- Running ---- */
 
-sw_status sw_fusion_run(const sw_fusion *f, const sw_stream *stream, void *const *addresses)
+sw_status sw_fusion_run(const sw_fusion *f, void *queue, void *const *addresses, void *workspace)
 {
     int64_t ids[SW_MOST_FUSED_OPERANDS];
-    void *places[SW_MOST_FUSED_OPERANDS],
-        *workspace = stream->workspace + SW_CUDA_STAGING_BYTES + SW_CUBLAS_BYTES;
+    void *places[SW_MOST_FUSED_OPERANDS];
     for (size_t i = 0; i < f->n_operands; i++) {
         ids[i] = f->operands[i] + 1;
         places[i] = addresses[f->operands[i]];
     }
-    sw_fusion call = {.failure = dnn.cudnnSetStream(handle, stream->driver->queue())};
+    sw_fusion call = {.failure = dnn.cudnnSetStream(handle, queue)};
     descriptor pack = create(&call, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     set(&call, pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, f->n_operands, ids);
     set(&call, pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, f->n_operands, places);
@@ -284,6 +335,5 @@ sw_status sw_fusion_run(const sw_fusion *f, const sw_stream *stream, void *const
     drop_from(&call, 0);
     return code == CUDNN_STATUS_SUCCESS
                ? SW_OK
-               : sw_fail(SW_ERR_RUNTIME, "cuDNN failed: %s; SHARDWEAVE_ISA=plain does without it",
-                         dnn.cudnnGetErrorString(code));
+               : sw_fail(SW_ERR_RUNTIME, "cuDNN failed: %s", dnn.cudnnGetErrorString(code));
 }

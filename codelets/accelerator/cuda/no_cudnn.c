@@ -1,10 +1,15 @@
 #include "codelets/accelerator/cuda/cuda.h"
 
-sw_status sw_cudnn_attend(sw_stream *stream, const sw_attention_arguments *problem, bool *done)
+sw_status sw_cudnn_prepare(const sw_attention_form *form)
 {
-    (void)stream, (void)problem;
-    *done = false;
-    return SW_OK;
+    (void)form;
+    return sw_fail(SW_ERR_UNSUPPORTED, "this build has no cuDNN");
+}
+
+sw_status sw_cudnn_attend(sw_stream *stream, const sw_attention_launch *launch)
+{
+    (void)stream;
+    return sw_cudnn_prepare(&launch->form);
 }
 
 void sw_cudnn_close(void)

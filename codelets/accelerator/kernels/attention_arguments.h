@@ -17,20 +17,61 @@ typedef struct sw_numbering_arguments {
     long padded_length;
 } sw_numbering_arguments;
 
-/* A work item of attention makes so many elements of one head of one row. */
-#define SW_HEAD_CHUNK 64
-
 /* Queries and keys are numbered from the start of the first sample that the tile touches, as q, k, v and the
- * mask are. What is written starts at the tile. */
+ * mask are. For packed samples that is the start of the micro-batch. What is written starts at the tile. */
 typedef struct sw_attention_arguments {
     sw_place q, k, v, mask, out, lse, d_out, dq, dk, dv;
-    long n_queries, n_keys; /* in a sample */
+    long n_queries, n_keys; /* in a sample, unless they are packed */
     long heads, kv_heads, head_dim, q_stride, kv_stride;
     long causal, window;
     long first_query, own_queries, first_key, own_keys;
     long first_sample, first_head; /* in the job, for dropout */
     unsigned long key;
     float scale, dropout;
+
+    /* sw_attend() sets the rest. */
+    sw_place samples; /* their spans, if they are packed */
+    sw_place means;   /* of the weights' gradients: one for each head of each of the `n_rows` queries */
+    long n_samples, n_rows;
+    long lse_by_head; /* A sample's LSE is [heads, queries], as cuDNN has it, and not [queries, heads]. */
 } sw_attention_arguments;
+
+/* A group of our own kernels makes a block of so many rows, and of so many elements of one head. */
+#define SW_BLOCK_ROWS 64
+#define SW_HEAD_CHUNK 64
+
+/* The columns of the table that describes a launch's samples to cuDNN and to the masks' kernels. Each is an
+ * array of integers, with one for each sample and one more. */
+enum {
+    SW_SAMPLE_N_QUERIES,
+    SW_SAMPLE_N_KEYS,
+    SW_SAMPLE_STARTS, /* four columns: the sample's first element in q, in k and v, in the output and in the
+                         LSE */
+    SW_SAMPLE_FIRST = SW_SAMPLE_STARTS + 4,
+    SW_SAMPLE_INDEX,
+    SW_SAMPLE_COLUMNS
+};
+
+/* A group draws a block of dropout's mask of this size. */
+#define SW_MASK_QUERIES 256
+#define SW_MASK_KEYS 128
+
+/* For the kernels that prepare a launch of cuDNN. */
+typedef struct sw_attention_setup {
+    sw_place table, kept, key_bias, mask;
+    long table_rows;
+    long n_samples, heads, n_queries, n_keys; /* of the form */
+    long mask_rows, mask_columns;             /* that a head's mask has room for */
+    long causal, window;
+    long first_sample, first_head;
+    unsigned long key;
+    float dropout;
+
+    /* Of packed samples, the launch has those whose length lies between `shortest` and the form's, but for
+     * the first `n_skipped`. */
+    sw_place samples;
+    long n_packed, shortest, n_skipped;
+    long strides[4]; /* of a row, in the order of SW_SAMPLE_STARTS */
+} sw_attention_setup;
 
 #endif

@@ -1,7 +1,10 @@
 /* cuDNN's back end: it keeps descriptors' attributes, and runs a graph one operation after another. Whether
  * the real one would recognise a graph, it cannot tell.
  *
- * Its first engine is not deterministic. The second needs so much workspace that few samples fit. */
+ * Its first engine is not deterministic. The second needs the workspace that the real one does. What a
+ * product's lengths or a ragged tensor leave out is NaN, and so is the workspace after a run.
+ *
+ *   STAND_IN_CUDNN=N  its version; the header's by default */
 #include "tests/devices/stand_in/stand_in.h"
 
 #include <math.h>
@@ -10,7 +13,7 @@
 #include <cudnn.h>
 #pragma GCC visibility pop
 
-enum { AXES = 4, MOST_VALUES = 64, WORKSPACE_BYTES_A_SAMPLE = 60 << 20 };
+enum { AXES = 4, MOST_VALUES = 64 };
 
 typedef struct node {
     cudnnBackendDescriptorType_t type;
@@ -55,8 +58,16 @@ static void *pointer_of(int64_t value)
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle)
 {
+    if (is_faulty("cudnnCreate"))
+        return CUDNN_STATUS_NOT_INITIALIZED;
     *handle = new_object(sizeof **handle);
     return CUDNN_STATUS_SUCCESS;
+}
+
+size_t cudnnGetVersion(void)
+{
+    const char *text = getenv("STAND_IN_CUDNN");
+    return text ? strtoul(text, NULL, 10) : CUDNN_VERSION;
 }
 
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle)
@@ -120,6 +131,8 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor)
     RULE(!n->finalised);
     if (n->type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR && is_faulty("unknown graph"))
         return CUDNN_STATUS_NOT_SUPPORTED;
+    if (n->type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+        note("cudnnPlan");
     n->finalised = true;
     return CUDNN_STATUS_SUCCESS;
 }
@@ -131,11 +144,24 @@ static const node *configuration_of(const node *plan)
     return configuration;
 }
 
+static const node *first_operation(const node *graph, cudnnBackendDescriptorType_t type)
+{
+    const struct attribute *operations = find(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS);
+    for (int64_t i = 0; i < operations->count; i++)
+        if (((node *)pointer_of(operations->values[i]))->type == type)
+            return pointer_of(operations->values[i]);
+    return NULL;
+}
+
+/* Only the backward pass reshapes, and it stores the scores. */
 static int64_t workspace_bytes(const node *plan)
 {
-    const node *first = pointer_of(*VALUES(configuration_of(plan)->graph, OPERATIONGRAPH_OPS));
-    const node *tensor = pointer_of(first->attributes[1].values[0]);
-    return *VALUES(tensor, TENSOR_DIMENSIONS) * WORKSPACE_BYTES_A_SAMPLE;
+    const node *graph = configuration_of(plan)->graph;
+    const node *product = first_operation(graph, CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR);
+    const int64_t *sizes = VALUES(LINKED(product, OPERATION_MATMUL_CDESC), TENSOR_DIMENSIONS);
+    return first_operation(graph, CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR)
+               ? 256 + 2 * sizes[0] * sizes[1] * sizes[2] * sizes[3]
+               : 256;
 }
 
 cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
@@ -157,12 +183,14 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
         RULE((*out)->type == CUDNN_BACKEND_ENGINE_DESCRIPTOR);
         (*out)->finalised = true;
         (*out)->is_exact = n->is_exact;
+    } else if (attributeName == CUDNN_ATTR_ENGINE_GLOBAL_INDEX) {
+        *(int64_t *)arrayOfElements = n->is_exact;
     } else if (attributeName == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE) {
         *(cudnnBackendNumericalNote_t *)arrayOfElements =
             n->is_exact ? CUDNN_NUMERICAL_NOTE_TENSOR_CORE : CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
     } else {
         RULE(attributeName == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE && attributeType == CUDNN_TYPE_INT64);
-        *(int64_t *)arrayOfElements = workspace_bytes(n);
+        *(int64_t *)arrayOfElements = is_faulty("greedy engine") ? INT64_MAX / 2 : workspace_bytes(n);
     }
     return CUDNN_STATUS_SUCCESS;
 }
@@ -173,6 +201,7 @@ typedef struct execution {
     const node *graph;
     node pack;
     float constants[MOST_VALUES];
+    int64_t workspace_bytes;
 } execution;
 
 typedef struct view {
@@ -210,23 +239,61 @@ static int64_t place_in_pack(const node *pack, const node *tensor)
     broken("that every tensor which is not virtual has an address");
 }
 
+static char *address_of(const execution *e, const node *tensor)
+{
+    int64_t address = VALUES(&e->pack, VARIANT_PACK_DATA_POINTERS)[place_in_pack(&e->pack, tensor)];
+    RULE(address % *VALUES(tensor, TENSOR_BYTE_ALIGNMENT) == 0);
+    return pointer_of(address);
+}
+
+/* An element of a tensor of lengths or of starts; or `otherwise` if there is no such tensor. */
+static int64_t integer_in(const execution *e, const node *tensor, int64_t i, int64_t otherwise)
+{
+    if (!tensor)
+        return otherwise;
+    RULE(*VALUES(tensor, TENSOR_DATA_TYPE) == CUDNN_DATA_INT32 && i < *VALUES(tensor, TENSOR_DIMENSIONS));
+    return *(int32_t *)on_host(address_of(e, tensor) + i * 4, 4);
+}
+
+/* Cuts `sizes` down to one sample of a tensor, and returns the element at which that starts. */
+static int64_t find_sample(const execution *e, const node *tensor, view v, int64_t sample, int64_t *sizes)
+{
+    const node *starts = LINKED(tensor, TENSOR_RAGGED_OFFSET_DESC);
+    memcpy(sizes, v.sizes, AXES * sizeof *sizes);
+    sizes[0] = 1;
+    if (!starts)
+        return sample * v.strides[0];
+    const node *product = first_operation(e->graph, CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR);
+    int rows = v.strides[3] > v.strides[2] ? 3 : 2;
+    int64_t start = integer_in(e, starts, sample, 0);
+    sizes[rows] = integer_in(e, LINKED(product, OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC), sample, -1);
+    RULE(sizes[rows] >= 0 && sizes[rows] <= v.sizes[rows]);
+    RULE(start + sizes[rows] * v.strides[rows] <= integer_in(e, starts, sample + 1, 0));
+    return start;
+}
+
 static void move(const execution *e, const node *tensor, view v, bool out)
 {
-    bool bf16 = *VALUES(tensor, TENSOR_DATA_TYPE) == CUDNN_DATA_BFLOAT16;
-    int64_t place = place_in_pack(&e->pack, tensor),
-            address = VALUES(&e->pack, VARIANT_PACK_DATA_POINTERS)[place];
+    int64_t type = *VALUES(tensor, TENSOR_DATA_TYPE), size = type == CUDNN_DATA_BFLOAT16 ? 2 : 4, sizes[AXES];
     if (*VALUES(tensor, TENSOR_IS_BY_VALUE)) {
-        *v.values = e->constants[place];
+        *v.values = e->constants[place_in_pack(&e->pack, tensor)];
         return;
     }
-    RULE(address % *VALUES(tensor, TENSOR_BYTE_ALIGNMENT) == 0);
-    void *data = on_host(pointer_of(address), (size_t)v.extent * (bf16 ? 2 : 4));
-    EACH_INDEX (at, v.sizes) {
-        int64_t offset = offset_in(v, at, v.sizes);
-        if (out)
-            store_element(data, bf16, offset, v.values[offset]);
-        else
-            v.values[offset] = load_element(data, bf16, offset);
+    for (int64_t sample = 0; sample < v.sizes[0]; sample++) {
+        char *start = address_of(e, tensor) + find_sample(e, tensor, v, sample, sizes) * size;
+        if (sizes[2] * sizes[3] == 0)
+            continue;
+        int64_t last = offset_in(v, (int64_t[]){0, sizes[1] - 1, sizes[2] - 1, sizes[3] - 1}, v.sizes);
+        void *data = on_host(start, (size_t)((last + 1) * size));
+        float *values = v.values + sample * v.strides[0];
+        EACH_INDEX (at, sizes) {
+            int64_t i = offset_in(v, at, v.sizes);
+            if (out)
+                store_element(data, size == 2, i, values[i]);
+            else
+                values[i] =
+                    type == CUDNN_DATA_INT32 ? (float)((int32_t *)data)[i] : load_element(data, size == 2, i);
+        }
     }
 }
 
@@ -240,7 +307,8 @@ static view view_of(const execution *e, node *tensor, bool is_result)
     RULE(is_result ? !v.values : v.values || !*VALUES(tensor, TENSOR_IS_VIRTUAL));
     if (v.values)
         return v;
-    RULE(v.values = tensor->values = calloc((size_t)v.extent, sizeof(float)));
+    RULE(v.values = tensor->values = malloc((size_t)v.extent * sizeof(float)));
+    memset(v.values, 0xff, (size_t)v.extent * sizeof(float));
     if (!is_result)
         move(e, tensor, v, false);
     return v;
@@ -248,15 +316,27 @@ static view view_of(const execution *e, node *tensor, bool is_result)
 
 /* ---- Operations ---- */
 
-static void multiply(view y, view a, view b)
+static void multiply(const execution *e, const node *o, view y)
 {
+    view a = view_of(e, LINKED(o, OPERATION_MATMUL_ADESC), false),
+         b = view_of(e, LINKED(o, OPERATION_MATMUL_BDESC), false);
+    int64_t sample = -1, m = 0, n = 0, depth = 0;
     RULE(a.sizes[2] == y.sizes[2] && a.sizes[3] == b.sizes[2] && b.sizes[3] == y.sizes[3]);
     EACH_INDEX (at, y.sizes) {
+        if (at[0] != sample) {
+            sample = at[0];
+            m = integer_in(e, LINKED(o, OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC), sample, y.sizes[2]);
+            n = integer_in(e, LINKED(o, OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC), sample, y.sizes[3]);
+            depth = integer_in(e, LINKED(o, OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC), sample, a.sizes[3]);
+            RULE(m <= y.sizes[2] && n <= y.sizes[3] && depth <= a.sizes[3]);
+        }
+        if (at[2] >= m || at[3] >= n)
+            continue;
         const int64_t whole[] = {y.sizes[0], y.sizes[1], 1, 1};
         const float *row = a.values + offset_in(a, (int64_t[]){at[0], at[1], at[2], 0}, whole);
         const float *column = b.values + offset_in(b, (int64_t[]){at[0], at[1], 0, at[3]}, whole);
         float sum = 0;
-        for (int64_t k = 0; k < a.sizes[3]; k++)
+        for (int64_t k = 0; k < depth; k++)
             sum += row[k * a.strides[3]] * column[k * b.strides[2]];
         y.values[offset_in(y, at, y.sizes)] = sum;
     }
@@ -279,6 +359,12 @@ static float apply(int64_t mode, const float *in)
         return logf(in[0]);
     case CUDNN_POINTWISE_CMP_GE:
         return in[0] >= in[1] ? 1 : 0;
+    case CUDNN_POINTWISE_CMP_GT:
+        return in[0] > in[1] ? 1 : 0;
+    case CUDNN_POINTWISE_CMP_LT:
+        return in[0] < in[1] ? 1 : 0;
+    case CUDNN_POINTWISE_LOGICAL_AND:
+        return in[0] != 0 && in[1] != 0 ? 1 : 0;
     case CUDNN_POINTWISE_BINARY_SELECT:
         return in[2] != 0 ? in[0] : in[1];
     default:
@@ -322,8 +408,7 @@ static void run_operation(const execution *e, const node *o)
     RULE(result);
     view y = view_of(e, result, true);
     if (o->type == CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR) {
-        multiply(y, view_of(e, LINKED(o, OPERATION_MATMUL_ADESC), false),
-                 view_of(e, LINKED(o, OPERATION_MATMUL_BDESC), false));
+        multiply(e, o, y);
     } else if (o->type == CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR) {
         map(e, o, y);
     } else if (o->type == CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR) {
@@ -350,6 +435,8 @@ static void run_graph(void *argument)
 {
     const execution *e = argument;
     const struct attribute *operations = find(e->graph, CUDNN_ATTR_OPERATIONGRAPH_OPS);
+    size_t bytes = (size_t)e->workspace_bytes;
+    memset(on_host(pointer_of(*VALUES(&e->pack, VARIANT_PACK_WORKSPACE)), bytes), 0xff, bytes);
     for (int64_t i = 0; i < operations->count; i++)
         run_operation(e, pointer_of(operations->values[i]));
     EACH_LINK (tensor, e->graph) {
@@ -362,13 +449,15 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
                                   cudnnBackendDescriptor_t variantPack)
 {
     const node *plan = executionPlan, *configuration = configuration_of(plan);
-    execution e = {configuration->graph, *(node *)variantPack, {0}};
+    execution e = {configuration->graph, *(node *)variantPack, {0}, workspace_bytes(plan)};
     RULE(plan->finalised && e.pack.finalised && configuration->is_exact);
-    on_host(pointer_of(*VALUES(&e.pack, VARIANT_PACK_WORKSPACE)), (size_t)workspace_bytes(plan));
     EACH_LINK (tensor, e.graph)
         if (tensor->type == CUDNN_BACKEND_TENSOR_DESCRIPTOR && *VALUES(tensor, TENSOR_IS_BY_VALUE)) {
             int64_t place = place_in_pack(&e.pack, tensor);
-            e.constants[place] = *(float *)pointer_of(VALUES(&e.pack, VARIANT_PACK_DATA_POINTERS)[place]);
+            const void *value = pointer_of(VALUES(&e.pack, VARIANT_PACK_DATA_POINTERS)[place]);
+            e.constants[place] = *VALUES(tensor, TENSOR_DATA_TYPE) == CUDNN_DATA_INT32
+                                     ? (float)*(const int32_t *)value
+                                     : *(const float *)value;
         }
     note("cudnnBackendExecute");
     enqueue(handle->stream, run_graph, &e, sizeof e);

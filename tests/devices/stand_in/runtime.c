@@ -98,6 +98,12 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
     return cudaSuccess;
 }
 
+cudaError_t cudaGetDevice(int *device)
+{
+    *device = gpu;
+    return cudaSuccess;
+}
+
 cudaError_t cudaSetDevice(int device)
 {
     RULE(device >= 0 && device < number_in(getenv("STAND_IN_GPUS"), 4));

@@ -1,0 +1,25 @@
+/* What a plan's attention comes to on an accelerator. Only sw_plan_prepare_attention() needs a device. */
+#ifndef SW_TASKS_PLAN_ATTENTION_H
+#define SW_TASKS_PLAN_ATTENTION_H
+
+#include "codelets/accelerator/attention.h"
+#include "tasks/plan/plan.h"
+
+/* Returns "cudnn" if the plan has attention and all of it is meant for cuDNN, and otherwise "own". */
+const char *sw_plan_attention_kernel(const sw_job *job, const sw_plan *plan);
+
+/* Returns how many of our kernels a call launches, plus its calls of cuDNN; or 0 unless it is attention on an
+ * accelerator. For packed samples that depends on their lengths, and this is for an even mix of them. */
+int64_t sw_plan_attention_launches(const sw_job *job, const sw_plan *plan, const sw_planned_call *call);
+
+sw_attention_room sw_plan_attention_room(const sw_job *job, const sw_plan *plan);
+
+/* Has cuDNN compile the kernels of a step. It fails, saying why, if cuDNN is missing or refuses one. */
+sw_status sw_plan_prepare_attention(const sw_job *job, const sw_plan *plan);
+
+/* Appends to a layout line which kernels run, if the plan has attention on an accelerator. `refusal` is NULL,
+ * or the reason why cuDNN does not run after all. */
+void sw_plan_describe_attention(const sw_job *job, const sw_plan *plan, const char *refusal, char *text,
+                                size_t capacity);
+
+#endif
