@@ -36,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--precision", default="fp32", choices=["fp32", "bf16"])
     add("--batch", type=int, default=4, help="sequences on each rank")
     add("--seq", type=int, default=256, help="tokens in a sequence")
+    add("--dropout", type=float, default=0, help="for GPT-2, at all of its three places")
     add("--steps", type=int, default=4, help="steps to time, after the warm-up")
     add("--threads", type=int, default=1, help="on each rank")
     add("--compile", action="store_true", help="put the blocks and the loss through torch.compile")
@@ -66,7 +67,8 @@ def shard(model: Any, blocks: list[Any], args: argparse.Namespace) -> None:
 
 
 def build_model(args: argparse.Namespace) -> Any:
-    config = transformers.AutoConfig.for_model(**{**config_of(args.model), "use_cache": False})
+    rates = dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], args.dropout) if args.dropout else {}
+    config = transformers.AutoConfig.for_model(**{**config_of(args.model), **rates, "use_cache": False})
     with torch.device(args.device):
         model = transformers.AutoModelForCausalLM.from_config(
             config, dtype=torch.float32, attn_implementation="sdpa"

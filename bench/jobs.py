@@ -34,7 +34,7 @@ WITHOUT_AVX512 = {
 
 @dataclass(frozen=True)
 class Case:
-    """What is trained, and where. The step is AdamW with clipping and without dropout."""
+    """What is trained, and where. The step is AdamW with clipping."""
 
     command: Path
     model: str
@@ -50,6 +50,7 @@ class Case:
     hosts: int = 0  # test hosts with equal runs of the ranks; `link` is then what each host can send
     host_ranks: tuple[int, ...] = ()  # the ranks of each of those, if they are not equal
     symmetric: bool = False  # whether `link` also limits what those receive
+    dropout: float = 0
 
     def __str__(self) -> str:
         shape = f"{self.model}, {self.batch} x {self.seq_len} tokens, {self.precision}"
@@ -71,7 +72,8 @@ class Case:
 
     def flags(self) -> list[object]:
         shape = ["--batch", self.batch, "--seq-len", self.seq_len, "--precision", self.precision]
-        return [*shape, "--workers", self.workers, "--optimizer", "adamw", "--clip-norm", 1, "--dropout", 0]
+        shape += ["--workers", self.workers, "--dropout", self.dropout]
+        return [*shape, "--optimizer", "adamw", "--clip-norm", 1]
 
 
 @dataclass(frozen=True)

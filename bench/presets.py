@@ -61,6 +61,7 @@ SMOLLM2 = {  # the 135M model
 PRESETS = {
     "gpt2": gpt2(12, 768, 12, 50257),
     "gpt2-mini": gpt2(6, 384, 6, 8192),
+    "gpt2-tiny": gpt2(2, 64, 4, 256),
     "gpt2-deep": gpt2(48, 64, 2, 256),
     "gpt2-65b": gpt2(80, 8192, 64, 50257),
     "llama-tiny": llama3(2, 64, 176, 4, 2, 256),

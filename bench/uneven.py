@@ -12,6 +12,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from jobs import Case, Result, launch, model_folder, run_peer, scratch_folder
 from options import add_peer_flags, case_of, make_parser, positive
@@ -39,8 +40,8 @@ def log_normal_lengths(case: Case, sigma: float, longest: int, seed: int) -> lis
     return lengths
 
 
-def run_ours(case: Case, batches: Batches, flags: Sequence[object]) -> Result:
-    """The first batch runs once more, as a warm-up. Each letter is a token."""
+def write_examples(folder: Path, batches: Batches) -> Path:
+    """Also gives the model in `folder` a tokenizer, for which each letter is a token."""
     generator = random.Random(0)
 
     def record(length: int, n_targets: int) -> str:
@@ -48,12 +49,18 @@ def run_ours(case: Case, batches: Batches, flags: Sequence[object]) -> Result:
         cut = length - n_targets + 1
         return json.dumps({"prompt": text[:cut], "completion": text[cut:]}) + "\n"
 
+    vocabulary = {letter: number for number, letter in enumerate(LETTERS, 1)}
+    tokenizer = {"model": {"type": "BPE", "vocab": vocabulary, "merges": []}}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    data = folder / "examples.jsonl"
+    data.write_text("".join(record(*example) for batch in batches for example in batch))
+    return data
+
+
+def run_ours(case: Case, batches: Batches, flags: Sequence[object]) -> Result:
+    """The first batch runs once more, as a warm-up."""
     with model_folder(case) as folder:
-        data, metrics = folder / "examples.jsonl", folder / "metrics.jsonl"
-        vocabulary = {letter: number for number, letter in enumerate(LETTERS, 1)}
-        tokenizer = {"model": {"type": "BPE", "vocab": vocabulary, "merges": []}}
-        (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-        data.write_text("".join(record(*example) for batch in batches[:1] + batches for example in batch))
+        data, metrics = write_examples(folder, batches[:1] + batches), folder / "metrics.jsonl"
         words = [case.command, "train", "--model", folder, "--data", data, "--cache", folder, "--no-shuffle"]
         words += ["--batch", case.batch, "--precision", case.precision, "--workers", case.workers]
         words += ["--lr", 1e-4, "--dropout", 0, "--metrics", metrics, *flags]

@@ -40,6 +40,8 @@ static void print_json(const cli_job *job, const sw_prediction *p, double tokens
     if (p->device_mib > 0)
         printf(", \"launches\": %" PRId64 ", \"moved_mib\": %s, \"host_tasks\": %" PRId64, p->n_launches,
                cli_json_real(p->moved_mib).text, p->n_host_tasks);
+    if (*p->attention)
+        printf(", \"attention\": \"%s\"", p->attention);
     printf(", \"messages\": %" PRId64 ", \"layout\": \"%s\", \"settings\": \"%s\"}\n", p->n_messages,
            p->layout, p->choice);
 }

@@ -117,6 +117,10 @@ typedef struct sw_prediction {
     int64_t n_launches;
     double moved_mib;
     int64_t n_host_tasks;
+
+    /* This is "cudnn" if all attention on CUDA devices goes there, "own" if not, and empty without such a
+     * device. */
+    char attention[8];
 } sw_prediction;
 
 /* Makes the choices and the plans that sw_trainer_create() would make on a cluster, and simulates a step.

@@ -148,6 +148,9 @@ static sw_status plan_rank(predictor *p, int rank, int *update_peer)
     sw_status status = sw_plan_build_unchecked(&job, rank, p->choice, &plan);
     if (status == SW_OK) {
         note_memory(p, &job, &budget, &plan);
+        if (job.device->kind == SW_CUDA && strcmp(p->result.attention, "own") != 0)
+            snprintf(p->result.attention, sizeof p->result.attention, "%s",
+                     sw_plan_attention_kernel(&job, &plan));
         if (rank == 0) {
             *p->attention = '\0';
             sw_plan_describe_attention(&job, &plan, NULL, p->attention, sizeof p->attention);
@@ -187,6 +190,7 @@ static sw_status plan_ranks(predictor *p)
     result->peak_mib = result->device_mib = result->compute_s = result->sent_mib = 0;
     result->n_messages = result->n_launches = result->n_host_tasks = 0;
     result->moved_mib = 0;
+    *result->attention = '\0';
     p->excess_bytes = INT64_MIN;
     keep_workloads(p, 0);
     SW_TRY(plan_stand_ins(p));

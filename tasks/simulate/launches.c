@@ -1,6 +1,7 @@
 #include "tasks/simulate/launches.h"
 
 #include "codelets/accelerator/launch.h"
+#include "tasks/plan/attention.h"
 
 #include <math.h>
 
@@ -17,10 +18,12 @@ static double count_for_product(const sw_planned_call *call, const sw_view *view
 }
 
 /* Updates share their launches, so each counts for a part of one. */
-static double count_for_call(const sw_job *job, const sw_planned_call *call, const sw_view *views)
+static double count_for_call(const sw_job *job, const sw_plan *plan, const sw_planned_call *call,
+                             const sw_view *views)
 {
-    (void)job;
     unsigned flags = call->codelet->flags;
+    if (flags & SW_ATTENDS)
+        return (double)sw_plan_attention_launches(job, plan, call);
     if (flags & SW_OPTIMIZES)
         return sw_optimizer_n_rounds(((const sw_membership *)call->attributes)->optimizer)
                    ? LAUNCHES_IN_A_ROUND
@@ -41,17 +44,18 @@ sw_launch_totals sw_count_launches(const sw_job *job, const sw_plan *plan, const
         const sw_view *views = plan->views.at + call->views.begin;
         if (!sw_takes_place(call->when, is_first, is_last))
             continue;
-        n_launches += count_for_call(job, call, views);
+        n_launches += count_for_call(job, plan, call, views);
         bytes += call->memory_bytes;
         for (const sw_view *view = views; view < views + sw_length(call->views); view++) {
             bool starts = view->fresh && (is_first || !view->carries);
             if (!view->buffer || (starts && call->codelet->flags & SW_OVERWRITES))
                 continue;
-            double size = (double)(view->count * sw_dtype_bytes(view->dtype));
+            /* A sum is read as well as written, and a new one is zeroed first. memory_bytes has a table's
+             * part. */
             bool is_table = view == views && call->codelet->flags & SW_INDEXED;
-            n_launches += starts; /* It is zeroed. */
-            bytes += (starts && !is_table ? size : 0) +
-                     ((starts || view->mode == SW_UPDATES) && !is_table ? size : 0);
+            int n_more_passes = is_table ? 0 : starts ? 2 : view->mode == SW_UPDATES;
+            n_launches += starts;
+            bytes += (double)(n_more_passes * view->count * sw_dtype_bytes(view->dtype));
         }
     }
     return (sw_launch_totals){(int64_t)ceil(n_launches), bytes};

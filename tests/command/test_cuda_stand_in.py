@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 
 from devices import GPT2, LEAN, SHORT_RUN, DeviceTest, bits
-from support import COMMAND, main, parse_json, read_weights
+from support import COMMAND, Reference, main, parse_json, read_weights
 from test_packing import TIGHT, check_parity, inputs_for
 
 LAG = {"STAND_IN_LAG": "1"}
@@ -102,6 +102,30 @@ class Attention(OnStandIn):
         cut = parse_json(self.succeed(*flags, env={"SHARDWEAVE_TILES": "4"}).stdout)
         self.assertIn(", own attention (tiles that cut samples)", cut["layout"])
         self.assertEqual(self.calls()["cudnnPlan"], 0)
+
+    def test_a_product_without_an_epilogue_is_tried_again_without(self):
+        self.env["STAND_IN_NO_EPILOGUES"] = "1"
+        self.check_program("devices/kernels", "products")
+
+
+class Launches(OnStandIn):
+    def check(self, model, flags, **sizes):
+        model = self.copy_model(model, weights=False, vocab_size=1201, **sizes)
+        flags = ("--model", model, "--data", GPT2.tokens, "--batch 3 --seq-len 64", flags)
+        planned = parse_json(self.succeed("plan --json", *flags).stdout)["launches"]
+        self.train(*flags, "--steps 1")
+        first = self.calls()
+        self.train(*flags, "--steps 2")
+        step = self.calls() - first
+        launches = step["cuLaunchKernel"] + step["cublasLtMatmul"] + step["cudnnBackendExecute"]
+        self.assertTrue(0.95 * planned <= launches <= planned, (launches, planned))
+        self.assertEqual(step["cublasLtMatmulAlgoGetHeuristic"], 0)
+
+    def test_plan_counts_those_of_gpt2(self):
+        self.check(GPT2.model, "--dropout 0.1", n_embd=16, n_head=2, n_positions=64, n_layer=2)
+
+    def test_plan_counts_those_of_llama(self):
+        self.check(Reference("llama2").model, "", hidden_size=32, head_dim=8, max_position_embeddings=64)
 
 
 class Jobs(OnStandIn):

@@ -13,7 +13,7 @@ import unittest
 from devices import GPT2, SHORT_RUN, DeviceTest
 from support import DATA, Reference, distance, main, parse_json, read_weights, run
 from test_hosts import HOSTS, on_hosts
-from test_packing import LEAN, TIGHT, check_parity
+from test_packing import LEAN, TIGHT, check_parity, inputs_for
 
 DEVICE = os.environ.get("SW_TEST_DEVICE", "opencl")
 DELAYS = [
@@ -72,6 +72,18 @@ class Kernels(OnDevice):
         self.check_like_cpu(
             model, "--precision fp32 --optimizer muon", 1e-5, max_position_embeddings=64, **sizes
         )
+
+    def test_a_padding_id_is_like_the_cpus(self):
+        sizes = {"hidden_size": 64, "head_dim": 16, "vocab_size": 1201, "max_position_embeddings": 64}
+        first_id = int.from_bytes(GPT2.tokens.read_bytes()[1024:1026], "little")
+        for precision, tolerance in (("fp32", 1e-5), ("bf16", 3e-3)):
+            flags = f"--precision {precision} --optimizer sgd --no-shuffle"
+            self.check_like_cpu(Reference("llama2").model, flags, tolerance, pad_token_id=first_id, **sizes)
+
+    def test_packed_examples_get_the_cpus_dropout(self):
+        run = (*inputs_for(self, "gpt2"), "--batch 5 --steps 2 --dropout 0.2 --precision fp32 --optimizer sgd")
+        wanted = self.train(*run, devices=["cpu"])
+        self.assert_same_steps(self.train(*run, env={"SHARDWEAVE_TILES": "2"}), wanted, loss=1e-5, grad_norm=1e-4)
 
 
 class Bytes(OnDevice):

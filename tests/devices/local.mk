@@ -6,6 +6,7 @@ tests_devices_kernels_SOURCES = \
 	tests/devices/bench.c tests/devices/bench.h \
 	tests/devices/test_attention.c \
 	tests/devices/test_products.c \
+	tests/devices/test_sums.c \
 	tests/kernels/buffers.c
 tests_devices_kernels_LDADD = $(tests_kernels_kernels_LDADD)
 tests_devices_steps_SOURCES = tests/devices/test_host_memory.c tests/devices/test_queue.c tests/devices/test_steps.c
@@ -15,7 +16,7 @@ EXTRA_DIST += tests/devices/stand_in/dialect.h
 
 if HAVE_CUDA
 check_PROGRAMS += tests/devices/cuda_build
-TESTS += tests/devices/cuda_build
+TESTS += tests/devices/cuda_build tests/command/test_cuda_kernels.py
 tests_devices_cuda_build_SOURCES = tests/devices/test_cuda_build.c
 tests_devices_cuda_build_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_TEST_DEFINES)
 tests_devices_cuda_build_LDADD = tests/libharness.la
@@ -40,7 +41,8 @@ stand_in_sources = \
 	tests/devices/stand_in/streams.c
 stand_in_headers = tests/devices/stand_in/kernels.h tests/devices/stand_in/stand_in.h
 EXTRA_DIST += $(stand_in_sources) $(stand_in_headers)
-check_DATA = tests/devices/stand_in/libcuda.so.1
+stand_in = tests/devices/stand_in/libcuda.so.1
+check_DATA = $(stand_in)
 CLEANFILES += tests/devices/stand_in/lib*.so.* tests/devices/stand_in/kernels.o
 TESTS += tests/command/test_cuda_stand_in.py
 
@@ -61,6 +63,8 @@ endif
 if HAVE_OPENCL
 COMMAND_TESTS += tests/command/test_device.py
 endif
+EXTRA_DIST += tests/command/test_cuda_kernels.py tests/command/test_device_plans.py
+TESTS += tests/command/test_device_plans.py
 TESTS += tests/command/test_device_choice.py tests/command/test_device_collectives.py
 EXTRA_DIST += tests/command/test_device_collectives.py
 EXTRA_DIST += tests/command/devices.py tests/command/test_cuda_stand_in.py tests/command/test_device.py tests/command/test_device_choice.py
