@@ -278,6 +278,8 @@ void sw_job_describe_layout(const sw_job *job, const sw_choice *choice, char *te
         sw_append(text, capacity, ", shards ");
         sw_weights_describe(job->shard_weights, sw_grid_n_ranks(&job->grid), text, capacity);
     }
+    if (job->grain.is_for_accelerators && !job->device->driver)
+        sw_append(text, capacity, ", beside accelerators");
     if (job->offloads)
         sw_append(text, capacity, ", optimizer offloaded");
     if (sw_grid_n_hosts(&job->grid) > 1)

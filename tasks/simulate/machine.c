@@ -15,6 +15,9 @@ static const double LINK_COPY_COST = 5, MEMORY_COPY_COST = 2;
 /* What 16 lanes of PCIe 4 carry. */
 static const double BUS_BYTES_PER_S = 25e9;
 
+/* What a fabric carries for each accelerator within a host: two thirds of an A100's NVLink, each way. */
+static const double FABRIC_BYTES_PER_S = 200e9;
+
 /* The nominal link is Ethernet of 10 Gbit/s. */
 static const double NOMINAL_LINK_BYTES_PER_S = 1.25e9;
 
@@ -31,13 +34,23 @@ double sw_round_slow_link(double bytes_per_s)
     return exponent < 0 ? NOMINAL_LINK_BYTES_PER_S * pow(10, exponent) : 0;
 }
 
-/* Within a host, messages keep the nominal link's speed. */
+static bool is_on_fabric(const sw_job *job)
+{
+    return job->device->driver && !job->stages_messages;
+}
+
+/* Within a host, messages keep the nominal link's speed, unless a fabric carries them. */
 sw_machine sw_search_machine(const sw_job *job)
 {
     sw_machine machine = sw_nominal_machine(job->device);
     if (job->slow_link_bytes_per_s > 0) {
         machine.memory = machine.link;
         machine.link.bytes_per_s = job->slow_link_bytes_per_s;
+        machine.has_own_link = false;
+    }
+    if (is_on_fabric(job)) {
+        machine.memory = (sw_channel){FABRIC_BYTES_PER_S, MEMORY_LATENCY_S, MEMORY_MESSAGE_S, .byte_s = 0};
+        machine.link.byte_s = 0;
         machine.has_own_link = false;
     }
     return machine;
@@ -49,11 +62,11 @@ sw_machine sw_machine_of(const sw_job *job, sw_speed worker, sw_speed cpu, doubl
     if (!has_accelerator)
         cpu = worker;
     /* NCCL moves data between accelerators without the host's cores. */
-    double pass_s = has_accelerator && !job->stages_messages ? 0 : 1 / cpu.bytes_per_s;
+    double pass_s = is_on_fabric(job) ? 0 : 1 / cpu.bytes_per_s;
     return (sw_machine){cpu,
                         worker,
                         BUS_BYTES_PER_S,
-                        .memory = {pass_s > 0 ? cpu.bytes_per_s : BUS_BYTES_PER_S, MEMORY_LATENCY_S,
+                        .memory = {pass_s > 0 ? cpu.bytes_per_s : FABRIC_BYTES_PER_S, MEMORY_LATENCY_S,
                                    MEMORY_MESSAGE_S, MEMORY_COPY_COST * pass_s},
                         .link = {link_bytes_per_s, LINK_LATENCY_S, LINK_MESSAGE_S, LINK_COPY_COST * pass_s},
                         .poll_s = job->config->poll_s};

@@ -141,6 +141,7 @@ class Jobs(OnStandIn):
 
     def test_parity_in_bf16_with_nccl_between_two_ranks_and_mpi_to_a_third(self):
         self.check_parity("gpt2", "sgd", "bf16", "--shares 1,1,1", devices=["cpu", "cuda", "cuda"])
+        self.assertIn("beside accelerators", self.latest.stderr)
         calls = self.calls()
         self.assertEqual(calls["ncclCommDestroy"], 2)
         self.assertEqual(calls["cudaHostRegister"], 2 * 3)  # the slots, and the batches of two steps

@@ -92,6 +92,11 @@ class Llama8B(CommandTest):
                 by_nccl = [each for each in large if each["by_nccl"] == {True}]
                 self.assertEqual(by_nccl, [] if "SHARDWEAVE_NCCL" in env else gathers)
 
+    def test_under_a_tight_budget_weights_are_gathered_again_before_anything_is_recomputed(self):
+        settings = self.plan(*self.job, "--batch 16", SHARDWEAVE_DEVICE_MEMORY="40G")["settings"]
+        self.assertIn("SHARDWEAVE_RECOMPUTE=never", settings)
+        self.assertNotIn("SHARDWEAVE_RESHARD=never", settings)
+
     def test_one_rank_with_a_gpu_gives_all_ranks_its_grain(self):
         def count_buckets(devices):
             text = self.dump("place", devices)

@@ -172,6 +172,34 @@ TEST(the_fabric_gathers_ordinary_models_on_equal_devices)
         }
 }
 
+/* The padding can be longer than a shard. */
+TEST(a_rank_with_no_rows_still_has_a_part_for_the_fabric_to_gather)
+{
+    enum { N_RANKS = 256 };
+    described d;
+    describe_on_cuda(LLAMA_1B, (description){.n_ranks = N_RANKS}, &d);
+    for (int64_t reshard = 0; reshard <= 3; reshard += 3) {
+        sw_plan plan;
+        REQUIRE_OK(sw_plan_build(&d.job, N_RANKS - 1, (sw_choice){1, .reshard = reshard}, &plan));
+        int n_empty = 0;
+        SW_EACH (bucket, plan.sharding.buckets) {
+            int64_t part_bytes = 2 * bucket->flat->equal_shard_elements;
+            if (part_bytes == 0 || sw_length(bucket->own) > 0)
+                continue;
+            int n_parts = 0;
+            sw_buffer_id held = plan.shards[bucket - plan.sharding.buckets.at].published.buffer;
+            SW_EACH (m, plan.messages)
+                n_parts += m->is_fabric_gather && m->peer == N_RANKS - 1 && m->send && m->buffer == held &&
+                           m->bytes == part_bytes;
+            CU_ASSERT(n_parts > 0);
+            n_empty++;
+        }
+        CU_ASSERT(n_empty > 0);
+        sw_plan_free(&plan);
+    }
+    forget_job(&d);
+}
+
 TEST(uneven_shards_smaller_groups_and_jobs_without_a_fabric_send_and_receive)
 {
     static const description jobs[] = {{"SHARDWEAVE_SHARDS=1,2,2,2", .n_ranks = 4},

@@ -19,6 +19,7 @@ static void plan_on_hosts(planned *p, const char *settings, const char *mesh, in
 {
     describe_job((description){settings, mesh, n_ranks, n_hosts, .batch = batch}, &p->on);
     p->n_ranks = n_ranks;
+    p->on.job.grain.is_for_accelerators = p->on.job.device->driver != NULL;
     for (int rank = 0; rank < n_ranks; rank++)
         REQUIRE_OK(sw_plan_build(&p->on.job, rank, choice, &p->plans[rank]));
 }
@@ -122,13 +123,15 @@ TEST(random_jobs_have_sound_plans)
                   {NULL, 11},     {"replicate=2", 6}, {"replicate=3,shard,tensor=2", 12},
                   {"tensor=3", 6}};
     static planned p;
-    for (uint64_t seed = 0; seed < 56; seed++) {
+    for (uint64_t seed = 0; seed < 2 * 56; seed++) {
         int64_t draw[9];
         for (uint64_t i = 0; i < SW_COUNT(draw); i++)
             draw[i] = (int64_t)(sw_random(seed, i) >> 8);
-        char settings[128];
-        snprintf(settings, sizeof settings, "SHARDWEAVE_TILES=%d SHARDWEAVE_COLLECTIVE=%d SHARDWEAVE_WIRE=%s",
-                 (int)(1 + draw[0] % 3), (int)(1 + draw[1] % 12000), seed % 5 ? "fp32" : "bf16");
+        char settings[160];
+        snprintf(settings, sizeof settings,
+                 "SHARDWEAVE_DEVICE=%s SHARDWEAVE_TILES=%d SHARDWEAVE_COLLECTIVE=%d SHARDWEAVE_WIRE=%s",
+                 seed < 56 ? "cpu" : "cuda", (int)(1 + draw[0] % 3), (int)(1 + draw[1] % 12000),
+                 seed % 5 ? "fp32" : "bf16");
         sw_choice choice = {2 + draw[2] % 3, draw[3] % 3, draw[4] % 7, {draw[5] % 3, draw[6] % 3}};
         size_t m = seed % SW_COUNT(meshes);
         plan_on_hosts(&p, settings, meshes[m].mesh, meshes[m].n_ranks, 1 + (int)(draw[8] % 4),
