@@ -59,7 +59,7 @@ static bool can_join(const placer *p, const run *r, int64_t parameter, int64_t w
     if (!sw_storage_equal(&p->sharding->parameters[r->first].storage, storage))
         return false;
     return !p->job->grain.is_for_accelerators || storage->owners->peers.size == 1 ||
-           sw_max(width, r->widest) % sw_min(width, r->widest) == 0;
+           width % sw_max(1, r->widest) == 0 || r->widest % width == 0;
 }
 
 /* Of the runs that could take a parameter, the one with the narrowest rows does, as it is the cheapest to

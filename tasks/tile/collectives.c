@@ -37,7 +37,7 @@ int64_t sw_add_payload(sw_tiler *t, sw_payload payload)
 void sw_add_message(sw_tiler *t, int peer, bool send, sw_view view, sw_sizing sizing)
 {
     sw_message message = sw_message_of(peer, send, view, SW_IN_EVERY);
-    message.sized_by = sizing;
+    message.sized_by = (uint8_t)sizing & 15U;
     if (view.count > 0)
         SW_APPEND(t->work, t->tiled->messages, message);
 }

@@ -72,7 +72,7 @@ sw_message sw_message_of(int peer, bool send, sw_view view, sw_when when)
     int64_t size = sw_dtype_bytes(view.dtype);
     return (sw_message){peer,
                         send,
-                        when,
+                        (uint8_t)when & 15U,
                         SW_FIXED_SIZE,
                         .buffer = view.buffer,
                         .offset_bytes = view.first * size,

@@ -207,12 +207,19 @@ typedef struct loan {
     void *user;
 } loan;
 
+/* A run is only a part of its slot, whose rest must be kept. */
+static sw_mode slot_mode(const loan *to)
+{
+    return to->mode | SW_READS;
+}
+
 static sw_status lend_pieces(const loan *to, const sw_stored_run *run, float *room)
 {
     for (int64_t done = 0, n; done < sw_length(run->elements); done += n) {
         n = sw_min(SW_BOUNCE_FLOATS, sw_length(run->elements) - done);
         sw_range floats = {run->first + done, run->first + done + n};
-        SW_TRY(sw_context_break(to->context, sw_bounce_fetch(run->away, run->slot, floats, room)));
+        if (to->mode & SW_READS)
+            SW_TRY(sw_context_break(to->context, sw_bounce_fetch(run->away, run->slot, floats, room)));
         SW_TRY(to->visit(to->user, to->parameter, run->elements.begin + done, n, room));
         if (to->mode & SW_WRITES)
             SW_TRY(sw_context_break(to->context, sw_bounce_store(run->away, run->slot, floats, room)));
@@ -223,8 +230,8 @@ static sw_status lend_pieces(const loan *to, const sw_stored_run *run, float *ro
 /* Its own failures break the job, as not every caller can report one. */
 static sw_status lend_through_bounce_buffer(const loan *to, const sw_stored_run *run)
 {
-    starpu_data_acquire_on_node(run->slot->handle, (int)run->away->node, sw_starpu_mode(to->mode));
-    sw_status status = sw_context_break(to->context, sw_slot_await(run->slot, true, to->mode));
+    starpu_data_acquire_on_node(run->slot->handle, (int)run->away->node, sw_starpu_mode(slot_mode(to)));
+    sw_status status = sw_context_break(to->context, sw_slot_await(run->slot, true, slot_mode(to)));
     if (status == SW_OK)
         status = lend_pieces(to, run, to->bounce_buffer);
     starpu_data_release_on_node(run->slot->handle, (int)run->away->node);
@@ -236,8 +243,8 @@ static sw_status lend(void *user, const sw_stored_run *run)
     const loan *to = user;
     if (run->away)
         return lend_through_bounce_buffer(to, run);
-    float *data = (float *)sw_slot_acquire(run->slot, to->mode) + run->first;
-    sw_status status = sw_context_break(to->context, sw_slot_await(run->slot, false, to->mode));
+    float *data = (float *)sw_slot_acquire(run->slot, slot_mode(to)) + run->first;
+    sw_status status = sw_context_break(to->context, sw_slot_await(run->slot, false, slot_mode(to)));
     if (status == SW_OK)
         status = to->visit(to->user, to->parameter, run->elements.begin, sw_length(run->elements), data);
     sw_slot_release(run->slot);

@@ -57,7 +57,8 @@ typedef sw_status sw_stored_run_fn(void *user, const sw_stored_run *run);
 sw_status sw_content_locate(const sw_trainer *trainer, const sw_content *content, sw_range elements,
                             sw_stored_run_fn *found, void *user);
 
-/* Shows `visit` each contiguous run of this rank's among `elements`, as stored. No step may be in flight. */
+/* Shows `visit` each contiguous run of this rank's among `elements`, as stored. No step may be in flight.
+ * With SW_WRITES it must set every element, which saves fetching them from an accelerator. */
 sw_status sw_content_visit(sw_trainer *trainer, const sw_content *content, sw_range elements, sw_mode mode,
                            sw_source_fn *visit, void *user);
 

@@ -44,9 +44,10 @@ static sw_status supply(void *user, const sw_value *parameter, int64_t first, in
     return SW_OK;
 }
 
-static sw_status fill_one(sw_trainer *trainer, const sw_content *content, sw_source_fn *source, void *user)
+static sw_status fill_one(sw_trainer *trainer, const sw_content *content, sw_mode mode, sw_source_fn *source,
+                          void *user)
 {
-    return sw_content_visit(trainer, content, sw_content_own_shard(content), SW_UPDATES, supply,
+    return sw_content_visit(trainer, content, sw_content_own_shard(content), mode, supply,
                             &(supplier){content->stripe, source, user});
 }
 
@@ -62,7 +63,7 @@ static void initialise(sw_trainer *trainer, const sw_value *parameter)
     if (!trainer->initialised[parameter->ordinal] &&
         sw_content_find(trainer, parameter, "weight", &weights) == SW_OK) {
         note_new_weights(trainer, parameter);
-        fill_one(trainer, &weights, sw_initial_values, &trainer->job.seed);
+        fill_one(trainer, &weights, SW_WRITES, sw_initial_values, &trainer->job.seed);
     }
 }
 
@@ -109,7 +110,7 @@ static sw_status fill(sw_trainer *trainer, const sw_value *parameter, const char
         if (content.kind == SW_HOLDS_WEIGHTS)
             note_new_weights(trainer, content.parameter); /* on every rank alike, whichever fail */
         if (failure.status == SW_OK)
-            sw_error_keep(&failure, fill_one(trainer, &content, source, user));
+            sw_error_keep(&failure, fill_one(trainer, &content, SW_UPDATES, source, user));
     }
     return sw_agree(trainer->context, sw_error_raise(&failure));
 }

@@ -65,7 +65,10 @@ class Attention(OnStandIn):
         for env, why in (
             ({"STAND_IN_FAULT": "cudnnCreate:1"}, "cuDNN does not start"),
             ({"STAND_IN_FAULT": "unknown graph:2"}, "cuDNN refuses the backward pass of 2 x 50 tokens"),
-            ({"STAND_IN_FAULT": "greedy engine:1"}, "cuDNN refuses the forward pass of 2 x 50 tokens: it needs"),
+            (
+                {"STAND_IN_FAULT": "greedy engine:1"},
+                "cuDNN refuses the forward pass of 2 x 50 tokens: it needs",
+            ),
             ({"STAND_IN_CUDNN": "91001"}, "cuDNN 9.10.1 has known faults"),
         ):
             with self.subTest(why):
@@ -90,7 +93,9 @@ class Attention(OnStandIn):
         fused = self.train(*flags)
         self.assertRegex(self.latest.stderr, "packed positions.*, cuDNN attention\n")
         calls = self.calls()
-        self.assertLessEqual(calls["cudnnPlan"], 2 * 3)  # two buckets: both passes, and forward without dropout
+        self.assertLessEqual(
+            calls["cudnnPlan"], 2 * 3
+        )  # two buckets: both passes, and forward without dropout
         self.assertLess(calls["cudnnBackendExecute"], len(lengths))
         self.assert_same_steps(fused, self.train(*flags, env=self.PLAIN), loss=1e-3, grad_norm=1e-2)
         on_host = self.train(*flags, "--precision fp32", devices=["cpu"])

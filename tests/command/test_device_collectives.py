@@ -1,4 +1,4 @@
-"""What `plan` foresees for large models on GPUs: host memory, and the collectives. No GPU or CUDA is needed."""
+"""The host memory and the collectives that `plan` foresees for a large model on GPUs. It needs no CUDA."""
 
 import json
 import re
@@ -40,10 +40,12 @@ class Llama8B(CommandTest):
         return self.succeed("plan --dump", name, "--cluster", cluster, *self.model, env=env).stdout
 
     def collectives(self, **env):
-        """Returns, for each collective, its kind, the bytes on each rank's link in each direction, and more."""
+        """Returns each collective's kind, its bytes on each rank's link each way, and who carries them."""
         found = {}
         for rank in range(RANKS):
-            text = self.succeed(f"plan --dump route --dump-rank {rank}", *self.job, env={**BUDGET, **env}).stdout
+            text = self.succeed(
+                f"plan --dump route --dump-rank {rank}", *self.job, env={**BUDGET, **env}
+            ).stdout
             for line in text.splitlines():
                 if match := ROUND.fullmatch(line):
                     self.assertEqual((match[3], match[4]), ("0", ""), "it takes several rounds")
@@ -59,7 +61,9 @@ class Llama8B(CommandTest):
         self.assertGreater(over_nccl["device_mib"], 30 * 1024)
         self.assertLessEqual(over_nccl["peak_mib"], 512)
         self.assertLessEqual(staged["peak_mib"], 4 * 1024)
-        self.assertGreater(staged["peak_mib"], over_nccl["peak_mib"] + 1024)  # the head's gradient passes through
+        self.assertGreater(
+            staged["peak_mib"], over_nccl["peak_mib"] + 1024
+        )  # the head's gradient passes through
 
     def test_a_rank_on_the_cpu_makes_the_others_stage_their_messages(self):
         self.assertFalse("staging area" in self.dump("allocate", ["cuda", "cuda"]))
@@ -73,8 +77,12 @@ class Llama8B(CommandTest):
 
     def test_a_step_has_few_collectives_and_sends_each_byte_once(self):
         plan = self.plan(*self.job, SHARDWEAVE_RESHARD="never")
-        self.assertLessEqual(plan["collectives"], 5 * LAYERS + 10)  # a gather and four reduce-scatters a block
-        balanced_mib = 2 * 2 * plan["parameters"] * (RANKS - 1) / RANKS / MIB  # weights and gradients, in bf16
+        self.assertLessEqual(
+            plan["collectives"], 5 * LAYERS + 10
+        )  # a gather and four reduce-scatters a block
+        balanced_mib = (
+            2 * 2 * plan["parameters"] * (RANKS - 1) / RANKS / MIB
+        )  # weights and gradients, in bf16
         self.assertLessEqual(plan["sent_mib"], 1.1 * balanced_mib)
 
     def test_each_large_collective_is_balanced_and_nccl_does_the_gathers(self):

@@ -54,7 +54,8 @@ TEST(collectives_in_flight_hold_separate_parts_of_the_staging_area)
         while (!(run->staging = sw_staging_find(run, in_flight))) {
             CU_ASSERT_FATAL(n_in_flight > 0);
             sw_run **ended = &in_flight;
-            for (uint64_t skipped = sw_random(2, i) % (uint64_t)n_in_flight--; skipped > 0; skipped--)
+            for (uint64_t skipped = sw_random(2, i) % (uint64_t)sw_max(1, n_in_flight--); skipped > 0;
+                 skipped--)
                 ended = &(*ended)->next;
             *ended = (*ended)->next;
         }
