@@ -27,7 +27,9 @@ class Trial:
         return replace(self, case=replace(self.case, ranks=n_ranks, batch=self.case.batch * n_ranks))
 
     def __str__(self) -> str:
-        size = f"{self.case.batch} {'examples of about' if self.is_packed else 'x'} {self.case.seq_len} tokens"
+        size = (
+            f"{self.case.batch} {'examples of about' if self.is_packed else 'x'} {self.case.seq_len} tokens"
+        )
         return f"{self.name}, {self.case.precision}, {size}"
 
 
@@ -38,7 +40,8 @@ def make_trials(small: bool, precision: str) -> list[Trial]:
     packed = replace(llama, batch=32, seq_len=384)
     if small:
         gpt2, llama, packed = (
-            Case(COMMAND, model, 2, 16, 1, 1, precision, 2) for model in ("gpt2-tiny", "llama-tiny", "llama-tiny")
+            Case(COMMAND, model, 2, 16, 1, 1, precision, 2)
+            for model in ("gpt2-tiny", "llama-tiny", "llama-tiny")
         )
     return [
         Trial(gpt2.model, gpt2),

@@ -9,6 +9,8 @@
 
 enum { Q, K, V, MASK, OUT, LSE, D_OUT, D_Q, D_K, D_V }; /* given qkv, Q holds all three and so does D_Q */
 
+_Static_assert((int)LSE == SW_ATTENTION_STATS, "the planner knows it");
+
 static bool takes_qkv(const sw_node *node)
 {
     return node->op == &sw_packed_attention_op;

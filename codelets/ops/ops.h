@@ -74,6 +74,7 @@ sw_status sw_expect_dropout_rate(double rate);
 
 extern const sw_op sw_packed_attention_op; /* qkv */
 extern const sw_op sw_attention_op;        /* q, k, v, key mask */
+enum { SW_ATTENTION_STATS = 5 };           /* of its ops' float operands, the one that is always fp32 */
 typedef struct sw_attention_attributes {
     int64_t heads, kv_heads, head_dim, window;
     int64_t first_head; /* where the heads are a part of more: dropout numbers them from here */

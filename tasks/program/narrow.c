@@ -1,5 +1,6 @@
 /* Tensor cores multiply bf16 by bf16. An fp32 operand, such as the gradient of a residual stream, is
- * therefore rounded once for all the products that read it, and if possible by the op that writes it. */
+ * therefore rounded once for all the products and attention that read it, and if possible by the op that
+ * writes it. */
 #include "tasks/program/lower.h"
 
 #include "codelets/ops/fusions.h"
@@ -13,23 +14,41 @@ typedef struct usage {
     sw_id narrow;
 } usage;
 
+static bool is_attended(const sw_program_op *op, const sw_operand *operand)
+{
+    return op->codelet->flags & SW_ATTENDS && operand != &op->operands[SW_ATTENTION_STATS];
+}
+
 /* A bias's gradient goes with the products of its layer. */
 static bool takes_bf16(const sw_program_op *op, const sw_operand *operand)
 {
+    if (is_attended(op, operand))
+        return operand->use == SW_READ_SAMPLES;
     return operand->use == SW_READ && operand != &op->operands[SW_ADDEND] &&
            (op->codelet->flags & SW_MULTIPLIES || op->codelet == &sw_bias_gradient_codelet) &&
            op->codelet->flags & SW_ANY_FLOAT;
+}
+
+static bool is_wide(const sw_program *program, sw_id tensor)
+{
+    sw_tensor_type type = sw_type_of(program, tensor);
+    return type.role == SW_BATCHED && type.dtype == SW_F32;
+}
+
+static void add_copy(sw_program *program, sw_id to, sw_id from, int64_t positions)
+{
+    sw_program_add(program, (sw_program_op){
+                                &sw_copy_codelet, {{to, SW_WRITE}, {from, SW_READ}}, .positions = positions});
 }
 
 static void find_usages(const sw_program *program, usage *usages)
 {
     SW_EACH (op, program->ops)
         SW_EACH_OPERAND (operand, op) {
-            sw_tensor_type type = sw_type_of(program, operand->tensor);
             usage *tensor = &usages[operand->tensor];
             if (!takes_bf16(op, operand))
                 tensor->is_needed_wide |= operand->use != SW_WRITE;
-            else if (type.role == SW_BATCHED && type.dtype == SW_F32)
+            else if (is_wide(program, operand->tensor))
                 tensor->is_multiplied |= op->codelet != &sw_bias_gradient_codelet;
         }
 }
@@ -48,10 +67,26 @@ static sw_id narrow(sw_program *program, const usage *known, sw_id wide, const s
         return wide;
     }
     sw_id copy = sw_program_like(program, wide, SW_BF16);
-    sw_program_add(program, (sw_program_op){&sw_copy_codelet,
-                                            {{copy, SW_WRITE}, {wide, SW_READ}},
-                                            .positions = reader->positions});
+    add_copy(program, copy, wide, reader->positions);
     return copy;
+}
+
+/* Attention writes its gradients in bf16 too. Those that are needed in fp32 are widened afterwards. */
+static void narrow_results(sw_program *program, usage *usages, const sw_program_op *op, size_t place)
+{
+    SW_EACH_OPERAND (operand, op) {
+        sw_id wide = operand->tensor;
+        if (operand->use != SW_WRITE || !is_attended(op, operand) || !is_wide(program, wide))
+            continue;
+        usage *tensor = &usages[wide];
+        tensor->narrow = tensor->is_needed_wide ? sw_program_like(program, wide, SW_BF16) : wide;
+        if (program->out_of_memory)
+            return;
+        program->tensors.at[tensor->narrow - 1].dtype = SW_BF16;
+        program->ops.at[place].operands[operand - op->operands].tensor = tensor->narrow;
+        if (tensor->is_needed_wide)
+            add_copy(program, wide, tensor->narrow, op->positions);
+    }
 }
 
 static void add_op(sw_program *program, usage *usages, sw_program_op op)
@@ -69,6 +104,7 @@ static void add_op(sw_program *program, usage *usages, sw_program_op op)
     SW_EACH_OPERAND (operand, &op)
         if (operand->use == SW_WRITE)
             usages[operand->tensor].writer = program->ops.n;
+    narrow_results(program, usages, &op, program->ops.n - 1);
 }
 
 sw_status sw_narrow_operands(sw_program *program)

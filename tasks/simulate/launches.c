@@ -38,7 +38,8 @@ static double count_for_call(const sw_job *job, const sw_plan *plan, const sw_pl
 sw_launch_totals sw_count_launches(const sw_job *job, const sw_plan *plan, const sw_planned_task *task,
                                    bool is_first, bool is_last)
 {
-    double n_launches = 0, bytes = 0;
+    /* Updates share a launch only within their group of parameters. */
+    double n_launches = task->task.kind == SW_UPDATE ? (double)job->n_groups - 1 : 0, bytes = 0;
     for (const sw_planned_call *call = plan->calls.at + task->calls.begin;
          call < plan->calls.at + task->calls.end; call++) {
         const sw_view *views = plan->views.at + call->views.begin;

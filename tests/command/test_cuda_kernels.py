@@ -27,7 +27,18 @@ WITH_DOUBLES = {"muon_normalise", "seed", "sum_terms", "tally"}
 def compile_for(architecture):
     """Returns each kernel's PTX, and what the assembler says of it."""
     with tempfile.TemporaryDirectory() as folder:
-        words = ["nvcc", "-arch", architecture, "--fmad=false", "--cubin", "--keep", "-Xptxas", "-v", "-x", "cu"]
+        words = [
+            "nvcc",
+            "-arch",
+            architecture,
+            "--fmad=false",
+            "--cubin",
+            "--keep",
+            "-Xptxas",
+            "-v",
+            "-x",
+            "cu",
+        ]
         source = COMMAND.resolve().parent / "codelets/accelerator/kernels.txt"
         log = subprocess.run([*words, source], cwd=folder, capture_output=True, text=True, check=True).stderr
         ptx = next(Path(folder).glob("*.ptx")).read_text()

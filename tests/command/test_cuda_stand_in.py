@@ -108,12 +108,12 @@ class Attention(OnStandIn):
         self.assertIn(", own attention (tiles that cut samples)", cut["layout"])
         self.assertEqual(self.calls()["cudnnPlan"], 0)
 
-    def test_a_product_without_an_epilogue_is_tried_again_without(self):
+
+class Launches(OnStandIn):
+    def test_a_product_whose_epilogue_is_refused_is_tried_again(self):
         self.env["STAND_IN_NO_EPILOGUES"] = "1"
         self.check_program("devices/kernels", "products")
 
-
-class Launches(OnStandIn):
     def check(self, model, flags, **sizes):
         model = self.copy_model(model, weights=False, vocab_size=1201, **sizes)
         flags = ("--model", model, "--data", GPT2.tokens, "--batch 3 --seq-len 64", flags)
@@ -131,6 +131,32 @@ class Launches(OnStandIn):
 
     def test_plan_counts_those_of_llama(self):
         self.check(Reference("llama2").model, "", hidden_size=32, head_dim=8, max_position_embeddings=64)
+
+    def test_lora_stays_on_cudnn_and_gets_the_cpus_result(self):
+        for model, sizes in (
+            (GPT2.model, {"n_embd": 16, "n_head": 2}),
+            (Reference("llama2").model, {"head_dim": 8}),
+        ):
+            model = self.copy_model(model, weights=False, vocab_size=1201, **sizes)
+            self.succeed(
+                "train --model",
+                model,
+                "--data",
+                GPT2.tokens,
+                "--steps 1 --seq-len 8 --out",
+                model / "base",
+                devices=["cpu"],
+            )
+            flags = (
+                "--model",
+                model / "base",
+                "--data",
+                GPT2.tokens,
+                "--batch 2 --seq-len 24 --steps 3 --lora-rank 4 --precision bf16",
+            )
+            wanted = self.train(*flags, devices=["cpu"])
+            self.assert_same_steps(self.train(*flags), wanted, loss=3e-3, grad_norm=3e-2)
+            self.assertIn(", cuDNN attention", self.latest.stderr)
 
 
 class Jobs(OnStandIn):
@@ -290,7 +316,8 @@ class Faults(OnStandIn):
         self.check("cublasLtMatmul:40", "rank 1", "a product of ", "cublasLtMatmul failed")
 
     def test_an_algorithm_that_is_marked_unfit_is_not_run(self):
-        self.check("unfit algorithm:1", "rank 1", "a product of ", "cuBLASLt has no algorithm")
+        """The fifth product is the head's, and the first that has no epilogue to do without."""
+        self.check("unfit algorithm:5", "rank 1", "a product of ", "cuBLASLt has no algorithm")
 
     def test_a_send_fails(self):
         self.check("ncclSend:5", "ncclSend failed", "SHARDWEAVE_NCCL=0")

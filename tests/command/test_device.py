@@ -81,9 +81,14 @@ class Kernels(OnDevice):
             self.check_like_cpu(Reference("llama2").model, flags, tolerance, pad_token_id=first_id, **sizes)
 
     def test_packed_examples_get_the_cpus_dropout(self):
-        run = (*inputs_for(self, "gpt2"), "--batch 5 --steps 2 --dropout 0.2 --precision fp32 --optimizer sgd")
+        run = (
+            *inputs_for(self, "gpt2"),
+            "--batch 5 --steps 2 --dropout 0.2 --precision fp32 --optimizer sgd",
+        )
         wanted = self.train(*run, devices=["cpu"])
-        self.assert_same_steps(self.train(*run, env={"SHARDWEAVE_TILES": "2"}), wanted, loss=1e-5, grad_norm=1e-4)
+        self.assert_same_steps(
+            self.train(*run, env={"SHARDWEAVE_TILES": "2"}), wanted, loss=1e-5, grad_norm=1e-4
+        )
 
 
 class Bytes(OnDevice):

@@ -53,7 +53,9 @@ class OnCuda(CommandTest):
         self.assertEqual(plan["attention"], "own")
 
     def test_micro_batches_repeat_the_launches_of_the_passes(self):
-        one, four = (self.plan(GPT2, f"--batch {n} --micro-batch 1 --seq-len 256")["launches"] for n in (1, 4))
+        one, four = (
+            self.plan(GPT2, f"--batch {n} --micro-batch 1 --seq-len 256")["launches"] for n in (1, 4)
+        )
         self.assertTrue(3 * one < four < 4 * one, (one, four))
 
 
