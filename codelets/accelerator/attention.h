@@ -14,7 +14,7 @@ typedef struct sw_attention_needs {
     bool by_cudnn;
     const char *obstacle;   /* why not, if the device could have cuDNN; otherwise NULL */
     int64_t n_launches;     /* of our kernels, and calls of cuDNN */
-    sw_attention_room room; /* which also serves calls with fewer samples, and our own kernels */
+    sw_attention_room room; /* which also serves calls with fewer samples, and every mode */
 } sw_attention_needs;
 
 sw_attention_needs sw_attention_needs_of(const sw_device *device, int64_t isa, const sw_attention_call *call);
@@ -23,11 +23,12 @@ sw_attention_needs sw_attention_needs_of(const sw_device *device, int64_t isa, c
 
 /* Has cuDNN compile the kernels of a call that is meant for it. It fails, saying why, if cuDNN is missing or
  * refuses one. */
-sw_status sw_attention_prepare(const sw_device *device, const sw_attention_call *call);
+sw_status sw_attention_prepare(const sw_device *device, const sw_attention_call *call,
+                               sw_attention_mode mode);
 
-/* Gives a worker the memory that its calls need, which is aligned to SW_DEVICE_ALIGNMENT. Unless
- * `with_cudnn`, our own kernels take all calls. */
-sw_status sw_attention_set_up(sw_worker *worker, void *memory, sw_attention_room room, bool with_cudnn);
+/* Gives a worker its mode, and the memory that its calls need, which is aligned to SW_DEVICE_ALIGNMENT. */
+sw_status sw_attention_set_up(sw_worker *worker, void *memory, sw_attention_room room,
+                              sw_attention_mode mode);
 
 /* A call that is meant for cuDNN fails if cuDNN refuses it. */
 sw_status sw_attend(sw_worker *worker, const sw_attention_call *call);

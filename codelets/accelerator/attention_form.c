@@ -22,6 +22,12 @@ static int64_t library_bytes(const sw_attention_form *m)
     return descriptors + (m->backward ? m->n_samples * m->heads * sw_mask_side(m->n_keys) * each_key : 0);
 }
 
+int64_t sw_attention_width(const sw_attention_form *m, int array)
+{
+    bool is_by_key = array == SW_AT_K || array == SW_AT_V || array == SW_AT_D_K || array == SW_AT_D_V;
+    return array == SW_AT_LSE ? m->heads : (is_by_key ? m->kv_heads : m->heads) * m->head_dim;
+}
+
 sw_attention_layout sw_attention_layout_of(const sw_attention_form *m)
 {
     int64_t row_bytes = m->n_samples * sw_mask_side(m->n_keys) * 2;
@@ -32,14 +38,22 @@ sw_attention_layout sw_attention_layout_of(const sw_attention_form *m)
                               .table_rows = sw_round_up(m->n_samples + 1, 4)};
     at.means = sw_round_up(at.table_rows * SW_SAMPLE_COLUMNS * 4, ALIGNMENT);
     at.library = at.means + means_bytes;
+    for (int array = 0; m->is_copied && array <= (m->backward ? SW_AT_D_V : SW_AT_LSE); array++) {
+        at.copies[array] = at.library;
+        at.library +=
+            m->n_samples * m->n_queries * sw_attention_width(m, array) * (array == SW_AT_LSE ? 4 : 2);
+    }
     at.room = (sw_attention_room){at.key_bias + m->masks_keys * row_bytes, at.library + at.library_bytes};
     return at;
 }
 
+/* Returns the bound that the form needs. A plan has room for the largest masks and for the largest work,
+ * which may be those of different forms. So with dropout, each must keep to its own share of the bound. */
 static int64_t bytes_of(const sw_attention_form *m)
 {
     sw_attention_room room = sw_attention_layout_of(m).room;
-    return room.mask_bytes + room.work_bytes;
+    return m->drops ? sw_max(room.mask_bytes / 3 * 8, room.work_bytes / 5 * 8)
+                    : room.mask_bytes + room.work_bytes;
 }
 
 /* ---- Forms ---- */
@@ -61,6 +75,11 @@ static sw_attention_form with_kv_heads(sw_attention_form m, int64_t kv_heads)
 {
     m.heads = m.heads / m.kv_heads * kv_heads;
     m.kv_heads = kv_heads;
+    if (m.is_copied) {
+        m.q_stride = sw_attention_width(&m, SW_AT_Q);
+        m.kv_stride = sw_attention_width(&m, SW_AT_K);
+        m.all_heads = m.heads;
+    }
     return m;
 }
 
@@ -129,7 +148,8 @@ static int64_t count_samples(const sw_packed_tile *tile, int64_t shortest, int64
 
 /* A launch costs something for each block of its form, even where no sample reaches. So a bucket's form has
  * about twice the micro-batch's positions, and no more. */
-static size_t bucket_by_length(const sw_attention_call *call, sw_attention_bucket *buckets)
+static size_t bucket_by_length(const sw_attention_call *call, sw_attention_mode mode,
+                               sw_attention_bucket *buckets)
 {
     const sw_attention_arguments *p = &call->problem;
     const sw_packed_tile *tile = &call->tile;
@@ -137,9 +157,11 @@ static size_t bucket_by_length(const sw_attention_call *call, sw_attention_bucke
     for (int64_t length = longest_bucket(tile), shorter; length > 0; length = shorter) {
         shorter = length > SHORTEST_BUCKET ? sw_round_up(length / BUCKET_RATIO, SHORTEST_BUCKET) : 0;
         int64_t wanted = sw_ceil_div(tile->room, shorter ? sw_max(length / 2, shorter) : SHORT_SAMPLE);
-        buckets[n++] = (sw_attention_bucket){
-            fit(form_of(p, true, length, length), sw_min(wanted, tile->most_samples), call->most_bytes),
-            shorter + 1, count_samples(tile, shorter + 1, length)};
+        sw_attention_form m = form_of(p, true, length, length);
+        m.is_copied = mode == SW_CUDNN_ON_PADDED_COPIES;
+        m.is_ragged = !m.is_copied;
+        buckets[n++] = (sw_attention_bucket){fit(m, sw_min(wanted, tile->most_samples), call->most_bytes),
+                                             shorter + 1, count_samples(tile, shorter + 1, length)};
     }
     for (size_t i = 0; i < n && !tile->samples; i++)
         buckets[i].n_samples =
@@ -147,13 +169,13 @@ static size_t bucket_by_length(const sw_attention_call *call, sw_attention_bucke
     return n;
 }
 
-size_t sw_attention_buckets(const sw_attention_call *call,
+size_t sw_attention_buckets(const sw_attention_call *call, sw_attention_mode mode,
                             sw_attention_bucket buckets[SW_MOST_ATTENTION_BUCKETS])
 {
     const sw_attention_arguments *p = &call->problem;
     const sw_packed_tile *tile = &call->tile;
     if (tile->padded_length)
-        return bucket_by_length(call, buckets);
+        return bucket_by_length(call, mode, buckets);
     int64_t n_samples = p->own_queries / p->n_queries;
     buckets[0] =
         (sw_attention_bucket){fit(form_of(p, false, p->n_queries, p->n_keys), n_samples, call->most_bytes),
@@ -164,7 +186,7 @@ size_t sw_attention_buckets(const sw_attention_call *call,
 sw_attention_form sw_attention_form_at(const sw_attention_bucket *bucket, int64_t sample)
 {
     sw_attention_form m = bucket->form;
-    if (!m.is_ragged)
+    if (!sw_is_packed_form(&m))
         m.n_samples = sw_min(m.n_samples, bucket->n_samples - sample);
     return m;
 }

@@ -10,6 +10,14 @@
  * the length. A call is cut by samples, and then by heads, until it needs no more than this. */
 enum { SW_ATTENTION_BYTES = 1280 << 20 };
 
+/* What runs the calls that are meant for cuDNN, from the best to the last resort. Only on Hopper has cuDNN a
+ * deterministic kernel that reads packed samples where they lie. */
+typedef enum sw_attention_mode {
+    SW_CUDNN_IN_PLACE,
+    SW_CUDNN_ON_PADDED_COPIES,
+    SW_WITHOUT_CUDNN
+} sw_attention_mode;
+
 /* One call. It is backward if the problem has a d_out, and the tile is zeroed unless the samples are packed.
  */
 typedef struct sw_attention_call {
@@ -26,7 +34,13 @@ typedef struct sw_attention_form {
     int64_t backward, causal, window, drops, masks_keys;
     int64_t has_lengths; /* A table gives each sample's length, which may be less than the form's, or 0. */
     int64_t is_ragged;   /* It also says where each sample starts. */
+    int64_t is_copied;   /* The samples are packed, and cuDNN works on padded copies of them. */
 } sw_attention_form;
+
+static inline bool sw_is_packed_form(const sw_attention_form *form)
+{
+    return form->is_ragged || form->is_copied;
+}
 
 /* A launch's arrays on the device. A form uses those that it needs. */
 enum {
@@ -76,12 +90,15 @@ static inline sw_attention_room sw_attention_room_for_both(sw_attention_room a, 
 /* Where a launch has its arrays, in bytes. The masks begin with SW_AT_KEPT, and the work with the table. */
 typedef struct sw_attention_layout {
     int64_t key_bias;
-    int64_t means, library, library_bytes;
+    int64_t means, copies[SW_AT_D_V + 1], library, library_bytes;
     int64_t table_rows;
     sw_attention_room room;
 } sw_attention_layout;
 
 sw_attention_layout sw_attention_layout_of(const sw_attention_form *form);
+
+/* Returns the elements that the form's heads have in a row of one of the arrays up to SW_AT_D_V. */
+int64_t sw_attention_width(const sw_attention_form *form, int array);
 
 /* Returns the rows or columns that a mask has room for. */
 static inline int64_t sw_mask_side(int64_t n)
@@ -109,7 +126,7 @@ const char *sw_cudnn_obstacle(const sw_attention_call *call);
 
 /* For a problem that cuDNN takes. It returns the number of buckets. A packed tile without `samples` counts as
  * having an equal share of its room in each. */
-size_t sw_attention_buckets(const sw_attention_call *call,
+size_t sw_attention_buckets(const sw_attention_call *call, sw_attention_mode mode,
                             sw_attention_bucket buckets[SW_MOST_ATTENTION_BUCKETS]);
 
 /* Returns the form of the launch that starts at this sample of the bucket. */

@@ -69,7 +69,7 @@ typedef struct sw_stream {
     struct {
         char *memory;
         sw_attention_room room;
-        bool with_cudnn;
+        sw_attention_mode mode;
     } attention; /* see attention.h */
 
     struct sw_loaded_kernel {

@@ -153,7 +153,8 @@ static sw_status plan_rank(predictor *p, int rank, int *update_peer)
                      sw_plan_attention_kernel(&job, &plan));
         if (rank == 0) {
             *p->attention = '\0';
-            sw_plan_describe_attention(&job, &plan, NULL, p->attention, sizeof p->attention);
+            sw_plan_describe_attention(&job, &plan, SW_CUDNN_IN_PLACE, NULL, p->attention,
+                                       sizeof p->attention);
         }
         status = add_workload(p, &job, &budget, &plan);
     }

@@ -76,27 +76,38 @@ sw_attention_room sw_plan_attention_room(const sw_job *job, const sw_plan *plan)
     return take_census(job, plan).room;
 }
 
-sw_status sw_plan_prepare_attention(const sw_job *job, const sw_plan *plan)
+static sw_status prepare(const sw_job *job, const sw_plan *plan, sw_attention_mode mode)
 {
     SW_EACH (planned, plan->calls)
         if (attends(planned) && is_in(sw_plan_step(plan), planned) && needs_of(job, plan, planned).by_cudnn) {
             sw_attention_call call = call_of(job, plan, planned, is_in(plan->routines[SW_TRAIN], planned));
-            SW_TRY(sw_attention_prepare(job->device, &call));
+            SW_TRY(sw_attention_prepare(job->device, &call, mode));
         }
     return SW_OK;
 }
 
-void sw_plan_describe_attention(const sw_job *job, const sw_plan *plan, const char *refusal, char *text,
-                                size_t capacity)
+sw_attention_mode sw_plan_prepare_attention(const sw_job *job, const sw_plan *plan, sw_error *refusal)
+{
+    sw_status status = prepare(job, plan, SW_CUDNN_IN_PLACE);
+    if (status == SW_OK)
+        return SW_CUDNN_IN_PLACE;
+    if (sw_job_packs(job))
+        status = prepare(job, plan, SW_CUDNN_ON_PADDED_COPIES);
+    sw_error_keep(refusal, status);
+    return status == SW_OK ? SW_CUDNN_ON_PADDED_COPIES : SW_WITHOUT_CUDNN;
+}
+
+void sw_plan_describe_attention(const sw_job *job, const sw_plan *plan, sw_attention_mode mode,
+                                const char *refusal, char *text, size_t capacity)
 {
     census all = take_census(job, plan);
     if (all.n_by_cudnn + all.n_own == 0)
         return;
-    const char *why = refusal ? refusal : all.obstacle;
-    sw_append(text, capacity, ", %s attention",
-              refusal || all.n_by_cudnn == 0 ? "own"
-              : all.n_own                    ? "cuDNN and own"
-                                             : "cuDNN");
+    bool is_refused = mode == SW_WITHOUT_CUDNN;
+    const char *kernels = is_refused || all.n_by_cudnn == 0 ? "own" : all.n_own ? "cuDNN and own" : "cuDNN";
+    const char *why = is_refused ? refusal : all.obstacle;
+    sw_append(text, capacity, ", %s attention%s", kernels,
+              mode == SW_CUDNN_ON_PADDED_COPIES ? " on padded copies" : "");
     if (why)
         sw_append(text, capacity, " (%s)", why);
 }

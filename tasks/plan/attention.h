@@ -14,12 +14,13 @@ int64_t sw_plan_attention_launches(const sw_job *job, const sw_plan *plan, const
 
 sw_attention_room sw_plan_attention_room(const sw_job *job, const sw_plan *plan);
 
-/* Has cuDNN compile the kernels of a step. It fails, saying why, if cuDNN is missing or refuses one. */
-sw_status sw_plan_prepare_attention(const sw_job *job, const sw_plan *plan);
+/* Has cuDNN compile the kernels of a step, and returns the best mode that it accepts. If that is
+ * SW_WITHOUT_CUDNN, `refusal` says why. */
+sw_attention_mode sw_plan_prepare_attention(const sw_job *job, const sw_plan *plan, sw_error *refusal);
 
-/* Appends to a layout line which kernels run, if the plan has attention on an accelerator. `refusal` is NULL,
- * or the reason why cuDNN does not run after all. */
-void sw_plan_describe_attention(const sw_job *job, const sw_plan *plan, const char *refusal, char *text,
-                                size_t capacity);
+/* Appends to a layout line which kernels run, if the plan has attention on an accelerator. `refusal` is only
+ * read in the mode SW_WITHOUT_CUDNN. */
+void sw_plan_describe_attention(const sw_job *job, const sw_plan *plan, sw_attention_mode mode,
+                                const char *refusal, char *text, size_t capacity);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "context/context.h"
 #include "sched/idle.h"
+#include "tasks/plan/attention.h"
 #include "tasks/program/step_codelets.h"
 #include "tasks/trainer/micro_batch.h"
 #include "tasks/trainer/saved_layout.h"
@@ -101,7 +102,7 @@ struct sw_trainer {
     float *bounce_buffer;     /* see sched/bounce_buffer.h; NULL without an accelerator */
     sw_workplace *workplaces; /* by StarPU's worker id */
     size_t n_workplaces;
-    bool lacks_cudnn; /* It is missing here, or has refused what the plan meant for it. */
+    sw_attention_mode attention_mode;
     int64_t process_bytes;
     char layout[SW_LINE_BYTES], choice[SW_LINE_BYTES], reasons[SW_LINE_BYTES];
     bool created; /* on every rank */

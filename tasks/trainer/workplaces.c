@@ -19,26 +19,26 @@ static sw_status set_up_accelerator(const sw_trainer *trainer, sw_workplace *wor
     workplace->packed.numbers = (void *)(start + scratch.numbers);
     workplace->described_micro_batch = -1;
     return sw_attention_set_up(workplace->worker, start + scratch.attention, scratch.attention_room,
-                               !trainer->lacks_cudnn);
+                               trainer->attention_mode);
 }
 
 sw_status sw_settle_attention(sw_trainer *trainer)
 {
     sw_context *context = trainer->context;
     sw_error own = {0};
-    sw_error_keep(&own, sw_plan_prepare_attention(&trainer->job, &trainer->plan));
-    trainer->lacks_cudnn = own.status != SW_OK;
-    sw_plan_describe_attention(&trainer->job, &trainer->plan, trainer->lacks_cudnn ? own.message : NULL,
+    trainer->attention_mode = sw_plan_prepare_attention(&trainer->job, &trainer->plan, &own);
+    bool is_refused = trainer->attention_mode == SW_WITHOUT_CUDNN;
+    sw_plan_describe_attention(&trainer->job, &trainer->plan, trainer->attention_mode, own.message,
                                trainer->layout, sizeof trainer->layout);
 
     /* The user reads rank 0's line, so it also names the last rank that cuDNN has let down. */
-    int64_t last = trainer->lacks_cudnn ? context->rank : 0;
+    int64_t last = is_refused ? context->rank : 0;
     SW_TRY(sw_context_break(context, sw_transport_max(context->transport, &last, 1)));
     if (last == 0)
         return SW_OK;
     SW_TRY(sw_context_break(
         context, sw_transport_broadcast(context->transport, (int)last, own.message, sizeof own.message)));
-    if (!trainer->lacks_cudnn)
+    if (!is_refused)
         sw_append(trainer->layout, sizeof trainer->layout, ", own attention on rank %d (%s)", (int)last,
                   own.message);
     return SW_OK;

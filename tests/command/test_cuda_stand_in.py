@@ -98,6 +98,9 @@ class Attention(OnStandIn):
         )  # two buckets: both passes, and forward without dropout
         self.assertLess(calls["cudnnBackendExecute"], len(lengths))
         self.assert_same_steps(fused, self.train(*flags, env=self.PLAIN), loss=1e-3, grad_norm=1e-2)
+        copied = self.train(*flags, env={"STAND_IN_FAULT": "unknown graph:2"})
+        self.assertIn(", cuDNN attention on padded copies\n", self.latest.stderr)
+        self.assertEqual(bits(copied), bits(fused))
         on_host = self.train(*flags, "--precision fp32", devices=["cpu"])
         self.assert_same_steps(self.train(*flags, "--precision fp32"), on_host, loss=1e-5, grad_norm=1e-4)
 

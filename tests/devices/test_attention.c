@@ -54,7 +54,7 @@ static const attention_case cudnn_cases[] = {
     {"key mask", 2, 256, 256, 2, 1, 64, .causal = true, .padded = true, .n_launches = 2},
     {"key mask and dropout", 2, 77, 77, 2, 1, 64, .causal = true, .padded = true, .dropout = 0.3F,
      .n_launches = 4},
-    {"cut by samples", 5, 65, 65, 3, 3, 16, .causal = true, .padded = true, .dropout = 0.3F, .most_kib = 800,
+    {"cut by samples", 5, 65, 65, 3, 3, 16, .causal = true, .padded = true, .dropout = 0.3F, .most_kib = 900,
      .n_launches = 12},
     {"cut by heads", 2, 65, 65, 6, 3, 16, .causal = true, .in_one_array = true, .dropout = 0.3F,
      .most_kib = 300, .n_launches = 14},
@@ -206,8 +206,9 @@ static sw_attention_call call_of(const attention_case *c, const arrays *a, const
 
 /* Gives the worker just the memory that a plan would, full of NaN. */
 static void set_up(sw_worker *worker, const attention_case *c, const sw_attention_call passes[2],
-                   bool by_cudnn)
+                   sw_attention_mode mode)
 {
+    bool by_cudnn = mode != SW_WITHOUT_CUDNN;
     sw_attention_room room = {0};
     for (int backward = 0; backward < 2; backward++) {
         sw_attention_needs needs = sw_attention_needs_of(worker->device, by_cudnn, &passes[backward]);
@@ -217,16 +218,23 @@ static void set_up(sw_worker *worker, const attention_case *c, const sw_attentio
               (long long)needs.n_launches);
     }
     int64_t n = (room.mask_bytes + room.work_bytes) / 2;
-    REQUIRE_OK(sw_attention_set_up(worker, bench_put(poisoned_array(SW_BF16, n), n, 0).data, room, by_cudnn));
+    REQUIRE_OK(sw_attention_set_up(worker, bench_put(poisoned_array(SW_BF16, n), n, 0).data, room, mode));
 }
 
-static void attend(sw_worker *worker, const attention_case *c, const arrays *a, bool by_cudnn)
+/* GPUs before and after Hopper take packed samples only as copies. */
+static bool is_refused(sw_worker *worker, const sw_attention_call *call, sw_attention_mode mode)
+{
+    return call->tile.padded_length && mode == SW_CUDNN_IN_PLACE &&
+           sw_attention_prepare(worker->device, call, mode) != SW_OK &&
+           strstr(sw_last_error(), "on this GPU");
+}
+
+static void attend(sw_worker *worker, const attention_case *c, const arrays *a, sw_attention_mode mode)
 {
     const void *spans = bench_put((sw_array){(void *)a->samples, SW_I32}, sizeof a->samples / 4, 0).data;
     sw_range all = {0, a->rows[Q]};
-    set_up(worker, c,
-           (sw_attention_call[]){call_of(c, a, spans, false, all), call_of(c, a, spans, true, all)},
-           by_cudnn);
+    const sw_attention_call passes[] = {call_of(c, a, spans, false, all), call_of(c, a, spans, true, all)};
+    set_up(worker, c, passes, is_refused(worker, &passes[1], mode) ? SW_CUDNN_ON_PADDED_COPIES : mode);
     const int64_t cuts[] = {0, c->cuts[0], c->cuts[1], all.end};
     for (int backward = 0; backward < 2; backward++)
         for (int tile = c->cuts[0] ? 0 : 2; tile < 3; tile++) {
@@ -236,12 +244,12 @@ static void attend(sw_worker *worker, const attention_case *c, const arrays *a, 
 }
 
 /* Tensor cores round the weights to bf16 as well. */
-static void check_case(sw_worker *worker, const attention_case *c, sw_dtype dtype, bool by_cudnn)
+static void check_case(sw_worker *worker, const attention_case *c, sw_dtype dtype, sw_attention_mode mode)
 {
     arrays here = make_arrays(c, dtype), there = here;
     for (int i = 0; i < N_ARRAYS; i++)
         there.at[i] = bench_put(here.at[i], here.rows[i] * here.widths[i], 0);
-    attend(worker, c, &there, by_cudnn);
+    attend(worker, c, &there, mode);
     for (int64_t sample = 0; sample < c->n_samples; sample++)
         attend_plainly(c, &here, sample);
     for (int i = OUT; i < MASK; i++) {
@@ -262,11 +270,11 @@ TEST(our_own_attention_is_the_plain_kernels)
 {
     sw_worker *worker = bench_open();
     for (size_t i = 0; i < SW_COUNT(own_cases); i++) {
-        check_case(worker, &own_cases[i], SW_F32, false);
-        check_case(worker, &own_cases[i], SW_BF16, false);
+        check_case(worker, &own_cases[i], SW_F32, SW_WITHOUT_CUDNN);
+        check_case(worker, &own_cases[i], SW_BF16, SW_WITHOUT_CUDNN);
     }
     for (size_t i = 0; i < SW_COUNT(cudnn_cases); i++)
-        check_case(worker, &cudnn_cases[i], SW_F32, false);
+        check_case(worker, &cudnn_cases[i], SW_F32, SW_WITHOUT_CUDNN);
     bench_close();
 }
 
@@ -274,6 +282,15 @@ TEST(cudnns_attention_is_the_plain_kernels)
 {
     sw_worker *worker = bench_open();
     for (size_t i = 0; i < SW_COUNT(cudnn_cases) && worker->device->kind == SW_CUDA; i++)
-        check_case(worker, &cudnn_cases[i], SW_BF16, true);
+        check_case(worker, &cudnn_cases[i], SW_BF16, SW_CUDNN_IN_PLACE);
+    bench_close();
+}
+
+TEST(cudnns_attention_on_padded_copies_is_the_plain_kernels)
+{
+    sw_worker *worker = bench_open();
+    for (size_t i = 0; i < SW_COUNT(cudnn_cases) && worker->device->kind == SW_CUDA; i++)
+        if (is_packed(&cudnn_cases[i]))
+            check_case(worker, &cudnn_cases[i], SW_BF16, SW_CUDNN_ON_PADDED_COPIES);
     bench_close();
 }

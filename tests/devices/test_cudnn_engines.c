@@ -1,5 +1,6 @@
-/* Asks the real cuDNN, without a device, for an engine for each graph that our attention builds on an H100.
- * That shows that it knows the graphs and that plans leave it enough workspace. No kernel is compiled or run.
+/* Asks the real cuDNN, without a device, for an engine for each graph that our attention builds on an H100 or
+ * an A100. That shows that it knows the graphs and that plans leave it enough workspace. No kernel is
+ * compiled or run.
  */
 #include "codelets/accelerator/attention.h"
 #include "codelets/accelerator/cuda/attention_graphs.h"
@@ -8,18 +9,16 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
-static const char h100[] =
-    "{\"deviceName\": \"NVIDIA H100 80GB HBM3\", \"deviceVer\": 900, \"driverVer\": 13000, \"cudaDeviceId\": "
-    "0, "
-    "\"pciDeviceId\": 0, \"isTccDriver\": 0, \"supportCoopLaunch\": 1, \"multiProcessorCount\": 132, "
-    "\"warpSize\": 32, \"maxGridSize\": [2147483647, 65535, 65535], \"maxBlockSize\": [1024, 1024, 64], "
-    "\"regsPerBlock\": 65536, \"maxRegistersPerSM\": 65536, \"maxCtasPerSM\": 32, "
-    "\"maxThreadsPerBlock\": 1024, \"maxThreadsPerSM\": 2048, \"maxSharedMemoryPerBlock\": 49152, "
-    "\"maxSharedMemoryPerBlockOptin\": 232448, \"reservedSharedMemoryPerBlock\": 1024, "
-    "\"totalGlobalMem\": 85029158912, \"l2CacheSize\": 52428800, \"smClockRateKHz\": 1980000, "
-    "\"memClockRateKHz\": 2619000}";
-
 enum { AMPERE = 8, HOPPER = 9, BLACKWELL = 10 };
+
+typedef struct gpu {
+    const char *name;
+    int capability, n_multiprocessors, shared_bytes;
+    sw_attention_mode mode; /* the best that it has */
+} gpu;
+
+static const gpu h100 = {"H100", HOPPER, 132, 232448, SW_CUDNN_IN_PLACE};
+static const gpu a100 = {"A100", AMPERE, 108, 166912, SW_CUDNN_ON_PADDED_COPIES};
 
 typedef struct shape {
     const char *name;
@@ -89,18 +88,30 @@ static sw_attention_needs needs_of(const shape *s, bool backward)
 }
 
 /* The toolkit's stub has the name of the driver's library, so cuDNN finds it once it is loaded. */
-static int64_t open_cudnn(void)
+static int64_t open_cudnn(const gpu *g)
 {
+    char json[1024];
+    snprintf(json, sizeof json,
+             "{\"deviceName\": \"%s\", \"deviceVer\": %d00, \"driverVer\": 13000, \"cudaDeviceId\": 0, "
+             "\"pciDeviceId\": 0, \"isTccDriver\": 0, \"supportCoopLaunch\": 1, \"multiProcessorCount\": %d, "
+             "\"warpSize\": 32, \"maxGridSize\": [2147483647, 65535, 65535], "
+             "\"maxBlockSize\": [1024, 1024, 64], \"regsPerBlock\": 65536, \"maxRegistersPerSM\": 65536, "
+             "\"maxCtasPerSM\": 32, \"maxThreadsPerBlock\": 1024, \"maxThreadsPerSM\": 2048, "
+             "\"maxSharedMemoryPerBlock\": 49152, \"maxSharedMemoryPerBlockOptin\": %d, "
+             "\"reservedSharedMemoryPerBlock\": 1024, \"totalGlobalMem\": 85029158912, "
+             "\"l2CacheSize\": 52428800, \"smClockRateKHz\": 1980000, \"memClockRateKHz\": 2619000}",
+             g->name, g->capability, g->n_multiprocessors, g->shared_bytes);
     int64_t version = 0;
     CU_ASSERT_FATAL(dlopen(CUDA_LIBDIR "/stubs/libcuda.so", RTLD_NOW | RTLD_GLOBAL) != NULL);
-    REQUIRE_OK(sw_fusions_open(h100, &version));
+    REQUIRE_OK(sw_fusions_open(json, &version));
     return version;
 }
 
-static void check_form(const char *name, sw_attention_form m, sw_attention_room room, int64_t version)
+static void check_form(const gpu *g, const char *name, sw_attention_form m, sw_attention_room room,
+                       int64_t version)
 {
     sw_fusion fusion = {0};
-    sw_status status = sw_compile_attention(&fusion, &m, version, HOPPER);
+    sw_status status = sw_compile_attention(&fusion, &m, version, g->capability);
     printf("%-24s %-8s %3lld x %4lld x %2lld heads: ", name, m.backward ? "backward" : "forward",
            (long long)m.n_samples, (long long)m.n_queries, (long long)m.heads);
     if (CHECK(status == SW_OK, "%s: %s", name, sw_last_error()))
@@ -113,7 +124,7 @@ static void check_form(const char *name, sw_attention_form m, sw_attention_room 
     sw_fusion_clear(&fusion);
 }
 
-static void check_pass(const shape *s, bool backward, int64_t version)
+static void check_pass(const gpu *g, const shape *s, bool backward, int64_t version)
 {
     sw_attention_call call = call_of(s, backward);
     sw_attention_needs needs = needs_of(s, backward);
@@ -123,38 +134,48 @@ static void check_pass(const shape *s, bool backward, int64_t version)
           (long long)needs.n_launches);
     CHECK(needs.room.mask_bytes + needs.room.work_bytes <= SW_ATTENTION_BYTES, "%s needs too much", s->name);
     sw_attention_bucket buckets[SW_MOST_ATTENTION_BUCKETS];
-    size_t n = sw_attention_buckets(&call, buckets);
+    size_t n = sw_attention_buckets(&call, g->mode, buckets);
     CHECK(n <= 4, "%s has %zu buckets", s->name, n);
     for (const sw_attention_bucket *b = buckets; b < buckets + n; b++) {
-        check_form(s->name, b->form, needs.room, version);
+        check_form(g, s->name, b->form, needs.room, version);
         int64_t n_left = b->n_samples % b->form.n_samples;
         if (n_left && !s->is_packed)
-            check_form(s->name, sw_attention_form_at(b, b->n_samples - n_left), needs.room, version);
+            check_form(g, s->name, sw_attention_form_at(b, b->n_samples - n_left), needs.room, version);
     }
 }
 
-TEST(cudnn_offers_an_engine_for_each_of_our_graphs)
+static void check_gpu(const gpu *g)
 {
-    int64_t version = open_cudnn();
+    int64_t version = open_cudnn(g);
     printf("\ncuDNN %lld\n", (long long)version);
     for (const shape *s = shapes; s < shapes + SW_COUNT(shapes); s++) {
-        check_pass(s, false, version);
-        check_pass(s, true, version);
+        check_pass(g, s, false, version);
+        check_pass(g, s, true, version);
     }
     sw_fusions_close();
+}
+
+TEST(an_h100_has_an_engine_for_each_of_our_graphs)
+{
+    check_gpu(&h100);
+}
+
+TEST(so_has_an_a100_if_packed_samples_are_copied)
+{
+    check_gpu(&a100);
 }
 
 static sw_attention_form backward_form(shape s)
 {
     sw_attention_call call = call_of(&s, true);
     sw_attention_bucket buckets[SW_MOST_ATTENTION_BUCKETS];
-    sw_attention_buckets(&call, buckets);
+    sw_attention_buckets(&call, SW_CUDNN_IN_PLACE, buckets);
     return buckets[0].form;
 }
 
 TEST(cudnn_can_refuse_a_graph)
 {
-    int64_t version = open_cudnn();
+    int64_t version = open_cudnn(&h100);
     sw_attention_form m = backward_form((shape){"", 1, 256, 2, 2, .head_dim = 512});
     sw_fusion fusion = {0};
     CHECK_FAILS(sw_compile_attention(&fusion, &m, version, HOPPER), SW_ERR_UNSUPPORTED,

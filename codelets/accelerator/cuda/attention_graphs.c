@@ -280,7 +280,7 @@ sw_status sw_cudnn_check_version(const sw_attention_form *m, int64_t version, in
         return refuse(version, "has known faults in attention");
     if (m->window && has_masks && version < 91002)
         return refuse(version, "cannot join a window with dropout or a key mask");
-    if (m->is_ragged && (capability == 8 || capability == 12) && (m->backward || version < 91801))
+    if (m->is_ragged && capability != 9 && (m->backward || version < 91801))
         return refuse(version, "has no deterministic kernel for packed samples on this GPU");
     if (m->is_ragged && m->backward && m->heads > m->kv_heads && version < 90600)
         return refuse(version, "cannot group the heads of packed samples");

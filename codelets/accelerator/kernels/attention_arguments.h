@@ -74,4 +74,20 @@ typedef struct sw_attention_setup {
     long strides[4]; /* of a row, in the order of SW_SAMPLE_STARTS */
 } sw_attention_setup;
 
+typedef struct sw_padded_array {
+    sw_place packed, padded;
+    long stride, width; /* of the packed rows and of the padded ones */
+} sw_padded_array;
+
+/* For copying packed samples to padded arrays, or back. Their rows are of bf16, in multiples of 16 bytes. */
+typedef struct sw_padding_arguments {
+    sw_place table;
+    long table_rows, length;
+    sw_padded_array arrays[5];
+    long n_arrays;
+    sw_place lse, padded_lse; /* or absent */
+    long all_heads, heads;
+    long unpads;
+} sw_padding_arguments;
+
 #endif

@@ -69,10 +69,6 @@ KERNEL(attention_key_mask, sw_attention_setup)
 
 #define RUN_KEYS 8 /* that one store takes */
 
-typedef struct __attribute__((aligned(16))) mask_run {
-    unsigned pairs[RUN_KEYS / 2];
-} mask_run;
-
 /* A lane keeps the streams of a run of keys, and goes down the queries. What no query sees is not written. */
 KERNEL(attention_dropout_mask, sw_attention_setup)
 {
@@ -83,8 +79,8 @@ KERNEL(attention_dropout_mask, sw_attention_setup)
     int first_query = group / key_blocks % query_blocks * SW_MASK_QUERIES;
     sw_sample_span keys = keys_of(&a, INTEGERS(a.table), matrix / (int)a.heads);
     GLOBAL int *mask = INTEGERS(a.mask);
-    GLOBAL mask_run *runs =
-        (GLOBAL mask_run *)POINTER(a.kept.address) + matrix * a.mask_rows * (a.mask_columns / RUN_KEYS);
+    GLOBAL uint4 *runs =
+        (GLOBAL uint4 *)POINTER(a.kept.address) + matrix * a.mask_rows * (a.mask_columns / RUN_KEYS);
     for (int lane = (int)LANE; lane < SW_GROUP; lane += LANES) {
         int key = group % key_blocks * SW_MASK_KEYS + lane % across * RUN_KEYS;
         int query = (a.causal && key > first_query ? key : first_query) + lane / across;
@@ -102,11 +98,39 @@ KERNEL(attention_dropout_mask, sw_attention_setup)
                 key + i < keys.length && (!mask || mask[keys.first + key + i]) ? 0x3f80U << i % 2 * 16 : 0;
         }
         for (; query < end; query += down) {
-            mask_run run = {{0}};
+            unsigned pairs[RUN_KEYS / 2] = {0};
             UNROLL
             for (int i = 0; i < RUN_KEYS; i++)
-                run.pairs[i / 2] |= dropout_factor(a.dropout, streams[i], query) != 0 ? ones[i] : 0;
+                pairs[i / 2] |= dropout_factor(a.dropout, streams[i], query) != 0 ? ones[i] : 0;
+            uint4 run = {pairs[0], pairs[1], pairs[2], pairs[3]};
             runs[query * (a.mask_columns / RUN_KEYS) + key / RUN_KEYS] = run;
         }
+    }
+}
+
+/* A group has one padded row. Those beyond a sample's length are filled with zeros, and are not copied back.
+ */
+KERNEL(attention_padding, sw_padding_arguments)
+{
+    int sample = (int)GROUP / (int)a.length, position = (int)GROUP % (int)a.length;
+    int is_there = position < INTEGERS(a.table)[SW_SAMPLE_N_QUERIES * a.table_rows + sample];
+    long row = INTEGERS(a.table)[SW_SAMPLE_FIRST * a.table_rows + sample] + position;
+    for (int k = 0; k < a.n_arrays; k++) {
+        GLOBAL uint4 *padded = words_at(ARRAY(a.arrays[k].padded), GROUP * a.arrays[k].width);
+        GLOBAL uint4 *packed = words_at(ARRAY(a.arrays[k].packed), row * a.arrays[k].stride);
+        EACH_LANE (i, a.arrays[k].width / 8) {
+            uint4 words = {0, 0, 0, 0};
+            if (is_there)
+                words = a.unpads ? padded[i] : packed[i];
+            if (is_there || !a.unpads)
+                (a.unpads ? packed : padded)[i] = words;
+        }
+    }
+    EACH_LANE (head, a.lse.address ? a.heads : 0) {
+        GLOBAL float *padded = FLOATS(a.padded_lse) + (sample * a.heads + head) * a.length + position;
+        if (!a.unpads)
+            *padded = is_there ? FLOATS(a.lse)[row * a.all_heads + head] : 0;
+        else if (is_there)
+            FLOATS(a.lse)[row * a.all_heads + head] = *padded;
     }
 }
