@@ -26,7 +26,7 @@ CUDA_TEST_DEFINES = -DCUDA_LIBDIR='"$(CUDA_LIBDIR)"' -DCUDA_ARCHS='"$(CUDA_ARCHS
 if HAVE_CUDNN
 check_PROGRAMS += tests/devices/cudnn_engines
 TESTS += tests/devices/cudnn_engines
-tests_devices_cudnn_engines_SOURCES = tests/devices/test_cudnn_engines.c
+tests_devices_cudnn_engines_SOURCES = tests/devices/test_cuda_engines.c
 tests_devices_cudnn_engines_CPPFLAGS = $(tests_devices_cuda_build_CPPFLAGS)
 tests_devices_cudnn_engines_LDADD = tests/libharness.la
 

@@ -53,16 +53,6 @@ KERNEL(move_block, sw_arguments)
     }
 }
 
-/* Of matrices whose rows are widths[1] long in x, and widths[0] in y. */
-KERNEL(transpose, sw_arguments)
-{
-    array y = ARRAY(a.at[0]), x = ARRAY(a.at[1]);
-    EACH_ITEM (i, a.n) {
-        long within = i % (a.widths[0] * a.widths[1]);
-        move(y, i, x, i - within + within % a.widths[0] * a.widths[1] + within / a.widths[0]);
-    }
-}
-
 /* ---- Functions. The commonest have kernels of their own, which need fewer registers. ---- */
 
 FUNCTION void apply_gelu(int uses_tanh, array y, array x, long i, int n)

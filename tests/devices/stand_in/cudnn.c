@@ -33,6 +33,7 @@ struct cudnnContext {
 
 static const struct attribute *find(const node *n, cudnnBackendAttributeName_t name)
 {
+    RULE(n);
     for (int i = 0; i < n->n_attributes; i++)
         if (n->attributes[i].name == name)
             return &n->attributes[i];
