@@ -90,8 +90,12 @@ sw_status sw_launch(sw_worker *worker, const char *kernel, int64_t n_groups, con
 static sw_status launch_with(sw_worker *worker, const char *kernel, sw_groups groups, sw_arguments a)
 {
     a.is_aligned = true;
-    for (size_t i = 0; i < SW_COUNT(a.at); i++)
+    a.present = a.in_bf16 = 0;
+    for (size_t i = 0; i < SW_COUNT(a.at); i++) {
         a.is_aligned &= a.at[i].address % 16 == 0;
+        a.present |= (a.at[i].address != 0) << i;
+        a.in_bf16 |= (a.at[i].dtype == SW_BF16) << i;
+    }
     return launch(worker, kernel, groups, &a, sizeof a);
 }
 

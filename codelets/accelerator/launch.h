@@ -33,7 +33,7 @@ static inline int64_t sw_groups_for_packs(int64_t n_elements)
 sw_status sw_launch(sw_worker *worker, const char *kernel, int64_t n_groups, const void *arguments,
                     size_t bytes);
 
-/* These set a.is_aligned. The second has enough groups for a.n elements. */
+/* These note the operands' alignment and types in `a`. The second has enough groups for a.n elements. */
 sw_status sw_launch_groups(sw_worker *worker, const char *kernel, int64_t n_groups, sw_arguments a);
 sw_status sw_launch_items(sw_worker *worker, const char *kernel, sw_arguments a);
 

@@ -12,12 +12,16 @@ from support import COMMAND, main
 ARCHITECTURES = ("sm_80", "sm_90")
 
 # These read whole tensors at the memory's speed.
-STREAMING = """
-    add clear_rows copy cross_entropy cross_entropy_backward cross_entropy_fold dropout foreach_update gelu_backward
-    gelu_forward gelu_tanh_backward gelu_tanh_forward look_up move_block norm_backward norm_forward pairwise_backward
-    pairwise_forward rope scatter softmax_backward softmax_forward sum_columns sum_in_groups sum_pieces swiglu_backward
-    swiglu_forward unary_backward unary_forward
-""".split()
+STREAMING = [
+    *("add", "copy", "move_block", "dropout", "rope", "foreach_update"),
+    *("look_up", "scatter", "clear_rows", "sum_columns", "sum_in_groups", "sum_pieces"),
+    *("cross_entropy", "cross_entropy_backward", "cross_entropy_fold"),
+    *(
+        f"{operation}_{way}"
+        for operation in ("gelu", "gelu_tanh", "norm", "pairwise", "softmax", "swiglu", "unary")
+        for way in ("forward", "backward")
+    ),
+]
 WRITE_ONLY_SUMS = {"cross_entropy_fold", "sum_columns", "sum_in_groups"}
 
 # These make or read the few totals that the host has as doubles.

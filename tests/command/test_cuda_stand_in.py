@@ -136,11 +136,11 @@ class Launches(OnStandIn):
         self.check(Reference("llama2").model, "", hidden_size=32, head_dim=8, max_position_embeddings=64)
 
     def test_lora_stays_on_cudnn_and_gets_the_cpus_result(self):
-        for model, sizes in (
+        for reference, sizes in (
             (GPT2.model, {"n_embd": 16, "n_head": 2}),
             (Reference("llama2").model, {"head_dim": 8}),
         ):
-            model = self.copy_model(model, weights=False, vocab_size=1201, **sizes)
+            model = self.copy_model(reference, weights=False, vocab_size=1201, **sizes)
             self.succeed(
                 "train --model",
                 model,

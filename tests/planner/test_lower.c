@@ -1,7 +1,7 @@
 /* The Lower pass. That its derivatives are right is tested in tests/unit/test_gradients.c. */
 #include "tests/planner/described.h"
 
-#include "codelets/ops/remaking.h"
+#include "codelets/ops/fusions.h"
 #include "tasks/program/lower.h"
 
 static int count_ops(sw_job *job, sw_device_kind device, const sw_codelet *codelet)

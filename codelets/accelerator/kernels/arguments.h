@@ -27,7 +27,8 @@ typedef struct sw_arguments {
     unsigned long key;
     sw_place numbers; /* of packed positions, with padded_length: see sw_packed_tile */
     long padded_length;
-    long is_aligned; /* every operand starts at a multiple of 16 bytes */
+    long is_aligned;      /* every operand starts at a multiple of 16 bytes */
+    int present, in_bf16; /* sets of operands, with a bit for each */
 
     long n;      /* work items, or groups */
     long number; /* this and the rest mean what each kernel says */

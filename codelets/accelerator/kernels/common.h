@@ -19,6 +19,21 @@ FUNCTION array array_of(GLOBAL char *data, long dtype)
 #define LONGS(place) ((GLOBAL long *)POINTER((place).address))
 #define INTEGERS(place) ((GLOBAL int *)POINTER((place).address))
 
+/* The statement that follows is compiled twice: for the types that its operands have in mixed precision,
+ * which are then constants, and for any others. `usual` has a bit for each operand that is bf16 there. Within
+ * it, OPERAND(i) is the array of an sw_arguments, and TYPED(place, i) that of any place. */
+enum { ANY_TYPES = -1, ALL_BF16 = 0xff };
+#ifdef HAS_ONE_COPY_FOR_ALL_TYPES
+#define WITH_TYPES(usual, are_usual) for (int types = ANY_TYPES, once = 1; once; once = 0)
+#else
+#define WITH_TYPES(usual, are_usual)                                                                         \
+    UNROLL for (int copy = 0, types = (usual); copy < 2; copy++, types = ANY_TYPES) if (copy == !(are_usual))
+#endif
+#define WITH_USUAL_TYPES(usual) WITH_TYPES (usual, ((a.in_bf16 ^ (usual)) & a.present) == 0)
+#define TYPED(place, i)                                                                                      \
+    array_of(POINTER((place).address), types == ANY_TYPES ? (place).dtype : types >> (i)&1)
+#define OPERAND(i) TYPED(a.at[i], i)
+
 /* Over all the work items of the launch, and over those of this group. */
 #define EACH_ITEM(i, n) for (long i = GROUP * LANES + LANE; i < (n); i += GROUPS * LANES)
 #define EACH_LANE(i, n) for (long i = LANE; i < (n); i += LANES)

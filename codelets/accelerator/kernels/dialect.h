@@ -21,6 +21,7 @@
         GLOBAL char *m0, GLOBAL char *m1, GLOBAL char *m2, GLOBAL char *m3, GLOBAL char *m4,                 \
         GLOBAL char *m5, const type a)
 #define WIDE_KERNEL KERNEL
+#define HAS_ONE_COPY_FOR_ALL_TYPES /* A second would double the time to build the kernels at start-up. */
 
 FUNCTION GLOBAL char *resolve(unsigned long address, GLOBAL char *m0, GLOBAL char *m1, GLOBAL char *m2,
                               GLOBAL char *m3, GLOBAL char *m4, GLOBAL char *m5)
@@ -67,15 +68,29 @@ FUNCTION GLOBAL char *resolve(unsigned long address, GLOBAL char *m0, GLOBAL cha
 #define BARRIER() __syncthreads()
 #define FLOAT_OF(bits) __uint_as_float(bits)
 #define BITS_OF(value) __float_as_uint(value)
-#define FAST_EXP(x) __expf(x)
+#define FAST_EXP(x) power_of_two((x)*1.44269504F)
 #define FAST_SIN(x) __sinf(x)
 #define FAST_COS(x) __cosf(x)
-#define FAST_INVERSE(x) __fdividef(1, x)
+#define FAST_INVERSE(x) inverse_of(x)
 
 /* The lanes of a warp exchange values without memory, and one instruction rounds two floats to bf16. */
 #define WARP 32
 #define FROM_OTHER_LANE(value, apart) __shfl_xor_sync(0xffffffffU, value, apart)
 #define BF16_PAIR(low, high) bf16_pair(low, high)
+
+FUNCTION float power_of_two(float x)
+{
+    float y;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}
+
+FUNCTION float inverse_of(float x)
+{
+    float y;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}
 
 FUNCTION unsigned bf16_pair(float low, float high)
 {

@@ -77,26 +77,30 @@ FUNCTION void derive_gelu(int uses_tanh, array dx, array y, array dy, array x, l
 
 KERNEL(gelu_forward, sw_arguments)
 {
-    EACH_PACK (i, n)
-        apply_gelu(0, ARRAY(a.at[0]), ARRAY(a.at[1]), i, n);
+    WITH_USUAL_TYPES (ALL_BF16)
+        EACH_PACK (i, n)
+            apply_gelu(0, OPERAND(0), OPERAND(1), i, n);
 }
 
 KERNEL(gelu_tanh_forward, sw_arguments)
 {
-    EACH_PACK (i, n)
-        apply_gelu(1, ARRAY(a.at[0]), ARRAY(a.at[1]), i, n);
+    WITH_USUAL_TYPES (ALL_BF16)
+        EACH_PACK (i, n)
+            apply_gelu(1, OPERAND(0), OPERAND(1), i, n);
 }
 
 KERNEL(gelu_backward, sw_arguments)
 {
-    EACH_PACK (i, n)
-        derive_gelu(0, ARRAY(a.at[0]), ARRAY(a.at[REMADE]), ARRAY(a.at[1]), ARRAY(a.at[2]), i, n);
+    WITH_USUAL_TYPES (ALL_BF16)
+        EACH_PACK (i, n)
+            derive_gelu(0, OPERAND(0), OPERAND(REMADE), OPERAND(1), OPERAND(2), i, n);
 }
 
 KERNEL(gelu_tanh_backward, sw_arguments)
 {
-    EACH_PACK (i, n)
-        derive_gelu(1, ARRAY(a.at[0]), ARRAY(a.at[REMADE]), ARRAY(a.at[1]), ARRAY(a.at[2]), i, n);
+    WITH_USUAL_TYPES (ALL_BF16)
+        EACH_PACK (i, n)
+            derive_gelu(1, OPERAND(0), OPERAND(REMADE), OPERAND(1), OPERAND(2), i, n);
 }
 
 /* `number` and `reals` are an sw_unary. */
@@ -146,32 +150,36 @@ FUNCTION void derive_binary(long kind, array d_left, array d_right, array y, arr
     store(y, i, n, values);
 }
 
-#define BINARY_INPUTS ARRAY(a.at[RESULT]), ARRAY(a.at[LEFT]), ARRAY(a.at[RIGHT])
-#define BINARY_GRADIENTS ARRAY(a.at[D_LEFT]), ARRAY(a.at[D_RIGHT]), ARRAY(a.at[REMADE])
+#define BINARY_INPUTS OPERAND(RESULT), OPERAND(LEFT), OPERAND(RIGHT)
+#define BINARY_GRADIENTS OPERAND(D_LEFT), OPERAND(D_RIGHT), OPERAND(REMADE)
 
 /* `number` is an sw_binary. */
 KERNEL(pairwise_forward, sw_arguments)
 {
-    EACH_PACK (i, n)
-        apply_binary(a.number, BINARY_INPUTS, i, n);
+    WITH_USUAL_TYPES (0)
+        EACH_PACK (i, n)
+            apply_binary(a.number, BINARY_INPUTS, i, n);
 }
 
 KERNEL(pairwise_backward, sw_arguments)
 {
-    EACH_PACK (i, n)
-        derive_binary(a.number, BINARY_GRADIENTS, BINARY_INPUTS, i, n);
+    WITH_USUAL_TYPES (0)
+        EACH_PACK (i, n)
+            derive_binary(a.number, BINARY_GRADIENTS, BINARY_INPUTS, i, n);
 }
 
 KERNEL(swiglu_forward, sw_arguments)
 {
-    EACH_PACK (i, n)
-        apply_binary(SWIGLU, BINARY_INPUTS, i, n);
+    WITH_USUAL_TYPES (ALL_BF16)
+        EACH_PACK (i, n)
+            apply_binary(SWIGLU, BINARY_INPUTS, i, n);
 }
 
 KERNEL(swiglu_backward, sw_arguments)
 {
-    EACH_PACK (i, n)
-        derive_binary(SWIGLU, BINARY_GRADIENTS, BINARY_INPUTS, i, n);
+    WITH_USUAL_TYPES (ALL_BF16)
+        EACH_PACK (i, n)
+            derive_binary(SWIGLU, BINARY_GRADIENTS, BINARY_INPUTS, i, n);
 }
 
 /* ---- Kernels that depend on an element's place ---- */
@@ -202,23 +210,25 @@ FUNCTION float within_a_turn(float angle)
 /* Each of the `n` items is a pair of one head of one row. */
 KERNEL(rope, sw_rope_arguments)
 {
-    array y = ARRAY(a.y), x = ARRAY(a.x);
-    GLOBAL int *given = INTEGERS(a.positions);
-    long heads = a.width / a.head_dim, apart = a.head_dim / 2;
-    EACH_PACK (i, n) {
-        long head = i / a.n_pairs, pair = i - head * a.n_pairs, row = head / heads;
-        long at = head * a.head_dim + a.first_pair + pair;
-        pack lows = load(x, at, n), highs = load(x, at + apart, n);
-        float position =
-            (float)(given ? given[row]
-                          : number_of_row(LONGS(a.numbers), a.first_row, a.each, row) % a.length);
-        EACH_IN_PACK (k, n) {
-            float angle = within_a_turn(position * a.frequencies[pair + k]);
-            float cosine = FAST_COS(angle), sine = FAST_SIN(angle), low = lows.at[k], high = highs.at[k];
-            lows.at[k] = low * cosine - high * sine;
-            highs.at[k] = high * cosine + low * sine;
+    WITH_TYPES (ALL_BF16, a.y.dtype == BF16 && a.x.dtype == BF16) {
+        array y = TYPED(a.y, 0), x = TYPED(a.x, 1);
+        GLOBAL int *given = INTEGERS(a.positions);
+        long heads = a.width / a.head_dim, apart = a.head_dim / 2;
+        EACH_PACK (i, n) {
+            long head = i / a.n_pairs, pair = i - head * a.n_pairs, row = head / heads;
+            long at = head * a.head_dim + a.first_pair + pair;
+            pack lows = load(x, at, n), highs = load(x, at + apart, n);
+            float position =
+                (float)(given ? given[row]
+                              : number_of_row(LONGS(a.numbers), a.first_row, a.each, row) % a.length);
+            EACH_IN_PACK (k, n) {
+                float angle = within_a_turn(position * a.frequencies[pair + k]);
+                float cosine = FAST_COS(angle), sine = FAST_SIN(angle), low = lows.at[k], high = highs.at[k];
+                lows.at[k] = low * cosine - high * sine;
+                highs.at[k] = high * cosine + low * sine;
+            }
+            store(y, at, n, lows);
+            store(y, at + apart, n, highs);
         }
-        store(y, at, n, lows);
-        store(y, at + apart, n, highs);
     }
 }

@@ -24,15 +24,17 @@ FUNCTION void write_gradient(const sw_arguments *call, array d_logits, array log
 {
     long classes = call->slab_end - call->slab_begin, row = GROUP * call->widths[LOGITS];
     long is_aligned = call->is_aligned && call->widths[LOGITS] % SW_PACK == 0;
-    logits.data = target < 0 ? 0 : logits.data;
+    if (target < 0) {
+        logits.data = 0;
+        lse = FLT_MAX;
+        d_term = 0;
+    }
     EACH_RUN (back, n, classes, is_aligned, SW_PACK, LANE, WIDE_LANES) {
         long c = n > 1 ? in_packs(classes, is_aligned, SW_PACK) - n - back : back;
         pack values = load(logits, row + c, n);
         int hit = target - (int)(call->slab_begin + c);
-        EACH_IN_PACK (k, n) {
-            float d = d_term * (FAST_EXP(values.at[k] - lse) - (k == hit ? 1.0F : 0.0F));
-            values.at[k] = target < 0 || fabs(d) < FLT_MIN ? 0 : d;
-        }
+        EACH_IN_PACK (k, n)
+            values.at[k] = d_term * (FAST_EXP(values.at[k] - lse) - (k == hit ? 1.0F : 0.0F));
         store(d_logits, row + c, n, values);
     }
 }
@@ -41,13 +43,15 @@ FUNCTION void write_gradient(const sw_arguments *call, array d_logits, array log
 WIDE_KERNEL(cross_entropy, sw_arguments)
 {
     SHARED float room[LANES];
-    array logits = ARRAY(a.at[LOGITS]);
-    int target = INTEGERS(a.at[TARGETS])[GROUP];
-    float lse = log_sum_exp(room, &a, logits, a.widths[LOGITS]);
-    if (LANE == 0)
-        FLOATS(a.at[TERMS_OR_LSE])
-    [GROUP] = target < 0 ? 0 : lse - get(logits, GROUP * a.widths[LOGITS] + target);
-    write_gradient(&a, ARRAY(a.at[D_LOGITS]), logits, lse, target, FLOATS(a.at[D_TERMS])[GROUP]);
+    WITH_USUAL_TYPES (1 << D_LOGITS | 1 << LOGITS) {
+        array logits = OPERAND(LOGITS);
+        int target = INTEGERS(a.at[TARGETS])[GROUP];
+        float lse = log_sum_exp(room, &a, logits, a.widths[LOGITS]);
+        if (LANE == 0)
+            FLOATS(a.at[TERMS_OR_LSE])
+        [GROUP] = target < 0 ? 0 : lse - get(logits, GROUP * a.widths[LOGITS] + target);
+        write_gradient(&a, OPERAND(D_LOGITS), logits, lse, target, FLOATS(a.at[D_TERMS])[GROUP]);
+    }
 }
 
 WIDE_KERNEL(cross_entropy_backward, sw_arguments)

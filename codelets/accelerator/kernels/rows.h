@@ -3,64 +3,70 @@
 
 #define EACH_COLUMN(c, n) EACH_PACK_OF_ROW (c, n, width, a.is_aligned && width % SW_PACK == 0)
 
-/* `number` says whether it is an RMS norm, and reals[0] is epsilon. */
+/* `number` says whether it is an RMS norm, and reals[0] is epsilon. Usually x alone is fp32. */
 KERNEL(norm_forward, sw_arguments)
 {
     SHARED float room[LANES];
-    array y = ARRAY(a.at[0]), x = ARRAY(a.at[2]), gain = ARRAY(a.at[3]), bias = ARRAY(a.at[4]);
-    long width = a.widths[0], row = GROUP * width;
-    float sum = 0, squares = 0, mean = 0;
-    if (!a.number) {
+    WITH_USUAL_TYPES (1 << 0 | 1 << 3 | 1 << 4) {
+        array y = OPERAND(0), x = OPERAND(2), gain = OPERAND(3), bias = OPERAND(4);
+        long width = a.widths[0], row = GROUP * width;
+        float sum = 0, squares = 0, mean = 0;
+        if (!a.number) {
+            EACH_COLUMN (c, n) {
+                pack values = load(x, row + c, n);
+                EACH_IN_PACK (k, n)
+                    sum += values.at[k];
+            }
+            mean = group_sum(room, sum) / (float)width;
+        }
         EACH_COLUMN (c, n) {
             pack values = load(x, row + c, n);
             EACH_IN_PACK (k, n)
-                sum += values.at[k];
+                squares = fma(values.at[k] - mean, values.at[k] - mean, squares);
         }
-        mean = group_sum(room, sum) / (float)width;
-    }
-    EACH_COLUMN (c, n) {
-        pack values = load(x, row + c, n);
-        EACH_IN_PACK (k, n)
-            squares = fma(values.at[k] - mean, values.at[k] - mean, squares);
-    }
-    float inverse = 1 / sqrt(group_sum(room, squares) / (float)width + a.reals[0]);
-    EACH_COLUMN (c, n) {
-        pack values = load(x, row + c, n), gains = load(gain, c, n), biases = load(bias, c, n);
-        EACH_IN_PACK (k, n)
-            values.at[k] = fma((values.at[k] - mean) * inverse, gains.at[k], biases.at[k]);
-        store(y, row + c, n, values);
-    }
-    if (LANE == 0) {
-        FLOATS(a.at[1])[2 * GROUP] = mean;
-        FLOATS(a.at[1])[2 * GROUP + 1] = inverse;
+        float inverse = 1 / sqrt(group_sum(room, squares) / (float)width + a.reals[0]);
+        EACH_COLUMN (c, n) {
+            pack values = load(x, row + c, n), gains = load(gain, c, n), biases = load(bias, c, n);
+            EACH_IN_PACK (k, n)
+                values.at[k] = fma((values.at[k] - mean) * inverse, gains.at[k], biases.at[k]);
+            store(y, row + c, n, values);
+        }
+        if (LANE == 0) {
+            FLOATS(a.at[1])[2 * GROUP] = mean;
+            FLOATS(a.at[1])[2 * GROUP + 1] = inverse;
+        }
     }
 }
 
+/* dy has no usual type, as it is fp32 where several layers read the norm's result. */
 KERNEL(norm_backward, sw_arguments)
 {
     SHARED float room[LANES];
-    array dy = ARRAY(a.at[1]), x = ARRAY(a.at[2]), gain = ARRAY(a.at[4]);
-    long width = a.widths[0], row = GROUP * width;
-    float mean = FLOATS(a.at[3])[2 * GROUP], inverse = FLOATS(a.at[3])[2 * GROUP + 1], sum = 0, along = 0;
-    EACH_COLUMN (c, n) {
-        pack gradients = load(dy, row + c, n), values = load(x, row + c, n), gains = load(gain, c, n);
-        EACH_IN_PACK (k, n) {
-            float g = gradients.at[k] * gains.at[k];
-            sum += g;
-            along = fma(g, (values.at[k] - mean) * inverse, along);
+    WITH_TYPES (1 << 4 | 1 << BF16_COPY,
+                a.at[0].dtype == F32 && a.at[2].dtype == F32 && a.at[4].dtype == BF16) {
+        array dy = ARRAY(a.at[1]), x = OPERAND(2), gain = OPERAND(4);
+        long width = a.widths[0], row = GROUP * width;
+        float mean = FLOATS(a.at[3])[2 * GROUP], inverse = FLOATS(a.at[3])[2 * GROUP + 1], sum = 0, along = 0;
+        EACH_COLUMN (c, n) {
+            pack gradients = load(dy, row + c, n), values = load(x, row + c, n), gains = load(gain, c, n);
+            EACH_IN_PACK (k, n) {
+                float g = gradients.at[k] * gains.at[k];
+                sum += g;
+                along = fma(g, (values.at[k] - mean) * inverse, along);
+            }
         }
-    }
-    float mean_g = a.number ? 0 : group_sum(room, sum) / (float)width;
-    float mean_along = group_sum(room, along) / (float)width;
-    EACH_COLUMN (c, n) {
-        pack results = load(ARRAY(a.at[ADDEND]), row + c, n);
-        pack gradients = load(dy, row + c, n), values = load(x, row + c, n), gains = load(gain, c, n);
-        EACH_IN_PACK (k, n) {
-            float g = gradients.at[k] * gains.at[k];
-            results.at[k] += (g - mean_g - (values.at[k] - mean) * inverse * mean_along) * inverse;
+        float mean_g = a.number ? 0 : group_sum(room, sum) / (float)width;
+        float mean_along = group_sum(room, along) / (float)width;
+        EACH_COLUMN (c, n) {
+            pack results = load(OPERAND(ADDEND), row + c, n);
+            pack gradients = load(dy, row + c, n), values = load(x, row + c, n), gains = load(gain, c, n);
+            EACH_IN_PACK (k, n) {
+                float g = gradients.at[k] * gains.at[k];
+                results.at[k] += (g - mean_g - (values.at[k] - mean) * inverse * mean_along) * inverse;
+            }
+            store(OPERAND(0), row + c, n, results);
+            store(OPERAND(BF16_COPY), row + c, n, results);
         }
-        store(ARRAY(a.at[0]), row + c, n, results);
-        store(ARRAY(a.at[BF16_COPY]), row + c, n, results);
     }
 }
 

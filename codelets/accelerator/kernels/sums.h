@@ -41,32 +41,34 @@ FUNCTION pack sum_rows(array dy, array x, GLOBAL float *stats, long stride, long
 KERNEL(sum_columns, sw_arguments)
 {
     SHARED float partial[ROWS_AT_ONCE][SW_COLUMN_PACKS * SW_PACK + 1];
-    array dy = ARRAY(a.at[1]), x = ARRAY(a.at[2]);
-    GLOBAL float *stats = FLOATS(a.at[3]);
-    long columns = a.widths[0], stride = a.widths[1], breadth = SW_COLUMN_PACKS * SW_PACK;
-    long n_across = (columns + breadth - 1) / breadth, run = GROUP / n_across;
-    long left = GROUP % n_across * breadth, end = least_of((run + 1) * a.number, a.rows);
-    EACH_LANE (lane, SW_GROUP) {
-        long within = lane % SW_COLUMN_PACKS * SW_PACK, column = left + within;
-        long first = run * a.number + lane / SW_COLUMN_PACKS;
-        LOCAL float *own = &partial[lane / SW_COLUMN_PACKS][within];
-        if (a.is_aligned && stride % SW_PACK == 0 && column + SW_PACK <= columns) {
-            pack sums = stats ? sum_rows(dy, x, stats, stride, column, SW_PACK, first, end)
-                              : sum_rows(dy, x, 0, stride, column, SW_PACK, first, end);
-            EACH_IN_PACK (k, SW_PACK)
-                own[k] = sums.at[k];
-        } else {
-            for (long k = 0; k < least_of(SW_PACK, columns - column); k++)
-                own[k] = sum_rows(dy, x, stats, stride, column + k, 1, first, end).at[0];
+    WITH_USUAL_TYPES (1 << 1) {
+        array dy = OPERAND(1), x = OPERAND(2);
+        GLOBAL float *stats = FLOATS(a.at[3]);
+        long columns = a.widths[0], stride = a.widths[1], breadth = SW_COLUMN_PACKS * SW_PACK;
+        long n_across = (columns + breadth - 1) / breadth, run = GROUP / n_across;
+        long left = GROUP % n_across * breadth, end = least_of((run + 1) * a.number, a.rows);
+        EACH_LANE (lane, SW_GROUP) {
+            long within = lane % SW_COLUMN_PACKS * SW_PACK, column = left + within;
+            long first = run * a.number + lane / SW_COLUMN_PACKS;
+            LOCAL float *own = &partial[lane / SW_COLUMN_PACKS][within];
+            if (a.is_aligned && stride % SW_PACK == 0 && column + SW_PACK <= columns) {
+                pack sums = stats ? sum_rows(dy, x, stats, stride, column, SW_PACK, first, end)
+                                  : sum_rows(dy, x, 0, stride, column, SW_PACK, first, end);
+                EACH_IN_PACK (k, SW_PACK)
+                    own[k] = sums.at[k];
+            } else {
+                for (long k = 0; k < least_of(SW_PACK, columns - column); k++)
+                    own[k] = sum_rows(dy, x, stats, stride, column + k, 1, first, end).at[0];
+            }
         }
-    }
-    BARRIER();
-    EACH_LANE (within, least_of(breadth, columns - left)) {
-        GLOBAL float *result = FLOATS(a.at[0]) + run * columns + left + within;
-        float sum = 0;
-        for (int row = 0; row < ROWS_AT_ONCE; row++)
-            sum += partial[row][within];
-        *result = a.reals[0] != 0 ? *result + sum : sum;
+        BARRIER();
+        EACH_LANE (within, least_of(breadth, columns - left)) {
+            GLOBAL float *result = FLOATS(a.at[0]) + run * columns + left + within;
+            float sum = 0;
+            for (int row = 0; row < ROWS_AT_ONCE; row++)
+                sum += partial[row][within];
+            *result = a.reals[0] != 0 ? *result + sum : sum;
+        }
     }
 }
 
@@ -81,27 +83,29 @@ enum { AS_GIVEN, SCALED_DOWN, SCALED_UP, N_SCALES };
 KERNEL(sum_in_groups, sw_arguments)
 {
     SHARED float room[LANES];
-    long_sum sum = {0, 0};
-    float down = 0, up = 0;
-    EACH_PACK (i, n) {
-        pack values = load(ARRAY(a.at[1]), i, n);
-        float own = 0;
-        EACH_IN_PACK (k, n) {
-            float value = values.at[k], less = value * (1 / SCALE), more = value * SCALE;
-            own = fma(value, a.number ? value : 1, own);
-            down = fma(less, less, down);
-            up = fma(more, more, up);
+    WITH_USUAL_TYPES (0) {
+        long_sum sum = {0, 0};
+        float down = 0, up = 0;
+        EACH_PACK (i, n) {
+            pack values = load(OPERAND(1), i, n);
+            float own = 0;
+            EACH_IN_PACK (k, n) {
+                float value = values.at[k], less = value * (1 / SCALE), more = value * SCALE;
+                own = fma(value, a.number ? value : 1, own);
+                down = fma(less, less, down);
+                up = fma(more, more, up);
+            }
+            sum = plus_term(sum, own);
         }
-        sum = plus_term(sum, own);
-    }
-    GLOBAL float *result = FLOATS(a.at[0]) + GROUP * N_SCALES;
-    float total = group_sum(room, sum.value);
-    down = group_sum(room, down);
-    up = group_sum(room, up);
-    if (LANE == 0) {
-        result[AS_GIVEN] = total;
-        result[SCALED_DOWN] = down;
-        result[SCALED_UP] = up;
+        GLOBAL float *result = FLOATS(a.at[0]) + GROUP * N_SCALES;
+        float total = group_sum(room, sum.value);
+        down = group_sum(room, down);
+        up = group_sum(room, up);
+        if (LANE == 0) {
+            result[AS_GIVEN] = total;
+            result[SCALED_DOWN] = down;
+            result[SCALED_UP] = up;
+        }
     }
 }
 
