@@ -14,7 +14,8 @@ static const double SPIN_S = 50e-3, HOSTED_SPIN_S = 20e-6, LONGEST_NAP_S = 250e-
 typedef struct kept_mark {
     void *event;
     const sw_task *task;
-    double made_s, passed_s;
+    double ahead_s; /* the latest time at which it is known not to have been passed */
+    double passed_s;
 } kept_mark;
 
 /* The marks after `passed` up to `made` belong to whoever polls, and so does the event of `passed`, from
@@ -107,7 +108,7 @@ sw_mark sw_queues_mark(sw_queues *queues, sw_queue queue, const sw_task *task)
     }
     kept_mark *mark = &r->marks[number % SW_MARKS_KEPT];
     if (!queues->have_failed) {
-        *mark = (kept_mark){mark->event, task, .made_s = sw_now_s()};
+        *mark = (kept_mark){mark->event, task, .ahead_s = sw_now_s()};
         if (succeeds(queues, queues->attachment->driver->record(queue, &mark->event), task))
             r->made = number;
     }
@@ -139,24 +140,28 @@ void sw_queues_copy(sw_queues *queues, sw_queue queue, sw_address to, sw_address
 
 /* ---- Polling ---- */
 
-/* The device tells the time between two events. That a mark was passed after it was made, and before now,
- * ties those times to the host's clock. */
+/* The device tells the time between two events. That a mark was passed between two polls ties those times to
+ * the host's clock. */
 static void note_time(const sw_driver *driver, ring *work, sw_mark number)
 {
     kept_mark *mark = &work->marks[number % SW_MARKS_KEPT];
     const kept_mark *before = &work->marks[(number - 1) % SW_MARKS_KEPT];
     double between_s = before->event ? driver->seconds_between(before->event, mark->event) : INFINITY;
-    mark->passed_s = fmin(fmax(before->passed_s + between_s, mark->made_s), sw_now_s());
+    mark->passed_s = fmin(fmax(before->passed_s + between_s, mark->ahead_s), sw_now_s());
 }
 
 static sw_status poll_queue(sw_queues *queues, sw_queue queue)
 {
     const sw_driver *driver = queues->attachment->driver;
     for (ring *r = &queues->rings[queue]; r->passed < r->made; r->passed++) {
+        kept_mark *mark = &r->marks[(r->passed + 1) % SW_MARKS_KEPT];
         bool has_passed = false;
-        SW_TRY(driver->query(r->marks[(r->passed + 1) % SW_MARKS_KEPT].event, &has_passed));
-        if (!has_passed)
+        double now_s = sw_now_s();
+        SW_TRY(driver->query(mark->event, &has_passed));
+        if (!has_passed) {
+            mark->ahead_s = now_s;
             break;
+        }
         if (queue == SW_WORK_QUEUE)
             note_time(driver, r, r->passed + 1);
     }

@@ -213,6 +213,9 @@ class Jobs(OnStandIn):
     def test_the_queue_does_not_drain(self):
         self.check_program("devices/steps", "is_enqueued")
 
+    def test_launches_do_not_set_the_device(self):
+        self.check_program("devices/steps", "launches_do_not")
+
     def test_over_nccl_nothing_but_the_batch_and_the_report_crosses(self):
         self.check_program("devices/steps", "only_the_batch", ranks=2)
 

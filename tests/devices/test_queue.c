@@ -17,6 +17,7 @@ static struct {
     sw_device_kind kind;
     _Atomic enum { UNUSED, ARMED, CLOSED, OPEN } state;
     void *event;
+    double opened_s, resumed_s;
 } gate;
 
 #ifdef STARPU_USE_CUDA
@@ -66,10 +67,24 @@ typedef enum place { BATCH, FIRST_FORWARD, FIRST_BACKWARD, UPDATE, ELSEWHERE } p
 
 static place closing, opening;
 
+static place place_of(const sw_task *task)
+{
+    bool is_first = strcmp(task->unit, "first") == 0;
+    return task->kind == SW_UPDATE                 ? UPDATE
+           : task->kind == SW_FORWARD && is_first  ? FIRST_FORWARD
+           : task->kind == SW_BACKWARD && is_first ? FIRST_BACKWARD
+                                                   : ELSEWHERE;
+}
+
 static void reach(place here)
 {
-    if (here == opening && gate.state == CLOSED)
+    if (here == opening && gate.state == CLOSED) {
+        gate.opened_s = sw_now_s();
         open_gate();
+        gate.driver->finish();
+        sw_sleep_s(0.5); /* as if the launch were slow, so that the worker notices the ends late */
+        gate.resumed_s = sw_now_s();
+    }
     if (here == closing)
         close_gate();
 }
@@ -85,13 +100,7 @@ static sw_status note_upload(sw_stream *stream, void *to, const void *from, int6
 static sw_status note_record(sw_queue queue, void **event)
 {
     const struct starpu_task *task = queue == SW_WORK_QUEUE ? starpu_task_get_current() : NULL;
-    const sw_task *ours = task ? ((const sw_run *)task->cl_arg)->task : NULL;
-    bool is_first = ours && strcmp(ours->unit, "first") == 0;
-    reach(!ours                                   ? ELSEWHERE
-          : ours->kind == SW_UPDATE               ? UPDATE
-          : ours->kind == SW_FORWARD && is_first  ? FIRST_FORWARD
-          : ours->kind == SW_BACKWARD && is_first ? FIRST_BACKWARD
-                                                  : ELSEWHERE);
+    reach(task ? place_of(((const sw_run *)task->cl_arg)->task) : ELSEWHERE);
     return gate.driver->record(queue, event);
 }
 
@@ -111,6 +120,20 @@ static sw_graph *three_layers(void)
     }
     REQUIRE_OK(sw_graph_set_loss(g, sw_squared_error(g, x, input)));
     return g;
+}
+
+/* The task that held the gate ended when the device had passed it: neither at its launch, nor when the worker
+ * came to notice. */
+static void check_times(const sw_trainer *trainer, sw_ticket ticket)
+{
+    const sw_timeline *timeline = &trainer->steps[ticket % SW_STEPS_IN_FLIGHT].timeline;
+    int n_held = 0;
+    for (int64_t i = 0; i < sw_timeline_length(timeline); i++) {
+        const sw_task_record *record = sw_timeline_at(timeline, i);
+        n_held += place_of(&trainer->plan.tasks.at[record->task].task) == closing &&
+                  record->end_s > gate.opened_s && record->end_s < gate.resumed_s;
+    }
+    CHECK(n_held > 0, "no task was timed as if it had held the gate");
 }
 
 static void check_enqueued_behind(place earlier, place later, int n_micro_batches)
@@ -136,6 +159,7 @@ static void check_enqueued_behind(place earlier, place later, int n_micro_batche
     closing = earlier;
     opening = later;
     gate.state = ARMED;
+    sw_ticket first = trainer->n_submitted + 1;
     for (int step = 0; step < (earlier == UPDATE ? 2 : 1); step++)
         REQUIRE_OK(sw_trainer_submit(trainer, options.batch, inputs, NULL));
     for (double until_s = sw_now_s() + PATIENCE_S; gate.state != OPEN && sw_now_s() < until_s;)
@@ -144,6 +168,7 @@ static void check_enqueued_behind(place earlier, place later, int n_micro_batche
     open_gate();
     REQUIRE_OK(sw_steps_drain(trainer));
     stream->driver = context->attachment.driver = gate.driver;
+    check_times(trainer, first);
     sw_trainer_destroy(trainer);
     sw_graph_destroy(graph);
     sw_context_destroy(context);

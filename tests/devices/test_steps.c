@@ -10,7 +10,8 @@
 
 /* ---- Counting ---- */
 
-static _Atomic int64_t up_bytes, down_bytes, n_launches;
+static _Atomic int64_t up_bytes, down_bytes, n_launches, n_device_choices;
+static _Thread_local bool is_launching_thread;
 
 #define NEXT(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
 #pragma GCC visibility push(default)
@@ -43,6 +44,12 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     up_bytes += kind == cudaMemcpyHostToDevice ? (int64_t)count : 0;
     return NEXT(cudaMemcpyAsync)(dst, src, count, kind, stream);
 }
+
+cudaError_t cudaSetDevice(int device)
+{
+    n_device_choices += is_launching_thread;
+    return NEXT(cudaSetDevice)(device);
+}
 #endif
 
 #pragma GCC visibility pop
@@ -52,6 +59,7 @@ static const sw_driver *real_driver;
 static sw_status count_launch(sw_stream *stream, void *kernel, sw_groups groups, const void *arguments,
                               size_t bytes)
 {
+    is_launching_thread = true;
     n_launches += bytes == sizeof(sw_foreach_arguments);
     return real_driver->launch(stream, kernel, groups, arguments, bytes);
 }
@@ -105,7 +113,7 @@ enum { WEIGHTS = LAYERS * (WIDTH + 1) * WIDTH, TILE_BYTES = SAMPLES * WIDTH * si
 
 typedef struct counts {
     int64_t up_bytes, down_bytes; /* less the batch, and the report each way */
-    int64_t n_update_launches;
+    int64_t n_update_launches, n_device_choices, n_tasks;
     double loss;
     int n_ranks;
     bool stages_messages;
@@ -133,7 +141,7 @@ static void run_steps(sw_trainer *trainer, int n_steps, double *loss)
     for (int i = 0; i < SAMPLES * WIDTH; i++)
         batch[i] = sinf((float)i);
     sw_step_result result = {.size = sizeof result};
-    up_bytes = down_bytes = n_launches = 0;
+    up_bytes = down_bytes = n_launches = n_device_choices = 0;
     for (int step = 0; step < n_steps; step++)
         REQUIRE_OK(sw_trainer_step(trainer, trainer->job.batch, (const void *[]){batch}, &result));
     REQUIRE_OK(sw_steps_drain(trainer));
@@ -161,6 +169,8 @@ static counts count(const char *settings, sw_precision precision, const sw_opera
     c.up_bytes = up_bytes / STEPS - TILE_BYTES - report_bytes;
     c.down_bytes = down_bytes / STEPS - report_bytes;
     c.n_update_launches = n_launches / STEPS;
+    c.n_device_choices = n_device_choices / STEPS;
+    c.n_tasks = trainer->steps[0].timeline.n_ended;
     printf("\n    %s, %d ranks%s: %lld bytes up and %lld down a step; the weights have %d ", settings,
            c.n_ranks, in_the_middle == &on_host ? ", an operation on the host" : "",
            (long long)(up_bytes / STEPS), (long long)(down_bytes / STEPS), 4 * WEIGHTS);
@@ -208,6 +218,14 @@ TEST(offloading_sends_gradients_down_and_weights_up)
     CHECK_BYTES(offloaded, 4L * WEIGHTS, 4L * WEIGHTS);
     offloaded = count("SHARDWEAVE_OFFLOAD=always", SW_PRECISION_BF16, NULL);
     CHECK_BYTES(offloaded, 2L * WEIGHTS, 4L * WEIGHTS);
+}
+
+/* StarPU sets it once for each task, and whenever it moves the report, the decision or the counters. */
+TEST(launches_do_not_set_the_device)
+{
+    counts c = count("SHARDWEAVE_RESHARD=never", SW_PRECISION_FP32, NULL);
+    CHECK(c.n_device_choices <= c.n_tasks + 4, "%lld times for %lld tasks", (long long)c.n_device_choices,
+          (long long)c.n_tasks);
 }
 
 TEST(one_launch_updates_many_tensors)

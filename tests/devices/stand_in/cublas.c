@@ -138,7 +138,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
     RULE(a->bf16 == b->bf16 && (a->bf16 || !c->bf16));
     memcpy(&heuristicResultsArray->algo, preference, sizeof(wishes));
     heuristicResultsArray->state =
-        is_faulty("unfit algorithm") ? CUBLAS_STATUS_NOT_SUPPORTED : CUBLAS_STATUS_SUCCESS;
+        !((const operation *)operationDesc)->epilogue && is_faulty("unfit algorithm")
+            ? CUBLAS_STATUS_NOT_SUPPORTED
+            : CUBLAS_STATUS_SUCCESS;
     *returnAlgoCount = !(((const operation *)operationDesc)->epilogue && getenv("STAND_IN_NO_EPILOGUES"));
     return CUBLAS_STATUS_SUCCESS;
 }

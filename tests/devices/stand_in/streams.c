@@ -7,6 +7,7 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/prctl.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -266,9 +267,18 @@ cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end)
     return sticky;
 }
 
+/* All of a rank's transfers would stand still meanwhile. */
+static cudaError_t synchronise(const struct CUevent_st *event)
+{
+    char thread[16] = "";
+    prctl(PR_GET_NAME, thread);
+    RULE(strcmp(thread, "sw-progress") != 0);
+    return look(event, true);
+}
+
 cudaError_t cudaEventSynchronize(cudaEvent_t event)
 {
-    return look(event, true);
+    return synchronise(event);
 }
 
 static void await_event(void *argument)
@@ -296,7 +306,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 {
     RULE(stream && !stream->reserved);
     struct CUevent_st event = end_of(stream);
-    return look(&event, true);
+    return synchronise(&event);
 }
 
 cudaError_t cudaDeviceSynchronize(void)
