@@ -170,10 +170,10 @@ void sw_idle_park(void)
     starpu_progression_hook_register(on_parked, NULL);
 }
 
-void sw_idle_wake(void)
+void sw_idle_wake(bool is_for_cpu)
 {
     idle.n_announced++;
-    if (idle.n_asleep == 0)
+    if (!is_for_cpu || idle.n_asleep == 0)
         return;
     pthread_mutex_lock(&idle.mutex);
     pthread_cond_broadcast(&idle.work);

@@ -13,8 +13,9 @@ void sw_idle_stop(void);
 /* Lets the workers of a StarPU that will never be shut down sleep, whenever no context has a use for them. */
 void sw_idle_park(void);
 
-/* Announces that there may be work. */
-void sw_idle_wake(void);
+/* Announces that there may be work. The accelerator's worker never sleeps for long, so only work for a CPU
+ * wakes anybody. */
+void sw_idle_wake(bool is_for_cpu);
 
 /* A CPU worker says whether it has a task whose data may be on its way from the accelerator. Nobody announces
  * that it has arrived. */

@@ -162,14 +162,15 @@ static struct {
     struct starpu_sched_policy policy;
     int (*push)(struct starpu_task *task);
     struct starpu_task *(*pop)(unsigned context);
-    void (*on_push)(void);
+    void (*on_push)(bool is_for_cpu);
     bool (*is_full)(void);
 } selected;
 
 static int push_and_tell(struct starpu_task *task)
 {
+    bool is_for_cpu = task->cl->where & STARPU_CPU; /* once pushed, the task may be gone */
     int result = selected.push(task);
-    selected.on_push();
+    selected.on_push(is_for_cpu);
     return result;
 }
 
@@ -178,7 +179,8 @@ static struct starpu_task *pop_unless_full(unsigned context)
     return selected.is_full() ? NULL : selected.pop(context);
 }
 
-struct starpu_sched_policy *sw_policy_select(const char *name, void (*on_push)(void), bool (*is_full)(void))
+struct starpu_sched_policy *sw_policy_select(const char *name, void (*on_push)(bool is_for_cpu),
+                                             bool (*is_full)(void))
 {
     /* StarPU's random policies seed drand48() and draw from it, but that generator is the program's. */
     queue.is_random = strstr(name, "random") != NULL;

@@ -152,18 +152,17 @@ static void note_time(const sw_driver *driver, ring *work, sw_mark number)
 
 static sw_status poll_queue(sw_queues *queues, sw_queue queue)
 {
-    const sw_driver *driver = queues->attachment->driver;
     for (ring *r = &queues->rings[queue]; r->passed < r->made; r->passed++) {
         kept_mark *mark = &r->marks[(r->passed + 1) % SW_MARKS_KEPT];
         bool has_passed = false;
         double now_s = sw_now_s();
-        SW_TRY(driver->query(mark->event, &has_passed));
+        SW_TRY(queues->attachment->driver->query(mark->event, &has_passed));
         if (!has_passed) {
             mark->ahead_s = now_s;
             break;
         }
         if (queue == SW_WORK_QUEUE)
-            note_time(driver, r, r->passed + 1);
+            note_time(queues->attachment->driver, r, r->passed + 1);
     }
     return SW_OK;
 }

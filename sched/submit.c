@@ -27,13 +27,13 @@ static void compute(void *buffers[], void *argument)
     sw_progress_thread *progress = run->runtime->progress;
     (void)buffers;
     run->worker = starpu_worker_get_id();
-    sw_run_take_slots(run);
     for (size_t i = 0; i < run->task->n_accesses; i++)
         atomic_store_explicit(&sw_run_slot(run, i)->last_worker, run->worker, memory_order_relaxed);
     if (run->task->on_accelerator)
         sw_launched_begin(&run->runtime->launched, run);
     else if (run->runtime->attachment->driver)
         await_copies(run);
+    sw_run_take_slots(run);
     run->start_s = sw_now_s();
     if (!sw_progress_thread_has_failed(progress)) {
         sw_delay(&run->runtime->config->delays, run->task->kind);
