@@ -151,7 +151,8 @@ static sw_status finish_report(const sw_call *call)
     if (step->phase == SW_UPDATE_ALONE && step->gradient.rewritten)
         report->sum_squares = step->gradient.sum_squares;
     sw_step_fail(step, sw_step_take_late_failure(step));
-    report->peak_rss_mib = (double)sw_peak_resident_bytes() / SW_MIB;
+    report->peak_rss_mib =
+        (double)(step->peak_resident_bytes ? step->peak_resident_bytes : sw_peak_resident_bytes()) / SW_MIB;
     report->earlier_wait_s = step->earlier_wait_s;
     report->requests = step->takes_requests && step->phase != SW_BACKWARD_ALONE ? unheard_requests : 0;
     report->status = (int32_t)step->failure.status;

@@ -26,7 +26,8 @@ typedef struct sw_step_data {
     double counts[SW_MAX_LOSS_TERMS]; /* this rank's, by term, if the loss has several */
     sw_step_phase phase;
     bool takes_requests;
-    double earlier_wait_s; /* in the step that had this record before */
+    double earlier_wait_s;       /* in the step that had this record before */
+    int64_t peak_resident_bytes; /* at its submission, or 0 if the report is to look */
 
     atomic_flag failing; /* set by whoever writes `failure` */
     sw_error failure;    /* this rank's first */

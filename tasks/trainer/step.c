@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/random.h"
+#include "mesh/host_memory.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -109,6 +110,14 @@ static sw_status check_request(const sw_trainer *trainer, sw_routine routine, in
     return sw_length(trainer->plan.routines[routine]) ? SW_OK : sw_fail(SW_ERR_STATE, "%s", lacks[routine]);
 }
 
+/* An accelerator stands idle while the report is made, and reading the peak takes most of that time. So once
+ * the first steps have loaded their libraries, a training step reads it beforehand. */
+static int64_t early_peak_bytes(const sw_trainer *trainer, sw_routine routine)
+{
+    bool is_steady = routine == SW_TRAIN && trainer->n_submitted > SW_STEPS_IN_FLIGHT + 1;
+    return is_steady && trainer->context->attachment.driver ? sw_peak_resident_bytes() : 0;
+}
+
 static sw_status submit(sw_trainer *trainer, sw_routine routine, int64_t n_samples, const void *const *inputs,
                         void *const *outputs)
 {
@@ -139,6 +148,7 @@ static sw_status submit(sw_trainer *trainer, sw_routine routine, int64_t n_sampl
     step->number = step->data.number = routine == SW_TRAIN ? ++trainer->n_trained : 0;
     step->key = sw_random(sw_random_named(job->seed, "step"), (uint64_t)step->number);
     step->data.n_samples = n_samples;
+    step->data.peak_resident_bytes = early_peak_bytes(trainer, routine);
     step->data.takes_requests = routine == SW_TRAIN;
     step->data.failure.status = step->data.outcome.status = SW_OK;
     atomic_flag_clear(&step->data.failing);
