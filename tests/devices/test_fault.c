@@ -60,9 +60,12 @@ static sw_status fail_events(const sw_tile *tile)
     return SW_OK;
 }
 
-static const sw_operation saboteur = {
-    sizeof saboteur,        "saboteur", {SW_TAKE_ROWS}, .cpu = {pass_on_cpu}, .cuda = {read_bad_address},
-    .opencl = {fail_events}};
+static const sw_operation saboteur = {sizeof saboteur,
+                                      "saboteur",
+                                      {SW_TAKE_ROWS},
+                                      .cpu = {.forward = pass_on_cpu},
+                                      .cuda = {.forward = read_bad_address},
+                                      .opencl = {.forward = fail_events}};
 
 /* ---- The test ---- */
 
