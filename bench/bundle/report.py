@@ -15,7 +15,7 @@ from host import BUNDLE, COMMAND, LAUNCH, Host, Outcome, find_gpus
 from speeds import Trial, make_trials, time_ours, time_pytorch
 
 ON_EACH_DEVICE = ["Kernels", "Parity.test_gpt2_on_one_rank", "Parity.test_llama_on_one_rank"]
-ON_ALL_DEVICES = ["Parity", "Delays", "Bytes", "Memory", "Checkpoints", "Trace"]
+ON_ALL_DEVICES = ["Parity", "Delays", "Bytes", "Fault", "Memory", "Checkpoints", "Trace"]
 IN_A_REHEARSAL = ["Parity.test_gpt2_on_two"]
 OURS, THEIRS = range(2)
 

@@ -236,6 +236,8 @@ sw_attention_needs sw_attention_needs_of(const sw_device *device, int64_t isa, c
         const sw_attention_form *m = &buckets[i].form;
         needs.n_launches += sw_ceil_div(buckets[i].n_samples, m->n_samples) *
                             (m->has_lengths + m->masks_keys + m->all_heads / m->heads * (1 + m->drops));
+        needs.mask_bytes += m->drops * buckets[i].n_samples * m->all_heads * m->n_queries * m->n_keys *
+                            sw_dtype_bytes(SW_BF16) / (m->causal ? 2 : 1);
         needs.room = sw_attention_room_for_both(needs.room, sw_attention_layout_of(m).room);
     }
     for (size_t i = sw_attention_buckets(call, SW_CUDNN_ON_PADDED_COPIES, buckets); i-- > 0;)

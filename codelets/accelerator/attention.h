@@ -14,6 +14,7 @@ typedef struct sw_attention_needs {
     bool by_cudnn;
     const char *obstacle;   /* why not, if the device could have cuDNN; otherwise NULL */
     int64_t n_launches;     /* of our kernels, and calls of cuDNN */
+    int64_t mask_bytes;     /* of dropout's masks, as far as queries see them */
     sw_attention_room room; /* which also serves calls with fewer samples, and every mode */
 } sw_attention_needs;
 

@@ -34,7 +34,8 @@ static bool is_in(sw_range tasks, const sw_planned_call *planned)
     return planned->task >= tasks.begin && planned->task < tasks.end;
 }
 
-static sw_attention_needs needs_of(const sw_job *job, const sw_plan *plan, const sw_planned_call *planned)
+sw_attention_needs sw_plan_attention_needs(const sw_job *job, const sw_plan *plan,
+                                           const sw_planned_call *planned)
 {
     sw_attention_call call = call_of(job, plan, planned, is_in(plan->routines[SW_TRAIN], planned));
     return sw_attention_needs_of(job->device, job->config->isa, &call);
@@ -52,7 +53,7 @@ static census take_census(const sw_job *job, const sw_plan *plan)
     SW_EACH (planned, plan->calls) {
         if (!attends(planned))
             continue;
-        sw_attention_needs needs = needs_of(job, plan, planned);
+        sw_attention_needs needs = sw_plan_attention_needs(job, plan, planned);
         ++*(needs.by_cudnn ? &all.n_by_cudnn : &all.n_own);
         all.obstacle = all.obstacle ? all.obstacle : needs.obstacle;
         all.room = sw_attention_room_for_both(all.room, needs.room);
@@ -66,11 +67,6 @@ const char *sw_plan_attention_kernel(const sw_job *job, const sw_plan *plan)
     return all.n_by_cudnn > 0 && all.n_own == 0 ? "cudnn" : "own";
 }
 
-int64_t sw_plan_attention_launches(const sw_job *job, const sw_plan *plan, const sw_planned_call *call)
-{
-    return attends(call) ? needs_of(job, plan, call).n_launches : 0;
-}
-
 sw_attention_room sw_plan_attention_room(const sw_job *job, const sw_plan *plan)
 {
     return take_census(job, plan).room;
@@ -79,7 +75,8 @@ sw_attention_room sw_plan_attention_room(const sw_job *job, const sw_plan *plan)
 static sw_status prepare(const sw_job *job, const sw_plan *plan, sw_attention_mode mode)
 {
     SW_EACH (planned, plan->calls)
-        if (attends(planned) && is_in(sw_plan_step(plan), planned) && needs_of(job, plan, planned).by_cudnn) {
+        if (attends(planned) && is_in(sw_plan_step(plan), planned) &&
+            sw_plan_attention_needs(job, plan, planned).by_cudnn) {
             sw_attention_call call = call_of(job, plan, planned, is_in(plan->routines[SW_TRAIN], planned));
             SW_TRY(sw_attention_prepare(job->device, &call, mode));
         }

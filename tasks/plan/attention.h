@@ -8,9 +8,10 @@
 /* Returns "cudnn" if the plan has attention and all of it is meant for cuDNN, and otherwise "own". */
 const char *sw_plan_attention_kernel(const sw_job *job, const sw_plan *plan);
 
-/* Returns how many of our kernels a call launches, plus its calls of cuDNN; or 0 unless it is attention on an
- * accelerator. For packed samples that depends on their lengths, and this is for an even mix of them. */
-int64_t sw_plan_attention_launches(const sw_job *job, const sw_plan *plan, const sw_planned_call *call);
+/* Returns what a call of attention on an accelerator needs. For packed samples that depends on their lengths,
+ * and this is for an even mix of them. */
+sw_attention_needs sw_plan_attention_needs(const sw_job *job, const sw_plan *plan,
+                                           const sw_planned_call *planned);
 
 sw_attention_room sw_plan_attention_room(const sw_job *job, const sw_plan *plan);
 

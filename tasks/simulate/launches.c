@@ -18,12 +18,9 @@ static double count_for_product(const sw_planned_call *call, const sw_view *view
 }
 
 /* Updates share their launches, so each counts for a part of one. */
-static double count_for_call(const sw_job *job, const sw_plan *plan, const sw_planned_call *call,
-                             const sw_view *views)
+static double count_for_call(const sw_planned_call *call, const sw_view *views)
 {
     unsigned flags = call->codelet->flags;
-    if (flags & SW_ATTENDS)
-        return (double)sw_plan_attention_launches(job, plan, call);
     if (flags & SW_OPTIMIZES)
         return sw_optimizer_n_rounds(((const sw_membership *)call->attributes)->optimizer)
                    ? LAUNCHES_IN_A_ROUND
@@ -45,7 +42,13 @@ sw_launch_totals sw_count_launches(const sw_job *job, const sw_plan *plan, const
         const sw_view *views = plan->views.at + call->views.begin;
         if (!sw_takes_place(call->when, is_first, is_last))
             continue;
-        n_launches += count_for_call(job, plan, call, views);
+        if (call->codelet->flags & SW_ATTENDS) {
+            sw_attention_needs needs = sw_plan_attention_needs(job, plan, call);
+            n_launches += (double)needs.n_launches;
+            bytes += 2 * (double)needs.mask_bytes; /* One launch writes them, and the next reads them. */
+        } else {
+            n_launches += count_for_call(call, views);
+        }
         bytes += call->memory_bytes;
         for (const sw_view *view = views; view < views + sw_length(call->views); view++) {
             bool starts = view->fresh && (is_first || !view->carries);

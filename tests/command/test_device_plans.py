@@ -32,9 +32,15 @@ class OnCuda(CommandTest):
         self.assertEqual((plan["host_tasks"], plan["attention"]), (0, "cudnn"))
 
     def test_gpt2(self):
-        for dropout in ("", "--dropout 0"):
-            with self.subTest(dropout):
-                self.check(self.plan(GPT2, f"--batch 16 --seq-len 1024 {dropout}"), 700, 55)
+        self.check(self.plan(GPT2, "--batch 16 --seq-len 1024 --dropout 0"), 700, 55)
+
+    def test_gpt2_with_dropout_adds_its_masks(self):
+        """Each pass of each layer writes the lower half of a bf16 mask for each head, and reads it."""
+        masks_gib = 2 * 12 * 2 * (16 * 12 * 1024 * 1024) / 2**30
+        plan = self.plan(GPT2, "--batch 16 --seq-len 1024")
+        self.check(plan, 700, 55 + masks_gib)
+        without = self.plan(GPT2, "--batch 16 --seq-len 1024 --dropout 0")
+        self.assertGreater(plan["moved_mib"], without["moved_mib"] + masks_gib * 1024)
 
     def test_llama_1b(self):
         self.check(self.plan(LLAMA_1B, "--batch 8 --seq-len 2048"), 1500, 280)
