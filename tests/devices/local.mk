@@ -35,11 +35,12 @@ if HAVE_NCCL
 stand_in_sources = \
 	tests/devices/stand_in/cublas.c \
 	tests/devices/stand_in/cudnn.c \
+	tests/devices/stand_in/cudnn_graphs.c \
 	tests/devices/stand_in/driver.c \
 	tests/devices/stand_in/nccl.c \
 	tests/devices/stand_in/runtime.c \
 	tests/devices/stand_in/streams.c
-stand_in_headers = tests/devices/stand_in/kernels.h tests/devices/stand_in/stand_in.h
+stand_in_headers = tests/devices/stand_in/cudnn_nodes.h tests/devices/stand_in/kernels.h tests/devices/stand_in/stand_in.h
 EXTRA_DIST += $(stand_in_sources) $(stand_in_headers)
 stand_in = tests/devices/stand_in/libcuda.so.1
 check_DATA = $(stand_in)

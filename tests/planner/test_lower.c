@@ -20,13 +20,39 @@ TEST(ops_are_fused_only_where_the_device_can)
 {
     described d;
     describe_job((description){.batch = 2}, &d);
-    /* Each of four blocks has one sum forward and one backward, and the head one for each slab but the first.
-     */
-    CU_ASSERT_EQUAL(count_ops(&d.job, SW_OPENCL, &sw_add_codelet) -
-                        count_ops(&d.job, SW_CPU, &sw_add_codelet),
-                    4 * 2 + 4);
-    CU_ASSERT_EQUAL(count_ops(&d.job, SW_CPU, sw_gelu_remaking.fused), 4);
-    CU_ASSERT_EQUAL(count_ops(&d.job, SW_OPENCL, sw_gelu_remaking.fused), 0);
+    /* Only an accelerator's norm adds its gradient to the residual stream's, once in each of four blocks. */
+    CU_ASSERT_EQUAL(count_ops(&d.job, SW_OPENCL, sw_norm_gradient_adding.fused), 4);
+    CU_ASSERT_EQUAL(count_ops(&d.job, SW_CPU, sw_norm_gradient_adding.fused), 0);
+    CU_ASSERT_EQUAL(
+        count_ops(&d.job, SW_CPU, &sw_add_codelet) - count_ops(&d.job, SW_OPENCL, &sw_add_codelet), 4);
+    for (sw_device_kind device = 0; device < SW_N_DEVICE_KINDS; device++) {
+        CU_ASSERT_EQUAL(count_ops(&d.job, device, sw_linear_adding.fused), 4);
+        CU_ASSERT_EQUAL(count_ops(&d.job, device, sw_gelu_remaking.fused), 4);
+    }
+    forget_job(&d);
+}
+
+static int count_fp32_factors(sw_job *job, sw_device_kind device)
+{
+    sw_program program;
+    job->device = sw_device_of(device);
+    REQUIRE_OK(sw_lower(job, job->graph, SW_FOR_LOSS | SW_FOR_GRADIENTS, &program));
+    REQUIRE_OK(sw_program_check(&program));
+    int n = 0;
+    SW_EACH (op, program.ops)
+        for (int i = 1; i <= 2 && op->codelet->flags & SW_MULTIPLIES; i++)
+            n += sw_type_of(&program, op->operands[i].tensor).dtype == SW_F32;
+    sw_program_free(&program);
+    return n;
+}
+
+TEST(tensor_cores_get_their_factors_in_bf16)
+{
+    described d;
+    describe_job((description){.batch = 2}, &d);
+    sw_job_set_precision(&d.job, true);
+    CU_ASSERT(count_fp32_factors(&d.job, SW_CPU) > 0);
+    CU_ASSERT_EQUAL(count_fp32_factors(&d.job, SW_CUDA), 0);
     forget_job(&d);
 }
 
