@@ -147,6 +147,7 @@ static sw_status set_up_launch(sw_worker *worker, const sw_attention_call *call,
         .n_packed = call->tile.n_samples,
         .shortest = at.bucket->shortest,
         .n_skipped = at.sample,
+        .spare_length = m->is_copied,
         .strides = {p->q_stride, p->kv_stride, p->heads * p->head_dim, p->heads}};
     int64_t n_blocks = sw_ceil_div(m->n_queries, SW_MASK_QUERIES) * (a.mask_columns / SW_MASK_KEYS);
     if (m->has_lengths && at.head == 0)
@@ -272,6 +273,9 @@ sw_status sw_attend(sw_worker *worker, const sw_attention_call *call)
     sw_stream *stream = (sw_stream *)worker;
     if (stream->attention.mode == SW_WITHOUT_CUDNN || sw_cudnn_obstacle(call))
         return attend_ourselves(stream, call);
+    sw_status status = sw_attention_prepare(worker->device, call, stream->attention.mode);
+    if (status != SW_OK)
+        return status == SW_ERR_UNSUPPORTED ? attend_ourselves(stream, call) : status;
     sw_attention_bucket buckets[SW_MOST_ATTENTION_BUCKETS];
     size_t n = sw_attention_buckets(call, stream->attention.mode, buckets);
     for (size_t i = 0; i < n; i++)

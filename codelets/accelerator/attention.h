@@ -31,7 +31,8 @@ sw_status sw_attention_prepare(const sw_device *device, const sw_attention_call 
 sw_status sw_attention_set_up(sw_worker *worker, void *memory, sw_attention_room room,
                               sw_attention_mode mode);
 
-/* A call that is meant for cuDNN fails if cuDNN refuses it. */
+/* If cuDNN refuses a shape that was not prepared, such as a short last batch's, our own kernels take the
+ * call. */
 sw_status sw_attend(sw_worker *worker, const sw_attention_call *call);
 
 #endif

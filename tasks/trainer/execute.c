@@ -118,6 +118,7 @@ static sw_status run_all_samples(fitting *f, const sw_step *step, sw_workplace *
     if (workplace->described_step != step->ticket || workplace->described_micro_batch != m->index) {
         sw_numbering_arguments a = {sw_place_at(tile->numbers), sw_place_at(tile->device_samples),
                                     tile->padded_length};
+        /* CUDA enqueues up to 64 KiB, which is 2,730 samples, without waiting even if it is not pinned. */
         sw_upload(workplace->worker, (void *)tile->device_samples, m->spans,
                   m->n_samples * (int64_t)sizeof *m->spans);
         SW_TRY(sw_launch(workplace->worker, "number_positions", m->n_samples, &a, sizeof a));

@@ -36,6 +36,8 @@ def compile_for(architecture):
             "-arch",
             architecture,
             "--fmad=false",
+            "-Werror",
+            "all-warnings",
             "--cubin",
             "--keep",
             "-Xptxas",
@@ -77,6 +79,9 @@ class Compiled(unittest.TestCase):
         for bodies, _ in self.compiled.values():
             self.assertTrue("cvt.rn.bf16x2.f32" in bodies["norm_forward"])
             self.assertTrue("shfl.sync" in bodies["norm_forward"])
+
+    def test_they_build_without_a_warning_for_a_smaller_multiprocessor(self):
+        self.assertIn("cross_entropy", compile_for("sm_86")[1])
 
     def test_only_totals_are_fp64(self):
         for bodies, _ in self.compiled.values():

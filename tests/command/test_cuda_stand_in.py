@@ -80,9 +80,14 @@ class Attention(OnStandIn):
         self.train(*flags, ranks=2, env={"STAND_IN_FAULT": "cudnnCreate:1"})
         self.assertIn(", cuDNN attention, own attention on rank 1 (cuDNN does not start", self.latest.stderr)
 
-    def test_a_refusal_after_the_layout_is_a_failure(self):
-        job = self.attempt("train", *self.flags(), env={"STAND_IN_FAULT": "unknown graph:3"})
-        self.refused(job, "cuDNN refuses the forward pass", "SHARDWEAVE_ISA=plain")
+    def test_a_refusal_after_the_layout_does_not_end_the_job(self):
+        """The third graph is the validation's, which is a forward pass without dropout."""
+        flags = ("train --json", *self.flags(), "--val-data", GPT2.tokens)
+        wanted = parse_json(self.succeed(*flags).stdout)["val_loss"]
+        n_calls = self.calls()["cudnnBackendExecute"]
+        job = self.succeed(*flags, env={"STAND_IN_FAULT": "unknown graph:3"})
+        self.assert_close(parse_json(job.stdout)["val_loss"], wanted, 1e-3)
+        self.assertEqual(self.calls()["cudnnBackendExecute"], n_calls - 1)
 
     def test_packed_examples_share_plans_and_launches(self):
         model = inputs_for(self, "gpt2", weights=False, n_embd=16, n_head=2, n_positions=256, n_layer=1)[:2]
@@ -101,6 +106,7 @@ class Attention(OnStandIn):
         copied = self.train(*flags, env={"STAND_IN_FAULT": "unknown graph:2"})
         self.assertIn(", cuDNN attention on padded copies\n", self.latest.stderr)
         self.assertEqual(bits(copied), bits(fused))
+        self.assertEqual(bits(self.train(*flags, env={"STAND_IN_CUDNN": "91700"})), bits(fused))
         on_host = self.train(*flags, "--precision fp32", devices=["cpu"])
         self.assert_same_steps(self.train(*flags, "--precision fp32"), on_host, loss=1e-5, grad_norm=1e-4)
 

@@ -62,6 +62,12 @@ static sw_status run(sw_stream *stream, const sw_attention_launch *l)
 {
     const kernel *found = NULL;
     SW_TRY(find_kernel(&l->form, &found));
+    /* Before 9.18, the backward pass on Hopper reads parts of its workspace that no packed sample has
+     * written. */
+    if (version < 91800 && l->form.backward && sw_is_packed_form(&l->form)) {
+        sw_stream_zero(&stream->base, l->workspace, sw_attention_layout_of(&l->form).library_bytes);
+        SW_TRY(sw_stream_flush(&stream->base));
+    }
     void *addresses[SW_N_ATTENTION_OPERANDS] = {
         [SW_AT_SCALE] = &(float){l->scale},
         [SW_AT_HIDDEN] = &(float){version < 91000 ? -FLT_MAX : -INFINITY},

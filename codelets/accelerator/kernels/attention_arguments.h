@@ -71,7 +71,8 @@ typedef struct sw_attention_setup {
      * the first `n_skipped`. */
     sw_place samples;
     long n_packed, shortest, n_skipped;
-    long strides[4]; /* of a row, in the order of SW_SAMPLE_STARTS */
+    long spare_length; /* of the form's samples that the launch does not need, whose index is -1 */
+    long strides[4];   /* of a row, in the order of SW_SAMPLE_STARTS */
 } sw_attention_setup;
 
 typedef struct sw_padded_array {

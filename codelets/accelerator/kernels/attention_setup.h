@@ -12,8 +12,9 @@ KERNEL(number_positions, sw_numbering_arguments)
         numbers[sample.first + i] = sample.index * a.padded_length + i;
 }
 
-/* A work item fills a row of the table. The rows after the launch's samples are empty ones, at the end of the
- * last. */
+/* A work item fills a row of the table. The rows after the launch's samples are spare ones, at the end of the
+ * last. In place they are empty. In padded copies they have one row of zeros, since cuDNN promises to take an
+ * empty sample there only from 9.25. */
 KERNEL(attention_table, sw_attention_setup)
 {
     GLOBAL int *table = INTEGERS(a.table);
@@ -27,8 +28,9 @@ KERNEL(attention_table, sw_attention_setup)
                 n_seen++;
             }
         if (n_seen <= a.n_skipped + row) {
-            found.first += found.length;
-            found.length = 0;
+            found.first += found.length - a.spare_length;
+            found.length = a.spare_length;
+            found.index = -1;
         }
         table[SW_SAMPLE_N_QUERIES * a.table_rows + row] = (int)(samples ? found.length : a.n_queries);
         table[SW_SAMPLE_N_KEYS * a.table_rows + row] = (int)(samples ? found.length : a.n_keys);
@@ -113,7 +115,8 @@ KERNEL(attention_dropout_mask, sw_attention_setup)
 KERNEL(attention_padding, sw_padding_arguments)
 {
     int sample = (int)GROUP / (int)a.length, position = (int)GROUP % (int)a.length;
-    int is_there = position < INTEGERS(a.table)[SW_SAMPLE_N_QUERIES * a.table_rows + sample];
+    int is_there = INTEGERS(a.table)[SW_SAMPLE_INDEX * a.table_rows + sample] >= 0 &&
+                   position < INTEGERS(a.table)[SW_SAMPLE_N_QUERIES * a.table_rows + sample];
     long row = INTEGERS(a.table)[SW_SAMPLE_FIRST * a.table_rows + sample] + position;
     for (int k = 0; k < a.n_arrays; k++) {
         GLOBAL uint4 *padded = words_at(ARRAY(a.arrays[k].padded), GROUP * a.arrays[k].width);

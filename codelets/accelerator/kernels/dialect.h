@@ -48,6 +48,13 @@ FUNCTION GLOBAL char *resolve(unsigned long address, GLOBAL char *m0, GLOBAL cha
 
 #include <float.h>
 
+/* Only these multiprocessors hold 2,048 threads. */
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+#define WIDE_GROUPS_AT_ONCE 2
+#else
+#define WIDE_GROUPS_AT_ONCE 1
+#endif
+
 #define GLOBAL
 #define LOCAL
 #define SHARED __shared__
@@ -57,7 +64,8 @@ FUNCTION GLOBAL char *resolve(unsigned long address, GLOBAL char *m0, GLOBAL cha
 #define KERNEL(name, type)                                                                                   \
     extern "C" __global__ void __launch_bounds__(SW_GROUP) name(const __grid_constant__ type a)
 #define WIDE_KERNEL(name, type)                                                                              \
-    extern "C" __global__ void __launch_bounds__(SW_CUDA_WIDE_GROUP, 2) name(const __grid_constant__ type a)
+    extern "C" __global__ void __launch_bounds__(SW_CUDA_WIDE_GROUP, WIDE_GROUPS_AT_ONCE)                    \
+        name(const __grid_constant__ type a)
 #define POINTER(address) ((char *)(address))
 
 #define LANES SW_GROUP

@@ -245,7 +245,11 @@ static void run_graph(void *argument)
     const execution *e = argument;
     const struct attribute *operations = find(e->graph, CUDNN_ATTR_OPERATIONGRAPH_OPS);
     size_t bytes = (size_t)e->workspace_bytes;
-    memset(on_host(pointer_of(*VALUES(&e->pack, VARIANT_PACK_WORKSPACE)), bytes), 0xff, bytes);
+    unsigned char *workspace = on_host(pointer_of(*VALUES(&e->pack, VARIANT_PACK_WORKSPACE)), bytes);
+    if (cudnnGetVersion() < 91800 && first_operation(e->graph, CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR))
+        EACH_LINK (tensor, e->graph) /* These versions' ragged backward pass needs a clean workspace. */
+            RULE(!find(tensor, CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC) || !memchr(workspace, 0xff, bytes));
+    memset(workspace, 0xff, bytes);
     for (int64_t i = 0; i < operations->count; i++)
         run_operation(e, pointer_of(operations->values[i]));
     EACH_LINK (tensor, e->graph) {
