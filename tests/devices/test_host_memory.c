@@ -14,7 +14,7 @@ TEST(the_host_maps_no_place_for_what_only_the_accelerator_uses)
     REQUIRE_OK(sw_graph_create(&g));
     sw_value *input = sw_input(g, "x", SW_F32, SW_SHAPE(WIDTH)), *x = input;
     for (int layer = 0; layer < LAYERS; layer++) {
-        char name[16];
+        char name[32];
         snprintf(name, sizeof name, "layer%d", layer);
         sw_unit(g, name);
         x = sw_dense(g, name, x, WIDTH);
