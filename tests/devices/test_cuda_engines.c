@@ -103,6 +103,8 @@ static int64_t open_cudnn(const gpu *g)
              g->name, g->capability, g->n_multiprocessors, g->shared_bytes);
     int64_t version = 0;
     CU_ASSERT_FATAL(dlopen(CUDA_LIBDIR "/stubs/libcuda.so", RTLD_NOW | RTLD_GLOBAL) != NULL);
+    /* cuDNN loads and unloads NVRTC for each graph, and each load of it leaks, unless it is held. */
+    CU_ASSERT_FATAL(dlopen(CUDA_LIBDIR "/libnvrtc.so", RTLD_NOW) != NULL);
     REQUIRE_OK(sw_fusions_open(json, &version));
     return version;
 }

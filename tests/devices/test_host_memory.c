@@ -54,10 +54,10 @@ TEST(collectives_in_flight_hold_separate_parts_of_the_staging_area)
         while (!(run->staging = sw_staging_find(run, in_flight))) {
             CU_ASSERT_FATAL(n_in_flight > 0);
             sw_run **ended = &in_flight;
-            for (uint64_t skipped = sw_random(2, i) % (uint64_t)sw_max(1, n_in_flight--); skipped > 0;
-                 skipped--)
+            for (uint64_t skipped = sw_random(2, i) % (uint64_t)sw_max(1, n_in_flight--);
+                 skipped > 0 && *ended; skipped--)
                 ended = &(*ended)->next;
-            *ended = (*ended)->next;
+            *ended = *ended ? (*ended)->next : NULL;
         }
         char *end = run->staging + tasks[i].staged_bytes;
         n_faults += run->staging < area || end > area + AREA;

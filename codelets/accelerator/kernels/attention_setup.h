@@ -115,8 +115,11 @@ KERNEL(attention_dropout_mask, sw_attention_setup)
 KERNEL(attention_padding, sw_padding_arguments)
 {
     int sample = (int)GROUP / (int)a.length, position = (int)GROUP % (int)a.length;
-    int is_there = INTEGERS(a.table)[SW_SAMPLE_INDEX * a.table_rows + sample] >= 0 &&
-                   position < INTEGERS(a.table)[SW_SAMPLE_N_QUERIES * a.table_rows + sample];
+    int is_spare = INTEGERS(a.table)[SW_SAMPLE_INDEX * a.table_rows + sample] < 0;
+    int length = INTEGERS(a.table)[SW_SAMPLE_N_QUERIES * a.table_rows + sample];
+    int is_there = position < (is_spare ? 0 : length);
+    if (a.unpads && !is_there)
+        return;
     long row = INTEGERS(a.table)[SW_SAMPLE_FIRST * a.table_rows + sample] + position;
     for (int k = 0; k < a.n_arrays; k++) {
         GLOBAL uint4 *padded = words_at(ARRAY(a.arrays[k].padded), GROUP * a.arrays[k].width);
@@ -125,15 +128,14 @@ KERNEL(attention_padding, sw_padding_arguments)
             uint4 words = {0, 0, 0, 0};
             if (is_there)
                 words = a.unpads ? padded[i] : packed[i];
-            if (is_there || !a.unpads)
-                (a.unpads ? packed : padded)[i] = words;
+            (a.unpads ? packed : padded)[i] = words;
         }
     }
     EACH_LANE (head, a.lse.address ? a.heads : 0) {
         GLOBAL float *padded = FLOATS(a.padded_lse) + (sample * a.heads + head) * a.length + position;
         if (!a.unpads)
             *padded = is_there ? FLOATS(a.lse)[row * a.all_heads + head] : 0;
-        else if (is_there)
+        else
             FLOATS(a.lse)[row * a.all_heads + head] = *padded;
     }
 }

@@ -114,9 +114,15 @@ FUNCTION long in_packs(long total, long is_aligned, int size)
 #define EACH_PACK_OF_ROW(i, n, total, is_aligned) EACH_RUN (i, n, total, is_aligned, SW_PACK, LANE, LANES)
 #define EACH_IN_PACK(k, n) UNROLL for (int k = 0; k < SW_PACK; k++) if (k < (n))
 
+/* Returns the elements from `i` on, of an array that is there. */
+FUNCTION array from_element(array x, long i)
+{
+    return array_of(x.data + (i << (x.dtype == BF16 ? 1 : 2)), x.dtype);
+}
+
 FUNCTION GLOBAL uint4 *words_at(array x, long i)
 {
-    return (GLOBAL uint4 *)(x.data + (i << (x.dtype == BF16 ? 1 : 2)));
+    return (GLOBAL uint4 *)from_element(x, i).data;
 }
 
 /* `n` is 1, SW_PACK, or for fp32 half of that. An absent array gives zeros. The type only decides whether

@@ -8,28 +8,29 @@ KERNEL(norm_forward, sw_arguments)
 {
     SHARED float room[LANES];
     WITH_USUAL_TYPES (1 << 0 | 1 << 3 | 1 << 4) {
-        array y = OPERAND(0), x = OPERAND(2), gain = OPERAND(3), bias = OPERAND(4);
-        long width = a.widths[0], row = GROUP * width;
+        long width = a.widths[0];
+        array y = from_element(OPERAND(0), GROUP * width), x = from_element(OPERAND(2), GROUP * width);
+        array gain = OPERAND(3), bias = OPERAND(4);
         float sum = 0, squares = 0, mean = 0;
         if (!a.number) {
             EACH_COLUMN (c, n) {
-                pack values = load(x, row + c, n);
+                pack values = load(x, c, n);
                 EACH_IN_PACK (k, n)
                     sum += values.at[k];
             }
             mean = group_sum(room, sum) / (float)width;
         }
         EACH_COLUMN (c, n) {
-            pack values = load(x, row + c, n);
+            pack values = load(x, c, n);
             EACH_IN_PACK (k, n)
                 squares = fma(values.at[k] - mean, values.at[k] - mean, squares);
         }
         float inverse = 1 / sqrt(group_sum(room, squares) / (float)width + a.reals[0]);
         EACH_COLUMN (c, n) {
-            pack values = load(x, row + c, n), gains = load(gain, c, n), biases = load(bias, c, n);
+            pack values = load(x, c, n), gains = load(gain, c, n), biases = load(bias, c, n);
             EACH_IN_PACK (k, n)
                 values.at[k] = fma((values.at[k] - mean) * inverse, gains.at[k], biases.at[k]);
-            store(y, row + c, n, values);
+            store(y, c, n, values);
         }
         if (LANE == 0) {
             FLOATS(a.at[1])[2 * GROUP] = mean;
