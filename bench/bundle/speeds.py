@@ -68,10 +68,11 @@ def time_ours(host: Host, trial: Trial) -> float | None:
         words += ["--device", host.device, "--lr", 1e-4, "--metrics", folder / "log"]
         if not host.run(f"Shardweave on {trial.case.ranks}: {trial.name}", words, host.env, share=0.3).passed:
             return None
-        steps = [json.loads(line) for line in (folder / "log").read_text().splitlines()][WARM_UP_STEPS:]
-    if any(step.get("skipped") for step in steps):
+        steps = [json.loads(line) for line in (folder / "log").read_text().splitlines()]
+    is_whole = trial.is_packed or all(step["tokens"] == trial.case.tokens for step in steps)
+    if not is_whole or any(step.get("skipped") for step in steps):
         return None
-    return float(statistics.median(step["positions"] / step["step_s"] for step in steps))
+    return float(statistics.median(step["positions"] / step["step_s"] for step in steps[WARM_UP_STEPS:]))
 
 
 def time_pytorch(host: Host, trial: Trial, on_gpu: bool) -> float | None:
