@@ -51,13 +51,15 @@ class Case:
     host_ranks: tuple[int, ...] = ()  # the ranks of each of those, if they are not equal
     symmetric: bool = False  # whether `link` also limits what those receive
     dropout: float = 0
+    busy_loops: int = 0  # that share the last core with the job
 
     def __str__(self) -> str:
         shape = f"{self.model}, {self.batch} x {self.seq_len} tokens, {self.precision}"
         shape += ", AVX2" if self.isa == "avx2" else ""
         link = describe_link(self.link, "host" if self.hosts else "rank")
         place = f" on {self.hosts} hosts" if self.hosts else ""
-        return f"{shape}, ranks x workers {self.ranks} x {self.workers}{place}, {link}"
+        busy = f", {self.busy_loops} busy loops on one core" if self.busy_loops else ""
+        return f"{shape}, ranks x workers {self.ranks} x {self.workers}{place}, {link}{busy}"
 
     @property
     def tokens(self) -> int:
@@ -117,6 +119,19 @@ def model_folder(case: Case) -> Iterator[Path]:
     with scratch_folder() as folder:
         (folder / "config.json").write_text(json.dumps(config_of(case.model)))
         yield folder
+
+
+@contextmanager
+def busy_core(n_loops: int) -> Iterator[None]:
+    """Keeps so many processes spinning on the last core."""
+    words = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), "sh", "-c", "while :; do :; done"]
+    loops = [subprocess.Popen(words) for _ in range(n_loops)]
+    try:
+        yield
+    finally:
+        for loop in loops:
+            loop.kill()
+            loop.wait()
 
 
 def launch(
@@ -191,14 +206,15 @@ def run_ours(
             *(["--out", out] if out else []),
         ]
         launched = time.time()
-        usage = launch(
-            words,
-            {**case.environment(), **(env or {})},
-            case.ranks,
-            case.link,
-            case.ranks_by_host,
-            case.symmetric,
-        )
+        with busy_core(case.busy_loops):
+            usage = launch(
+                words,
+                {**case.environment(), **(env or {})},
+                case.ranks,
+                case.link,
+                case.ranks_by_host,
+                case.symmetric,
+            )
         until_last_step_s = metrics.stat().st_mtime - launched
         steps = [json.loads(line) for line in metrics.read_text().splitlines()]
     if any(step.get("skipped") or step["tokens"] != case.tokens for step in steps):
@@ -231,7 +247,7 @@ def run_peer(case: Case, command: Sequence[object]) -> Result:
     env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(case.ranks)}
     env |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": str(case.workers), **case.environment()}
     as_rank = ["sh", "-c", 'RANK=$OMPI_COMM_WORLD_RANK LD_PRELOAD=$0 exec "$@"', tcmalloc]
-    with model_folder(case) as folder:
+    with model_folder(case) as folder, busy_core(case.busy_loops):
         words = [*as_rank, *command, "--model", folder, "--precision", case.precision]
         words += ["--batch", case.batch // case.ranks, "--seq", case.seq_len, "--steps", case.steps]
         usage = launch([*words, "--threads", case.workers], env, case.ranks, case.link)

@@ -188,7 +188,7 @@ static void measure_attention(const sw_cpu_kernels *k, int tokens, int heads, in
                                 arrays[3],
                                 all,
                                 all,
-                                array(4),
+                                .dq = array(4),
                                 sw_array_at(array(4), width),
                                 sw_array_at(array(4), 2 * width)};
     double flop = (double)tokens * (tokens + 1) * (double)width;

@@ -4,6 +4,7 @@
 #define SW_CODELETS_CODELET_H
 
 #include "codelets/device.h"
+#include "codelets/slice.h"
 
 enum { SW_MAX_OPERANDS = 12 };
 
@@ -41,6 +42,8 @@ struct sw_call {
     sw_range slab; /* the rows of its parameters that the op is about */
     sw_range part; /* of those, the ones that this call sums or looks up; that operand starts at the first */
     bool accumulate; /* false only for SW_OVERWRITES: the sum holds nothing yet */
+    sw_call_slice
+        slice; /* of the result, that a codelet with SW_SLICES_ITSELF is to compute; zeroed for all of it */
 
     const void *attributes;
     bool training;
@@ -66,6 +69,7 @@ enum {
 
     SW_ALL_SAMPLES = 1024, /* with SW_BY_SAMPLE: on an accelerator, one call takes all of a tile's samples */
     SW_SUMS_IN_STAGES = 2048, /* on an accelerator, a second launch adds the partial sums of the first */
+    SW_SLICES_ITSELF = 4096,  /* it is a product or attention, and computes only the call's `slice` */
 };
 
 struct sw_codelet {
@@ -89,7 +93,8 @@ static inline void sw_start_sum(const sw_call *call, int64_t n)
 
 static inline sw_status sw_call_multiply(const sw_call *call, const sw_product *product)
 {
-    return call->worker->device->multiply(call->worker, product);
+    sw_product own = sw_product_slice(product, call->slice);
+    return call->worker->device->multiply(call->worker, &own);
 }
 
 /* What the planner itself needs. Operands are listed output first. */

@@ -66,9 +66,9 @@ static sw_status attend(const bench *b, double *flops)
                                     .scratch = array(b, 3, SW_F32).data};
     sw_attention_kernels attention = sw_fastest_attention(b->worker->kernels, &problem);
     attention.forward(&problem, all, out, lse);
-    attention.backward(&problem,
-                       &(sw_attention_gradients){out, in, lse, all, all, sw_array_at(out, size),
-                                                 sw_array_at(out, 2 * size), sw_array_at(out, 3 * size)});
+    attention.backward(&problem, &(sw_attention_gradients){out, in, lse, all, all, sw_array_at(out, size),
+                                                           sw_array_at(out, 2 * size),
+                                                           sw_array_at(out, 3 * size), false});
     *flops = 2 * 9 * 0.6 * POSITIONS * (double)size;
     return SW_OK;
 }

@@ -3,6 +3,7 @@ libcore_la_SOURCES += \
 	codelets/cpu_device.c codelets/cpu_device.h \
 	codelets/cpu_speed.c \
 	codelets/device.h codelets/devices.c \
+	codelets/slice.h \
 	codelets/op.c codelets/op.h \
 	codelets/ops/attention.c \
 	codelets/ops/binary.c \

@@ -49,6 +49,7 @@ typedef struct sw_program_op {
     int64_t positions;       /* rows in a sample; any run of them may make a tile */
     double flops;            /* for each row */
     double flops_per_length; /* in a packed graph: more for each row, times the length of its sample */
+    int64_t heads;           /* of attention: so many runs of its columns can be computed apart */
     int64_t scratch_bytes;   /* for each call */
     sw_range slab;           /* the rows of its weights and gradients that it is about; if empty, all */
 
@@ -70,6 +71,7 @@ typedef struct sw_program {
     bool training;
     sw_dtype compute_type; /* the type of the products' operands */
     int64_t longest;       /* of the samples, if they are packed */
+    int64_t long_sequence; /* from this length on, each head of attention may be a slice; 0 for never */
 
     /* The ops of a loop stand together. They run tile after tile, in tiles of at most this many rows, so
      * that their tensors are never whole in memory. */

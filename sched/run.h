@@ -11,7 +11,7 @@ typedef struct sw_run_owner {
     sw_slots *slots;
     /* On a worker; not called for a collective, nor once the progress thread has failed. */
     void (*compute)(sw_run *run);
-    /* Once the run has ended, on any thread. */
+    /* Once the run has ended, on any thread. The run of a task's first slice ends after the others. */
     void (*done)(sw_run *run);
 } sw_run_owner;
 
@@ -27,6 +27,10 @@ struct sw_run {
     const sw_message *messages; /* the task's, or as much of them as this run needs */
     size_t n_messages;
 
+    /* The owner submits a task's slice 0. The runtime makes the runs of the others, which share its
+     * addresses. */
+    int32_t slice;
+
     /* What happened */
     int worker;
     int n_sent; /* messages that were handed to MPI or the fabric */
@@ -35,10 +39,10 @@ struct sw_run {
     /* The runtime's own */
     struct sw_runtime *runtime;
     struct sw_progress_thread *progress;
-    struct starpu_task *submitted;
-    sw_marks needs;           /* of a collective, once it is pinned */
-    uint64_t turn;            /* of a collective, in their order */
-    atomic_size_t n_unpinned; /* of its accesses */
+    struct starpu_task *submitted; /* the task that holds the data */
+    sw_marks needs;                /* of a collective, once it is pinned */
+    uint64_t turn;                 /* of a collective, in their order */
+    atomic_size_t n_unpinned;      /* of its accesses */
     sw_mark start_mark,
         end_mark;  /* around a launched run's work; the first is 0 unless it waited for a copy */
     char *staging; /* a collective's part of the staging area, if it has staged bytes */

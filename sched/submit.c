@@ -20,20 +20,9 @@ static void await_copies(const sw_run *run)
     sw_progress_thread_count_idle(run->runtime->progress, -1);
 }
 
-static void compute(void *buffers[], void *argument)
+static void run_slice(sw_run *run)
 {
-    SW_AS_GUEST; /* the worker may be the program's */
-    sw_run *run = argument;
     sw_progress_thread *progress = run->runtime->progress;
-    (void)buffers;
-    run->worker = starpu_worker_get_id();
-    for (size_t i = 0; i < run->task->n_accesses; i++)
-        atomic_store_explicit(&sw_run_slot(run, i)->last_worker, run->worker, memory_order_relaxed);
-    if (run->task->on_accelerator)
-        sw_launched_begin(&run->runtime->launched, run);
-    else if (run->runtime->attachment->driver)
-        await_copies(run);
-    sw_run_take_slots(run);
     run->start_s = sw_now_s();
     if (!sw_progress_thread_has_failed(progress)) {
         sw_delay(&run->runtime->config->delays, run->task->kind);
@@ -43,6 +32,73 @@ static void compute(void *buffers[], void *argument)
         sw_launched_mark(run);
     run->end_s = sw_now_s();
     sw_progress_thread_note_work(progress, run->end_s);
+}
+
+static void end_slice(void *argument)
+{
+    sw_run *run = argument;
+    run->owner->done(run);
+    starpu_task_end_dep_release(run->submitted);
+}
+
+/* The other slices need no data of their own, since the first one's task does not end before them. Returns
+ * false if StarPU did not take the slice. */
+static bool submit_slice(const sw_run *first, int32_t slice)
+{
+    sw_run *run = malloc(sizeof *run);
+    if (!run)
+        return false;
+    *run = (sw_run){first->task,
+                    first->owner,
+                    first->addresses,
+                    .slice = slice,
+                    .runtime = first->runtime,
+                    .submitted = first->submitted};
+    struct starpu_task *task = starpu_task_create();
+    task->cl = first->submitted->cl;
+    task->name = first->submitted->name;
+    task->priority = first->submitted->priority;
+    task->sched_ctx = first->submitted->sched_ctx;
+    task->cl_arg = task->callback_arg = run;
+    task->cl_arg_free = 1;
+    task->callback_func = end_slice;
+    starpu_task_end_dep_add(first->submitted, 1);
+    if (starpu_task_submit(task) == 0)
+        return true;
+    starpu_task_end_dep_add(first->submitted, -1);
+    task->destroy = 0;
+    starpu_task_destroy(task);
+    return false;
+}
+
+static void share_slices(sw_run *first)
+{
+    for (int32_t slice = 1; slice < first->task->n_slices; slice++) {
+        if (submit_slice(first, slice))
+            continue;
+        first->slice = slice;
+        run_slice(first);
+        first->slice = 0;
+    }
+}
+
+static void compute(void *buffers[], void *argument)
+{
+    SW_AS_GUEST; /* the worker may be the program's */
+    sw_run *run = argument;
+    (void)buffers;
+    run->worker = starpu_worker_get_id();
+    if (run->slice == 0) {
+        for (size_t i = 0; i < run->task->n_accesses; i++)
+            atomic_store_explicit(&sw_run_slot(run, i)->last_worker, run->worker, memory_order_relaxed);
+        if (run->task->on_accelerator)
+            sw_launched_begin(&run->runtime->launched, run);
+        else if (run->runtime->attachment->driver)
+            await_copies(run);
+        sw_run_take_slots(run);
+        share_slices(run);
+    }
+    run_slice(run);
 }
 
 static void hand_to_progress_thread(void *argument)

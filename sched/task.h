@@ -27,8 +27,13 @@ typedef enum sw_memory_nodes {
 typedef struct sw_task {
     sw_task_kind kind;
     const char *unit;    /* its name */
+    const char *name;    /* of its costliest codelet; NULL for a collective */
     bool collective;     /* it runs on the progress thread, not on a worker */
     bool on_accelerator; /* its slots are in that memory, and if it computes, it does so there */
+
+    /* A task with more than one slice runs on several workers, and holds its data until the last slice ends.
+     */
+    int32_t n_slices;
 
     sw_access *accesses; /* each slot once */
     size_t n_accesses;
@@ -37,10 +42,10 @@ typedef struct sw_task {
     int64_t wire_bytes;   /* sent and received */
     int64_t staged_bytes; /* the most that it holds of the staging area */
 
-    double expected_s;
-    int32_t deadline; /* the first collective that waits for it, by its place in their order */
-    double path_s;    /* the longest chain of work that waits for it */
-    int priority;     /* both in one number, for StarPU's own policies; higher goes first */
+    double expected_s; /* of one slice */
+    int32_t deadline;  /* the first collective that waits for it, by its place in their order */
+    double path_s;     /* the longest chain of work that waits for it */
+    int priority;      /* both in one number, for StarPU's own policies; higher goes first */
 } sw_task;
 
 #endif

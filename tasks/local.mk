@@ -27,6 +27,7 @@ libcore_la_SOURCES += \
 	tasks/program/check.c \
 	tasks/program/fuse.c \
 	tasks/program/narrow.c \
+	tasks/program/tiles.c \
 	tasks/program/invariant.h \
 	tasks/program/job.c tasks/program/job.h \
 	tasks/program/lower.c tasks/program/lower.h \
@@ -69,6 +70,7 @@ libcore_la_SOURCES += \
 	tasks/tile/reduce_scatter.c \
 	tasks/tile/replicas.c \
 	tasks/tile/shards.c \
+	tasks/tile/slices.c \
 	tasks/tile/tile.c tasks/tile/tile.h \
 	tasks/tile/tiler.h \
 	tasks/tile/update.c \

@@ -4,8 +4,7 @@
 
 #include "codelets/accelerator/launch.h"
 
-/* Whether the codelet is one of attention's passes, and what a call of such a one comes to. */
-bool sw_is_attention(const sw_codelet *codelet);
+/* Returns what a call of a codelet with SW_ATTENDS comes to. */
 sw_attention_call sw_attention_call_of(const sw_call *call);
 
 /* ---- For planning, which needs no device. Only the alignment of addresses matters. ---- */

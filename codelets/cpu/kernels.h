@@ -64,8 +64,14 @@ typedef struct sw_attention_problem {
     float scale;
     float dropout; /* on the weights; the mask is a function of dropout_key, head, query and key */
     uint64_t dropout_key;
-    void *scratch; /* sw_attention_scratch_bytes() of it, aligned to 64 */
+    void *scratch;      /* sw_attention_scratch_bytes() of it, aligned to 64 */
+    sw_range own_heads; /* the query heads to compute; if it is empty, all */
 } sw_attention_problem;
+
+static inline sw_range sw_own_heads(const sw_attention_problem *problem)
+{
+    return sw_length(problem->own_heads) ? problem->own_heads : (sw_range){0, problem->heads};
+}
 
 /* The backward pass over some of a sample's rows, so that several workers can share one sequence. */
 typedef struct sw_attention_gradients {
@@ -73,7 +79,22 @@ typedef struct sw_attention_gradients {
     const float *lse;       /* [n_queries, heads], from the forward pass */
     sw_range queries, keys; /* the rows wanted */
     sw_array dq, dk, dv;    /* start at the first row wanted; strides as those of q, k and v */
+
+    /* If this is set, dk and dv are laid out as `out`, and get each query head's term apart. Otherwise they
+     * get the sums, and the problem's own heads must be whole groups. */
+    bool by_query_head;
 } sw_attention_gradients;
+
+/* Returns how many query heads in a row add to one head of dk and dv. */
+static inline int64_t sw_heads_summed(const sw_attention_problem *p, const sw_attention_gradients *g)
+{
+    return g->by_query_head ? 1 : p->heads / p->kv_heads;
+}
+
+static inline int64_t sw_dkv_stride(const sw_attention_problem *p, const sw_attention_gradients *g)
+{
+    return g->by_query_head ? p->heads * p->head_dim : p->kv_stride;
+}
 
 int64_t sw_attention_scratch_bytes(int64_t n_queries, int64_t n_keys, int64_t head_dim);
 

@@ -1,5 +1,6 @@
 /* Attention. A tile may be part of a sequence: it then reads the whole sequence and computes its own rows.
- * Where there are more keys than queries, or fewer, a row holds an equal share of each. */
+ * Where there are more keys than queries, or fewer, a row holds an equal share of each. A slice has some of
+ * the heads and, if there are more slices than heads, some of each sample's rows. */
 #include "codelets/accelerator/attention.h"
 #include "base/random.h"
 #include "codelets/cpu_device.h"
@@ -81,31 +82,105 @@ static stretch stretch_at(const sw_call *call, int64_t tile_row)
                      .sample_row = row};
 }
 
+/* Returns a stretch with only some of its rows, which count from its first. */
+static stretch narrowed(stretch all, sw_range rows)
+{
+    int64_t queries = sw_length(all.queries) / all.n_rows, keys = sw_length(all.keys) / all.n_rows;
+    all.queries =
+        (sw_range){all.queries.begin + rows.begin * queries, all.queries.begin + rows.end * queries};
+    all.keys = (sw_range){all.keys.begin + rows.begin * keys, all.keys.begin + rows.end * keys};
+    return all;
+}
+
+/* Returns the pairs of a query and a key that the queries before this one make under a causal mask. */
+static double pairs_before(const sw_attention_problem *p, int64_t query)
+{
+    double rising = (double)sw_min(query, p->window > 0 ? sw_min(p->window, p->n_keys) : p->n_keys);
+    return rising * rising / 2 + rising * ((double)query - rising);
+}
+
+/* Later queries see more keys, so causal slices get equal numbers of pairs, and not of rows. */
+static int64_t causal_cut(const stretch *all, int64_t index, int64_t n)
+{
+    const sw_attention_problem *p = &all->problem;
+    double first = pairs_before(p, all->queries.begin), last = pairs_before(p, all->queries.end);
+    double wanted = first + (last - first) * (double)index / (double)n;
+    int64_t row = 0, each = sw_length(all->queries) / all->n_rows;
+    while (row < all->n_rows && (index == n || pairs_before(p, all->queries.begin + row * each) < wanted))
+        row += SW_SLICE_ROWS;
+    return sw_min(row, all->n_rows);
+}
+
+static sw_range forward_rows(sw_call_slice slice, const stretch *all)
+{
+    if (slice.grid.down <= 1 || !all->problem.causal)
+        return sw_slice_rows(slice, all->n_rows, SW_SLICE_ROWS);
+    int64_t index = slice.index / slice.grid.across;
+    return (sw_range){causal_cut(all, index, slice.grid.down), causal_cut(all, index + 1, slice.grid.down)};
+}
+
 static sw_status forward(const sw_call *call)
 {
     for (int64_t row = 0; row < call->rows;) {
-        stretch own = stretch_at(call, row);
-        sw_fastest_attention(sw_cpu(call), &own.problem)
-            .forward(&own.problem, own.queries, row_of(call, OUT, row), row_of(call, LSE, row).data);
-        row += own.n_rows;
+        stretch all = stretch_at(call, row);
+        sw_range rows = forward_rows(call->slice, &all);
+        stretch own = narrowed(all, rows);
+        own.problem.own_heads = sw_slice_columns(call->slice, own.problem.heads, 1);
+        if (sw_length(rows) > 0)
+            sw_fastest_attention(sw_cpu(call), &own.problem)
+                .forward(&own.problem, own.queries, row_of(call, OUT, row + rows.begin),
+                         row_of(call, LSE, row + rows.begin).data);
+        row += all.n_rows;
+    }
+    return SW_OK;
+}
+
+/* A row costs about the same wherever it is: a late query sees many keys, and few queries see a late key. */
+static sw_status differentiate(const sw_call *call, bool by_query_head)
+{
+    for (int64_t row = 0; row < call->rows;) {
+        stretch all = stretch_at(call, row);
+        sw_range rows = sw_slice_rows(call->slice, all.n_rows, SW_SLICE_ROWS);
+        stretch own = narrowed(all, rows);
+        sw_attention_gradients gradients = {.out = row_of(call, OUT, own.sample_row),
+                                            .d_out = row_of(call, D_OUT, own.sample_row),
+                                            .lse = row_of(call, LSE, own.sample_row).data,
+                                            .queries = own.queries,
+                                            .keys = own.keys,
+                                            .dq = part_of(call, D_Q, Q, row + rows.begin),
+                                            .dk = part_of(call, D_Q, K, row + rows.begin),
+                                            .dv = part_of(call, D_Q, V, row + rows.begin),
+                                            .by_query_head = by_query_head};
+        own.problem.own_heads =
+            sw_slice_columns(call->slice, own.problem.heads, sw_heads_summed(&own.problem, &gradients));
+        if (sw_length(rows) > 0)
+            sw_fastest_attention(sw_cpu(call), &own.problem).backward(&own.problem, &gradients);
+        row += all.n_rows;
     }
     return SW_OK;
 }
 
 static sw_status backward(const sw_call *call)
 {
-    for (int64_t row = 0; row < call->rows;) {
-        stretch own = stretch_at(call, row);
-        sw_attention_gradients gradients = {.out = row_of(call, OUT, own.sample_row),
-                                            .d_out = row_of(call, D_OUT, own.sample_row),
-                                            .lse = row_of(call, LSE, own.sample_row).data,
-                                            .queries = own.queries,
-                                            .keys = own.keys,
-                                            .dq = part_of(call, D_Q, Q, row),
-                                            .dk = part_of(call, D_Q, K, row),
-                                            .dv = part_of(call, D_Q, V, row)};
-        sw_fastest_attention(sw_cpu(call), &own.problem).backward(&own.problem, &gradients);
-        row += own.n_rows;
+    return differentiate(call, false);
+}
+
+static sw_status backward_by_head(const sw_call *call)
+{
+    return differentiate(call, true);
+}
+
+/* Operands: the gradient of the keys or the values, and its term from each query head. */
+static sw_status sum_groups(const sw_call *call)
+{
+    const sw_attention_attributes *attention = call->attributes;
+    int64_t d = attention->head_dim, group = attention->heads / attention->kv_heads;
+    sw_array sum = {call->worker->scratch, SW_F32};
+    for (int64_t at = 0; at < sw_call_elements(call, 0); at += d) {
+        sw_array terms = sw_array_at(call->operands[1], at * group);
+        for (int64_t head = 1; head < group; head++)
+            sw_cpu(call)->add(head + 1 < group ? sum : sw_array_at(call->operands[0], at),
+                              head > 1 ? sum : terms, sw_array_at(terms, head * d), d);
     }
     return SW_OK;
 }
@@ -157,17 +232,14 @@ static sw_status launch(const sw_call *call)
     return sw_attend(call->worker, &whole);
 }
 
-enum { FLAGS = SW_ANY_FLOAT | SW_ATTENDS | SW_BY_SAMPLE | SW_ALL_SAMPLES };
+enum { FLAGS = SW_ANY_FLOAT | SW_ATTENDS | SW_BY_SAMPLE | SW_ALL_SAMPLES | SW_SLICES_ITSELF };
 
 static const sw_codelet forward_codelet = {
     "attention", FLAGS, {[SW_CPU] = forward, SW_ON_ACCELERATORS(launch)}};
 static const sw_codelet backward_codelet = {
     "attention", FLAGS, {[SW_CPU] = backward, SW_ON_ACCELERATORS(launch)}};
-
-bool sw_is_attention(const sw_codelet *codelet)
-{
-    return codelet == &forward_codelet || codelet == &backward_codelet;
-}
+static const sw_codelet backward_by_head_codelet = {"attention", FLAGS, {[SW_CPU] = backward_by_head}};
+static const sw_codelet sum_groups_codelet = {"attention", SW_ANY_FLOAT, {[SW_CPU] = sum_groups}};
 
 /* ---- Shape rules ---- */
 
@@ -265,22 +337,52 @@ static void add_forward(sw_program *program, const sw_node *node, sw_wiring *w)
     w->saved[0] = sw_program_tensor(program, lse);
     add_op(program, node, w, 2,
            (sw_program_op){.codelet = &forward_codelet,
-                           {[OUT] = {w->out, SW_WRITE}, [LSE] = {w->saved[0], SW_WRITE}}});
+                           {[OUT] = {w->out, SW_WRITE}, [LSE] = {w->saved[0], SW_WRITE}},
+                           .heads = attention->heads});
+}
+
+/* The query heads of a group add to the same gradients of keys and values, so they cannot be in different
+ * slices. Each can have gradients of its own instead, which pays for their sum once sequences are long. */
+static void add_backward_by_head(sw_program *program, const sw_node *node, const sw_wiring *w,
+                                 sw_program_op op)
+{
+    const sw_attention_attributes *attention = (const void *)node->attributes;
+    op.codelet = &backward_by_head_codelet;
+    op.heads = attention->heads;
+    for (int input = K; input <= V; input++)
+        op.operands[D_Q + input].tensor =
+            sw_program_batched(program, SW_F32, count_keys(node) * attention->heads * attention->head_dim);
+    add_op(program, node, w, 5, op);
+    for (int input = K; input <= V; input++)
+        if (w->d_in[input])
+            sw_program_add(
+                program,
+                (sw_program_op){&sum_groups_codelet,
+                                {{w->d_in[input], SW_WRITE}, {op.operands[D_Q + input].tensor, SW_READ}},
+                                .positions = node->positions,
+                                .scratch_bytes = attention->head_dim * (int64_t)sizeof(float)});
 }
 
 static void add_backward(sw_program *program, const sw_node *node, sw_wiring *w)
 {
+    const sw_attention_attributes *attention = (const void *)node->attributes;
     sw_program_op op = {.codelet = &backward_codelet,
                         {[OUT] = {w->out, SW_READ_SAMPLES},
                          [LSE] = {w->saved[0], SW_READ_SAMPLES},
-                         [D_OUT] = {w->d_out, SW_READ_SAMPLES}}};
+                         [D_OUT] = {w->d_out, SW_READ_SAMPLES}},
+                        .heads = attention->kv_heads};
     /* The kernel writes all three, wanted or not. */
     for (int input = Q; input <= V && w->in[input]; input++) {
         sw_id gradient =
             w->d_in[input] ? w->d_in[input] : sw_program_like(program, w->in[input], program->compute_type);
         op.operands[D_Q + input] = (sw_operand){gradient, SW_WRITE};
     }
-    add_op(program, node, w, 5, op);
+    bool is_long = sw_max(count_keys(node), program->longest) >= program->long_sequence;
+    if (program->long_sequence && is_long && attention->kv_heads < attention->heads && !takes_qkv(node) &&
+        node->out.batched)
+        add_backward_by_head(program, node, w, op);
+    else
+        add_op(program, node, w, 5, op);
 }
 
 static void describe(const sw_node *node, FILE *text)

@@ -76,18 +76,18 @@ static sw_status launch_bias_gradient(const sw_call *call)
                           NULL);
 }
 
+enum { PRODUCT = SW_ANY_FLOAT | SW_MULTIPLIES | SW_SLICES_ITSELF };
+
 static const sw_codelet forward_codelet = {
-    "linear", SW_ANY_FLOAT | SW_MULTIPLIES, {[SW_CPU] = forward, SW_ON_ACCELERATORS(forward)}};
+    "linear", PRODUCT, {[SW_CPU] = forward, SW_ON_ACCELERATORS(forward)}};
 static const sw_codelet input_gradient_codelet = {
-    "linear", SW_ANY_FLOAT | SW_MULTIPLIES, {[SW_CPU] = input_gradient, SW_ON_ACCELERATORS(input_gradient)}};
+    "linear", PRODUCT, {[SW_CPU] = input_gradient, SW_ON_ACCELERATORS(input_gradient)}};
 static const sw_codelet weight_gradient_codelet = {
-    "linear",
-    SW_ANY_FLOAT | SW_MULTIPLIES | SW_OVERWRITES,
-    {[SW_CPU] = weight_gradient, SW_ON_ACCELERATORS(weight_gradient)}};
+    "linear", PRODUCT | SW_OVERWRITES, {[SW_CPU] = weight_gradient, SW_ON_ACCELERATORS(weight_gradient)}};
 static const sw_codelet forward_and_add_codelet = {
-    "linear", SW_ANY_FLOAT | SW_MULTIPLIES, {[SW_CPU] = forward, SW_ON_ACCELERATORS(forward)}};
+    "linear", PRODUCT, {[SW_CPU] = forward, SW_ON_ACCELERATORS(forward)}};
 static const sw_codelet input_gradient_and_add_codelet = {
-    "linear", SW_ANY_FLOAT | SW_MULTIPLIES, {[SW_CPU] = input_gradient, SW_ON_ACCELERATORS(input_gradient)}};
+    "linear", PRODUCT, {[SW_CPU] = input_gradient, SW_ON_ACCELERATORS(input_gradient)}};
 const sw_codelet sw_bias_gradient_codelet = {
     "bias",
     SW_ANY_FLOAT | SW_OVERWRITES | SW_SUMS_IN_STAGES,

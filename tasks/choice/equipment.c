@@ -52,7 +52,7 @@ static void settle_job(const sw_described_cluster *cluster, const sw_trainer_opt
     bool is_bf16 = true, has_accelerator = false;
     for (const sw_rank_budget *rank = cluster->budgets; rank < cluster->budgets + cluster->kinds.n; rank++) {
         if (!options->tiles && job->config->tiles == SW_AUTO)
-            job->tiles = sw_max(job->tiles, sw_job_on(job, rank).n_workers);
+            job->most_tiles = sw_max(job->most_tiles, sw_job_on(job, rank).n_workers);
         is_bf16 &= rank->device->prefers_bf16(job->config->isa);
         has_accelerator |= rank->device->driver != NULL;
     }

@@ -9,12 +9,20 @@ static bool is_traced(const sw_job *job)
     return *job->config->trace_path && job->training;
 }
 
+static int64_t count_slices(const sw_plan *plan, sw_range tasks)
+{
+    int64_t n = 0;
+    for (int64_t task = tasks.begin; task < tasks.end; task++)
+        n += plan->tasks.at[task].task.n_slices;
+    return n;
+}
+
 /* The trace takes its records from the timelines, so those are as large as it while it is made. */
 int64_t sw_timeline_capacity(const sw_job *job, const sw_plan *plan)
 {
     int64_t n_tasks = 1, most = is_traced(job) ? MOST_IN_TRACE : SW_TIMELINE_TASKS;
     for (int routine = SW_INFER; routine < SW_N_ROUTINES; routine++)
-        n_tasks = sw_max(n_tasks, sw_length(plan->routines[routine]));
+        n_tasks = sw_max(n_tasks, count_slices(plan, plan->routines[routine]));
 
     /* Each packed sample may get a micro-batch to itself, and sw_trainer_update() runs a step's end again. */
     int64_t n_submissions = 1 + (sw_job_packs(job) ? job->batch : sw_job_n_micro_batches(job, &plan->choice));

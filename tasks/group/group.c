@@ -1,5 +1,6 @@
 #include "tasks/group/group.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum { NO_TASK = -1 };
@@ -9,6 +10,8 @@ typedef struct open_task {
     int64_t task;
     double short_calls_s; /* Its calls that are shorter than the device's grain take this long. */
     bool is_held;
+    const sw_codelet *only_codelet; /* All of its calls have this one. It is NULL if they differ. */
+    double longest_call_s;
 } open_task;
 
 /* These are the latest tasks to use a buffer, plus one, so that 0 is none. */
@@ -39,9 +42,10 @@ static sw_planned_task *add_task(grouper *g, sw_task_kind kind, int32_t unit, bo
 {
     sw_task_list *tasks = &g->grouped->tasks;
     int64_t n_messages = tasks->n ? tasks->at[tasks->n - 1].messages.end : 0;
-    sw_planned_task task = {{kind, sw_unit_name(g->job, unit), .on_accelerator = on_accelerator},
-                            .messages = {n_messages, n_messages},
-                            .when = when};
+    sw_planned_task task = {
+        {kind, sw_unit_name(g->job, unit), .on_accelerator = on_accelerator, .n_slices = 1},
+        .messages = {n_messages, n_messages},
+        .when = when};
     return SW_PUSH(*tasks, task) ? &tasks->at[tasks->n - 1] : NULL;
 }
 
@@ -64,7 +68,8 @@ static bool must_follow(const grouper *g, const sw_planned_call *call, int64_t t
     return false;
 }
 
-/* A short call may trail a task, and any call may fill up a short task. */
+/* A short call may trail a task, and any call may fill up a short task. A task's slices do not wait for each
+ * other between calls, so with slices only like calls that are held together share a task. */
 static bool may_join(const grouper *g, const open_task *open, const sw_planned_call *call,
                      const sw_device *device, bool is_short)
 {
@@ -73,6 +78,8 @@ static bool may_join(const grouper *g, const open_task *open, const sw_planned_c
     const sw_planned_task *task = &g->grouped->tasks.at[open->task];
     if (task->task.kind != call->kind || task->task.on_accelerator != call->on_accelerator)
         return false;
+    if (task->task.n_slices > 1 || sw_count_slices(call->grid) > 1)
+        return open->is_held && open->only_codelet == call->codelet;
     return open->is_held ||
            (is_short ? open->short_calls_s < 4 * device->grain_s
                      : expected_s(task->flops, task->memory_bytes, device) < device->grain_s);
@@ -88,12 +95,16 @@ static bool add_call(grouper *g, sw_planned_call *call)
     if (!may_join(g, open, call, device, is_short)) {
         if (!add_task(g, call->kind, call->unit, call->on_accelerator, call->when))
             return false;
-        *open = (open_task){.task = (int64_t)g->grouped->tasks.n - 1};
+        *open = (open_task){.task = (int64_t)g->grouped->tasks.n - 1, .only_codelet = call->codelet};
     }
     open->is_held = false;
     open->short_calls_s += is_short ? call_s : 0;
 
     sw_planned_task *task = &g->grouped->tasks.at[open->task];
+    open->only_codelet = open->only_codelet == call->codelet ? call->codelet : NULL;
+    task->task.name = call_s >= open->longest_call_s ? call->codelet->name : task->task.name;
+    open->longest_call_s = fmax(open->longest_call_s, call_s);
+    task->task.n_slices = (int32_t)sw_max(task->task.n_slices, sw_count_slices(call->grid));
     task->flops += call->flops;
     task->memory_bytes += call->memory_bytes;
     task->when = task->when == call->when ? call->when : SW_IN_EVERY;
@@ -194,7 +205,7 @@ static bool add_item(grouper *g, sw_work_item item)
 
 static bool add_items(grouper *g)
 {
-    for (int64_t chain = 0; chain < SW_TILE_CHAINS + g->job->tiles; chain++)
+    for (int64_t chain = 0; chain < SW_TILE_CHAINS + g->routed->work.n_tiles; chain++)
         g->open[chain].task = NO_TASK;
     SW_EACH (item, g->routed->work.items) {
         if (!add_item(g, *item))
@@ -212,7 +223,7 @@ sw_status sw_group_calls(sw_routed *routed, int rank, sw_grouped *grouped)
                  rank,
                  routed,
                  grouped,
-                 .open = calloc((size_t)(SW_TILE_CHAINS + work->job->tiles), sizeof(open_task)),
+                 .open = calloc((size_t)(SW_TILE_CHAINS + work->n_tiles), sizeof(open_task)),
                  .buffers = calloc(work->buffers.n, sizeof(history))};
     bool is_grouped = grouped->kept_until && g.open && g.buffers && add_items(&g);
     free(g.open);

@@ -9,6 +9,8 @@ void sw_grouped_print(const sw_printer *p, const sw_grouped *grouped, sw_routine
         const sw_planned_task *task = &grouped->tasks.at[t];
         fprintf(p->out, "task %lld: ", (long long)t);
         sw_purpose_print(p, task->task.kind, task->task.unit);
+        if (task->task.n_slices > 1)
+            fprintf(p->out, ", in %d slices", task->task.n_slices);
         fprintf(p->out, "%s\n", sw_when_words(task->when));
         for (int64_t c = task->calls.begin; c < task->calls.end; c++) {
             fputs("    ", p->out);

@@ -50,12 +50,6 @@ static int64_t round_to_step(const sw_placed_parameter *member, int64_t element,
                   member->elements.end);
 }
 
-int64_t sw_nearest_cut(const sw_flat_parameter *flat, int64_t element, int64_t part_elements)
-{
-    const sw_placed_parameter *member = member_at(flat, element);
-    return round_to_step(member, element, step_in(member, part_elements), 0.5);
-}
-
 /* Where shards have few steps, each flat parameter rounds in its own way, so that the same ranks do not
  * always get the extra one. */
 int64_t sw_shard_start(const sw_flat_parameter *flat, int owner)

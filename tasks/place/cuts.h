@@ -12,7 +12,4 @@ void sw_order_members(sw_flat_parameter *flat);
 /* Returns the `equal_shard_elements` of a flat parameter whose members have their places. */
 int64_t sw_find_equal_shards(const sw_flat_parameter *flat);
 
-/* Returns the possible cut that is nearest to an element, for parts of about `part_elements`. */
-int64_t sw_nearest_cut(const sw_flat_parameter *flat, int64_t element, int64_t part_elements);
-
 #endif

@@ -113,23 +113,15 @@ static bool add_block(sw_sharding *s, sw_bucket *bucket, sw_range elements)
                                          sw_length(sw_overlap(elements, bucket->own)) > 0});
 }
 
-/* Blocks are cut for the workers at the same places on every rank, and then at the ends of this rank's shard.
- * Two ranks can therefore both tell where a message between them must be cut. */
 static bool add_bucket(const placer *p, sw_flat_parameter *flat, sw_range elements, int64_t even_elements)
 {
     sw_bucket bucket = {flat, elements, sw_owned_by(flat, flat->storage->owners->peers.index, elements),
                         .even_elements = even_elements};
-    int64_t n = sw_max(1, sw_min(p->job->tiles, sw_length(elements) / p->job->grain.block_elements));
-    for (int64_t i = 0, begin = elements.begin, end; i < n; i++, begin = end) {
-        end = sw_nearest_cut(flat, elements.begin + sw_part(sw_length(elements), n, i).end,
-                             sw_length(elements) / n);
-        end = i + 1 < n ? sw_min(sw_max(begin, end), elements.end) : elements.end;
-        int64_t cuts[] = {begin, sw_min(sw_max(begin, bucket.own.begin), end),
-                          sw_min(sw_max(begin, bucket.own.end), end), end};
-        for (size_t c = 0; c + 1 < SW_COUNT(cuts); c++)
-            if (!add_block(p->sharding, &bucket, (sw_range){cuts[c], cuts[c + 1]}))
-                return false;
-    }
+    sw_range own = sw_length(bucket.own) ? bucket.own : (sw_range){elements.end, elements.end};
+    if (!add_block(p->sharding, &bucket, (sw_range){elements.begin, own.begin}) ||
+        !add_block(p->sharding, &bucket, own) ||
+        !add_block(p->sharding, &bucket, (sw_range){own.end, elements.end}))
+        return false;
     extend(&flat->buckets, p->sharding->buckets.n);
     return SW_PUSH(p->sharding->buckets, bucket);
 }

@@ -6,8 +6,8 @@
  *
  *   parameters  | gain | weight                                  | bias |
  *   shards      | rank 0          | rank 1          | rank 2            |
- *   blocks      |                 |        |        |                   |  as rank 1 cuts the gradient
- *   pieces      |      |          |        |        |            |      |
+ *   blocks      |                 |                 |                   |  as rank 1 cuts the gradient
+ *   pieces      |      |          |                 |            |      |
  *
  * A bucket is what is gathered into one buffer. That is the whole flat parameter, except for a large table,
  * which has a bucket for each slab. All ranges of elements count from the start of the flat parameter.
@@ -74,8 +74,8 @@ typedef struct sw_bucket {
     sw_range blocks, pieces;
 } sw_bucket;
 
-/* A block of a gradient has a buffer of its own, so workers can add to different blocks at once. It is
- * either all this rank's own or all other ranks'. */
+/* A bucket's gradient has up to three blocks, each with a buffer of its own: this rank's shard, and what lies
+ * before and after that. */
 typedef struct sw_block {
     int64_t bucket;
     sw_range elements;

@@ -5,7 +5,7 @@
 
 static bool attends(const sw_planned_call *planned)
 {
-    return planned->on_accelerator && sw_is_attention(planned->codelet);
+    return planned->on_accelerator && planned->codelet->flags & SW_ATTENDS;
 }
 
 /* The call as a full micro-batch makes it. Its operands are only as aligned as the real ones, and are never

@@ -15,10 +15,13 @@
 #include <math.h>
 #include <stdlib.h>
 
+/* A CPU rank cuts its own work in the same way whether or not others have accelerators. */
+#define CPU_GRAIN .tile_rows = 256, .slice_flops = 24 << 20, .long_sequence = 1024
+
 const sw_grain sw_default_grain = {.slab_elements = 4 << 20,
                                    .bucket_elements = 1 << 20,
-                                   .block_elements = 1 << 16,
                                    .logit_elements = 32 << 20,
+                                   CPU_GRAIN,
                                    .message_bytes = 1024,
                                    .round_messages = 6};
 
@@ -28,8 +31,8 @@ const sw_grain sw_default_grain = {.slab_elements = 4 << 20,
  */
 const sw_grain sw_accelerator_grain = {.slab_elements = INT64_C(1) << 60,
                                        .bucket_elements = 64 << 20,
-                                       .block_elements = 1 << 16,
                                        .logit_elements = 32 << 20,
+                                       CPU_GRAIN,
                                        .message_bytes = 1024,
                                        .round_messages = 32,
                                        .is_for_accelerators = true};
@@ -222,7 +225,8 @@ sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *op
                     .n_cpu_workers = n_cpu_workers,
                     .offloads = device->driver && !given.forward_only && config->offload == SW_ALWAYS,
                     .stages_messages = device->driver && !(device->has_fabric && config->nccl),
-                    .tiles = tiles == SW_AUTO ? n_workers : tiles};
+                    .most_tiles = tiles == SW_AUTO ? n_workers : tiles,
+                    .typical_product = sw_find_typical_product(graph)};
     sw_job_set_grain(job, device->driver != NULL);
     SW_TRY(make_groups(job, &given));
     SW_TRY(sw_packing_init(job, &given));
@@ -241,6 +245,7 @@ void sw_job_free(sw_job *job)
     free(job->sharded_over);
     free(job->divided);
     free(job->shares);
+    free(job->tiles);
     free(job->shard_weights);
     free(job->groups);
     free(job->memberships);
@@ -262,7 +267,7 @@ void sw_job_describe_layout(const sw_job *job, const sw_choice *choice, char *te
               sw_job_packs(job) ? " packed positions" : "");
     if (limits_packed_samples(job))
         sw_append(text, capacity, " in %lld samples", (long long)job->packing.most_samples);
-    sw_append(text, capacity, ", tiles %lld, wire %s, shares ", (long long)job->tiles,
+    sw_append(text, capacity, ", tiles %lld, wire %s, shares ", (long long)job->most_tiles,
               sw_float_name(job->wire));
     int n_ranks = sw_job_n_shares(job);
     for (int rank = 0, run; rank < n_ranks; rank += run) { /* long runs of equal shares as "8 (x 64)" */
@@ -320,7 +325,7 @@ void sw_job_describe_choice(const sw_job *job, const sw_choice *choice, char *te
         sw_append(text, capacity, "SHARDWEAVE_MICRO_BATCH=%lld ", (long long)job->packing.most_samples);
     sw_append(text, capacity, "%s=%lld SHARDWEAVE_TILES=%lld SHARDWEAVE_PREFETCH=%lld",
               sw_job_packs(job) ? "SHARDWEAVE_MICRO_POSITIONS" : "SHARDWEAVE_MICRO_BATCH",
-              (long long)choice->micro_batch, (long long)job->tiles, (long long)choice->prefetch);
+              (long long)choice->micro_batch, (long long)job->most_tiles, (long long)choice->prefetch);
     describe_units("SHARDWEAVE_RESHARD", choice->reshard, n_units, text, capacity);
     if (choice->recompute.light)
         sw_append(text, capacity, " SHARDWEAVE_RECOMPUTE=%lld,%lld", (long long)choice->recompute.whole,

@@ -27,8 +27,12 @@ typedef struct sw_membership {
 typedef struct sw_grain {
     int64_t slab_elements;   /* of a table that can be used a part at a time */
     int64_t bucket_elements; /* smaller parameters travel together */
-    int64_t block_elements;  /* a gradient is not split further than this between workers */
     int64_t logit_elements;  /* in one tile of the loss */
+
+    /* These three cut a CPU's work. */
+    int64_t tile_rows;     /* A tile is no shorter than this, where slices can occupy the workers instead. */
+    int64_t slice_flops;   /* A slice takes at least as long as a product of this size. */
+    int64_t long_sequence; /* From this length on, the query heads of a group go to different slices. */
 
     /* These two are the cost model by which collectives are routed. */
     int64_t message_bytes;  /* A message takes as long to start as this many bytes take to travel. */
@@ -56,6 +60,11 @@ typedef struct sw_packing {
     double mean_positions;
     int64_t most_positions;
 } sw_packing;
+
+/* These are means over a graph's linear layers, for one sample. */
+typedef struct sw_typical_product {
+    double flops, rows;
+} sw_typical_product;
 
 typedef struct sw_job {
     const sw_graph *graph;
@@ -89,8 +98,12 @@ typedef struct sw_job {
     sw_dtype compute_type; /* of gathered weights and of the products' operands */
     sw_dtype wire;         /* of gradients in transit */
     int64_t micro_batch;   /* or SW_AUTO */
-    int64_t tiles;
     sw_grain grain;
+
+    /* The workers that each rank's work is cut for. See tiles.c. */
+    int64_t most_tiles;
+    double *tiles; /* by rank; NULL if all have the most */
+    sw_typical_product typical_product;
 
     /* This rank's own */
     const sw_config *config;
@@ -173,6 +186,17 @@ int64_t sw_job_n_micro_batches(const sw_job *job, const sw_choice *choice);
 /* Returns the samples that a share has in one of `n` micro-batches, unless samples are packed. None is larger
  * than the first. */
 sw_range sw_job_micro_batch(const sw_job *job, int share, int64_t index, int64_t n);
+
+/* ---- tiles.c ---- */
+
+sw_typical_product sw_find_typical_product(const sw_graph *graph);
+
+/* Returns the number of workers that the work of the ranks with this share of the batch is cut for. */
+int64_t sw_job_workers_cut_for(const sw_job *job, int share);
+
+/* Returns how many tiles those ranks cut a micro-batch of so many samples into. Where that is fewer than the
+ * workers, slices make up the rest. */
+int64_t sw_job_count_tiles(const sw_job *job, int share, int64_t samples);
 
 static inline const char *sw_float_name(sw_dtype dtype)
 {

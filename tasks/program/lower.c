@@ -400,6 +400,8 @@ sw_status sw_lower(const sw_job *job, const sw_graph *graph, unsigned goals, sw_
     *program = (sw_program){.device = job->device,
                             .training = goals & SW_FOR_GRADIENTS,
                             .compute_type = job->compute_type,
+                            .long_sequence =
+                                job->most_tiles > 1 && !job->device->driver ? job->grain.long_sequence : 0,
                             .longest = job->packing.longest};
     lowering l = {graph,
                   &job->grain,

@@ -220,12 +220,22 @@ static int64_t partition(int64_t most_samples, sw_packed_sample *samples, int64_
     return n_micro_batches;
 }
 
-int64_t sw_packing_capacity(const sw_job *job, const sw_choice *choice, int share)
+static int64_t room_wanted(const sw_job *job, const sw_choice *choice, int share)
 {
     double own = (double)sw_length(sw_job_share(job, share));
     int64_t in_proportion =
         (int64_t)ceil((double)choice->micro_batch * own / (double)job->packing.most_positions);
-    return own > 0 ? sw_round_up(sw_max(in_proportion, job->packing.longest), job->tiles) : 0;
+    return own > 0 ? sw_max(in_proportion, job->packing.longest) : 0;
+}
+
+int64_t sw_packing_count_tiles(const sw_job *job, const sw_choice *choice, int share)
+{
+    return sw_job_count_tiles(job, share, room_wanted(job, choice, share));
+}
+
+int64_t sw_packing_capacity(const sw_job *job, const sw_choice *choice, int share)
+{
+    return sw_round_up(room_wanted(job, choice, share), sw_packing_count_tiles(job, choice, share));
 }
 
 int64_t sw_packing_partition(const sw_job *job, const sw_choice *choice, sw_packed_sample *samples,

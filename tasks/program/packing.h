@@ -35,6 +35,7 @@ sw_status sw_packing_share(sw_job *job, const double *weights);
 
 /* The positions that a share's micro-batch has room for. It is a multiple of the tiles. */
 int64_t sw_packing_capacity(const sw_job *job, const sw_choice *choice, int share);
+int64_t sw_packing_count_tiles(const sw_job *job, const sw_choice *choice, int share);
 
 /* The flops of one position in a sample of this length, without the loss. */
 double sw_position_cost(const sw_packing *packing, int64_t length);

@@ -84,16 +84,16 @@ double sw_call_s(const sw_planned_call *call, const sw_speed *speed, double fill
 
 double sw_overhead_s(const sw_task *task)
 {
-    return TASK_OVERHEAD_S + ACCESS_OVERHEAD_S * (double)task->n_accesses;
+    return TASK_OVERHEAD_S + ACCESS_OVERHEAD_S * (double)task->n_accesses / task->n_slices;
 }
 
 double sw_task_s(const sw_plan *plan, const sw_planned_task *task, const sw_machine *machine)
 {
     if (task->task.collective) /* half of the bytes go each way */
         return (double)task->task.wire_bytes / 2 / machine->link.bytes_per_s;
-    double seconds = sw_overhead_s(&task->task);
+    double seconds = 0;
     for (int64_t call = task->calls.begin; call < task->calls.end; call++)
         seconds +=
             sw_call_s(&plan->calls.at[call], task->task.on_accelerator ? &machine->worker : &machine->cpu, 1);
-    return seconds;
+    return sw_overhead_s(&task->task) + seconds / task->task.n_slices;
 }

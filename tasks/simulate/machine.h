@@ -43,10 +43,11 @@ sw_machine sw_machine_of(const sw_job *job, sw_speed worker, sw_speed cpu, doubl
 /* Returns the seconds that a worker of this speed spends in a call, of which it does only the part `fill`. */
 double sw_call_s(const sw_planned_call *call, const sw_speed *speed, double fill);
 
-/* Returns the seconds that the runtime spends on a task, besides its calls or its messages. */
+/* Returns the seconds that the runtime spends on a task or on each of its slices, besides its calls or its
+ * messages. */
 double sw_overhead_s(const sw_task *task);
 
-/* Returns the seconds that a task takes with all of its calls, or a collective with the link to itself. */
+/* Returns the seconds that a task or one of its slices takes, or a collective with the link to itself. */
 double sw_task_s(const sw_plan *plan, const sw_planned_task *task, const sw_machine *machine);
 
 #endif

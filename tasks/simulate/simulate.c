@@ -15,9 +15,10 @@
 typedef enum phase { BLOCKED, CROSSING_BUS, READY, TRAVELLING, UNNOTICED, RUNNING, DONE } phase;
 
 typedef struct task_state {
-    double arrival_s;  /* of a collective's latest message so far */
-    float processor_s; /* that its messages have taken of the progress thread */
-    int32_t n_missing; /* the tasks that it waits for, and once it is posted its messages */
+    double arrival_s;         /* of a collective's latest message so far */
+    float processor_s;        /* that its messages have taken of the progress thread */
+    int32_t n_missing;        /* the tasks that it waits for, and once it is posted its messages */
+    int32_t n_begun, n_ended; /* of its slices */
     phase phase;
 } task_state;
 
@@ -139,7 +140,9 @@ static void start_what_can(simulation *s, player *p)
     start_collectives(s, p);
     for (int executor = 0; executor < SW_BY_PROGRESS_THREAD; executor++)
         for (; p->n_idle[executor] > 0 && p->ready[executor].n > 0; p->n_idle[executor]--) {
-            int32_t task = sw_heap_pop(&p->ready[executor]).task;
+            int32_t task = p->ready[executor].at[0].task;
+            if (++p->states[task].n_begun == p->workload->tasks[task].n_slices)
+                sw_heap_pop(&p->ready[executor]);
             double delay_s = executor == SW_BY_CPU ? p->stolen_s : 0;
             p->stolen_s -= delay_s;
             schedule(s, p, task, RUNNING, s->now_s + delay_s + p->workload->tasks[task].seconds);
@@ -152,12 +155,14 @@ static void end_task(simulation *s, player *p, int32_t task)
 {
     const sw_workload *w = p->workload;
     const sw_priced_task *priced = &w->tasks[task];
-    p->states[task].phase = DONE;
     p->progress_s = s->part_ends_s[priced->part] = s->now_s;
     if (priced->executor == SW_BY_PROGRESS_THREAD)
         p->n_large_in_flight -= priced->is_large;
     else
         p->n_idle[priced->executor]++;
+    if (++p->states[task].n_ended < priced->n_slices)
+        return;
+    p->states[task].phase = DONE;
     if (task == w->decisions[0] || task == w->decisions[1])
         s->decided_s[task == w->decisions[1]] = s->now_s;
     s->n_undecided -= task == w->decisions[1];

@@ -141,17 +141,18 @@ static bool add_task(const pricer *p, const part *in, const sw_planned_task *pla
     sw_workload *w = p->workload;
     const sw_task *task = &planned->task;
     sw_priced_task *priced = &w->tasks[w->n_tasks++];
-    *priced = (sw_priced_task){(float)(sw_overhead_s(task) + price_calls(p, in, planned)),
+    *priced = (sw_priced_task){(float)(sw_overhead_s(task) + price_calls(p, in, planned) / task->n_slices),
                                w->has_accelerator ? (float)price_bus(p, task) : 0,
                                task->priority,
                                (int32_t)w->messages.n,
                                .round_id = planned->round_id,
+                               .n_slices = task->n_slices,
                                .executor = task->collective       ? SW_BY_PROGRESS_THREAD
                                            : task->on_accelerator ? SW_BY_ACCELERATOR
                                                                   : SW_BY_CPU,
                                .part = (uint8_t)(in - p->parts),
                                .is_large = task->wire_bytes > SW_SMALL_COLLECTIVE_BYTES};
-    w->totals.n_tasks += in->n_in_step;
+    w->totals.n_tasks += in->n_in_step * task->n_slices;
     w->totals.n_collectives += task->collective ? in->n_in_step : 0;
     if (w->has_accelerator && !task->collective)
         count_for_accelerator(p, in, planned);
@@ -172,7 +173,8 @@ static bool add_part(const pricer *p, const part *in)
         p->order[w->n_tasks] = (int32_t)(task - step.begin);
         if (!add_task(p, in, &p->plan->tasks.at[task]))
             return false;
-        busy_s[w->tasks[w->n_tasks - 1].executor] += w->tasks[w->n_tasks - 1].seconds;
+        const sw_priced_task *priced = &w->tasks[w->n_tasks - 1];
+        busy_s[priced->executor] += (double)priced->seconds * priced->n_slices;
     }
     busy_s[SW_BY_CPU] /= w->n_cpu_workers;
     for (int executor = 0; executor < SW_N_EXECUTORS; executor++)

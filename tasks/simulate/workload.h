@@ -20,12 +20,14 @@ enum { SW_MICRO_BATCHES_PLAYED = 3, SW_MOST_WORKLOAD_PARTS = SW_MICRO_BATCHES_PL
 typedef enum sw_executor { SW_BY_CPU, SW_BY_ACCELERATOR, SW_BY_PROGRESS_THREAD, SW_N_EXECUTORS } sw_executor;
 
 typedef struct sw_priced_task {
-    float seconds; /* of its worker; for a collective, of the progress thread besides its messages */
+    float seconds; /* of a worker, for each slice; for a collective, of the progress thread besides its
+                      messages */
     float bus_s;   /* in which its operands cross to its side of the bus first */
     int32_t priority;
     int32_t first_message, first_follower; /* each list ends where the next task's begins */
     int32_t n_before;                      /* tasks that it follows */
     int64_t round_id;
+    int32_t n_slices;
     uint8_t executor, part;
     bool is_large; /* a collective that counts against those in flight */
 } sw_priced_task;

@@ -58,6 +58,8 @@ void sw_add_element_call(sw_tiler *t, int32_t chain, const sw_codelet *codelet, 
                          sw_range elements, sw_view *views, size_t n)
 {
     sw_planned_call call = {.codelet = codelet, .rows = 1, .positions = 1};
+    for (size_t i = 0; i < n; i++)
+        views[i].is_cut = true;
     if (sw_holds_positions(t, tensor)) {
         int64_t size = sw_type_of(t->program, tensor).size;
         call.batched = true;

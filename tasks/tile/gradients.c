@@ -116,7 +116,7 @@ void sw_zero_if_unwritten(sw_tiler *t, sw_tag tag, int64_t piece)
         return;
     tag.when = is_carried(t, piece) ? SW_IN_FIRST : SW_IN_EVERY;
     SW_ADD_FLAT(t->work, tag, &sw_zero_codelet, NULL,
-                sw_piece_gradient(t, piece, t->sharding->pieces.at[piece].elements, SW_WRITES));
+                sw_cut_view(sw_piece_gradient(t, piece, t->sharding->pieces.at[piece].elements, SW_WRITES)));
     t->gradients->is_written[piece] = true;
 }
 

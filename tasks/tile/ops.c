@@ -4,6 +4,7 @@
 
 #include "tasks/program/packing.h"
 #include "tasks/program/step_codelets.h"
+#include <stdlib.h>
 
 /* ---- Tiles ---- */
 
@@ -14,7 +15,12 @@ static int64_t capacity_of(const sw_tiler *t, int rank)
 
 void sw_choose_tilings(sw_tiler *t)
 {
-    int64_t capacity = sw_job_packs(t->job) ? capacity_of(t, t->rank) : 0, n_tiles = t->job->tiles;
+    int share = sw_job_share_index(t->job, t->rank);
+    int64_t capacity = sw_job_packs(t->job) ? capacity_of(t, t->rank) : 0;
+    int64_t n_tiles = t->work->n_tiles =
+        sw_job_packs(t->job) ? sw_packing_count_tiles(t->job, t->choice, share)
+                             : sw_job_count_tiles(t->job, share, sw_length(sw_micro_samples(t, t->rank)));
+    t->work->n_workers = sw_job_workers_cut_for(t->job, share);
     if (capacity == 0)
         return;
     int64_t size = capacity / n_tiles, loop_rows = t->program->loop_rows;
@@ -38,11 +44,31 @@ sw_range sw_micro_samples(const sw_tiler *t, int rank)
     return sw_job_micro_batch(t->job, sw_job_share_index(t->job, rank), 0, t->n_micro_batches);
 }
 
+static double flops_of(const sw_tiler *t, int64_t rows)
+{
+    return (t->op->flops + t->op->flops_per_length * t->job->packing.mean_length) * (double)rows;
+}
+
+/* Returns how many slices are wanted of a fraction of the op's work on some rows. */
+static int64_t count_slices(const sw_tiler *t, int64_t rows, double fraction, int64_t n_side_by_side)
+{
+    double fill = t->work->fills[t->op->origin.selected];
+    return sw_count_wanted_slices(t->work, flops_of(t, rows) * fraction * fill, 0, n_side_by_side);
+}
+
+static int64_t all_rows(const sw_tiler *t)
+{
+    return sw_length(sw_micro_samples(t, t->rank)) * t->op->positions;
+}
+
 int64_t sw_count_tiles(const sw_tiler *t)
 {
-    int64_t samples = sw_length(sw_micro_samples(t, t->rank)), wanted = t->job->tiles;
+    int64_t samples = sw_length(sw_micro_samples(t, t->rank)), wanted = t->work->n_tiles;
     if (samples == 0)
         return 1;
+    /* Tiles that share a sample would repeat some of attention's work, and have unequal amounts of it. */
+    if (t->op->heads > 1 && count_slices(t, all_rows(t), 1, 1) > 1)
+        return sw_job_packs(t->job) ? 1 : sw_min(wanted, samples);
     if (t->op->origin.loop)
         wanted = sw_max(wanted, sw_ceil_div(samples * t->op->positions, t->program->loop_rows));
     if (sw_job_packs(t->job))
@@ -72,6 +98,9 @@ typedef struct tile {
     bool writes;               /* The op has a result that is not empty. */
     bool shares_sample;        /* The tile is part of a sample, and reads the whole sample. */
     const sw_operand *divided; /* This is a gradient or a table, of which each call takes a part. */
+    int64_t n_tiles;
+    bool is_row_wise; /* Any run of its rows needs only the same rows of the batched operands. */
+    bool joins_tiles; /* It adds to a gradient, in one task with the op's other tiles. */
 } tile;
 
 sw_planned_call sw_call_for(const sw_program_op *op, int64_t first_row, int64_t rows)
@@ -132,7 +161,20 @@ static sw_view operand_view(sw_tiler *t, const tile *at, const sw_operand *opera
         view = sw_fetch(t, at->chain, operand->tensor, elements, t->op->codelet->flags & SW_ANY_FLOAT);
     view.width = width;
     view.whole = operand->use == SW_READ_SAMPLES;
+    view.is_cut = at->is_row_wise && type.role == SW_BATCHED;
     return view;
+}
+
+/* `result` is the call's first operand. */
+static sw_slice_grid choose_grid(const sw_tiler *t, const tile *at, double fraction, sw_view result)
+{
+    if (!(t->op->codelet->flags & SW_SLICES_ITSELF) || !at->call.batched)
+        return (sw_slice_grid){0};
+    int64_t n = at->joins_tiles
+                    ? count_slices(t, all_rows(t), fraction, 1)
+                    : count_slices(t, at->call.rows, fraction, sw_min(at->n_tiles, t->work->n_tiles));
+    return t->op->heads ? sw_attention_grid(t->work, at->call.rows, t->op->heads, n)
+                        : sw_product_grid(result.count / result.width, result.width, n);
 }
 
 /* `divided` is the view of the tile's divided operand, if it has one. */
@@ -148,8 +190,10 @@ static void add_call(sw_tiler *t, tile *at, sw_range part, sw_view divided)
         sw_add_item(t->work, SW_WORK_END_TASK, at->chain);
     double fraction = at->divided ? (double)sw_length(part) / (double)sw_length(at->call.slab) : 1;
     at->call.part = part;
-    at->call.flops =
-        (op->flops + op->flops_per_length * t->job->packing.mean_length) * (double)at->call.rows * fraction;
+    at->call.flops = flops_of(t, at->call.rows) * fraction;
+    at->call.grid = choose_grid(t, at, fraction, views[0]);
+    if (at->joins_tiles)
+        sw_add_item(t->work, SW_WORK_HOLD_TASK, at->chain);
     sw_add_call(t->work, sw_tag_of_op(t, at->chain), at->call, views, at->n_operands);
 }
 
@@ -177,6 +221,7 @@ static void add_table_calls(sw_tiler *t, tile *at, int64_t parameter)
 
 static void classify(const sw_tiler *t, tile *at)
 {
+    at->is_row_wise = !(t->op->codelet->flags & SW_SLICES_ITSELF);
     SW_EACH_OPERAND (operand, t->op) {
         sw_tensor_type type = sw_type_of(t->program, operand->tensor);
         bool is_sum = operand->use == SW_ADD && type.role != SW_BATCHED;
@@ -184,11 +229,14 @@ static void classify(const sw_tiler *t, tile *at)
         at->n_operands = (size_t)(operand - t->op->operands) + 1;
         at->writes |= sw_is_written(operand->use) && (type.size > 0 || type.role == SW_TALLY);
         at->call.batched |= type.role == SW_BATCHED;
+        if (operand->use == SW_READ_SAMPLES || (sw_is_written(operand->use) && type.role != SW_BATCHED))
+            at->is_row_wise = false;
         if (is_sum || is_table)
             at->call.slab = sw_op_rows(t->op, type);
         if (type.role == SW_GRADIENT || (is_table && type.role == SW_WEIGHT))
             at->divided = operand;
-        if (is_sum && t->job->tiles > 1) /* In a tile's chain it would tie the tiles' tasks to each other. */
+        if (is_sum &&
+            t->work->n_workers > 1) /* In a tile's chain it would tie the tiles' tasks to each other. */
             at->chain = SW_CHAIN_SUMS;
     }
 }
@@ -197,7 +245,8 @@ void sw_add_tile(sw_tiler *t, int64_t index, int64_t count)
 {
     const sw_program_op *op = t->op;
     sw_range samples = sw_micro_samples(t, t->rank);
-    tile at = {(int32_t)(SW_TILE_CHAINS + index % t->job->tiles), .call = sw_call_for(op, 0, 0)};
+    tile at = {(int32_t)(SW_TILE_CHAINS + index % t->work->n_tiles), .call = sw_call_for(op, 0, 0),
+               .n_tiles = count};
     at.call.batched = false;
     classify(t, &at);
     if (!at.writes || op->positions == 0 || (at.call.batched ? sw_length(samples) == 0 : index > 0))
@@ -214,6 +263,11 @@ void sw_add_tile(sw_tiler *t, int64_t index, int64_t count)
     t->tiled->scratch_bytes = sw_max(t->tiled->scratch_bytes, op->scratch_bytes);
 
     sw_tensor_type type = sw_type_of(t->program, at.divided ? at.divided->tensor : 0);
+    /* A slice of a weight's gradient stays in its worker's cache while all the tiles add to it. */
+    at.joins_tiles = type.role == SW_GRADIENT && op->codelet->flags & SW_SLICES_ITSELF && !op->origin.loop &&
+                     count_slices(t, all_rows(t), 1, 1) > 1;
+    if (at.joins_tiles && index == 0)
+        sw_add_item(t->work, SW_WORK_END_TASK, at.chain);
     if (!at.divided)
         add_call(t, &at, at.call.slab, (sw_view){0});
     else if (type.role == SW_GRADIENT)

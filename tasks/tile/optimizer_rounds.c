@@ -211,7 +211,7 @@ void sw_add_optimizer_rounds(sw_updater *u)
     const sw_job *job = t->job;
     int n_ranks = sw_grid_n_ranks(&job->grid);
     int64_t each = sw_min(WAVE_BUCKETS * job->grain.bucket_elements, MOST_WAVE_ELEMENTS);
-    int64_t full = each * job->tiles * n_ranks, elements = 0;
+    int64_t full = each * job->most_tiles * n_ranks, elements = 0;
     wave w = {u, t, .flops = calloc((size_t)n_ranks, sizeof(double))};
     if (!w.flops) {
         t->work->out_of_memory = true;

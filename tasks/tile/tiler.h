@@ -77,7 +77,7 @@ sw_buffer_id sw_last_stored(const sw_tiler *t);
 
 /* ---- ops.c ---- */
 
-/* Sets the tilings and the fills, if samples are packed. */
+/* Sets the number of tiles and, if samples are packed, the tilings and the fills. */
 void sw_choose_tilings(sw_tiler *t);
 
 /* Returns a rank's samples in its first micro-batch, which is its largest. They are numbered over the job.

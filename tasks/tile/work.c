@@ -108,6 +108,7 @@ void sw_add_call(sw_work *work, sw_tag tag, sw_planned_call call, const sw_view 
     call.chain = tag.chain;
     call.when = tag.when;
     call.on_accelerator = device->driver && call.codelet->run[device->kind] && !tag.on_host;
+    sw_finish_slices(work, &call, views, n);
     call.views = (sw_range){(int64_t)work->views.n, (int64_t)(work->views.n + n)};
     for (size_t i = 0; i < n; i++)
         SW_APPEND(work, work->views, views[i]);
@@ -118,6 +119,6 @@ void sw_add_call(sw_work *work, sw_tag tag, sw_planned_call call, const sw_view 
 void sw_add_conversion(sw_work *work, sw_tag tag, sw_view to, sw_view from)
 {
     if (to.buffer != from.buffer && to.count)
-        SW_ADD_FLAT(work, tag, &sw_copy_codelet, NULL, sw_with_mode(to, SW_WRITES),
-                    sw_with_mode(from, SW_READS));
+        SW_ADD_FLAT(work, tag, &sw_copy_codelet, NULL, sw_cut_view(sw_with_mode(to, SW_WRITES)),
+                    sw_cut_view(sw_with_mode(from, SW_READS)));
 }

@@ -52,6 +52,7 @@ typedef struct sw_view {
     bool fresh;   /* It is a sum that holds nothing yet, */
     bool carries; /* unless this is set and an earlier micro-batch has begun the sum. */
     bool whole;   /* It starts with the sample or the packed micro-batch, wherever the call's rows do. */
+    bool is_cut;  /* If the call is cut into slices, each gets only its own rows or elements of this. */
 } sw_view;
 
 enum { SW_NO_UNIT = -1 };
@@ -79,6 +80,7 @@ typedef struct sw_planned_call {
     bool for_peer; /* They are the whole micro-batch of another rank, */
     int32_t share; /* which has this share of the batch. */
     double flops;
+    sw_slice_grid grid; /* It is zeroed unless the call is cut into slices. */
 
     /* sw_add_call() sets these. */
     sw_task_kind kind;
@@ -97,9 +99,11 @@ typedef enum sw_work_item_kind {
     SW_WORK_WAIT,       /* A wait for a reduce-scatter. Route replaces it with calls. */
     SW_WORK_ROUND,      /* A round of messages. */
 
-    SW_WORK_END_TASK,  /* A chain, whose next call starts a task. */
-    SW_WORK_HOLD_TASK, /* A chain, whose next call joins the task before it, however long either is. */
-    SW_WORK_KEEP,      /* A buffer, whose memory nothing else may have until here. */
+    SW_WORK_END_TASK, /* A chain, whose next call starts a task. */
+    /* A chain, whose next call joins the task before it, however long either is. If either has slices, those
+     * with different numbers must not touch what the other writes. */
+    SW_WORK_HOLD_TASK,
+    SW_WORK_KEEP, /* A buffer, whose memory nothing else may have until here. */
 
     SW_WORK_ROUTINE,           /* A routine, which starts here. */
     SW_WORK_VISIT,             /* A visit, which starts here. No task reaches across this. */
@@ -128,6 +132,8 @@ typedef struct sw_work {
     /* How much of its room an average packed micro-batch uses, for all positions and for the selected ones.
      */
     double fills[2];
+    int64_t n_workers,
+        n_tiles; /* The work is cut for so many workers, and a micro-batch into so many tiles. */
     bool out_of_memory;
     bool is_too_large; /* It outgrew the job's most_list_bytes, which counts as running out of memory. */
 } sw_work;
@@ -148,6 +154,13 @@ sw_view sw_new_view(sw_work *work, sw_dtype dtype, int64_t count, sw_pool pool);
 /* Returns `count` elements of a view, from its element `first` on. */
 sw_view sw_subview(sw_view view, int64_t first, int64_t count, sw_mode mode);
 sw_view sw_with_mode(sw_view view, sw_mode mode);
+
+/* Marks an operand of an element-wise call, of which each slice gets its own part. */
+static inline sw_view sw_cut_view(sw_view view)
+{
+    view.is_cut = true;
+    return view;
+}
 
 /* These two are for structs and doubles, whose sizes are given in bytes. */
 sw_view sw_new_record(sw_work *work, int64_t bytes);
@@ -178,6 +191,19 @@ static inline sw_tag sw_in_chain(sw_tag tag, int32_t chain)
     tag.chain = chain;
     return tag;
 }
+
+/* ---- slices.c ---- */
+
+/* Returns how many slices work of this cost is worth, if `n_side_by_side` like it can run at once. */
+int64_t sw_count_wanted_slices(const sw_work *work, double flops, double memory_bytes,
+                               int64_t n_side_by_side);
+
+/* These two return a grid of about `n` slices. */
+sw_slice_grid sw_product_grid(int64_t rows, int64_t columns, int64_t n);
+sw_slice_grid sw_attention_grid(const sw_work *work, int64_t rows, int64_t heads, int64_t n);
+
+/* Cuts a call whose operands are marked for it, and adds to any call's bytes what its slices read again. */
+void sw_finish_slices(const sw_work *work, sw_planned_call *call, const sw_view *views, size_t n);
 
 /* ---- For the checkers ---- */
 

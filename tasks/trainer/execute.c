@@ -22,8 +22,15 @@ typedef struct fitting {
     const sw_micro_batch *micro_batch;
     bool is_packed;     /* the call has rows of packed positions, */
     sw_range positions; /* which are these of the micro-batch */
+    sw_call_slice slice;
+    sw_range cut_rows; /* of the call's rows, if the slice has only those */
     sw_call call;
 } fitting;
+
+static bool is_cut_here(const sw_planned_call *planned)
+{
+    return planned->grid.down && !(planned->codelet->flags & SW_SLICES_ITSELF);
+}
 
 /* The plan has the rows of the first micro-batch. A later one starts further on, and may be shorter. */
 static void fit_rows(fitting *f, const sw_step *step)
@@ -35,6 +42,26 @@ static void fit_rows(fitting *f, const sw_step *step)
     int64_t end_row = sw_min(samples.end, step->data.n_samples) * planned->positions;
     f->call.first_row += (samples.begin - sw_job_share(job, share).begin) * planned->positions;
     f->call.rows = sw_min(planned->rows, end_row - f->call.first_row);
+}
+
+/* A slice of a row-wise call is a call on fewer rows. */
+static void cut_rows(fitting *f)
+{
+    int64_t each = f->is_packed ? f->planned->positions : 1;
+    f->cut_rows = sw_slice_rows(f->slice, f->is_packed ? f->call.rows : f->planned->rows, each);
+    f->call.first_row += f->cut_rows.begin;
+    f->call.rows = sw_min(f->call.rows, f->cut_rows.end) - f->cut_rows.begin;
+    f->positions = (sw_range){f->positions.begin + f->cut_rows.begin / each,
+                              f->positions.begin + f->cut_rows.end / each};
+}
+
+/* Returns the slice's elements of a view that does not hold packed positions. */
+static sw_range cut_view(const fitting *f, const sw_view *view)
+{
+    if (!view->is_cut || !f->slice.grid.down)
+        return (sw_range){0, view->count};
+    return f->planned->batched ? (sw_range){f->cut_rows.begin * view->width, f->cut_rows.end * view->width}
+                               : sw_slice_rows(f->slice, view->count, SW_SLICE_COLUMNS);
 }
 
 static void fit_packed_rows(fitting *f)
@@ -56,8 +83,10 @@ static void fit_packed_rows(fitting *f)
 static sw_range fit_view(const fitting *f, const sw_view *view)
 {
     const sw_buffer *buffer = &f->plan->buffers.at[view->buffer];
-    if (!f->is_packed || !buffer->position_elements || view->whole)
-        return (sw_range){view->first, view->first + view->count};
+    if (!f->is_packed || !buffer->position_elements || view->whole) {
+        sw_range own = cut_view(f, view);
+        return (sw_range){view->first + own.begin, view->first + own.end};
+    }
     int64_t first = sw_positions_before(f->micro_batch, f->plan, buffer->selected, buffer->first_position);
     return (sw_range){(f->positions.begin - first) * buffer->position_elements,
                       (f->positions.end - first) * buffer->position_elements};
@@ -72,10 +101,10 @@ static void set_operands(fitting *f, void *const *addresses)
             continue;
         sw_range elements = fit_view(f, view);
         call->operands[i] = sw_array_at((sw_array){addresses[view->access], view->dtype}, elements.begin);
-        call->widths[i] = view->width;
+        call->widths[i] = view->is_cut && !f->planned->batched ? sw_length(elements) : view->width;
         if (!view->fresh || (view->carries && !f->micro_batch->is_first) || sw_length(elements) == 0)
             continue;
-        if (f->planned->codelet->flags & SW_OVERWRITES && call->rows > 0)
+        if (f->planned->codelet->flags & SW_OVERWRITES && (call->rows > 0 || call->slice.grid.down))
             call->accumulate = false;
         else
             call->worker->device->zero(call->worker, call->operands[i].data,
@@ -142,6 +171,7 @@ static sw_status execute_call(const sw_run *run, const sw_planned_call *planned,
                  trainer->plan.views.at + planned->views.begin,
                  &sw_submission_of(run)->micro_batch,
                  .is_packed = planned->batched && sw_job_packs(&trainer->job),
+                 .slice = {planned->grid, run->slice},
                  .call = {.rows = planned->rows,
                           .positions = planned->positions,
                           .first_row = planned->first_row,
@@ -153,14 +183,20 @@ static sw_status execute_call(const sw_run *run, const sw_planned_call *planned,
                           .key = sw_random(step->key, (uint64_t)planned->node),
                           .step = &step->data,
                           .worker = worker}};
-    if (!sw_takes_place(planned->when, f.micro_batch->is_first, f.micro_batch->is_last))
+    if (!sw_takes_place(planned->when, f.micro_batch->is_first, f.micro_batch->is_last) ||
+        run->slice >= sw_count_slices(planned->grid))
         return SW_OK;
     if (f.is_packed)
         fit_packed_rows(&f);
     else if (planned->batched)
         fit_rows(&f, step);
+    if (!is_cut_here(planned))
+        f.call.slice = f.slice;
+    else if (planned->batched)
+        cut_rows(&f);
+    f.call.rows = sw_max(0, f.call.rows);
     set_operands(&f, run->addresses);
-    if (f.call.rows <= 0)
+    if (f.call.rows == 0 && f.call.accumulate) /* a slice of a sum starts it even without a term */
         return SW_OK;
     if (!f.is_packed || !(planned->codelet->flags & SW_BY_SAMPLE))
         return planned->codelet->run[worker->device->kind](&f.call);

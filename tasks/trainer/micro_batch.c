@@ -102,7 +102,7 @@ void sw_micro_batch_fill(sw_micro_batch *m, const sw_job *job, const sw_plan *pl
     if (plan->tilings[false].n_tiles == 0)
         return;
     cut_positions(m, &job->packing, plan->tilings[false], m->n_positions[share]);
-    cut_targets(m, plan->tilings[true], job->tiles, n_targets);
+    cut_targets(m, plan->tilings[true], plan->tilings[false].n_tiles, n_targets);
 }
 
 /* ---- From the plan to this micro-batch ---- */

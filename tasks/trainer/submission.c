@@ -42,10 +42,14 @@ static void on_run_done(sw_run *run)
     sw_submission *submission = sw_submission_of(run);
     sw_step *step = submission->step;
     sw_trainer *trainer = step->trainer;
-    bool is_decision = submission->micro_batch.is_last && run - submission->runs == step->decision_task;
     sw_time_queued_run(run);
     pthread_mutex_lock(&trainer->mutex);
     sw_timeline_add(&step->timeline, &trainer->plan, run);
+    if (run->slice > 0) { /* its task is counted out with slice 0 */
+        pthread_mutex_unlock(&trainer->mutex);
+        return;
+    }
+    bool is_decision = submission->micro_batch.is_last && run - submission->runs == step->decision_task;
     trainer->totals.n_sent += step->routine == SW_TRAIN ? run->n_sent : 0;
     if (is_decision)
         keep_result(trainer, step);

@@ -22,11 +22,11 @@ static sw_status settle_job(sw_trainer *trainer, const sw_trainer_options *optio
     sw_trainer_options given;
     sw_struct_import(&given, sizeof given, options, "sw_trainer_options");
     enum { MOST_TILES, ANY_FP32, ANY_ACCELERATOR, N };
-    int64_t over_ranks[N] = {[MOST_TILES] = job->tiles,
+    int64_t over_ranks[N] = {[MOST_TILES] = job->most_tiles,
                              [ANY_FP32] = job->compute_type == SW_F32,
                              [ANY_ACCELERATOR] = job->device->driver != NULL};
     SW_TRY(sw_context_break(context, sw_transport_max(context->transport, over_ranks, N)));
-    job->tiles = over_ranks[MOST_TILES];
+    job->most_tiles = over_ranks[MOST_TILES];
     sw_job_set_grain(job, over_ranks[ANY_ACCELERATOR]);
     if (grain)
         job->grain = *grain;

@@ -121,8 +121,8 @@ sw_trainer *trainer_for(sw_context *context, sw_graph *graph, sw_trainer_options
     options.optimizer = options.optimizer ? options.optimizer : "sgd:lr=0.5";
     options.precision = options.precision ? options.precision : SW_PRECISION_FP32;
     sw_trainer *trainer = NULL;
-    REQUIRE_OK(sw_trainer_create_with(context, graph, &options, &(sw_grain){8, 16, 8, .logit_elements = 4},
-                                      &trainer));
+    REQUIRE_OK(sw_trainer_create_with(context, graph, &options,
+                                      &(sw_grain){8, 16, 4, .tile_rows = 1, .slice_flops = 100}, &trainer));
     return trainer;
 }
 

@@ -152,7 +152,7 @@ static void attend_plainly(const attention_case *c, const arrays *a, int64_t i)
         .scratch = scratch_array(sw_attention_scratch_bytes(queries.end, keys.end, c->head_dim))};
     sw_plain_attention_forward(&p, queries, at[OUT], at[LSE].data);
     sw_plain_attention_backward(&p, &(sw_attention_gradients){at[OUT], at[D_OUT], at[LSE].data, queries, keys,
-                                                              at[D_Q], at[D_K], at[D_V]});
+                                                              .dq = at[D_Q], at[D_K], at[D_V]});
 }
 
 /* ---- On the device ---- */

@@ -239,7 +239,8 @@ void for_each_case(const char *settings, sw_trainer_options options, void (*chec
         build(&file, &c);
         sw_trainer *trainer = NULL;
         REQUIRE_OK(sw_trainer_create_with(context, c.graph, &options,
-                                          &(sw_grain){16, 16, 8, .logit_elements = 4}, &trainer));
+                                          &(sw_grain){16, 16, 4, .tile_rows = 1, .slice_flops = 100},
+                                          &trainer));
         check(&c, trainer);
         sw_trainer_destroy(trainer);
         sw_graph_destroy(c.graph);

@@ -42,7 +42,9 @@ static job job_for(uint64_t seed)
     if (roll(&d, 4)) {
         j.grain.slab_elements = 8 + roll(&d, 200);
         j.grain.bucket_elements = 8 + roll(&d, 200);
-        j.grain.block_elements = 4 + roll(&d, 60);
+        j.grain.slice_flops = 1 << roll(&d, 12);
+        j.grain.tile_rows = 1 + roll(&d, 4);
+        j.grain.long_sequence = roll(&d, 3);
         j.grain.logit_elements = 1 + roll(&d, 8);
     }
     j.mesh = roll(&d, 6) ? NULL : "replicate";
@@ -223,9 +225,9 @@ TEST(ranks_pair_up_when_their_losses_have_unequal_numbers_of_tiles)
     sw_value *logits = sw_linear(g, x, sw_parameter(g, "head", SW_SHAPE(101, 4), sw_init_constant(0)), NULL);
     REQUIRE_OK(sw_graph_set_loss(g, sw_cross_entropy(g, logits, ids)));
     sw_trainer *trainer = NULL;
-    REQUIRE_OK(sw_trainer_create_with(context, g,
-                                      &(sw_trainer_options){sizeof(sw_trainer_options), .batch = 4},
-                                      &(sw_grain){50, 50, 50, .logit_elements = 1000}, &trainer));
+    REQUIRE_OK(
+        sw_trainer_create_with(context, g, &(sw_trainer_options){sizeof(sw_trainer_options), .batch = 4},
+                               &(sw_grain){50, 50, 1000, .tile_rows = 1, .slice_flops = 100}, &trainer));
     sw_step_result result = {.size = sizeof result};
     REQUIRE_OK(sw_trainer_step(trainer, 4, (const void *[]){(int32_t[8]){0}}, &result));
     CHECK(fabs(result.loss - log(101)) < 1e-6, "the loss is %g", result.loss);

@@ -88,7 +88,7 @@ static sw_status first_weights(void *graph, const sw_value *parameter, int64_t f
 network network_create(sw_context *context, const char *mesh, sw_trainer_options options)
 {
     static const sw_grain grain = {
-        .slab_elements = 16, .bucket_elements = 3, .block_elements = 4, .logit_elements = 5};
+        .slab_elements = 16, .bucket_elements = 3, .logit_elements = 5, .tile_rows = 2, .slice_flops = 100};
     network net = {context, .graph = declare()};
     sw_mesh *made = NULL;
     REQUIRE_OK(sw_mesh_create(context, mesh, &made));

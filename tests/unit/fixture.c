@@ -7,8 +7,12 @@
 #include <math.h>
 #include <stdio.h>
 
-const sw_grain tiny_grain = {
-    .slab_elements = 500, .bucket_elements = 320, .block_elements = 40, .logit_elements = 5};
+const sw_grain tiny_grain = {.slab_elements = 500,
+                             .bucket_elements = 320,
+                             .logit_elements = 5,
+                             .tile_rows = 3,
+                             .slice_flops = 2000,
+                             .long_sequence = 2};
 
 static sw_value *parameter(sw_graph *graph, const char *unit, const char *name, sw_shape shape, double mean)
 {

@@ -124,8 +124,8 @@ static void check_case(sw_context *context, size_t index)
     sw_trainer_options options = {sizeof options, BATCH, .optimizer = "sgd:lr=1",
                                   .precision = SW_PRECISION_FP32};
     descent d = {0};
-    REQUIRE_OK(sw_trainer_create_with(context, g, &options, &(sw_grain){16, 16, 8, .logit_elements = 4},
-                                      &d.trainer));
+    REQUIRE_OK(sw_trainer_create_with(
+        context, g, &options, &(sw_grain){16, 16, 4, .tile_rows = 1, .slice_flops = 100}, &d.trainer));
 
     float after[MOST_WEIGHTS];
     size_t n = read_all_weights(d.trainer, d.weights, MOST_WEIGHTS);

@@ -81,8 +81,9 @@ void sw_plain_attention_forward(const sw_attention_problem *problem, sw_range qu
                                 float *lse)
 {
     int64_t heads = problem->heads;
+    sw_range own = sw_own_heads(problem);
     for (int64_t row = 0; row < sw_length(queries); row++)
-        for (int64_t head = 0; head < heads; head++)
+        for (int64_t head = own.begin; head < own.end; head++)
             lse[row * heads + head] = attend(problem, head, queries.begin + row,
                                              row_of(problem, out, heads * problem->head_dim, row, head));
 }
@@ -117,17 +118,18 @@ static void attend_backward(const sw_attention_problem *p, const sw_attention_gr
 
 void sw_plain_attention_backward(const sw_attention_problem *problem, const sw_attention_gradients *gradients)
 {
-    int64_t d = problem->head_dim, group = problem->heads / problem->kv_heads;
-    int64_t n_wanted = sw_length(gradients->keys);
+    int64_t d = problem->head_dim, group = sw_heads_summed(problem, gradients);
+    int64_t n_wanted = sw_length(gradients->keys), stride = sw_dkv_stride(problem, gradients);
+    sw_range own = sw_own_heads(problem);
     float *dq = problem->scratch, *dk = dq + d, *dv = dk + n_wanted * d;
-    for (int64_t kv_head = 0; kv_head < problem->kv_heads; kv_head++) {
+    for (int64_t sum = own.begin / group; sum < own.end / group; sum++) {
         memset(dk, 0, (size_t)(2 * n_wanted * d) * sizeof *dk);
-        for (int64_t head = kv_head * group; head < (kv_head + 1) * group; head++)
+        for (int64_t head = sum * group; head < (sum + 1) * group; head++)
             for (int64_t query = 0; query < problem->n_queries; query++)
                 attend_backward(problem, gradients, head, query, dq, dk, dv);
         for (int64_t row = 0; row < n_wanted; row++) {
-            put(row_of(problem, gradients->dk, problem->kv_stride, row, kv_head), dk + row * d, d);
-            put(row_of(problem, gradients->dv, problem->kv_stride, row, kv_head), dv + row * d, d);
+            put(row_of(problem, gradients->dk, stride, row, sum), dk + row * d, d);
+            put(row_of(problem, gradients->dv, stride, row, sum), dv + row * d, d);
         }
     }
 }

@@ -149,8 +149,10 @@ static void attention_forward(const sw_attention_problem *problem, sw_range quer
 {
     unsigned mode = sw_flush_subnormals();
     int64_t heads = problem->heads, group = heads / problem->kv_heads;
-    for (head h = lay_out(problem); h.index < heads; h.index++) {
-        if (h.index % group == 0)
+    sw_range own = sw_own_heads(problem);
+    head h = lay_out(problem);
+    for (h.index = own.begin; h.index < own.end; h.index++) {
+        if (h.index == own.begin || h.index % group == 0)
             load_keys_and_values(&h, h.index / group, keys_seen(problem, queries));
         for (int64_t row = 0; row < sw_length(queries); row += QUERIES)
             attend(&h, sw_overlap(queries, (sw_range){queries.begin + row, queries.begin + row + QUERIES}),
@@ -251,19 +253,20 @@ static void attention_backward(const sw_attention_problem *problem, const sw_att
     unsigned mode = sw_flush_subnormals();
     sw_range wanted = gradients->keys, seen = keys_seen(problem, gradients->queries);
     sw_range needed = {sw_min(wanted.begin, seen.begin), sw_max(wanted.end, seen.end)};
-    int64_t group = problem->heads / problem->kv_heads, count = sw_length(wanted);
+    int64_t group = sw_heads_summed(problem, gradients), stride = sw_dkv_stride(problem, gradients);
+    int64_t count = sw_length(wanted);
+    sw_range own = sw_own_heads(problem);
     head h = lay_out(problem);
     float *dk = h.dk + wanted.begin * h.width, *dv = h.dv + wanted.begin * h.width;
-    for (int64_t kv_head = 0; kv_head < problem->kv_heads; kv_head++) {
-        load_keys_and_values(&h, kv_head, needed);
+    for (int64_t sum = own.begin / group; sum < own.end / group; sum++) {
+        load_keys_and_values(&h, sum * group / (problem->heads / problem->kv_heads), needed);
         clear_rows(&h, dk, count);
         clear_rows(&h, dv, count);
-        for (h.index = kv_head * group; h.index < (kv_head + 1) * group; h.index++)
+        for (h.index = sum * group; h.index < (sum + 1) * group; h.index++)
             head_backward(&h, gradients);
         if (count > 0) {
-            store_rows(&h, rows_of(&h, gradients->dk, problem->kv_stride, 0, kv_head), dk, count,
-                       problem->scale);
-            store_rows(&h, rows_of(&h, gradients->dv, problem->kv_stride, 0, kv_head), dv, count, 1);
+            store_rows(&h, rows_of(&h, gradients->dk, stride, 0, sum), dk, count, problem->scale);
+            store_rows(&h, rows_of(&h, gradients->dv, stride, 0, sum), dv, count, 1);
         }
     }
     sw_restore_subnormals(mode);
