@@ -14,3 +14,9 @@ examples_mlp_CPPFLAGS = $(EXAMPLE_CPPFLAGS)
 examples_mlp_LDADD = $(EXAMPLE_LIBS)
 examples_own_operation_CPPFLAGS = $(EXAMPLE_CPPFLAGS)
 examples_own_operation_LDADD = $(EXAMPLE_LIBS)
+
+# A policy is a library for StarPU alone. Without -rpath, libtool would make only a static one.
+check_LTLIBRARIES += examples/own_policy.la
+examples_own_policy_la_CPPFLAGS = -D_DEFAULT_SOURCE $(DEPS_CFLAGS)
+examples_own_policy_la_LDFLAGS = -module -avoid-version -shared -rpath $(abs_builddir)/examples
+examples_own_policy_la_LIBADD = $(STARPU_LIBS)

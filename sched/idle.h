@@ -13,9 +13,20 @@ void sw_idle_stop(void);
 /* Lets the workers of a StarPU that will never be shut down sleep, whenever no context has a use for them. */
 void sw_idle_park(void);
 
-/* Announces that there may be work. The accelerator's worker never sleeps for long, so only work for a CPU
- * wakes anybody. */
-void sw_idle_wake(bool is_for_cpu);
+/* Announces that there may be new work, which keeps the workers that are awake from sleeping before they have
+ * looked again. Returns whether any CPU worker may be asleep. The accelerator's never sleeps for long. */
+bool sw_idle_announce(void);
+
+/* These take a worker's number among the CPU workers, and follow an announcement. sw_idle_wake() returns
+ * false if the worker was not asleep, or another thread has woken it first. */
+bool sw_idle_is_asleep(int cpu);
+bool sw_idle_wake(int cpu);
+
+/* Announces work, and wakes every CPU worker. */
+void sw_idle_wake_all(void);
+
+/* A CPU worker that has left a ready task to others says how soon it must look again. */
+void sw_idle_limit_nap(double longest_s);
 
 /* A CPU worker says whether it has a task whose data may be on its way from the accelerator. Nobody announces
  * that it has arrived. */

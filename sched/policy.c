@@ -1,37 +1,63 @@
-/* The `shardweave` policy. Ready tasks stand in one queue, in the order that the plan worked out: first those
- * that the earliest collective waits for, and among them those on the longest path. A worker looks at the
- * head of the queue and takes the task that is most urgent once the data warm in its own cache is counted. */
+/* The `shardweave` policy as StarPU calls it. Our tasks for the CPU go to the workers' queues, where
+ * sched/worker_queues.c makes the choices. The accelerator's tasks and the program's own stand in shared
+ * queues, and go by their priorities alone. */
 #include "sched/policy.h"
+
+#include <shardweave/starpu.h>
 
 #include "base/clock.h"
 #include "base/random.h"
-#include "sched/run.h"
+#include "sched/idle.h"
+#include "sched/named_codelets.h"
+#include "sched/worker_queues.h"
 
 #include <limits.h>
-#include <starpu_scheduler.h>
 
-enum { LOOK_AHEAD = 8 };
-static const int64_t CACHE_BYTES = 4 * SW_MIB;
-static const double REFETCH_BYTES_PER_S = 4e9;
+#ifdef STARPU_NON_BLOCKING_DRIVERS
+static const double PATIENCE_S = 2e-3;
+#else
+static const double PATIENCE_S = 0; /* a worker that took nothing would block, and not look again */
+#endif
 
-/* StarPU gives a policy's functions no argument of ours, and runs one policy at a time. */
 static struct {
-    pthread_mutex_t mutex;
-    struct starpu_task_list ready; /* by falling priority */
+    sw_worker_queue of_cpus[STARPU_MAXCPUS];
+    sw_worker_queues queues;
+    sw_task_queue shared, for_accelerators; /* no CPU can run those of the second */
     bool is_random;
-    uint64_t draw; /* the latest random number */
-} queue = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+    atomic_bool is_running;
+    atomic_uint n_homeless;
+} policy;
 
-static void start(unsigned context)
+static void start(unsigned context, bool is_random)
 {
-    starpu_task_list_init(&queue.ready);
+    policy.queues =
+        (sw_worker_queues){policy.of_cpus, sw_cpu_speeds(), (int)starpu_cpu_worker_get_count(), PATIENCE_S};
+    sw_worker_queues_init(&policy.queues);
+    sw_task_queue_init(&policy.shared);
+    sw_task_queue_init(&policy.for_accelerators);
+    policy.is_random = is_random;
+    policy.is_running = true;
     starpu_sched_ctx_set_min_priority(context, INT_MIN);
     starpu_sched_ctx_set_max_priority(context, INT_MAX);
+}
+
+static void start_in_order(unsigned context)
+{
+    start(context, false);
+}
+
+static void start_at_random(unsigned context)
+{
+    start(context, true);
 }
 
 static void stop(unsigned context)
 {
     (void)context;
+    policy.is_running = false;
+    sw_worker_queues_destroy(&policy.queues);
+    sw_task_queue_destroy(&policy.shared);
+    sw_task_queue_destroy(&policy.for_accelerators);
 }
 
 static void add_workers(unsigned context, int *workers, unsigned n)
@@ -40,158 +66,152 @@ static void add_workers(unsigned context, int *workers, unsigned n)
         starpu_sched_ctx_worker_shares_tasks_lists(workers[i], (int)context);
 }
 
-/* Searches from the back: a burst of tasks mostly arrives in the order of their priorities. */
-static void enqueue(struct starpu_task *task)
+/* ---- Pushing ---- */
+
+/* Returns the CPU worker whose cache most likely has the run's data. That is the one which wrote its newest
+ * input, or else the one which made it ready, as a task's first slice does for the others. */
+static int home_of(const sw_run *run)
 {
-    struct starpu_task *before = starpu_task_list_back(&queue.ready);
-    while (before && before->priority < task->priority)
-        before = before->prev;
-    if (!before) {
-        starpu_task_list_push_front(&queue.ready, task);
-    } else if (!before->next) {
-        starpu_task_list_push_back(&queue.ready, task);
-    } else {
-        task->prev = before;
-        task->next = before->next;
-        before->next = task->next->prev = task;
-    }
+    int home = run->slice == 0 ? sw_run_last_writer(run) : -1;
+    if (home < 0)
+        home = sw_cpu_of(starpu_worker_get_id());
+    return home >= 0 ? home : (int)(policy.n_homeless++ % (unsigned)policy.queues.n);
 }
 
+static void push_shared(sw_task_queue *queue, struct starpu_task *task)
+{
+    pthread_mutex_lock(&queue->mutex);
+    sw_task_queue_insert(queue, task);
+    pthread_mutex_unlock(&queue->mutex);
+}
+
+static void wake_one(int home)
+{
+    if (!sw_idle_announce())
+        return;
+    for (int cpu; (cpu = sw_worker_queues_choose_sleeper(&policy.queues, home, sw_idle_is_asleep)) >= 0;)
+        if (sw_idle_wake(cpu))
+            return;
+}
+
+/* Once the task is in a queue, it may be gone. */
 static int push(struct starpu_task *task)
 {
-    starpu_worker_relax_on();
-    pthread_mutex_lock(&queue.mutex);
-    starpu_worker_relax_off();
-    enqueue(task);
+    const sw_run *run = sw_run_of(task);
     starpu_push_task_end(task);
-    pthread_mutex_unlock(&queue.mutex);
+    if (!(task->where & STARPU_CPU)) {
+        push_shared(&policy.for_accelerators, task);
+        sw_idle_announce();
+    } else if (run && !policy.is_random) {
+        int home = home_of(run);
+        sw_worker_queues_push(&policy.queues, home, task);
+        wake_one(home);
+    } else {
+        bool suits_any_cpu = !task->cl->can_execute && task->workerids_len == 0;
+        push_shared(&policy.shared, task);
+        if (suits_any_cpu)
+            wake_one(0);
+        else
+            sw_idle_wake_all();
+    }
 #ifndef STARPU_NON_BLOCKING_DRIVERS
     for (unsigned worker = 0; worker < starpu_worker_get_count(); worker++)
-        if (starpu_wake_worker_relax_light((int)worker))
-            break;
+        starpu_wake_worker_relax_light((int)worker);
 #endif
     return 0;
 }
 
-static double urgency_s(const sw_run *run, int worker)
+/* StarPU queues a task that names its worker by itself, and only tells the policy. */
+static void note_pinned(struct starpu_task *task, int worker, int perf_worker, unsigned context)
 {
-    int64_t warm_bytes = 0;
-    for (size_t i = 0; i < run->task->n_accesses; i++) {
-        sw_slot *slot = &run->owner->slots->at[run->task->accesses[i].slot];
-        if (atomic_load_explicit(&slot->last_worker, memory_order_relaxed) == worker)
-            warm_bytes += slot->bytes;
-    }
-    return run->task->path_s + (double)sw_min(warm_bytes, CACHE_BYTES) / REFETCH_BYTES_PER_S;
+    (void)task, (void)perf_worker, (void)context;
+    int cpu = sw_cpu_of(worker);
+    if (sw_idle_announce() && cpu >= 0)
+        sw_idle_wake(cpu);
 }
 
-/* Our codelets share a performance model's name; a program's own tasks go by their priority alone. */
-static const sw_run *run_of(const struct starpu_task *task)
-{
-    const struct starpu_perfmodel *model = task->cl->model;
-    return model && model->symbol && strcmp(model->symbol, SW_MODEL_SYMBOL) == 0 ? task->cl_arg : NULL;
-}
+/* ---- Popping ---- */
 
-static struct starpu_task *choose(int worker)
+/* Takes the first task that the worker can run, unless its priority is below `least`. The random variant
+ * takes any that it can run, and does not draw from drand48(), which is the program's. */
+static struct starpu_task *pop_shared(sw_task_queue *queue, int worker, int least)
 {
-    struct starpu_task *best = starpu_task_list_front(&queue.ready);
-    while (best && !starpu_worker_can_execute_task((unsigned)worker, best, 0))
-        best = best->next;
-    const sw_run *head = best ? run_of(best) : NULL;
-    if (!head || !best->next)
-        return best;
-    double best_s = urgency_s(head, worker);
-    struct starpu_task *task = best->next;
-    for (int seen = 1; task && seen < LOOK_AHEAD; seen++, task = task->next) {
-        const sw_run *run = run_of(task);
-        if (!run || run->task->deadline != head->task->deadline)
-            break;
-        double task_s = urgency_s(run, worker);
-        if (task_s > best_s && starpu_worker_can_execute_task((unsigned)worker, task, 0)) {
-            best = task;
-            best_s = task_s;
-        }
-    }
-    return best;
-}
-
-static struct starpu_task *choose_at_random(int worker)
-{
+    if (sw_task_queue_is_empty(queue))
+        return NULL;
+    uint64_t key = policy.is_random ? (uint64_t)(sw_now_s() * 1e9) : 0, n_seen = 0;
     struct starpu_task *chosen = NULL;
-    uint64_t n_seen = 0;
-    for (struct starpu_task *task = starpu_task_list_front(&queue.ready); task; task = task->next)
-        if (starpu_worker_can_execute_task((unsigned)worker, task, 0)) {
-            queue.draw = sw_random(queue.draw, ++n_seen);
-            chosen = queue.draw % n_seen == 0 ? task : chosen;
-        }
+    pthread_mutex_lock(&queue->mutex);
+    for (struct starpu_task *task = queue->front; task && task->priority >= least; task = task->next) {
+        if (!starpu_worker_can_execute_task_first_impl((unsigned)worker, task, NULL))
+            continue;
+        n_seen++;
+        chosen = sw_random(key, n_seen) % n_seen == 0 ? task : chosen;
+        if (!policy.is_random)
+            break;
+    }
+    if (chosen)
+        sw_task_queue_remove(queue, chosen);
+    pthread_mutex_unlock(&queue->mutex);
+    unsigned implementation;
+    if (chosen && starpu_worker_can_execute_task_first_impl((unsigned)worker, chosen, &implementation))
+        starpu_task_set_implementation(chosen, implementation);
     return chosen;
+}
+
+static struct starpu_task *pop_for_cpu(int worker, int cpu)
+{
+    struct starpu_task *task = NULL;
+    if (!sw_task_queue_is_empty(&policy.shared))
+        task = pop_shared(&policy.shared, worker, sw_worker_queues_top_priority(&policy.queues));
+    if (!task)
+        task = sw_worker_queues_pop(&policy.queues, cpu, sw_now_s());
+    if (!task)
+        task = pop_shared(&policy.shared, worker, INT_MIN);
+    if (!task && sw_worker_queues_top_priority(&policy.queues) > INT_MIN)
+        sw_idle_limit_nap(PATIENCE_S);
+    return task;
 }
 
 static struct starpu_task *pop(unsigned context)
 {
     (void)context;
-    starpu_worker_relax_on();
-    pthread_mutex_lock(&queue.mutex);
-    starpu_worker_relax_off();
-    struct starpu_task *task = (queue.is_random ? choose_at_random : choose)(starpu_worker_get_id());
-    if (task)
-        starpu_task_list_erase(&queue.ready, task);
-    pthread_mutex_unlock(&queue.mutex);
-    return task;
+    int worker = starpu_worker_get_id(), cpu = sw_cpu_of(worker);
+    if (cpu >= 0)
+        return pop_for_cpu(worker, cpu);
+    if (sw_idle_is_ahead())
+        return NULL;
+    struct starpu_task *task = pop_shared(&policy.for_accelerators, worker, INT_MIN);
+    return task ? task : pop_shared(&policy.shared, worker, INT_MIN);
 }
 
-static struct starpu_sched_policy ours = {
-    .init_sched = start,
-    .deinit_sched = stop,
-    .add_workers = add_workers,
-    .push_task = push,
-    .pop_task = pop,
-    .policy_name = "shardweave",
-    .policy_description = "what a collective waits for, then the critical path, then warm data",
-    .worker_type = STARPU_WORKER_LIST,
-};
+#define POLICY(name, description, start)                                                                     \
+    {                                                                                                        \
+        .init_sched = (start), .deinit_sched = stop, .add_workers = add_workers, .push_task = push,          \
+        .push_task_notify = note_pinned, .pop_task = pop, .policy_name = (name),                             \
+        .policy_description = (description), .worker_type = STARPU_WORKER_LIST                               \
+    }
 
-static const struct starpu_sched_policy *policy_named(const char *name)
+struct starpu_sched_policy *sw_policy(bool is_random)
 {
-    for (struct starpu_sched_policy **stock = starpu_sched_get_predefined_policies(); *stock; stock++)
-        if (strcmp((*stock)->policy_name, name) == 0)
-            return *stock;
-    return &ours;
+    static struct starpu_sched_policy variants[] = {
+        POLICY("shardweave", "what a collective waits for, then the critical path, near its data",
+               start_in_order),
+        POLICY("random", "any ready task", start_at_random)};
+    return &variants[is_random];
 }
 
-static struct {
-    struct starpu_sched_policy policy;
-    int (*push)(struct starpu_task *task);
-    struct starpu_task *(*pop)(unsigned context);
-    void (*on_push)(bool is_for_cpu);
-    bool (*is_full)(void);
-} selected;
-
-static int push_and_tell(struct starpu_task *task)
+struct starpu_sched_policy *sw_starpu_policy(void)
 {
-    bool is_for_cpu = task->cl->where & STARPU_CPU; /* once pushed, the task may be gone */
-    int result = selected.push(task);
-    selected.on_push(is_for_cpu);
-    return result;
+    return sw_policy(false);
 }
 
-static struct starpu_task *pop_unless_full(unsigned context)
+bool sw_policy_is_running(void)
 {
-    return selected.is_full() ? NULL : selected.pop(context);
+    return policy.is_running;
 }
 
-struct starpu_sched_policy *sw_policy_select(const char *name, void (*on_push)(bool is_for_cpu),
-                                             bool (*is_full)(void))
+void sw_policy_locate(int cpu, hwloc_topology_t topology, hwloc_const_bitmap_t cpus)
 {
-    /* StarPU's random policies seed drand48() and draw from it, but that generator is the program's. */
-    queue.is_random = strstr(name, "random") != NULL;
-    queue.draw = (uint64_t)(sw_now_s() * 1e6);
-    selected.policy = queue.is_random ? ours : *policy_named(name);
-    selected.push = selected.policy.push_task;
-    selected.on_push = on_push;
-    selected.policy.push_task = push_and_tell;
-    selected.pop = selected.policy.pop_task;
-    selected.is_full = is_full;
-    if (is_full && selected.pop)
-        selected.policy.pop_task = pop_unless_full;
-    return &selected.policy;
+    if (policy.is_running)
+        sw_worker_queues_locate(&policy.queues, cpu, topology, cpus);
 }

@@ -82,6 +82,7 @@ void sw_progress_thread_take(sw_run *run)
 static void start(sw_progress_thread *progress, sw_run *run)
 {
     sw_run_take_slots(run);
+    sw_run_note_writer(run, -1);
     run->worker = SW_ON_PROGRESS_THREAD;
     run->start_s = sw_now_s();
     progress->progress_s = run->start_s;

@@ -2,6 +2,7 @@
 #ifndef SW_SCHED_RUN_H
 #define SW_SCHED_RUN_H
 
+#include "base/clock.h"
 #include "sched/slots.h"
 
 typedef struct sw_run sw_run;
@@ -16,9 +17,6 @@ typedef struct sw_run_owner {
 } sw_run_owner;
 
 enum { SW_ON_PROGRESS_THREAD = -1 };
-
-/* The name of the performance model of every StarPU task whose argument is an sw_run. */
-#define SW_MODEL_SYMBOL "shardweave"
 
 struct sw_run {
     const sw_task *task;
@@ -76,6 +74,35 @@ static inline void sw_run_take_slots(sw_run *run)
         if (task->accesses[i].mode & SW_WRITES)
             slot->used_bytes = task->accesses[i].bytes;
     }
+}
+
+/* As it starts. `cpu` is its worker's number among the CPU workers, or -1 if it runs elsewhere. */
+static inline void sw_run_note_writer(const sw_run *run, int cpu)
+{
+    double now_s = sw_now_s();
+    for (size_t i = 0; i < run->task->n_accesses; i++)
+        if (run->task->accesses[i].mode & SW_WRITES) {
+            atomic_store_explicit(&sw_run_slot(run, i)->writer, cpu, memory_order_relaxed);
+            atomic_store_explicit(&sw_run_slot(run, i)->written_s, now_s, memory_order_relaxed);
+        }
+}
+
+/* Returns the CPU worker that wrote the newest of the inputs that such workers wrote, or -1 if there is none.
+ */
+static inline int sw_run_last_writer(const sw_run *run)
+{
+    int last = -1;
+    double last_s = 0;
+    for (size_t i = 0; i < run->task->n_accesses; i++) {
+        const sw_slot *slot = sw_run_slot(run, i);
+        int writer = atomic_load_explicit(&slot->writer, memory_order_relaxed);
+        double written_s = atomic_load_explicit(&slot->written_s, memory_order_relaxed);
+        if ((run->task->accesses[i].mode & SW_READS) && writer >= 0 && written_s > last_s) {
+            last = writer;
+            last_s = written_s;
+        }
+    }
+    return last;
 }
 
 #endif

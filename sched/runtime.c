@@ -4,12 +4,15 @@
 #include "base/disk.h"
 #include "base/environment.h"
 #include "base/guest.h"
+#include "base/text.h"
 #include "sched/calibration.h"
 #include "sched/idle.h"
+#include "sched/named_codelets.h"
 #include "sched/policy.h"
+#include "sched/policy_choice.h"
 
-/* Under a policy that we selected every push is announced. Under a program's own, workers must keep looking.
- */
+/* Under our policy, or one that we have wrapped, every push is announced. Under one with which the program
+ * has started StarPU, workers must keep looking. */
 static const double ANNOUNCED_NAP_S = 5e-3, UNANNOUNCED_NAP_S = 100e-6;
 
 static const double FABRIC_PATIENCE_S = 10;
@@ -43,12 +46,17 @@ sw_status sw_runtime_count_workers(const sw_config *config, int n_cores, int *n_
 
 static sw_status start_starpu(const sw_config *config, const sw_attachment *attachment, int n_workers)
 {
+    struct starpu_sched_policy *policy;
+    SW_TRY(sw_policy_choose(config, &policy));
     sw_calibration_folder folder;
     SW_TRY(sw_calibration_folder_make(&folder));
     sw_loan loans[] = {
         {.name = "STARPU_PERF_MODEL_DIR", .value = folder.path, .overrides = true},
         /* StarPU 1.4 would rewrite any files of this host's name that it finds in the home folder. */
         {.name = "STARPU_HOSTNAME", .value = strrchr(folder.path, '/') + 1, .overrides = true},
+        /* StarPU would look this name up by itself, and prefer what it finds to the policy that we give it.
+         */
+        {.name = "STARPU_SCHED", .value = "", .overrides = true},
         /* The number of workers is ours to set, and tasks must really run. */
         {.name = "STARPU_NCPU", .value = "1", .overrides = true},
         {.name = "STARPU_RESERVE_NCPU", .value = "0", .overrides = true},
@@ -74,8 +82,7 @@ static sw_status start_starpu(const sw_config *config, const sw_attachment *atta
     starpu_conf_init(&conf);
     conf.precedence_over_environment_variables = 1;
     conf.sched_policy_name = NULL;
-    conf.sched_policy =
-        sw_policy_select(config->policy, sw_idle_wake, attachment->driver ? sw_idle_is_ahead : NULL);
+    conf.sched_policy = policy;
     conf.ncpus = n_workers;
     conf.ncuda = conf.nopencl = 0;
     if (attachment->driver)
@@ -99,8 +106,20 @@ static void bind_worker(void *argument)
     if (!core)
         return;
     sw_cores_pick(to->topology, to->cpus, starpu_worker_get_id(), core);
-    hwloc_set_cpubind(to->topology, core, HWLOC_CPUBIND_THREAD);
+    if (hwloc_set_cpubind(to->topology, core, HWLOC_CPUBIND_THREAD) == 0)
+        sw_policy_locate(starpu_worker_get_id(), to->topology, core);
     hwloc_bitmap_free(core);
+}
+
+/* The program's StarPU has placed its workers by itself. */
+static void locate_workers(hwloc_topology_t topology)
+{
+    for (int worker = 0; worker < (int)starpu_worker_get_count(); worker++) {
+        hwloc_bitmap_t cpus = sw_cpu_of(worker) >= 0 ? starpu_worker_get_hwloc_cpuset(worker) : NULL;
+        if (cpus)
+            sw_policy_locate(sw_cpu_of(worker), topology, cpus);
+        hwloc_bitmap_free(cpus);
+    }
 }
 
 static sw_status open_accelerator(sw_attachment *own, sw_watchdog *watchdog)
@@ -130,6 +149,7 @@ static sw_status start_threads(sw_runtime *runtime, sw_transport *transport, bin
     if (starpu_is_initialized()) {
         /* This only counts one more user, so that the program's starpu_shutdown() leaves it running. */
         runtime->holds_starpu = starpu_init(NULL) == 0;
+        locate_workers(rank->topology);
     } else {
         int n_workers = 0;
         SW_TRY(sw_runtime_count_workers(runtime->config, n_cores, &n_workers));
@@ -145,7 +165,8 @@ static sw_status start_threads(sw_runtime *runtime, sw_transport *transport, bin
         SW_TRY(open_accelerator(runtime->attachment, runtime->watchdog));
     runtime->n_workers = (int)starpu_cpu_worker_get_count();
     sw_runtime_declare_codelets(runtime->attachment->driver);
-    sw_idle_start(runtime, runtime->owns_starpu ? ANNOUNCED_NAP_S : UNANNOUNCED_NAP_S);
+    bool is_announced = runtime->owns_starpu || sw_policy_is_running();
+    sw_idle_start(runtime, is_announced ? ANNOUNCED_NAP_S : UNANNOUNCED_NAP_S);
     return SW_OK;
 }
 
@@ -177,11 +198,21 @@ static bool close_accelerator(sw_attachment *own)
     return has_failed;
 }
 
+/* StarPU's own summary for this variable counts each worker's tasks, but not by codelet. */
+static bool wants_statistics(void)
+{
+    const char *value = sw_environment_value("STARPU_WORKER_STATS");
+    int64_t number;
+    return value && sw_parse_count(value, &number) && number > 0;
+}
+
 void sw_runtime_stop(sw_runtime *runtime)
 {
     sw_submitter_destroy(runtime->submitter);
     if (runtime->n_workers > 0)
         sw_idle_stop();
+    if (runtime->n_workers > 0 && wants_statistics())
+        sw_named_codelets_show();
     sw_progress_thread_destroy(runtime->progress);
     sw_attachment *attachment = runtime->attachment;
     if (attachment && attachment->fabric)

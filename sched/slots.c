@@ -181,7 +181,7 @@ sw_status sw_slots_create(sw_slots *slots, const int64_t *bytes, const sw_memory
         return sw_fail_memory("the list of slots");
     for (size_t i = 0; i < n; i++) {
         slots->at[i].bytes = slots->at[i].used_bytes = bytes[i];
-        atomic_init(&slots->at[i].last_worker, -1);
+        atomic_init(&slots->at[i].writer, -1);
         slots->at[i].queues = attachment->queues;
     }
     SW_TRY(place_on_host(slots, nodes, n, attachment->driver));

@@ -22,7 +22,9 @@ typedef struct sw_slot {
     char *host;                /* NULL if the slot never leaves the accelerator */
     char *address;             /* for the accelerator's tasks */
     const sw_segment *segment; /* NULL if the slot never leaves the host */
-    atomic_int last_worker;    /* in whose cache it may still be; -1 for none */
+
+    atomic_int writer; /* the CPU worker in whose cache it may still be; -1 for none */
+    _Atomic double written_s;
 
     sw_queues *queues;                    /* NULL without an accelerator */
     _Atomic sw_mark written, used;        /* in the work queue */

@@ -4,6 +4,7 @@
 #include "base/guest.h"
 #include "sched/delay.h"
 #include "sched/idle.h"
+#include "sched/named_codelets.h"
 
 #include <stdlib.h>
 
@@ -88,17 +89,19 @@ static void compute(void *buffers[], void *argument)
     sw_run *run = argument;
     (void)buffers;
     run->worker = starpu_worker_get_id();
+    int cpu = sw_cpu_of(run->worker);
     if (run->slice == 0) {
-        for (size_t i = 0; i < run->task->n_accesses; i++)
-            atomic_store_explicit(&sw_run_slot(run, i)->last_worker, run->worker, memory_order_relaxed);
         if (run->task->on_accelerator)
             sw_launched_begin(&run->runtime->launched, run);
         else if (run->runtime->attachment->driver)
             await_copies(run);
         sw_run_take_slots(run);
+        sw_run_note_writer(run, cpu);
         share_slices(run);
     }
     run_slice(run);
+    if (cpu >= 0)
+        sw_named_codelets_note(starpu_task_get_current(), cpu, run->end_s - run->start_s);
 }
 
 static void hand_to_progress_thread(void *argument)
@@ -121,35 +124,15 @@ static void tell_owner(void *argument)
         run->owner->done(run);
 }
 
-/* The plan's own estimate, so that dmda and its kin need no calibration. */
-static double expected_us(struct starpu_task *task, struct starpu_perfmodel_arch *arch,
-                          unsigned implementation)
-{
-    (void)arch, (void)implementation;
-    return ((const sw_run *)task->cl_arg)->task->expected_s * 1e6;
-}
-
-static struct starpu_perfmodel model;
-static struct starpu_codelet compute_codelet, launch_codelet, collective_codelet;
+static struct starpu_codelet collective_codelets[SW_N_TASK_KINDS];
 
 void sw_runtime_declare_codelets(const sw_driver *driver)
 {
-    launch_codelet =
-        (struct starpu_codelet){.nbuffers = STARPU_VARIABLE_NBUFFERS, .model = &model, .name = "launch"};
-    if (driver)
-        driver->declare(&launch_codelet, compute);
-    if (model.is_init) /* the program's StarPU has it from an earlier context, and keeps it until shutdown */
-        return;
-    model = (struct starpu_perfmodel){
-        .type = STARPU_PER_ARCH, .arch_cost_function = expected_us, .symbol = SW_MODEL_SYMBOL};
-    compute_codelet = (struct starpu_codelet){.where = STARPU_CPU,
-                                              .cpu_funcs = {compute},
-                                              .nbuffers = STARPU_VARIABLE_NBUFFERS,
-                                              .model = &model,
-                                              .name = "compute"};
+    sw_named_codelets_declare(driver, compute);
     /* A task that runs nowhere starts the moment that its data is ready, without waiting for a worker. */
-    collective_codelet = (struct starpu_codelet){
-        .where = STARPU_NOWHERE, .nbuffers = STARPU_VARIABLE_NBUFFERS, .name = "collective"};
+    for (sw_task_kind kind = 0; kind < SW_N_TASK_KINDS; kind++)
+        collective_codelets[kind] = (struct starpu_codelet){
+            .where = STARPU_NOWHERE, .nbuffers = STARPU_VARIABLE_NBUFFERS, .name = sw_task_kind_name(kind)};
 }
 
 static bool declare_accesses(struct starpu_task *task, const sw_run *run)
@@ -180,11 +163,9 @@ sw_status sw_runtime_submit(sw_runtime *runtime, sw_run *run)
     }
     run->runtime = runtime;
     run->submitted = task;
-    task->name = sw_task_kind_name(run->task->kind);
+    task->cl = run->task->collective ? &collective_codelets[run->task->kind] : sw_named_codelet(run->task);
+    task->name = task->cl->name;
     task->priority = run->task->priority;
-    task->cl = run->task->collective       ? &collective_codelet
-               : run->task->on_accelerator ? &launch_codelet
-                                           : &compute_codelet;
     task->cl_arg = task->callback_arg = run;
     task->callback_func = tell_owner;
     if (run->task->collective) {

@@ -18,10 +18,10 @@ typedef struct sw_delays {
 } sw_delays;
 
 typedef struct sw_config {
-    const char *policy;
-    int64_t workers; /* this and the other counts may be SW_AUTO */
-    int64_t device;  /* an sw_device_kind */
-    int64_t isa;     /* 0 for plain, 1 for AVX2, 2 for AVX-512, 3 for AMX */
+    const char *policy, *policy_library; /* the second is empty for none */
+    int64_t workers;                     /* this and the other counts may be SW_AUTO */
+    int64_t device;                      /* an sw_device_kind */
+    int64_t isa;                         /* 0 for plain, 1 for AVX2, 2 for AVX-512, 3 for AMX */
 
     int64_t memory_bytes, device_memory_bytes;
     const char *mesh, *shares, *shards; /* as written: they mean something only for a number of ranks */

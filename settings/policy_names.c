@@ -13,3 +13,11 @@ const char *sw_policy_name(size_t index)
         stock++;
     return *stock ? (*stock)->policy_name : NULL;
 }
+
+bool sw_policy_is_built_in(const char *name)
+{
+    size_t index = 0;
+    while (sw_policy_name(index) && strcmp(name, sw_policy_name(index)) != 0)
+        index++;
+    return sw_policy_name(index) != NULL;
+}

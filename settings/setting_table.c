@@ -51,15 +51,12 @@ static bool parse_weights(const sw_setting *setting, const char *text, void *fie
     return !*text || parse_word(setting, text, &(int64_t){0}) || sw_weights_parse(text, NULL, 0) > 0;
 }
 
+/* The names in a user's library are known only once the runtime has loaded it. */
 static bool parse_policy(const sw_setting *setting, const char *text, void *field)
 {
-    (void)setting;
-    for (size_t i = 0; sw_policy_name(i); i++)
-        if (strcmp(text, sw_policy_name(i)) == 0) {
-            *(const char **)field = sw_policy_name(i);
-            return true;
-        }
-    return false;
+    const sw_config *config = (const sw_config *)((char *)field - setting->field_offset);
+    *(const char **)field = text;
+    return sw_policy_is_built_in(text) || (config->policy_library && *config->policy_library);
 }
 
 /* "A" or "A<separator>B"; without B, `second` is left as it is. */
@@ -119,7 +116,10 @@ static bool parse_delays(const sw_setting *setting, const char *text, void *fiel
 
 /* clang-format off */
 const sw_setting sw_setting_table[] = {
-    {"STARPU_SCHED", "shardweave", "shardweave or one of StarPU's policies",
+    {"STARPU_SCHED_LIB", "", "a file name",
+     "A shared library with scheduling policies of your own, which STARPU_SCHED may then name.",
+     .parse = parse_text, FIELD(policy_library)},
+    {"STARPU_SCHED", "shardweave", "shardweave, one of StarPU's policies, or one from STARPU_SCHED_LIB",
      "The scheduling policy.",
      .parse = parse_policy, FIELD(policy)},
     {"SHARDWEAVE_DEVICE", "cpu", "cpu, cuda or opencl",

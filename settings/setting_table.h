@@ -24,7 +24,7 @@ struct sw_setting {
     int64_t least, most; /* of a count; a `most` of 0 is no limit */
 };
 
-enum { SW_N_SETTINGS = 28 };
+enum { SW_N_SETTINGS = 29 };
 extern const sw_setting sw_setting_table[SW_N_SETTINGS];
 
 /* Sets the setting's field of `config`, or leaves it and says what would be valid. */

@@ -67,6 +67,11 @@ sw_status sw_settings_create(sw_settings **settings)
         return sw_fail_memory("the settings");
     for (size_t i = 0; i < SW_N_SETTINGS; i++)
         assign(*settings, i, "", FROM_DEFAULT);
+    /* This comes first, because it decides which names STARPU_SCHED may take. */
+    const char *library = sw_environment_value("STARPU_SCHED_LIB");
+    if (library)
+        sw_error_keep(&(*settings)->fault,
+                      assign_by_name(*settings, "STARPU_SCHED_LIB", library, FROM_ENVIRONMENT));
     sw_environment_visit(take_variable, *settings);
     return SW_OK;
 }

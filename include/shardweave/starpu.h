@@ -1,4 +1,4 @@
-/* This header is for programs that have StarPU codelets of their own. shardweave.h does not include it. */
+/* This header is for programs that use StarPU themselves. shardweave.h does not include it. */
 #ifndef SHARDWEAVE_STARPU_H
 #define SHARDWEAVE_STARPU_H
 
@@ -37,6 +37,15 @@ typedef struct sw_starpu_operation {
  * must not write to it. */
 SW_API sw_value *sw_apply_starpu(sw_graph *graph, const sw_starpu_operation *operation,
                                  sw_value *const *inputs, const void *cl_arg, size_t cl_arg_bytes);
+
+/* Returns the `shardweave` scheduling policy, for a program that starts StarPU itself. The program puts it in
+ * the `sched_policy` field of the starpu_conf that it gives to starpu_init(). It may be called before any
+ * context exists, and the result is never freed.
+ *
+ * The policy serves StarPU's initial scheduling context, and no other. It runs the program's own tasks by
+ * their priorities, among the library's, whose priorities are positive. StarPU prefers a policy that
+ * STARPU_SCHED names and warns about a name that it does not know, so leave that variable unset. */
+SW_API struct starpu_sched_policy *sw_starpu_policy(void);
 
 SW_END_DECLS
 

@@ -28,6 +28,7 @@ COMMAND_TESTS = \
 	tests/command/test_folders.py \
 	tests/command/test_defaults.py \
 	tests/command/test_packing.py \
+	tests/command/test_policies.py \
 	tests/command/test_scheduler.py \
 	tests/command/test_plan.py \
 	tests/command/test_resources.py \

@@ -5,7 +5,8 @@ TESTS += $(GUEST_TESTS)
 
 guest_test_sources = tests/checkpoints/session.c tests/checkpoints/session.h
 
-tests_guest_alone_SOURCES = $(guest_test_sources) tests/guest/test_process.c tests/guest/test_threads.c
+tests_guest_alone_SOURCES = $(guest_test_sources) \
+	tests/guest/test_policy.c tests/guest/test_process.c tests/guest/test_threads.c
 tests_guest_alone_LDADD = tests/unit/libfixture.la
 
 tests_guest_together_mpi_SOURCES = $(guest_test_sources) tests/guest/test_job.c

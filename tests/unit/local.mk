@@ -16,7 +16,8 @@ tests_unit_alone_SOURCES = \
 	tests/unit/test_machine.c \
 	tests/unit/test_packing.c \
 	tests/unit/test_placement.c \
-	tests/unit/test_settings.c
+	tests/unit/test_settings.c \
+	tests/unit/test_worker_queues.c
 tests_unit_alone_LDADD = tests/unit/libfixture.la
 
 tests_unit_together_mpi_SOURCES = \
