@@ -58,6 +58,7 @@ shardweave_SOURCES += \
 	cli/report/metrics.c cli/report/metrics.h \
 	cli/report/report.c cli/report/report.h \
 	cli/report/restarts.c cli/report/restarts.h \
+	cli/report/share_changes.c cli/report/share_changes.h \
 	cli/report/timeline.c cli/report/timeline.h
 
 shardweave_SOURCES += \
@@ -79,6 +80,7 @@ shardweave_SOURCES += \
 	cli/train/output.c cli/train/output.h \
 	cli/train/resume.c cli/train/resume.h \
 	cli/train/room.c cli/train/room.h \
+	cli/train/share_log.c cli/train/share_log.h \
 	cli/train/steps.c \
 	cli/train/summing_up.c cli/train/summing_up.h \
 	cli/train/train.c \

@@ -30,10 +30,12 @@ libcore_la_SOURCES += \
 	tasks/program/tiles.c \
 	tasks/program/invariant.h \
 	tasks/program/job.c tasks/program/job.h \
+	tasks/program/load.h \
 	tasks/program/lower.c tasks/program/lower.h \
 	tasks/program/packing.c tasks/program/packing.h \
 	tasks/program/print.c \
 	tasks/program/recompute.c \
+	tasks/program/room.c \
 	tasks/program/split.c tasks/program/split.h \
 	tasks/program/split_rules.c \
 	tasks/program/step_codelets.c tasks/program/step_codelets.h
@@ -130,6 +132,7 @@ libcore_la_SOURCES += \
 	tasks/choice/tuning.c tasks/choice/tuning.h
 
 libcore_la_SOURCES += \
+	tasks/trainer/balancer.c tasks/trainer/balancer.h \
 	tasks/trainer/batch.c \
 	tasks/trainer/callbacks.c \
 	tasks/trainer/check.c \
@@ -143,6 +146,7 @@ libcore_la_SOURCES += \
 	tasks/trainer/outputs.c tasks/trainer/outputs.h \
 	tasks/trainer/parameters.c \
 	tasks/trainer/saved_layout.c tasks/trainer/saved_layout.h \
+	tasks/trainer/shares.c tasks/trainer/shares.h \
 	tasks/trainer/step.c \
 	tasks/trainer/submission.c \
 	tasks/trainer/summary.c \

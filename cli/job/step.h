@@ -9,6 +9,8 @@ typedef struct cli_step {
     int64_t number; /* from 1 */
     double lr;
     int n_ranks;
+    const double *shares; /* on rank 0, if they are adaptive */
+    size_t n_shares;
     sw_step_result result;
     int64_t n_positions; /* that passed through the model, without padding */
     double train_s;      /* result.step_s, less any validation since the step before */

@@ -56,6 +56,8 @@ char *cli_history_write(const cli_job *job, const cli_totals *totals, const cli_
         json_real(latest->result.peak_rss_mib), "curves", series);
     json_object_set_new(history, "health", write_health(&totals->health));
     json_object_set(history, "restarts", report->restarts);
+    if (json_array_size(report->share_changes) > 0)
+        json_object_set(history, "share_changes", report->share_changes);
     char *text = json_dumps(history, JSON_COMPACT);
     json_decref(history);
     return text;
@@ -110,8 +112,10 @@ void cli_history_read(const sw_checkpoint_info *checkpoint, cli_totals *totals, 
     for (size_t i = 0; report && i < N_CURVES; i++)
         read_series(json_object_get(json_object_get(history, "curves"), curves[i].name), checkpoint->step,
                     (void *)((char *)report + curves[i].offset));
-    if (report)
+    if (report) {
         cli_restarts_merge(report->restarts, json_object_get(history, "restarts"));
+        json_array_extend(report->share_changes, json_object_get(history, "share_changes"));
+    }
     json_decref(history);
 }
 

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { LINE_BYTES = 1024, MOST_BACKLOG_BYTES = 4 << 20 };
+enum { LINE_BYTES = 1024, BYTES_A_SHARE = 32, MOST_BACKLOG_BYTES = 4 << 20 };
 
 static sw_status fail_errno(const cli_metrics *metrics)
 {
@@ -30,13 +30,18 @@ sw_status cli_metrics_open(cli_metrics *metrics, const cli_flags *flags)
     return metrics->file ? SW_OK : fail_errno(metrics);
 }
 
-/* 0 unless it is a whole line of ours. */
-static int64_t step_of_line(const char *line)
+/* Reads a line and returns its step, or 0 unless it is a whole line of ours. */
+static int64_t read_step(FILE *file)
 {
     static const char start[] = "{\"step\": ";
-    return strncmp(line, start, strlen(start)) == 0 && strchr(line, '\n')
-               ? strtoll(line + strlen(start), NULL, 10)
-               : 0;
+    char piece[LINE_BYTES];
+    if (!fgets(piece, sizeof piece, file) || strncmp(piece, start, strlen(start)) != 0)
+        return 0;
+    int64_t step = strtoll(piece + strlen(start), NULL, 10);
+    while (!strchr(piece, '\n')) /* The shares of many ranks take several pieces. */
+        if (strlen(piece) < sizeof piece - 1 || !fgets(piece, sizeof piece, file))
+            return 0;
+    return step;
 }
 
 sw_status cli_metrics_resume(cli_metrics *metrics, int64_t step)
@@ -46,13 +51,9 @@ sw_status cli_metrics_resume(cli_metrics *metrics, int64_t step)
     FILE *file = fopen(metrics->path, "re");
     if (!file)
         return fail_errno(metrics);
-    char line[LINE_BYTES];
     off_t kept_bytes = 0;
-    for (int64_t last = 0;
-         fgets(line, sizeof line, file) && step_of_line(line) > last && step_of_line(line) <= step;) {
-        last = step_of_line(line);
+    for (int64_t last = 0, next; (next = read_step(file)) > last && next <= step; last = next)
         kept_bytes = ftello(file);
-    }
     if (ferror(file) | fclose(file) || ftruncate(fileno(metrics->file), kept_bytes) != 0)
         return fail_errno(metrics);
     metrics->is_stale = false;
@@ -71,24 +72,27 @@ static void format_line(char *line, size_t capacity, const cli_step *step)
              cli_json_real(result->step_s).text, cli_json_real(result->wait_s).text,
              cli_json_real((double)step->n_positions / result->step_s).text,
              cli_json_real(result->peak_rss_mib).text, step->n_ranks);
+    for (size_t i = 0; i < step->n_shares; i++)
+        sw_append(line, capacity, "%s%.15g%s", i ? ", " : ", \"shares\": [", step->shares[i],
+                  i + 1 < step->n_shares ? "" : "]");
     if (step->is_validated)
         sw_append(line, capacity, ", \"val_loss\": %s", cli_json_real(step->val_loss).text);
     sw_append(line, capacity, "%s}\n", result->skipped ? ", \"skipped\": true" : "");
 }
 
-static bool add_to_backlog(cli_metrics *metrics, const char *line)
+static bool add_to_backlog(cli_metrics *metrics, const cli_step *step)
 {
-    size_t length = strlen(line);
+    size_t capacity = LINE_BYTES + step->n_shares * BYTES_A_SHARE;
     char *longer = metrics->backlog_bytes < MOST_BACKLOG_BYTES
-                       ? realloc(metrics->backlog, metrics->backlog_bytes + length + 1)
+                       ? realloc(metrics->backlog, metrics->backlog_bytes + capacity)
                        : NULL;
     if (!longer) {
         errno = metrics->backlog_bytes ? ENOSPC : ENOMEM;
         return false;
     }
-    memcpy(longer + metrics->backlog_bytes, line, length + 1);
+    format_line(longer + metrics->backlog_bytes, capacity, step);
     metrics->backlog = longer;
-    metrics->backlog_bytes += length;
+    metrics->backlog_bytes += strlen(longer + metrics->backlog_bytes);
     return true;
 }
 
@@ -111,9 +115,7 @@ void cli_metrics_write(cli_metrics *metrics, const cli_step *step)
         return;
     if (metrics->is_stale && ftruncate(fileno(metrics->file), 0) == 0)
         metrics->is_stale = false;
-    char line[LINE_BYTES];
-    format_line(line, sizeof line, step);
-    if (!metrics->is_stale && add_to_backlog(metrics, line) &&
+    if (!metrics->is_stale && add_to_backlog(metrics, step) &&
         (write_backlog(metrics) || errno == ENOSPC || errno == EDQUOT))
         return;
     sw_error_keep(&metrics->failure, fail_errno(metrics));

@@ -5,6 +5,7 @@
 #include "cli/job/guard.h"
 #include "cli/report/html.h"
 #include "cli/report/restarts.h"
+#include "cli/report/share_changes.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -84,14 +85,17 @@ sw_status cli_report_create(const cli_job *job, cli_report **report)
         return sw_fail_memory("the report");
     made->job = job;
     made->restarts = json_array();
+    made->share_changes = json_array();
     errno = ENAMETOOLONG;
     return cli_report_path(flags, made->path) ? check_writable(made->path) : fail_errno(made->path);
 }
 
 void cli_report_destroy(cli_report *report)
 {
-    if (report)
-        json_decref(report->restarts);
+    if (!report)
+        return;
+    json_decref(report->restarts);
+    json_decref(report->share_changes);
     free(report);
 }
 
@@ -104,6 +108,7 @@ void cli_report_add(cli_report *report, const cli_step *step)
     cli_series_add(&report->tokens_per_s, step->number, (double)step->n_positions / step->train_s);
     cli_series_add(&report->lr, step->number, step->lr);
     cli_series_add(&report->peak_rss_mib, step->number, result->peak_rss_mib);
+    cli_share_changes_add(report->share_changes, step);
 }
 
 /* ---- How it went ---- */
@@ -298,6 +303,7 @@ sw_status cli_report_write(const cli_report *report, const cli_totals *totals, c
     write_totals(out, totals);
     write_charts(out, report, totals->latest.number);
     cli_restarts_draw(out, report->restarts);
+    cli_share_changes_draw(out, report->share_changes);
     if (summary->n_steps > 0)
         write_times(out, summary, job->n_ranks);
     cli_timeline_draw(out, &report->timeline);

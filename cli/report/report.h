@@ -12,7 +12,8 @@ typedef struct cli_report {
     const cli_job *job;
     cli_series loss, val_loss, grad_norm, tokens_per_s, lr, peak_rss_mib;
     cli_timeline timeline;
-    struct json_t *restarts; /* as in cli/report/restarts.h */
+    struct json_t *restarts;      /* as in cli/report/restarts.h */
+    struct json_t *share_changes; /* as in cli/report/share_changes.h */
 } cli_report;
 
 /* The run so far. */

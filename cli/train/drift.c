@@ -17,7 +17,7 @@ static void judge_window(cli_drift *drift, const sw_context *context)
     sw_rank_info info = {.size = sizeof info};
     if (is_worse && sw_context_describe_rank(context, drift->suspect, &info) == SW_OK)
         cli_say("warning: rank %d on %s has slowed down: others now wait for it %.0f%% of a step, where it "
-                "was %.0f%%; resuming with --shares auto, or with a list, would move work off it",
+                "was %.0f%%; resuming with --shares adaptive would move work off it",
                 drift->suspect, info.host, 100 * lag, 100 * drift->usual_lag);
     if (is_first || is_worse || lag < drift->usual_lag - NOTICEABLE)
         drift->usual_lag = lag;

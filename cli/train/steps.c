@@ -44,7 +44,8 @@ static void report_step(cli_training *run)
         cli_say("step %" PRId64 "  val_loss %.4f  perplexity %.4g", step->number, step->val_loss,
                 exp(step->val_loss));
 
-    cli_drift_watch(&run->drift, run->job->context, result);
+    if (step->n_shares == 0)
+        cli_drift_watch(&run->drift, run->job->context, result);
     cli_metrics_write(&run->metrics, step);
     cli_resumption_note_step(run->job, step->number);
     if (run->report)
@@ -62,6 +63,7 @@ static sw_status submit_step(cli_training *run, int64_t step, sw_ticket *ticket)
     cli_job *job = run->job;
     int64_t n_samples = cli_batch_read(job, job->dataset, step + job->data_offset);
     SW_TRY(cli_set_rates(run, step));
+    cli_share_log_note(&run->share_log, job->trainer, step);
     return sw_trainer_submit(job->trainer, n_samples, (const void *[]){job->batch.ids, job->batch.targets},
                              ticket);
 }
@@ -112,6 +114,7 @@ static sw_status finish_step(cli_training *run, int64_t number, sw_ticket ticket
     SW_TRY(sw_trainer_wait(job->trainer, ticket, &step.result));
     step.n_positions = cli_batch_count_positions(job, job->dataset, number + job->data_offset);
     step.train_s = step.result.step_s - (run->totals.latest.is_validated ? run->val_s : 0);
+    cli_share_log_finish(&run->share_log, &step);
     if (run->report && number == pictured_step(run))
         SW_TRY(cli_timeline_take(&run->report->timeline, job->trainer, ticket, number));
     sw_error failure = {0};

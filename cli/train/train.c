@@ -130,6 +130,7 @@ static sw_status set_up(cli_training *run)
     cli_job *job = run->job;
     SW_TRY(cli_job_agree(job, job->rank == 0 ? open_records(run) : SW_OK));
     SW_TRY(create_trainer(run));
+    SW_TRY(cli_job_agree(job, job->rank == 0 ? cli_share_log_open(&run->share_log, job->trainer) : SW_OK));
     if (job->checkpoint)
         SW_TRY(take_up_history(run));
     if (run->report && cli_supervisor_briefing())
@@ -214,6 +215,7 @@ sw_status cli_train(cli_job *job)
     sw_error_keep(&unwritten, cli_metrics_close(&run.metrics));
     sw_error_keep(&unwritten, write_report(&run, &failure));
     cli_report_destroy(run.report);
+    cli_share_log_close(&run.share_log);
     sw_checkpoint_destroy(run.earlier.spare);
     SW_TRY(sw_error_raise(&failure));
     return cli_job_agree(job, sw_error_raise(&unwritten));

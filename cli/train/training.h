@@ -6,6 +6,7 @@
 #include "cli/train/drift.h"
 #include "cli/train/output.h"
 #include "cli/train/resume.h"
+#include "cli/train/share_log.h"
 
 typedef struct cli_training {
     cli_job *job;
@@ -23,9 +24,10 @@ typedef struct cli_training {
     int64_t n_taken; /* steps, by this job */
     bool must_save, must_stop;
     cli_drift drift;
-    double recent_step_s; /* a moving average */
-    double val_s;         /* of the latest validation */
-    sw_summary summary;   /* once it has ended */
+    cli_share_log share_log; /* on rank 0 */
+    double recent_step_s;    /* a moving average */
+    double val_s;            /* of the latest validation */
+    sw_summary summary;      /* once it has ended */
 } cli_training;
 
 /* Local. A group's rate at a step, by the schedule. The second gives the trainer those of all groups. */

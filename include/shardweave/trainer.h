@@ -43,7 +43,7 @@ typedef struct sw_trainer_options {
     const sw_mesh *mesh; /* a whole mesh, not a slice; by default SHARDWEAVE_MESH decides */
 
     /* These n_shares weights say how the batch is divided. There is one for each rank, or one for each group
-     * of ranks along "tensor". By default SHARDWEAVE_SHARES decides. */
+     * of ranks along "tensor". By default SHARDWEAVE_SHARES decides. Shares that are given here are fixed. */
     const double *shares;
 
     size_t n_shares;
@@ -79,8 +79,9 @@ SW_API sw_status sw_trainer_create(sw_context *context, sw_graph *graph, const s
 SW_API void sw_trainer_destroy(sw_trainer *trainer);
 
 /* Returns the layout as one readable line: the precision, the mesh, the samples of each rank, the micro-batch
- * and the tiles. Runs with the same inputs, build, devices and layout give bit-identical results. This text,
- * like those of the next two calls, is valid until the trainer is destroyed. */
+ * and the tiles. Runs with the same inputs, build, devices and layout give bit-identical results, unless
+ * the shares are adaptive. This text, like those of the next two calls, is valid until the trainer is
+ * destroyed. */
 SW_API const char *sw_trainer_layout(const sw_trainer *trainer);
 
 /* Returns what the planner chose for the settings that were left at `auto`, written as environment variables.
@@ -109,8 +110,20 @@ SW_API sw_status sw_trainer_unit_order(const sw_trainer *trainer, sw_pass pass, 
 
 /* Says which samples of a batch belong to this rank. If the whole job's batch has `n_samples` samples, this
  * rank's are [*first, *first + *count), and there may be none. For a packed graph the range is always empty,
- * because sw_trainer_pack() assigns the samples instead. */
+ * because sw_trainer_pack() assigns the samples instead.
+ *
+ * With SHARDWEAVE_SHARES=adaptive, the range holds until the next training step has been submitted, and may
+ * then change. So ask before every step, evaluation and forward run, and expect a count of up to twice the
+ * largest that any rank had at first. The shares follow only those steps before which every rank has asked,
+ * so they never change under a program that asks once. If a rank's range has changed since it last asked,
+ * the step fails with SW_ERR_STATE and does not read that rank's inputs. */
 SW_API void sw_trainer_samples(const sw_trainer *trainer, int64_t n_samples, int64_t *first, int64_t *count);
+
+/* Gives the shares of the next step, if they are adaptive, and otherwise returns 0. A share is a rank's
+ * samples of a full batch. For a packed graph it is the rank's part of the work, counted in average samples.
+ * The call returns the number of shares and writes up to `capacity` of them, in the same order as the
+ * options' `shares`. It is local, and gives the same on every rank. */
+SW_API size_t sw_trainer_adaptive_shares(const sw_trainer *trainer, double *shares, size_t capacity);
 
 typedef struct sw_term_result {
     double mean;   /* the mean, not multiplied by the term's weight; NaN if `count` is 0 */

@@ -262,10 +262,26 @@ static void search_micro_batches(search *s)
     }
 }
 
+/* Memory that is left over gives adaptive shares room to grow within one micro-batch, as a second one would
+ * send all the gradients again. */
+static void add_headroom(search *s)
+{
+    enum { N_SIZES = 4 };
+    int64_t least = sw_job_largest_micro_batch(s->job), spare = sw_job_roomiest_micro_batch(s->job) - least;
+    for (int64_t i = N_SIZES, tried = 0; i > 0 && s->best.micro_batch == least; i--) {
+        setting roomier = s->best;
+        roomier.micro_batch += spare * i / N_SIZES;
+        if (roomier.micro_batch > least && roomier.micro_batch != tried && fits(s, roomier, NULL))
+            s->best = roomier;
+        tried = roomier.micro_batch;
+    }
+}
+
 sw_status sw_budget_search(const sw_job *job, const sw_budget *budget, sw_search_result *result)
 {
     search s = start_search(job, budget);
     search_micro_batches(&s);
+    add_headroom(&s);
     *result = s.result;
     result->fits = isfinite(s.best_s);
     result->choice = choice_of(job, result->fits ? s.best : leanest_setting(&s));

@@ -31,7 +31,7 @@ sw_share_basis sw_survey_compare(const sw_job *job, const sw_profile *profiles, 
     }
     /* A graph with collectives of its own may count on the shares that it was written for. */
     bool asked = strcmp(job->config->shares, "auto") == 0,
-         left_open = !*job->config->shares && !job->has_collectives;
+         left_open = (!*job->config->shares || job->wants_adaptive_shares) && !job->has_collectives;
     if (job->shares || !(asked || left_open))
         return SW_SHARES_AS_GIVEN;
     if (asked || hardware_differs)

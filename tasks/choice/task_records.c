@@ -24,8 +24,8 @@ int64_t sw_timeline_capacity(const sw_job *job, const sw_plan *plan)
     for (int routine = SW_INFER; routine < SW_N_ROUTINES; routine++)
         n_tasks = sw_max(n_tasks, count_slices(plan, plan->routines[routine]));
 
-    /* Each packed sample may get a micro-batch to itself, and sw_trainer_update() runs a step's end again. */
-    int64_t n_submissions = 1 + (sw_job_packs(job) ? job->batch : sw_job_n_micro_batches(job, &plan->choice));
+    /* sw_trainer_update() runs a step's end again. */
+    int64_t n_submissions = 1 + sw_job_most_micro_batches(job, &plan->choice);
     return sw_max(n_tasks, sw_min(most, n_tasks * sw_min(most, n_submissions)));
 }
 

@@ -4,6 +4,7 @@
 #include "tasks/choice/priorities.h"
 #include "tasks/choice/task_records.h"
 #include "tasks/plan/accelerator_scratch.h"
+#include "tasks/program/load.h"
 #include "tasks/program/packing.h"
 
 int64_t sw_typical_process_bytes(int n_ranks)
@@ -29,7 +30,7 @@ int64_t sw_input_bytes(const sw_job *job)
 {
     int64_t bytes = 0;
     SW_EACH (input, job->graph->inputs)
-        bytes += 3 * sw_job_most_samples(job) * sw_value_n_elements(*input) * (int64_t)sizeof(float);
+        bytes += 3 * sw_job_share_limit(job) * sw_value_n_elements(*input) * (int64_t)sizeof(float);
     return bytes;
 }
 
@@ -48,9 +49,11 @@ int64_t sw_plan_peak_bytes(const sw_job *job, const sw_plan *plan)
     bytes += sw_manifest_bytes(job) * 3 / 2; /* loading the checkpoint adds half as much again */
     if (sw_job_packs(job))                   /* the expected samples, and the batch of each step */
         bytes += (job->packing.n_expected + 2 * job->batch) * (int64_t)sizeof(sw_packed_sample);
+    if (sw_job_adapts(job))
+        bytes += (int64_t)sw_job_n_shares(job) * SW_BYTES_TO_ADAPT_A_SHARE;
 
     /* The plan's one micro-batch can be in flight twice in each step. */
-    int64_t n_submissions = sw_job_packs(job) || plan->n_micro_batches > 1 ? 2 : 1;
+    int64_t n_submissions = sw_job_repeats(job, &plan->choice) ? 2 : 1;
     int64_t n_tasks = sw_length(sw_plan_step(plan)) * n_submissions;
     bytes +=
         list_bytes(plan) * n_submissions + 2 * sw_min(n_tasks, SW_MOST_RUNS_IN_FLIGHT) * STARPU_TASK_BYTES;

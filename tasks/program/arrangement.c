@@ -79,6 +79,7 @@ sw_status sw_job_take_weights(sw_job *job, const sw_trainer_options *options)
         SW_TRY(check_weights("weights in SHARDWEAVE_SHARDS", job->shard_weights, n, n_ranks, false));
     if (options->n_shares)
         return expand_shares(job, options->shares, options->shares ? (int64_t)options->n_shares : 0);
+    job->wants_adaptive_shares = strcmp(job->config->shares, "adaptive") == 0;
     double *listed = NULL;
     SW_TRY(read_weights(job->config->shares, n_ranks, &listed, &n));
     sw_status status = listed ? expand_shares(job, listed, n) : SW_OK;
@@ -190,10 +191,21 @@ int64_t sw_job_largest_micro_batch(const sw_job *job)
     const sw_packing *packing = &job->packing;
     int64_t most = sw_min(sw_job_most_samples(job), most_samples_at_once(job));
     if (!sw_job_packs(job))
-        return job->micro_batch == SW_AUTO ? most : sw_min(sw_job_most_samples(job), job->micro_batch);
+        return job->micro_batch == SW_AUTO ? most : sw_min(sw_job_share_limit(job), job->micro_batch);
     most = sw_min(job->micro_batch == SW_AUTO ? most : job->micro_batch,
                   packing->most_samples * packing->longest);
     return sw_max(most, packing->longest);
+}
+
+/* Under tensor parallelism the ranks exchange a micro-batch's whole room, so spare room would cost time. */
+int64_t sw_job_roomiest_micro_batch(const sw_job *job)
+{
+    if (!sw_job_adapts(job) || job->micro_batch != SW_AUTO || sw_job_n_parts(job) > 1)
+        return sw_job_largest_micro_batch(job);
+    int64_t most = sw_min(sw_job_share_limit(job), most_samples_at_once(job));
+    if (sw_job_packs(job))
+        most = sw_min(most, job->packing.most_samples * job->packing.longest);
+    return sw_max(most, sw_job_largest_micro_batch(job));
 }
 
 int64_t sw_job_smallest_micro_batch(const sw_job *job)

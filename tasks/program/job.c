@@ -174,6 +174,11 @@ static sw_status find_collectives(sw_job *job)
         if (sw_job_packs(job))
             return sw_fail(SW_ERR_UNSUPPORTED, "a packed graph cannot have collectives, such as the %s '%s'",
                            exchange->name, sw_value_name(*each));
+        if (sw_job_adapts(job))
+            return sw_fail(SW_ERR_UNSUPPORTED,
+                           "the shares cannot be adaptive in a graph with collectives, such as the %s '%s'; "
+                           "set SHARDWEAVE_SHARES to equal, auto or a list",
+                           exchange->name, sw_value_name(*each));
         job->has_collectives = true;
         job->mesh_is_open = false;
         if (!sw_grid_equal(&exchange->over.grid, &job->grid))
@@ -269,6 +274,7 @@ void sw_job_describe_layout(const sw_job *job, const sw_choice *choice, char *te
         sw_append(text, capacity, " in %lld samples", (long long)job->packing.most_samples);
     sw_append(text, capacity, ", tiles %lld, wire %s, shares ", (long long)job->most_tiles,
               sw_float_name(job->wire));
+    sw_append(text, capacity, "%s", sw_job_adapts(job) ? "adaptive from " : "");
     int n_ranks = sw_job_n_shares(job);
     for (int rank = 0, run; rank < n_ranks; rank += run) { /* long runs of equal shares as "8 (x 64)" */
         int64_t samples = sw_length(sw_job_share(job, rank));
@@ -308,7 +314,9 @@ static void describe_arrangement(const sw_job *job, char *text, size_t capacity)
             shares[n++] = job->shares[rank];
     sw_append(text, capacity, " SHARDWEAVE_MESH=");
     sw_grid_describe(&job->grid, sw_grid_all_dims(&job->grid), text, capacity);
-    if (shares || !job->shares) {
+    if (sw_job_adapts(job)) {
+        sw_append(text, capacity, " SHARDWEAVE_SHARES=adaptive");
+    } else if (shares || !job->shares) {
         sw_append(text, capacity, " SHARDWEAVE_SHARES=");
         sw_weights_describe(shares, n, text, capacity);
     }
@@ -340,5 +348,5 @@ void sw_job_describe_choice(const sw_job *job, const sw_choice *choice, char *te
 
 int64_t sw_callbacks_bytes(const sw_job *job)
 {
-    return SW_CALLBACK_LAG * sw_job_most_samples(job) * job->graph->watched_elements * (int64_t)sizeof(float);
+    return SW_CALLBACK_LAG * sw_job_share_limit(job) * job->graph->watched_elements * (int64_t)sizeof(float);
 }

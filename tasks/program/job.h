@@ -75,6 +75,8 @@ typedef struct sw_job {
     double *shares;        /* by rank: its weight in the batch; NULL for equal ones */
     double *shard_weights; /* likewise, in the shards */
 
+    bool wants_adaptive_shares; /* the shares above are then those that it starts with; see sw_job_adapts() */
+
     /* The rough rate of the link between hosts, if it was measured and is slower than the nominal one, or 0.
      */
     double slow_link_bytes_per_s;
@@ -143,6 +145,26 @@ void sw_job_describe_choice(const sw_job *job, const sw_choice *choice, char *te
 /* Returns the host memory that a rank needs for the copies of values that callbacks read. */
 int64_t sw_callbacks_bytes(const sw_job *job);
 
+/* ---- room.c ---- */
+
+/* An adaptive share grows to at most this many times the largest initial one. */
+enum { SW_MOST_GROWTH = 2 };
+
+/* Says whether the shares change during the run. That takes training steps, and more than one share. */
+bool sw_job_adapts(const sw_job *job);
+
+/* Says whether a step may have more than one micro-batch, and returns the most that it may have. */
+bool sw_job_repeats(const sw_job *job, const sw_choice *choice);
+int64_t sw_job_most_micro_batches(const sw_job *job, const sw_choice *choice);
+
+/* Return the most samples that any share, or one share, has in a step. For packed samples they return the
+ * positions that few batches exceed. */
+int64_t sw_job_share_limit(const sw_job *job);
+int64_t sw_job_step_room(const sw_job *job, int share);
+
+/* Returns the samples that a share's micro-batch has room for, unless samples are packed. */
+int64_t sw_job_room(const sw_job *job, const sw_choice *choice, int share);
+
 /* ---- arrangement.c ---- */
 
 /* Sets the shares and the shard weights that the options or the settings list for the job's grid. */
@@ -179,8 +201,11 @@ static inline bool sw_job_packs(const sw_job *job)
 int64_t sw_job_smallest_micro_batch(const sw_job *job);
 int64_t sw_job_largest_micro_batch(const sw_job *job);
 
+/* Returns how far beyond the largest it may grow, so that adaptive shares need no further micro-batch. */
+int64_t sw_job_roomiest_micro_batch(const sw_job *job);
+
 /* Every rank takes part in the same number of micro-batches, with samples or without. If samples are packed,
- * that depends on the batch, and this is what a large one takes. */
+ * that depends on the batch, and this is what a large one takes. Adaptive shares start with this many. */
 int64_t sw_job_n_micro_batches(const sw_job *job, const sw_choice *choice);
 
 /* Returns the samples that a share has in one of `n` micro-batches, unless samples are packed. None is larger

@@ -225,7 +225,7 @@ static int64_t room_wanted(const sw_job *job, const sw_choice *choice, int share
     double own = (double)sw_length(sw_job_share(job, share));
     int64_t in_proportion =
         (int64_t)ceil((double)choice->micro_batch * own / (double)job->packing.most_positions);
-    return own > 0 ? sw_max(in_proportion, job->packing.longest) : 0;
+    return own > 0 || sw_job_adapts(job) ? sw_max(in_proportion, job->packing.longest) : 0;
 }
 
 int64_t sw_packing_count_tiles(const sw_job *job, const sw_choice *choice, int share)
@@ -238,13 +238,13 @@ int64_t sw_packing_capacity(const sw_job *job, const sw_choice *choice, int shar
     return sw_round_up(room_wanted(job, choice, share), sw_packing_count_tiles(job, choice, share));
 }
 
-int64_t sw_packing_partition(const sw_job *job, const sw_choice *choice, sw_packed_sample *samples,
-                             int64_t n_samples, sw_bin *bins)
+int64_t sw_packing_partition(const sw_job *job, const sw_choice *choice, const int64_t *firsts,
+                             sw_packed_sample *samples, int64_t n_samples, sw_bin *bins)
 {
     int n_shares = sw_job_n_shares(job);
     for (int share = 0; share < n_shares; share++)
         bins[share] = (sw_bin){sw_packing_capacity(job, choice, share),
-                               .speed = (double)sw_length(sw_job_share(job, share))};
+                               .speed = (double)(firsts[share + 1] - firsts[share])};
     int64_t n_micro_batches = partition(job->packing.most_samples, samples, n_samples, bins, n_shares);
     qsort(samples, (size_t)n_samples, sizeof *samples, by_place);
     return n_micro_batches;

@@ -45,8 +45,9 @@ sw_status sw_packing_describe(const sw_packing *packing, int64_t n_samples, cons
                               const int64_t *n_targets, sw_packed_sample *samples);
 
 /* Gives each sample a micro-batch and a share, and sorts the samples by those and then by index. Returns the
- * number of micro-batches, which is at least 1. `bins` is room for one for each share. */
-int64_t sw_packing_partition(const sw_job *job, const sw_choice *choice, sw_packed_sample *samples,
-                             int64_t n_samples, sw_bin *bins);
+ * number of micro-batches, which is at least 1. Share i gets work in proportion to firsts[i + 1] - firsts[i].
+ * `bins` is room for one for each share. */
+int64_t sw_packing_partition(const sw_job *job, const sw_choice *choice, const int64_t *firsts,
+                             sw_packed_sample *samples, int64_t n_samples, sw_bin *bins);
 
 #endif

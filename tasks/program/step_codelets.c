@@ -144,6 +144,26 @@ static sw_status launch_report_squares(const sw_call *call)
                         SW_ADD_TO_DOUBLE, call->operands[1].data, SW_DOUBLE_TERMS, 1);
 }
 
+static sw_load take_own_load(sw_step_data *step)
+{
+    return (sw_load){step->may_adapt ? step->n_own_samples : -1, (double)step->samples_ns * 1e-9,
+                     (double)atomic_exchange(step->fixed_ns, 0) * 1e-9};
+}
+
+/* The ranks along "tensor" work in step, at the pace of the slowest. */
+static void collect_loads(const sw_job *job, const void *reports, sw_step_data *step)
+{
+    memset(step->loads, 0, (size_t)sw_job_n_shares(job) * sizeof *step->loads);
+    step->has_loads = true;
+    for (int rank = 0; rank < sw_grid_n_ranks(&job->grid); rank++) {
+        sw_load load = report_of(job, reports, rank)->load,
+                *most = &step->loads[sw_job_share_index(job, rank)];
+        *most = (sw_load){load.n_samples, fmax(most->samples_s, load.samples_s),
+                          fmax(most->fixed_s, load.fixed_s)};
+        step->has_loads &= load.n_samples >= 0;
+    }
+}
+
 static sw_status finish_report(const sw_call *call)
 {
     sw_step_data *step = call->step;
@@ -154,6 +174,8 @@ static sw_status finish_report(const sw_call *call)
     report->peak_rss_mib =
         (double)(step->peak_resident_bytes ? step->peak_resident_bytes : sw_peak_resident_bytes()) / SW_MIB;
     report->earlier_wait_s = step->earlier_wait_s;
+    if (step->loads && step->number > 0 && step->phase != SW_UPDATE_ALONE)
+        report->load = take_own_load(step);
     report->requests = step->takes_requests && step->phase != SW_BACKWARD_ALONE ? unheard_requests : 0;
     report->status = (int32_t)step->failure.status;
     snprintf(report->message, sizeof report->message, "%.*s", (int)sizeof report->message - 1,
@@ -252,6 +274,8 @@ static sw_status decide(const sw_call *call)
     if (!decision)
         return SW_OK;
 
+    if (step->loads && step->phase != SW_UPDATE_ALONE)
+        collect_loads(job, reports, step);
     decision->apply = usable && !step->gradient.awaits_update;
     decision->gradient_scale =
         (job->clip_norm > 0 ? fmin(1, job->clip_norm / (norm + 1e-6)) : 1) / fmax(count, 1);

@@ -3,6 +3,7 @@
 #define SW_TASKS_PROGRAM_STEP_CODELETS_H
 
 #include "tasks/program/job.h"
+#include "tasks/program/load.h"
 
 #include <stdatomic.h>
 
@@ -28,6 +29,14 @@ typedef struct sw_step_data {
     bool takes_requests;
     double earlier_wait_s;       /* in the step that had this record before */
     int64_t peak_resident_bytes; /* at its submission, or 0 if the report is to look */
+
+    /* These are for adaptive shares. With fixed ones, the pointers are NULL. */
+    bool may_adapt;             /* it trains, and the program asked for its samples */
+    double n_own_samples;       /* as a load counts them */
+    _Atomic int64_t samples_ns; /* of this rank's average worker, so far */
+    _Atomic int64_t *fixed_ns;  /* the trainer's, as an update ends after its step's report */
+    sw_load *loads;             /* by share */
+    bool has_loads;             /* the decision has set them, and every rank may adapt */
 
     atomic_flag failing; /* set by whoever writes `failure` */
     sw_error failure;    /* this rank's first */
@@ -62,6 +71,7 @@ void sw_withdraw_requests(unsigned requests);
 typedef struct sw_report {
     double sum_squares; /* of its gradient shards, before any scaling */
     double peak_rss_mib, earlier_wait_s;
+    sw_load load; /* its count of samples is negative if the shares are not to follow this step */
     uint32_t requests;
     int32_t status;
     char message[280];

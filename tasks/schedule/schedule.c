@@ -27,7 +27,7 @@ sw_status sw_schedule_step(const sw_job *job, const sw_choice *choice, const sw_
     *s = (sw_step_schedule){.graph = job->graph,
                             .program = program,
                             .trains = program->training,
-                            .repeats = sw_job_packs(job) || sw_job_n_micro_batches(job, choice) > 1};
+                            .repeats = sw_job_repeats(job, choice)};
     if (!sw_find_visits(job, program, sharding, s))
         return sw_fail_memory("the schedule");
     sw_schedule_add(s, SW_DO_BEGIN, 0, SW_IN_FIRST);

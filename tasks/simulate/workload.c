@@ -54,12 +54,15 @@ static void find_parts(pricer *p)
 static void find_fills(pricer *p)
 {
     const sw_job *job = p->job;
-    int64_t n = p->plan->n_micro_batches, samples = sw_length(sw_job_samples(job, p->workload->rank));
+    int share = sw_job_share_index(job, p->workload->rank);
+    int64_t n = p->plan->n_micro_batches, samples = sw_length(sw_job_share(job, share));
     p->sample_fill = p->position_fill = 1;
     if (sw_job_packs(job))
         p->position_fill = fmin(1, job->packing.mean_positions / (double)(p->plan->choice.micro_batch * n));
-    else if (samples > 0)
-        p->sample_fill = (double)samples / (double)(sw_ceil_div(samples, n) * n);
+    else if (samples > 0 || sw_job_adapts(job))
+        p->sample_fill = (double)samples / (double)(sw_job_room(job, &p->plan->choice, share) * n);
+    if (sw_job_adapts(job) && !sw_job_packs(job))
+        p->position_fill = p->sample_fill;
 }
 
 /* ---- Prices ---- */

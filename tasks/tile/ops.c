@@ -41,7 +41,8 @@ sw_range sw_micro_samples(const sw_tiler *t, int rank)
     if (sw_job_packs(t->job)) /* Only ranks with the same samples exchange what is selected. */
         return (sw_range){0, t->op->origin.selected ? sw_tiling_room(&t->tiled->tilings[true])
                                                     : capacity_of(t, rank)};
-    return sw_job_micro_batch(t->job, sw_job_share_index(t->job, rank), 0, t->n_micro_batches);
+    int64_t first = sw_job_samples(t->job, rank).begin;
+    return (sw_range){first, first + sw_job_room(t->job, t->choice, sw_job_share_index(t->job, rank))};
 }
 
 static double flops_of(const sw_tiler *t, int64_t rows)

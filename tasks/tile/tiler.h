@@ -80,7 +80,7 @@ sw_buffer_id sw_last_stored(const sw_tiler *t);
 /* Sets the number of tiles and, if samples are packed, the tilings and the fills. */
 void sw_choose_tilings(sw_tiler *t);
 
-/* Returns a rank's samples in its first micro-batch, which is its largest. They are numbered over the job.
+/* Returns the samples that a rank's micro-batch has room for, numbered as in the job's first one.
  * For packed samples it returns the positions that the op's micro-batch has room for, from 0. */
 sw_range sw_micro_samples(const sw_tiler *t, int rank);
 

@@ -117,8 +117,8 @@ sw_status sw_trainer_pack(sw_trainer *trainer, int64_t n_samples, const int64_t 
     batch->digest = 0;
     for (const sw_packed_sample *s = batch->samples; s < batch->samples + n_samples; s++)
         batch->digest = sw_random(sw_random(batch->digest, (uint64_t)s->length), (uint64_t)s->n_targets);
-    batch->n_micro_batches =
-        sw_packing_partition(job, &trainer->plan.choice, batch->samples, n_samples, batch->bins);
+    batch->n_micro_batches = sw_packing_partition(job, &trainer->plan.choice, sw_shares_for_packing(trainer),
+                                                  batch->samples, n_samples, batch->bins);
     if (!sw_batch_reserve(step, count_own_positions(step)))
         return sw_fail_memory("a batch's inputs");
     EACH_OWN_SAMPLE (sample, step)
@@ -161,6 +161,14 @@ sw_status sw_batch_check_size(const sw_trainer *trainer, int64_t n_samples)
     return SW_OK;
 }
 
+/* Returns this rank's samples of the step's batch, which are none if they are packed. */
+static sw_range own_padded_samples(const sw_step *step)
+{
+    const sw_job *job = &step->trainer->job;
+    sw_range share = sw_step_share(step, sw_job_share_index(job, step->trainer->context->rank));
+    return sw_overlap(share, (sw_range){0, sw_job_packs(job) ? 0 : step->data.n_samples});
+}
+
 static sw_status check_sample(const sw_step *step, const sw_value *input, sw_index_limit limit,
                               const int32_t *indices, int64_t n, int64_t sample)
 {
@@ -189,10 +197,10 @@ static sw_status check_input(const sw_step *step, const sw_value *input, sw_inde
     if (!indices)
         return sw_fail(SW_ERR_ARGUMENT, "the input '%s' is NULL, but this rank has samples of the batch",
                        sw_value_name(input));
-    int64_t each = sw_value_n_elements(input), first, count;
-    sw_trainer_samples(step->trainer, step->data.n_samples, &first, &count);
-    for (int64_t i = 0; i < count; i++)
-        SW_TRY(check_sample(step, input, limit, indices + i * each, each, first + i));
+    int64_t each = sw_value_n_elements(input);
+    sw_range padded = own_padded_samples(step);
+    for (int64_t i = 0; i < sw_length(padded); i++)
+        SW_TRY(check_sample(step, input, limit, indices + i * each, each, padded.begin + i));
     EACH_OWN_SAMPLE (sample, step) {
         SW_TRY(check_sample(step, input, limit, indices, sample->length * each, sample->index));
         indices += sample->length * each;
@@ -206,9 +214,8 @@ sw_status sw_batch_take(sw_step *step, const void *const *inputs)
     const sw_graph *graph = trainer->job.graph;
     const sw_selection *selection = &graph->selection;
     const bool *fed = fed_in(trainer, step->routine);
-    int64_t count = count_own_positions(step);
-    if (!sw_job_packs(&trainer->job))
-        sw_trainer_samples(trainer, step->data.n_samples, NULL, &count);
+    int64_t count =
+        sw_job_packs(&trainer->job) ? count_own_positions(step) : sw_length(own_padded_samples(step));
     EACH_OWN_SAMPLE (sample, step) /* the caller's number was an estimate */
         sample->n_targets = 0;
     memset(step->data.counts, 0, sizeof step->data.counts);

@@ -88,8 +88,9 @@ sw_status sw_trainer_wait_for_callbacks(sw_trainer *trainer)
 
 sw_status sw_callbacks_create(sw_trainer *trainer)
 {
-    const sw_graph *graph = trainer->job.graph;
-    int64_t n_samples = sw_length(sw_job_samples(&trainer->job, trainer->context->rank));
+    const sw_job *job = &trainer->job;
+    const sw_graph *graph = job->graph;
+    int64_t n_samples = sw_job_step_room(job, sw_job_share_index(job, trainer->context->rank));
     if (graph->callbacks.n == 0 || n_samples == 0)
         return SW_OK;
     sw_callbacks *c = trainer->callbacks = calloc(1, sizeof *c);
@@ -99,7 +100,8 @@ sw_status sw_callbacks_create(sw_trainer *trainer)
     pthread_cond_init(&c->changed, NULL);
     c->n_samples = n_samples;
     c->tray_elements = n_samples * graph->watched_elements;
-    c->capacity = SW_CALLBACK_LAG * graph->callbacks.n * (size_t)trainer->plan.n_micro_batches;
+    c->capacity =
+        SW_CALLBACK_LAG * graph->callbacks.n * (size_t)sw_job_most_micro_batches(job, &trainer->plan.choice);
     c->trays = calloc(SW_CALLBACK_LAG * (size_t)c->tray_elements + 1, sizeof *c->trays);
     c->ring = calloc(c->capacity, sizeof *c->ring);
     if (!c->trays || !c->ring)

@@ -27,6 +27,7 @@ static void describe_options(const sw_job *job, FILE *text)
     char mesh[SW_LINE_BYTES] = "";
     sw_grid_describe(&job->grid, sw_grid_all_dims(&job->grid), mesh, sizeof mesh);
     fprintf(text, "the mesh %s\n", job->mesh_is_open ? "left to the planner" : mesh);
+    fprintf(text, "%s shares\n", job->wants_adaptive_shares ? "adaptive" : "fixed");
     for (int rank = 0; rank < sw_grid_n_ranks(&job->grid); rank++)
         fprintf(text, "a share of %lld samples for rank %d\n",
                 (long long)sw_length(sw_job_samples(job, rank)), rank);

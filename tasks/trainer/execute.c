@@ -32,13 +32,14 @@ static bool is_cut_here(const sw_planned_call *planned)
     return planned->grid.down && !(planned->codelet->flags & SW_SLICES_ITSELF);
 }
 
-/* The plan has the rows of the first micro-batch. A later one starts further on, and may be shorter. */
+/* The plan has the rows of a full micro-batch at the start of the initial share. This one may start
+ * elsewhere, and may be shorter. */
 static void fit_rows(fitting *f, const sw_step *step)
 {
     const sw_job *job = &step->trainer->job;
     const sw_planned_call *planned = f->planned;
     int share = planned->for_peer ? planned->share : sw_job_share_index(job, step->trainer->context->rank);
-    sw_range samples = sw_job_micro_batch(job, share, f->micro_batch->index, f->plan->n_micro_batches);
+    sw_range samples = sw_step_micro_batch(step, share, f->micro_batch->index);
     int64_t end_row = sw_min(samples.end, step->data.n_samples) * planned->positions;
     f->call.first_row += (samples.begin - sw_job_share(job, share).begin) * planned->positions;
     f->call.rows = sw_min(planned->rows, end_row - f->call.first_row);

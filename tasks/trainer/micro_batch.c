@@ -23,9 +23,10 @@ bool sw_micro_batch_create(const sw_job *job, const sw_plan *plan, sw_micro_batc
     for (int selected = 0; selected < 2; selected++)
         m->cuts[selected] = calloc((size_t)plan->tilings[selected].n_tiles + 1, sizeof(int64_t));
     m->n_positions = calloc((size_t)sw_job_n_shares(job), sizeof *m->n_positions);
-    if (job->device->driver)
+    bool needs_spans = job->device->driver && sw_job_packs(job);
+    if (needs_spans)
         m->spans = calloc((size_t)sw_plan_packed_tile(job, plan).most_samples + 1, sizeof *m->spans);
-    return m->cuts[false] && m->cuts[true] && m->n_positions && (m->spans || !job->device->driver);
+    return m->cuts[false] && m->cuts[true] && m->n_positions && (m->spans || !needs_spans);
 }
 
 void sw_micro_batch_free(sw_micro_batch *m)
@@ -120,11 +121,12 @@ size_t sw_micro_batch_messages(const sw_micro_batch *m, const sw_job *job, const
     size_t n = 0;
     for (size_t i = 0; i < task->n_messages; i++) {
         sw_message message = task->messages[i];
-        if (message.sized_by != SW_FIXED_SIZE && sw_job_packs(job)) {
+        if (message.sized_by != SW_FIXED_SIZE && m->n_positions) {
             int share =
                 sw_job_share_index(job, message.sized_by == SW_BY_OWN_POSITIONS ? rank : message.peer);
-            message.bytes =
-                message.bytes / sw_packing_capacity(job, &plan->choice, share) * m->n_positions[share];
+            int64_t room = sw_job_packs(job) ? sw_packing_capacity(job, &plan->choice, share)
+                                             : sw_job_room(job, &plan->choice, share);
+            message.bytes = message.bytes / room * m->n_positions[share];
         }
         if (message.bytes > 0 && sw_takes_place((sw_when)message.when, m->is_first, m->is_last))
             messages[n++] = message;

@@ -20,13 +20,15 @@ typedef struct sw_micro_batch {
     bool is_first, is_last; /* of its step */
     int64_t index;
 
-    /* The rest is for packed samples. */
+    /* These are for packed samples. */
     const sw_packed_sample *samples; /* this rank's */
     struct sw_sample_span *spans;    /* the same, as an accelerator reads them; NULL without one */
     int64_t n_samples;
     int64_t first_input[2]; /* where its positions start in this rank's inputs */
     int64_t *cuts[2];       /* tile t has the positions from cuts[t] up to cuts[t + 1] */
-    int64_t *n_positions;   /* by share */
+
+    /* By share. If adaptive shares are not packed, it counts samples, and with fixed ones it is then NULL. */
+    int64_t *n_positions;
 } sw_micro_batch;
 
 /* Where the next micro-batch of a share starts. For the first it is zeroed. */

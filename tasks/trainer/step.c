@@ -125,6 +125,7 @@ static sw_status submit(sw_trainer *trainer, sw_routine routine, int64_t n_sampl
     sw_context *context = trainer->context;
     sw_packed_batch *packed = &next_step(trainer)->packed;
     uint64_t arguments = sw_random(sw_random(trainer->serial, routine), (uint64_t)n_samples ^ packed->digest);
+    arguments = sw_random(arguments, trainer->shares->digest);
     for (size_t group = 0; routine == SW_TRAIN && group < job->n_groups; group++)
         arguments = sw_random(arguments, (uint64_t)fmin(trainer->lr[group] * 0x1p40, 0x1p63));
     sw_call_kind call = routine == SW_TRAIN ? SW_IN_STEP : SW_IN_EVALUATE;
@@ -153,7 +154,8 @@ static sw_status submit(sw_trainer *trainer, sw_routine routine, int64_t n_sampl
     step->data.failure.status = step->data.outcome.status = SW_OK;
     atomic_flag_clear(&step->data.failing);
     memcpy(step->data.lr, trainer->lr, job->n_groups * sizeof *trainer->lr);
-    sw_step_spoil(step, sw_batch_take(step, inputs));
+    status = sw_shares_assign(step);
+    sw_step_spoil(step, status == SW_OK ? sw_batch_take(step, inputs) : status);
     sw_step_submit(step, 0);
     return SW_OK;
 }
@@ -212,13 +214,12 @@ sw_status sw_trainer_forward(sw_trainer *trainer, int64_t n_samples, const void 
 static bool create_step(sw_trainer *trainer, sw_step *step)
 {
     const sw_job *job = &trainer->job;
-    sw_range samples = sw_job_samples(job, trainer->context->rank);
+    int64_t room = sw_job_step_room(job, sw_job_share_index(job, trainer->context->rank));
     step->trainer = trainer;
     step->data.halt = &trainer->halt;
-    step->data.first_sample = sw_job_packs(job) ? 0 : samples.begin;
     step->data.lr = calloc(job->n_groups, sizeof *step->data.lr);
     step->data.inputs = calloc(trainer->n_inputs, sizeof *step->data.inputs);
-    return step->data.lr && step->data.inputs && sw_batch_reserve(step, sw_length(samples)) &&
+    return step->data.lr && step->data.inputs && sw_batch_reserve(step, room) &&
            sw_submissions_create(step) && (!sw_job_packs(job) || sw_packed_batch_create(job, &step->packed));
 }
 
@@ -228,6 +229,7 @@ sw_status sw_steps_create(sw_trainer *trainer)
         if (!create_step(trainer, &trainer->steps[i]) ||
             !sw_timeline_create(&trainer->job, &trainer->plan, &trainer->steps[i].timeline))
             return sw_fail_memory("the steps in flight");
+    SW_TRY(sw_shares_create(trainer));
     SW_TRY(sw_batch_find_needs(trainer));
     return sw_callbacks_create(trainer);
 }
@@ -236,6 +238,7 @@ void sw_steps_destroy(sw_trainer *trainer)
 {
     sw_callbacks_destroy(trainer->callbacks);
     free(trainer->fed);
+    sw_shares_destroy(trainer);
     for (sw_step *step = trainer->steps; step < trainer->steps + SW_STEPS_IN_FLIGHT; step++) {
         sw_batch_free(step);
         free(step->data.inputs);

@@ -43,6 +43,7 @@ static void on_run_done(sw_run *run)
     sw_step *step = submission->step;
     sw_trainer *trainer = step->trainer;
     sw_time_queued_run(run);
+    sw_shares_add_time(step, run);
     pthread_mutex_lock(&trainer->mutex);
     sw_timeline_add(&step->timeline, &trainer->plan, run);
     if (run->slice > 0) { /* its task is counted out with slice 0 */
@@ -120,6 +121,15 @@ static sw_status submit_once(sw_step *step)
     return submit_tasks(only, (sw_range){step->first_task, INT64_MAX});
 }
 
+static void describe_padded(const sw_step *step, int64_t index, sw_micro_batch *m)
+{
+    m->is_first = index == 0;
+    m->is_last = index == step->n_micro_batches - 1;
+    m->index = index;
+    for (int share = m->n_positions ? sw_job_n_shares(&step->trainer->job) : 0; share-- > 0;)
+        m->n_positions[share] = sw_length(sw_step_micro_batch(step, share, index));
+}
+
 /* Submits the routine once for each micro-batch. Only the last goes on to the norm and the update. */
 static sw_status submit_micro_batches(sw_step *step)
 {
@@ -127,7 +137,7 @@ static sw_status submit_micro_batches(sw_step *step)
     int share = sw_job_share_index(&trainer->job, trainer->context->rank);
     sw_batch_cursor cursor = {0};
     bool packs = sw_job_packs(&trainer->job);
-    int64_t n = packs ? step->packed.n_micro_batches : trainer->plan.n_micro_batches;
+    int64_t n = step->n_micro_batches;
     for (int64_t n_left = n; n_left-- > 0;) {
         sw_submission *submission = &step->submissions[n_left % 2];
         wait_until_at_most(trainer, &submission->n_running, 0);
@@ -137,7 +147,7 @@ static sw_status submit_micro_batches(sw_step *step)
             sw_micro_batch_fill(&submission->micro_batch, &trainer->job, &trainer->plan, &step->packed, share,
                                 &cursor);
         else
-            submission->micro_batch = (sw_micro_batch){n_left == n - 1, n_left == 0, .index = n - 1 - n_left};
+            describe_padded(step, n - 1 - n_left, &submission->micro_batch);
         SW_TRY(submit_tasks(submission,
                             (sw_range){0, n_left ? trainer->plan.norm_tasks[step->routine] : INT64_MAX}));
     }
@@ -179,7 +189,7 @@ void sw_step_submit(sw_step *step, int64_t first_task)
 
 static bool repeats(const sw_trainer *trainer)
 {
-    return sw_job_packs(&trainer->job) || trainer->plan.n_micro_batches > 1;
+    return sw_job_repeats(&trainer->job, &trainer->plan.choice);
 }
 
 static bool create_submission(sw_step *step, sw_submission *submission)
@@ -194,7 +204,7 @@ static bool create_submission(sw_step *step, sw_submission *submission)
         return submission->runs && submission->addresses;
     submission->messages = calloc(plan->messages.n + 1, sizeof *submission->messages);
     return submission->runs && submission->addresses && submission->messages &&
-           (!sw_job_packs(&trainer->job) ||
+           (!(sw_job_packs(&trainer->job) || sw_job_adapts(&trainer->job)) ||
             sw_micro_batch_create(&trainer->job, plan, &submission->micro_batch));
 }
 

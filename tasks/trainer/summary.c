@@ -175,7 +175,7 @@ static void advise(const sw_trainer *trainer, sw_summary *summary, double least_
     bool on_cpu = !trainer->job.device->driver; /* the simulator knows too little of the others */
     ADVISE(&a, on_cpu ? summary->compute_s * (1 - (double)n_workers / n_cores) : 0,
            "SHARDWEAVE_WORKERS=%d: rank %d leaves some of its cores unused", n_cores, context->rank);
-    if (summary->compute_s > 1.15 * least_compute_s)
+    if (summary->compute_s > 1.15 * least_compute_s && !sw_job_adapts(&trainer->job))
         ADVISE(&a, (summary->compute_s - least_compute_s) / 2,
                "--shares, with less for rank %d: it computes %.1f times as long as the quickest rank",
                context->rank, summary->compute_s / fmax(least_compute_s, 0.01 * summary->compute_s));

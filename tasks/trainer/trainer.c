@@ -257,17 +257,6 @@ const sw_graph *sw_trainer_graph(const sw_trainer *trainer)
     return trainer ? trainer->graph : NULL;
 }
 
-void sw_trainer_samples(const sw_trainer *trainer, int64_t n_samples, int64_t *first, int64_t *count)
-{
-    sw_range own = {0};
-    if (trainer && !sw_job_packs(&trainer->job))
-        own = sw_overlap(sw_job_samples(&trainer->job, trainer->context->rank), (sw_range){0, n_samples});
-    if (first)
-        *first = sw_max(0, sw_min(own.begin, n_samples));
-    if (count)
-        *count = sw_length(own);
-}
-
 sw_status sw_trainer_unit_order(const sw_trainer *trainer, sw_pass pass, size_t *units, size_t capacity,
                                 size_t *n_visits)
 {

@@ -10,6 +10,7 @@
 #include "tasks/program/step_codelets.h"
 #include "tasks/trainer/micro_batch.h"
 #include "tasks/trainer/saved_layout.h"
+#include "tasks/trainer/shares.h"
 #include "tasks/trainer/timeline.h"
 
 enum { SW_STEPS_IN_FLIGHT = 2, SW_RESULTS_KEPT = 16 };
@@ -40,6 +41,8 @@ typedef struct sw_step {
     /* A step submits the routine for each micro-batch. The micro-batches use these two in turn, and the
      * last always gets submissions[0]. */
     sw_submission submissions[2];
+    int64_t n_micro_batches;
+    int64_t *first_samples; /* as in the job, or NULL if the shares are fixed; see sw_step_share() */
     sw_packed_batch packed;
     int64_t input_room;  /* the samples or packed positions that data.inputs can hold */
     void *input_memory;  /* in which they all lie */
@@ -98,6 +101,7 @@ struct sw_trainer {
     size_t n_inputs;
     bool *fed; /* by routine and input */
     sw_plan plan;
+    sw_shares *shares;
     sw_slots slots;
     float *bounce_buffer;     /* see sched/bounce_buffer.h; NULL without an accelerator */
     sw_workplace *workplaces; /* by StarPU's worker id */

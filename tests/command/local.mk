@@ -3,6 +3,7 @@ COMMAND_TESTS = \
 	tests/command/test_parity.py \
 	tests/command/test_train.py \
 	tests/command/test_mesh.py \
+	tests/command/test_adaptive.py \
 	tests/command/test_cores.py \
 	tests/command/test_hosts.py \
 	tests/command/test_mirrors.py \

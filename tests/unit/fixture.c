@@ -151,6 +151,8 @@ void train_tiny(training how, outcome *result)
     sw_step_result step = {.size = sizeof step};
     for (int i = 0; i < TINY_STEPS; i++) {
         int64_t n_samples = i == 1 ? (options.batch + 1) / 2 : options.batch;
+        if (how.before_step)
+            how.before_step(trainer, i);
         tiny_batch_fill(&batch, trainer, n_samples, i);
         REQUIRE_OK(sw_trainer_submit(trainer, n_samples, batch.inputs, &tickets[i]));
     }
@@ -159,6 +161,9 @@ void train_tiny(training how, outcome *result)
         result->losses[i] = step.loss;
         result->norms[i] = step.grad_norm;
     }
+    if (how.before_step)
+        how.before_step(trainer, TINY_STEPS);
+    tiny_batch_fill(&batch, trainer, options.batch, TINY_STEPS - 1);
     REQUIRE_OK(sw_trainer_evaluate(trainer, options.batch, batch.inputs, &step));
     result->losses[TINY_STEPS] = step.loss;
     result->n_weights = read_all_weights(trainer, result->weights, SW_COUNT(result->weights));

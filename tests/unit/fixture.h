@@ -39,6 +39,7 @@ typedef struct training {
     sw_trainer_options options; /* what is left at zero gets the fixture's own default */
     const sw_grain *grain;
     void (*tamper)(sw_plan *plan);
+    void (*before_step)(sw_trainer *trainer, int step); /* the evaluation counts as one */
 } training;
 
 typedef struct outcome {

@@ -10,6 +10,7 @@ TESTS += $(UNIT_TESTS)
 
 tests_unit_alone_SOURCES = \
 	tests/ops/cases.c \
+	tests/unit/test_balancer.c \
 	tests/unit/test_budget.c \
 	tests/unit/test_grants.c \
 	tests/unit/test_gradients.c \
@@ -22,6 +23,7 @@ tests_unit_alone_LDADD = tests/unit/libfixture.la
 
 tests_unit_together_mpi_SOURCES = \
 	cli/train/drift.c \
+	tests/unit/test_adaptive.c \
 	tests/unit/test_collectives.c \
 	tests/unit/test_drift.c \
 	tests/unit/test_same_answer.c

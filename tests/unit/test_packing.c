@@ -60,7 +60,8 @@ static void partition(setup *d, int64_t n_samples, const int64_t *lengths, const
     sw_packed_batch *b = &d->batch;
     REQUIRE_OK(sw_packing_describe(&d->job.packing, n_samples, lengths, n_targets, b->samples));
     b->n_samples = n_samples;
-    b->n_micro_batches = sw_packing_partition(&d->job, &d->plan.choice, b->samples, n_samples, b->bins);
+    b->n_micro_batches =
+        sw_packing_partition(&d->job, &d->plan.choice, d->job.first_samples, b->samples, n_samples, b->bins);
 }
 
 static void partition_at_random(setup *d, uint64_t seed)
