@@ -12,6 +12,7 @@ import unittest
 
 from devices import GPT2, SHORT_RUN, DeviceTest
 from support import DATA, Reference, distance, main, parse_json, read_weights, run
+from test_adaptive import PADDED, check_adapts
 from test_hosts import HOSTS, on_hosts
 from test_packing import LEAN, TIGHT, check_parity, inputs_for
 
@@ -130,6 +131,9 @@ class Parity(OnDevice):
         check_parity(self, "gpt2", "", env={**TIGHT, "SHARDWEAVE_OFFLOAD": "always"})
         check_parity(self, "mistral", "", ranks=3, env={"SHARDWEAVE_TILES": "2"})
         check_parity(self, "qwen3", "--mesh tensor=2", devices=[DEVICE, "cpu"], env=LEAN)
+
+    def test_adaptive_shares(self):
+        check_adapts(self, PADDED)
 
     def test_beside_a_cpu_rank(self):
         self.check_parity("gpt2", "adamw", flags="--shares 1,1", devices=["cpu", DEVICE])
