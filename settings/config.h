@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "base/task_kind.h"
 
-enum { SW_AUTO = -1, SW_ALWAYS = INT32_MAX };
+enum { SW_AUTO = -1, SW_ALWAYS = INT32_MAX, SW_MOST_TILES = 1024 };
 
 /* The first `whole` units recompute all that they can, and the next `light` only what is cheap. */
 typedef struct sw_recompute {
@@ -24,8 +24,9 @@ typedef struct sw_config {
     int64_t isa;                         /* 0 for plain, 1 for AVX2, 2 for AVX-512, 3 for AMX */
 
     int64_t memory_bytes, device_memory_bytes;
-    const char *mesh, *shares, *shards; /* as written: they mean something only for a number of ranks */
-    int64_t micro_batch, micro_positions, tiles, prefetch;
+    const char *mesh, *shares, *shards,
+        *tiles; /* as written: they mean something only for a number of ranks */
+    int64_t micro_batch, micro_positions, prefetch;
     int64_t reshard; /* how many units do */
     sw_recompute recompute;
     int64_t foreach;

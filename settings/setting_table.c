@@ -51,6 +51,13 @@ static bool parse_weights(const sw_setting *setting, const char *text, void *fie
     return !*text || parse_word(setting, text, &(int64_t){0}) || sw_weights_parse(text, NULL, 0) > 0;
 }
 
+/* The job checks the numbers of a list, once it knows its ranks. */
+static bool parse_tiles(const sw_setting *setting, const char *text, void *field)
+{
+    *(const char **)field = text;
+    return parse_count(setting, text, &(int64_t){0}) || sw_weights_parse(text, NULL, 0) > 1;
+}
+
 /* The names in a user's library are known only once the runtime has loaded it. */
 static bool parse_policy(const sw_setting *setting, const char *text, void *field)
 {
@@ -155,9 +162,9 @@ const sw_setting sw_setting_table[] = {
     {"SHARDWEAVE_MICRO_POSITIONS", "auto", "auto or a number from 1",
      "Most positions of packed samples that a rank works on at once; never fewer than the longest sample has. Part of the layout.",
      .job_wide = true, .parse = parse_count, FIELD(micro_positions), .words = {{"auto", SW_AUTO}}, .least = 1},
-    {"SHARDWEAVE_TILES", "auto", "auto or a number from 1 to 1024",
-     "Tiles that a micro-batch is cut into; by default one for each worker of the rank with most. Part of the layout.",
-     .job_wide = true, .parse = parse_count, FIELD(tiles), .words = {{"auto", SW_AUTO}}, .least = 1, .most = 1024},
+    {"SHARDWEAVE_TILES", "auto", "auto, a number from 1 to 1024, or one for each rank such as 16,1 or 64x8,1x2",
+     "How many workers a rank's work is cut for, in tiles and slices; by default its own. Part of the layout.",
+     .job_wide = true, .parse = parse_tiles, FIELD(tiles), .words = {{"auto", SW_AUTO}}, .least = 1, .most = SW_MOST_TILES},
     {"SHARDWEAVE_PREFETCH", "auto", "auto or a number from 0",
      "Units gathered ahead of the one that is computing.",
      .job_wide = true, .parse = parse_count, FIELD(prefetch), .words = {{"auto", SW_AUTO}}},

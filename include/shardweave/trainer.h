@@ -55,7 +55,8 @@ typedef struct sw_trainer_options {
      * values give the same layout and fit the memory budget. */
     const sw_checkpoint *resumes;
 
-    /* How many tiles a micro-batch is cut into, up to 1024. By default SHARDWEAVE_TILES decides. */
+    /* How many workers this rank's work is cut for, up to 1024. A micro-batch has at most so many tiles,
+     * apart from the loss, and with 1 no call is cut into slices. By default SHARDWEAVE_TILES decides. */
     int64_t tiles;
 
     /* These fields apply to a packed graph. No sample may have more than `longest` positions, which by

@@ -32,8 +32,11 @@ static sw_status check_use(checker *c, sw_buffer_id id, int32_t access, bool rea
 static sw_status play_task(checker *c, bool is_first, bool is_last)
 {
     const sw_grouped *g = c->grouped;
-    for (int64_t i = c->task->calls.begin; i < c->task->calls.end; i++) {
-        const sw_planned_call *call = &g->calls.at[i];
+    /* One slice may do all the calls before another does the first, so those of a task with slices play
+     * twice. */
+    int64_t n_calls = sw_length(c->task->calls);
+    for (int64_t i = 0; i < n_calls * sw_min(2, c->task->task.n_slices); i++) {
+        const sw_planned_call *call = &g->calls.at[c->task->calls.begin + i % n_calls];
         for (const sw_view *v = g->views.at + call->views.begin; v < g->views.at + call->views.end; v++)
             if (v->buffer && sw_takes_place(call->when, is_first, is_last))
                 SW_TRY(

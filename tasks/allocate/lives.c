@@ -34,13 +34,19 @@ typedef struct life_finder {
 } life_finder;
 
 /* With several workers, a buffer rests for some tasks before its memory is used again. Otherwise the next
- * user would wait for the last, and tiles that could run side by side would take turns. */
+ * user would wait for the last, and tiles that could run side by side would take turns.
+ *
+ * A task's slices go through its calls each at its own pace, so they need its buffers from start to end. */
 static int32_t extend_life(void *context, sw_buffer_id id, sw_mode mode, int64_t time)
 {
     (void)mode;
     const life_finder *f = context;
     sw_buffer *buffer = &f->grouped->buffers.at[id];
     int64_t rested = f->n_at_once > 1 && buffer->pool == SW_POOL_WORK ? f->task + 3L * f->n_at_once : 0;
+    if (f->grouped->tasks.at[f->task].task.n_slices > 1) {
+        time = sw_start_time(f->grouped, f->task);
+        rested = sw_max(rested, f->task + 1);
+    }
     int64_t end = sw_start_time(f->grouped, sw_max(rested, f->grouped->kept_until[id]));
     buffer->life = (sw_range){sw_length(buffer->life) ? buffer->life.begin : time, sw_max(time + 1, end)};
     return 0;

@@ -45,14 +45,24 @@ static sw_rank_budget budget_of(const sw_described_cluster *cluster, const sw_ra
                             .stages_messages = device->driver && !all_share_a_fabric(cluster, job)};
 }
 
-/* As real ranks do, these take the most tiles that any wants, fp32 if any prefers it, and an accelerator's
- * grain if any has one. */
+static sw_status take_own_tiles(const sw_described_cluster *cluster, sw_job *job)
+{
+    int n_ranks = sw_grid_n_ranks(&job->grid);
+    double *by_rank = calloc((size_t)n_ranks, sizeof *by_rank);
+    if (!by_rank)
+        return sw_fail_memory("the ranks' tiles");
+    for (int rank = 0; rank < n_ranks; rank++)
+        by_rank[rank] = (double)sw_min(sw_job_on(job, &cluster->budgets[cluster->kind_of[rank]]).n_workers,
+                                       SW_MOST_TILES);
+    sw_job_set_tiles(job, by_rank);
+    return SW_OK;
+}
+
+/* As real ranks do, these take fp32 if any prefers it, and an accelerator's grain if any has one. */
 static void settle_job(const sw_described_cluster *cluster, const sw_trainer_options *options, sw_job *job)
 {
     bool is_bf16 = true, has_accelerator = false;
     for (const sw_rank_budget *rank = cluster->budgets; rank < cluster->budgets + cluster->kinds.n; rank++) {
-        if (!options->tiles && job->config->tiles == SW_AUTO)
-            job->most_tiles = sw_max(job->most_tiles, sw_job_on(job, rank).n_workers);
         is_bf16 &= rank->device->prefers_bf16(job->config->isa);
         has_accelerator |= rank->device->driver != NULL;
     }
@@ -138,6 +148,8 @@ sw_status sw_cluster_equip(sw_described_cluster *cluster, sw_graph *graph, const
     sw_trainer_options given;
     SW_TRY(sw_struct_import(&given, sizeof given, options, "sw_trainer_options"));
     settle_job(cluster, &given, job);
+    if (sw_job_tiles_are_open(job, &given))
+        SW_TRY(take_own_tiles(cluster, job));
 
     speedometer s = {job, .measures = measures};
     for (int rank = sw_grid_n_ranks(&job->grid); rank-- > 0;)

@@ -31,6 +31,7 @@ static bool fits_on(const sw_job *job, const sw_budget *budget, sw_rank_budget e
         sw_max(own_bytes, sw_typical_process_bytes(n_ranks)) + sw_transport_shared_bytes(each.ranks_on_host);
 
     sw_job larger = *job;
+    larger.tiles = NULL;
     larger.grid = sw_grid_plain(n_ranks);
     larger.shares = larger.shard_weights = NULL;
     larger.first_samples = NULL;

@@ -16,7 +16,7 @@
 #include <stdlib.h>
 
 /* A CPU rank cuts its own work in the same way whether or not others have accelerators. */
-#define CPU_GRAIN .tile_rows = 256, .slice_flops = 24 << 20, .long_sequence = 1024
+#define CPU_GRAIN .tile_rows = 512, .slice_flops = 24 << 20, .long_sequence = 1024
 
 const sw_grain sw_default_grain = {.slab_elements = 4 << 20,
                                    .bucket_elements = 1 << 20,
@@ -43,7 +43,7 @@ static sw_status check_sizes(const sw_graph *graph, const sw_trainer_options *op
         return sw_fail(SW_ERR_ARGUMENT,
                        "the batch is %lld and the micro-batch %lld; the batch must be at least 1",
                        (long long)options->batch, (long long)options->micro_batch);
-    if (options->tiles < 0 || options->tiles > 1024)
+    if (options->tiles < 0 || options->tiles > SW_MOST_TILES)
         return sw_fail(SW_ERR_ARGUMENT, "tiles is %lld, but must be from 0 to 1024",
                        (long long)options->tiles);
     SW_EACH (value, graph->values) {
@@ -160,6 +160,7 @@ static sw_status place_on_mesh(sw_job *job, const sw_trainer_options *options, s
     if (!job->sharded_over || !job->divided)
         return sw_fail_memory("the parameters' placements");
     SW_TRY(find_grid(job, options->mesh, world));
+    SW_TRY(sw_job_take_tiles(job, options));
     SW_TRY(sw_job_arrange(job, job->grid));
     SW_TRY(sw_job_take_weights(job, options));
     return sw_job_arrange(job, job->grid);
@@ -216,7 +217,6 @@ sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *op
     SW_TRY(sw_graph_seal(graph));
     const sw_device *device = sw_device_of((sw_device_kind)config->device);
     int n_workers = device->driver ? 1 : n_cpu_workers;
-    int64_t tiles = given.tiles ? given.tiles : config->tiles;
     *job = (sw_job){.graph = graph,
                     .batch = given.batch,
                     .seed = given.seed,
@@ -229,9 +229,7 @@ sw_status sw_job_init(sw_job *job, sw_graph *graph, const sw_trainer_options *op
                     .n_workers = n_workers,
                     .n_cpu_workers = n_cpu_workers,
                     .offloads = device->driver && !given.forward_only && config->offload == SW_ALWAYS,
-                    .stages_messages = device->driver && !(device->has_fabric && config->nccl),
-                    .most_tiles = tiles == SW_AUTO ? n_workers : tiles,
-                    .typical_product = sw_find_typical_product(graph)};
+                    .stages_messages = device->driver && !(device->has_fabric && config->nccl)};
     sw_job_set_grain(job, device->driver != NULL);
     SW_TRY(make_groups(job, &given));
     SW_TRY(sw_packing_init(job, &given));
@@ -272,8 +270,9 @@ void sw_job_describe_layout(const sw_job *job, const sw_choice *choice, char *te
               sw_job_packs(job) ? " packed positions" : "");
     if (limits_packed_samples(job))
         sw_append(text, capacity, " in %lld samples", (long long)job->packing.most_samples);
-    sw_append(text, capacity, ", tiles %lld, wire %s, shares ", (long long)job->most_tiles,
-              sw_float_name(job->wire));
+    sw_append(text, capacity, ", tiles ");
+    sw_job_describe_tiles(job, text, capacity);
+    sw_append(text, capacity, ", wire %s, shares ", sw_float_name(job->wire));
     sw_append(text, capacity, "%s", sw_job_adapts(job) ? "adaptive from " : "");
     int n_ranks = sw_job_n_shares(job);
     for (int rank = 0, run; rank < n_ranks; rank += run) { /* long runs of equal shares as "8 (x 64)" */
@@ -331,9 +330,11 @@ void sw_job_describe_choice(const sw_job *job, const sw_choice *choice, char *te
     *text = '\0';
     if (limits_packed_samples(job))
         sw_append(text, capacity, "SHARDWEAVE_MICRO_BATCH=%lld ", (long long)job->packing.most_samples);
-    sw_append(text, capacity, "%s=%lld SHARDWEAVE_TILES=%lld SHARDWEAVE_PREFETCH=%lld",
+    sw_append(text, capacity, "%s=%lld SHARDWEAVE_TILES=",
               sw_job_packs(job) ? "SHARDWEAVE_MICRO_POSITIONS" : "SHARDWEAVE_MICRO_BATCH",
-              (long long)choice->micro_batch, (long long)job->most_tiles, (long long)choice->prefetch);
+              (long long)choice->micro_batch);
+    sw_job_describe_tiles(job, text, capacity);
+    sw_append(text, capacity, " SHARDWEAVE_PREFETCH=%lld", (long long)choice->prefetch);
     describe_units("SHARDWEAVE_RESHARD", choice->reshard, n_units, text, capacity);
     if (choice->recompute.light)
         sw_append(text, capacity, " SHARDWEAVE_RECOMPUTE=%lld,%lld", (long long)choice->recompute.whole,

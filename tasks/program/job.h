@@ -214,7 +214,18 @@ sw_range sw_job_micro_batch(const sw_job *job, int share, int64_t index, int64_t
 
 /* ---- tiles.c ---- */
 
-sw_typical_product sw_find_typical_product(const sw_graph *graph);
+/* Sets the tiles from the options or the settings. Without those, each rank gets as many as this one has
+ * workers. The job needs its grid. */
+sw_status sw_job_take_tiles(sw_job *job, const sw_trainer_options *options);
+
+/* Says whether the tiles follow the ranks' workers, as neither the options nor the settings give them. */
+bool sw_job_tiles_are_open(const sw_job *job, const sw_trainer_options *options);
+
+/* Takes over an array with each rank's tiles. */
+void sw_job_set_tiles(sw_job *job, double *by_rank);
+
+/* Appends the tiles as SHARDWEAVE_TILES takes them. */
+void sw_job_describe_tiles(const sw_job *job, char *text, size_t capacity);
 
 /* Returns the number of workers that the work of the ranks with this share of the batch is cut for. */
 int64_t sw_job_workers_cut_for(const sw_job *job, int share);

@@ -1,12 +1,17 @@
-/* Decides how many tiles a micro-batch has. Each tile reads every weight, so few and tall tiles are the
+/* Decides how many workers each rank's work is cut for, and how many tiles its micro-batch then has.
+ *
+ * Each tile reads every weight, so few and tall tiles are the
  * cheapest. They serve many workers as long as their products are large enough to be cut into slices. */
 #include "tasks/program/job.h"
 
+#include "base/text.h"
 #include "codelets/ops/ops.h"
+#include "mesh/weights.h"
 
+#include <math.h>
 #include <stdlib.h>
 
-sw_typical_product sw_find_typical_product(const sw_graph *graph)
+static sw_typical_product find_typical_product(const sw_graph *graph)
 {
     double n = 0, flops = 0, weights = 0;
     SW_EACH (each, graph->values) {
@@ -19,6 +24,72 @@ sw_typical_product sw_find_typical_product(const sw_graph *graph)
         weights += elements;
     }
     return weights > 0 ? (sw_typical_product){flops / n, flops / 2 / weights} : (sw_typical_product){0};
+}
+
+/* ---- The workers that each rank's work is cut for ---- */
+
+bool sw_job_tiles_are_open(const sw_job *job, const sw_trainer_options *options)
+{
+    return !options->tiles && strcmp(job->config->tiles, "auto") == 0;
+}
+
+void sw_job_set_tiles(sw_job *job, double *by_rank)
+{
+    bool differ = false;
+    job->most_tiles = 1;
+    for (int rank = sw_grid_n_ranks(&job->grid); rank-- > 0;) {
+        job->most_tiles = sw_max(job->most_tiles, (int64_t)by_rank[rank]);
+        differ |= by_rank[rank] != by_rank[0];
+    }
+    free(job->tiles);
+    job->tiles = differ ? by_rank : NULL;
+    if (!differ)
+        free(by_rank);
+}
+
+static sw_status take_list(sw_job *job, const char *list)
+{
+    int n_ranks = sw_grid_n_ranks(&job->grid);
+    int64_t n = sw_weights_parse(list, NULL, 0);
+    if (n != n_ranks)
+        return sw_fail(
+            SW_ERR_SETTING,
+            "SHARDWEAVE_TILES has %lld numbers, but must have one, or one for each of the %d ranks",
+            (long long)n, n_ranks);
+    double *by_rank = calloc((size_t)n_ranks, sizeof *by_rank);
+    if (!by_rank)
+        return sw_fail_memory("the ranks' tiles");
+    sw_weights_parse(list, by_rank, n_ranks);
+    for (int rank = 0; rank < n_ranks; rank++) {
+        double tiles = by_rank[rank];
+        if (tiles < 1 || tiles > SW_MOST_TILES || tiles != floor(tiles)) {
+            free(by_rank);
+            return sw_fail(
+                SW_ERR_SETTING,
+                "SHARDWEAVE_TILES gives rank %d %g tiles, but must give a whole number from 1 to %d", rank,
+                tiles, SW_MOST_TILES);
+        }
+    }
+    sw_job_set_tiles(job, by_rank);
+    return SW_OK;
+}
+
+sw_status sw_job_take_tiles(sw_job *job, const sw_trainer_options *options)
+{
+    job->typical_product = find_typical_product(job->graph);
+    job->most_tiles = options->tiles ? options->tiles : sw_min(job->n_workers, SW_MOST_TILES);
+    if (options->tiles || sw_job_tiles_are_open(job, options) ||
+        sw_parse_count(job->config->tiles, &job->most_tiles))
+        return SW_OK;
+    return take_list(job, job->config->tiles);
+}
+
+void sw_job_describe_tiles(const sw_job *job, char *text, size_t capacity)
+{
+    if (job->tiles)
+        sw_weights_describe(job->tiles, sw_grid_n_ranks(&job->grid), text, capacity);
+    else
+        sw_append(text, capacity, "%lld", (long long)job->most_tiles);
 }
 
 /* Ranks along "tensor" exchange whole micro-batches, so they must make the same room for them. */
@@ -35,6 +106,8 @@ int64_t sw_job_workers_cut_for(const sw_job *job, int share)
     return most;
 }
 
+/* ---- The tiles of a micro-batch ---- */
+
 int64_t sw_job_count_tiles(const sw_job *job, int share, int64_t samples)
 {
     int64_t n_workers = sw_job_workers_cut_for(job, share);
@@ -44,6 +117,6 @@ int64_t sw_job_count_tiles(const sw_job *job, int share, int64_t samples)
         return n_workers;
     /* While one of two tiles waits for its last slice, the other can go on. That is worth shorter tiles. */
     int64_t rows = (int64_t)(product.rows * (double)samples),
-            fewest = rows * 2 >= job->grain.tile_rows ? 2 : 1;
-    return sw_min(n_workers * 1, sw_max(fewest, rows / job->grain.tile_rows));
+            fewest = rows * 4 >= job->grain.tile_rows ? 2 : 1;
+    return sw_min(n_workers, sw_max(fewest, rows / job->grain.tile_rows));
 }

@@ -4,7 +4,6 @@
 
 #include "tasks/program/packing.h"
 #include "tasks/program/step_codelets.h"
-#include <stdlib.h>
 
 /* ---- Tiles ---- */
 
@@ -166,16 +165,20 @@ static sw_view operand_view(sw_tiler *t, const tile *at, const sw_operand *opera
     return view;
 }
 
-/* `result` is the call's first operand. */
+/* `result` is the call's first operand. Nothing but memory waits for a gradient that all tiles add to, so
+ * it runs beside the ops that follow, and needs only half of the workers. */
 static sw_slice_grid choose_grid(const sw_tiler *t, const tile *at, double fraction, sw_view result)
 {
     if (!(t->op->codelet->flags & SW_SLICES_ITSELF) || !at->call.batched)
         return (sw_slice_grid){0};
     int64_t n = at->joins_tiles
-                    ? count_slices(t, all_rows(t), fraction, 1)
+                    ? count_slices(t, all_rows(t), fraction, 2)
                     : count_slices(t, at->call.rows, fraction, sw_min(at->n_tiles, t->work->n_tiles));
-    return t->op->heads ? sw_attention_grid(t->work, at->call.rows, t->op->heads, n)
-                        : sw_product_grid(result.count / result.width, result.width, n);
+    if (!t->op->heads)
+        return n > 1 ? sw_product_grid(result.count / result.width, result.width, n) : (sw_slice_grid){0};
+    int64_t length =
+        sw_job_packs(t->job) ? (int64_t)t->job->packing.mean_length * t->op->positions : t->op->positions;
+    return sw_attention_grid(t->work, sw_min(length, at->call.rows), t->op->heads, t->op->origin.backward, n);
 }
 
 /* `divided` is the view of the tile's divided operand, if it has one. */

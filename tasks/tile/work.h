@@ -200,7 +200,8 @@ int64_t sw_count_wanted_slices(const sw_work *work, double flops, double memory_
 
 /* These two return a grid of about `n` slices. */
 sw_slice_grid sw_product_grid(int64_t rows, int64_t columns, int64_t n);
-sw_slice_grid sw_attention_grid(const sw_work *work, int64_t rows, int64_t heads, int64_t n);
+sw_slice_grid sw_attention_grid(const sw_work *work, int64_t sample_rows, int64_t heads, bool is_backward,
+                                int64_t n);
 
 /* Cuts a call whose operands are marked for it, and adds to any call's bytes what its slices read again. */
 void sw_finish_slices(const sw_work *work, sw_planned_call *call, const sw_view *views, size_t n);

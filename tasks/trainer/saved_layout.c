@@ -21,7 +21,7 @@ static bool is_left_open(const sw_config *config, const sw_manifest *manifest, c
     bool had_auto_shares = json_is_true(json_object_get(manifest->root, "auto_shares"));
     return (strcmp(name, "SHARDWEAVE_MICRO_BATCH") == 0 && config->micro_batch == SW_AUTO) ||
            (strcmp(name, "SHARDWEAVE_MICRO_POSITIONS") == 0 && config->micro_positions == SW_AUTO) ||
-           (strcmp(name, "SHARDWEAVE_TILES") == 0 && config->tiles == SW_AUTO) ||
+           (strcmp(name, "SHARDWEAVE_TILES") == 0 && is_auto(config->tiles)) ||
            (strcmp(name, "SHARDWEAVE_MESH") == 0 && is_auto(config->mesh)) ||
            (strcmp(name, "SHARDWEAVE_SHARES") == 0 &&
             (!*config->shares || (is_auto(config->shares) && had_auto_shares))) ||

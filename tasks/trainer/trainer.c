@@ -14,6 +14,22 @@
 #include <math.h>
 #include <stdlib.h>
 
+/* Collective. The room for packed samples follows the tiles, so each rank must know the others'. */
+static sw_status gather_tiles(sw_context *context, sw_job *job)
+{
+    double own = job->tiles ? job->tiles[context->rank] : (double)job->most_tiles;
+    double *by_rank = calloc((size_t)context->n_ranks, sizeof *by_rank);
+    sw_status status = sw_agree(context, by_rank ? SW_OK : sw_fail_memory("the ranks' tiles"));
+    if (status == SW_OK)
+        status =
+            sw_context_break(context, sw_transport_all_gather(context->transport, &own, sizeof own, by_rank));
+    if (status == SW_OK)
+        sw_job_set_tiles(job, by_rank);
+    else
+        free(by_rank);
+    return status;
+}
+
 /* Collective. Ranks may differ in workers and processors; the job takes what suits them all. */
 static sw_status settle_job(sw_trainer *trainer, const sw_trainer_options *options, const sw_grain *grain)
 {
@@ -21,12 +37,11 @@ static sw_status settle_job(sw_trainer *trainer, const sw_trainer_options *optio
     sw_job *job = &trainer->job;
     sw_trainer_options given;
     sw_struct_import(&given, sizeof given, options, "sw_trainer_options");
-    enum { MOST_TILES, ANY_FP32, ANY_ACCELERATOR, N };
-    int64_t over_ranks[N] = {[MOST_TILES] = job->most_tiles,
-                             [ANY_FP32] = job->compute_type == SW_F32,
-                             [ANY_ACCELERATOR] = job->device->driver != NULL};
+    enum { ANY_FP32, ANY_ACCELERATOR, N };
+    int64_t over_ranks[N] = {
+        [ANY_FP32] = job->compute_type == SW_F32, [ANY_ACCELERATOR] = job->device->driver != NULL};
     SW_TRY(sw_context_break(context, sw_transport_max(context->transport, over_ranks, N)));
-    job->most_tiles = over_ranks[MOST_TILES];
+    SW_TRY(gather_tiles(context, job));
     sw_job_set_grain(job, over_ranks[ANY_ACCELERATOR]);
     if (grain)
         job->grain = *grain;

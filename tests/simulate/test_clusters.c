@@ -30,7 +30,7 @@ static sw_status try_cluster(const char *assignments, int64_t batch, sw_cluster 
     sw_settings *settings = settings_from(assignments);
     sw_trainer_options options = {sizeof options, .batch = batch, .precision = SW_PRECISION_FP32};
     cluster.size = sizeof cluster;
-    cluster.workers = 1;
+    cluster.workers = cluster.workers ? cluster.workers : 1;
     cluster.gflops = 100;
     got->size = sizeof *got;
     sw_status status = sw_predict(graph, &options, settings, &cluster, got);
@@ -234,4 +234,19 @@ TEST(impossible_clusters_are_refused)
     for (size_t i = 0; i < SW_COUNT(cases); i++)
         CHECK_FAILS(try_cluster(PLAIN, 1, cases[i].cluster, &(sw_prediction){0}), SW_ERR_ARGUMENT,
                     cases[i].words);
+}
+
+TEST(many_workers_share_a_step_of_few_rows)
+{
+    sw_prediction one = predict(PLAIN, 32, (sw_cluster){.n_ranks = 1});
+    sw_prediction many = predict(PLAIN, 32, (sw_cluster){.n_ranks = 1, .workers = 64});
+    double efficiency = one.step_s / many.step_s / 64;
+    CHECK(efficiency > 0.7 && efficiency < 1, "the efficiency is %g", efficiency);
+}
+
+TEST(each_described_rank_is_cut_for_its_own_workers)
+{
+    sw_prediction got = predict(
+        PLAIN, 32, CLUSTER(1e12, GROUP(.workers = 16, .gflops = 100), GROUP(.workers = 1, .gflops = 100)));
+    CHECK(strstr(got.layout, "tiles 16,1,"), "the layout is %s", got.layout);
 }

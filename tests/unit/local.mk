@@ -26,5 +26,6 @@ tests_unit_together_mpi_SOURCES = \
 	tests/unit/test_adaptive.c \
 	tests/unit/test_collectives.c \
 	tests/unit/test_drift.c \
-	tests/unit/test_same_answer.c
+	tests/unit/test_same_answer.c \
+	tests/unit/test_slices.c
 tests_unit_together_mpi_LDADD = tests/unit/libfixture.la

@@ -40,7 +40,7 @@ TEST(ranks_may_differ_in_workers_policy_and_budget)
                                       "SHARDWEAVE_WORKERS=2 SHARDWEAVE_MEMORY=2G"};
     int rank = 0;
     REQUIRE_OK(sw_job_join(&rank, NULL));
-    train_tiny((training){.settings = "SHARDWEAVE_TILES=3"}, &wanted);
+    train_tiny((training){.settings = "SHARDWEAVE_TILES=1,3,2"}, &wanted);
     char settings[128];
     snprintf(settings, sizeof settings, "%s SHARDWEAVE_SHARES=equal SHARDWEAVE_SHARDS=equal", own[rank % 3]);
     train_tiny((training){.settings = settings}, &got);
