@@ -141,7 +141,7 @@ static void start_what_can(simulation *s, player *p)
     for (int executor = 0; executor < SW_BY_PROGRESS_THREAD; executor++)
         for (; p->n_idle[executor] > 0 && p->ready[executor].n > 0; p->n_idle[executor]--) {
             int32_t task = p->ready[executor].at[0].task;
-            if (++p->states[task].n_begun == p->workload->tasks[task].n_slices)
+            if (++p->states[task].n_begun >= p->workload->tasks[task].n_slices)
                 sw_heap_pop(&p->ready[executor]);
             double delay_s = executor == SW_BY_CPU ? p->stolen_s : 0;
             p->stolen_s -= delay_s;

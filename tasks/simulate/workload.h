@@ -27,7 +27,7 @@ typedef struct sw_priced_task {
     int32_t first_message, first_follower; /* each list ends where the next task's begins */
     int32_t n_before;                      /* tasks that it follows */
     int64_t round_id;
-    int32_t n_slices;
+    int32_t n_slices; /* 0 counts as 1 */
     uint8_t executor, part;
     bool is_large; /* a collective that counts against those in flight */
 } sw_priced_task;
