@@ -90,7 +90,8 @@ def judge(rounds: Sequence[Round], phase_steps: int) -> dict[str, bool]:
     print_table(["Adaptive shares", "Share of the ranks' summed speed"], rows)
     return {
         "undisturbed, adaptive shares have 95% of the speed of fixed ones": statistics.median(calm) >= 0.95,
-        "within ten steps of the slowing, they reach 85% of the summed speed": statistics.median(slowed) >= 0.85,
+        "within ten steps of the slowing, they reach 85% of the summed speed": statistics.median(slowed)
+        >= 0.85,
         "within ten steps of the recovery, they reach 90%": statistics.median(recovered) >= 0.9,
     }
 
@@ -98,7 +99,9 @@ def judge(rounds: Sequence[Round], phase_steps: int) -> dict[str, bool]:
 def main() -> None:
     parser = make_parser(__doc__, steps=5)
     lengths = range(JUDGED_STEPS, 11)
-    parser.add_argument("--phase-steps", type=int, choices=lengths, default=10, help="slowed, and then recovered")
+    parser.add_argument(
+        "--phase-steps", type=int, choices=lengths, default=10, help="slowed, and then recovered"
+    )
     args = parser.parse_args()
     case = case_of(args, ranks=2, workers=1)
     print(case, flush=True)

@@ -39,7 +39,9 @@ class Records(CommandTest):
         out, metrics = self.scratch / "out", self.scratch / "adaptive.jsonl"
         words = (*PADDED, "--val-data", GPT2.tokens, "--val-every 9")
         records = ("--out", out, "--metrics", metrics, "--save-every 9")
-        first = self.succeed("train", *words, *records, "--steps 9 --shares adaptive", ranks=2, wrapper=slow(1))
+        first = self.succeed(
+            "train", *words, *records, "--steps 9 --shares adaptive", ranks=2, wrapper=slow(1)
+        )
         second = self.succeed("train", *words, *records, "--steps 11 --resume", ranks=2)
         steps = [parse_json(line) for line in metrics.read_text().splitlines()]
         alone = self.train(*words, "--steps 11")
