@@ -99,7 +99,7 @@ static int push(struct starpu_task *task)
 {
     const sw_run *run = sw_run_of(task);
     starpu_push_task_end(task);
-    if (!(task->where & STARPU_CPU)) {
+    if (!((uint32_t)task->where & STARPU_CPU)) {
         push_shared(&policy.for_accelerators, task);
         sw_idle_announce();
     } else if (run && !policy.is_random) {

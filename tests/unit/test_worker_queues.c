@@ -174,47 +174,58 @@ typedef struct play {
     double end_s, local_share; /* of the tasks, that ran on the NUMA node that had made them ready */
 } play;
 
+typedef struct busy_worker {
+    job *running; /* NULL for none */
+    double taken_s, end_s;
+} busy_worker;
+
+/* Lets the idle workers look for tasks, starting with `first`. Returns the worker whose task ends next. */
+static int start_tasks(busy_worker *workers, int first, bool is_uneven, double now_s)
+{
+    int next = -1;
+    for (int i = 0; i < N_WORKERS; i++) {
+        int worker = (first + i) % N_WORKERS;
+        busy_worker *own = &workers[worker];
+        if (!own->running && (own->running = pop(worker, now_s))) {
+            double noise = 0.9 + 0.2 * sw_random_unit(7, (uint64_t)(own->running - jobs));
+            own->taken_s = (is_uneven && worker % 2 ? 3e-3 : 1e-3) * noise;
+            own->end_s = now_s + own->taken_s;
+        }
+        if (own->running && (next < 0 || own->end_s < workers[next].end_s))
+            next = worker;
+    }
+    return next;
+}
+
 static play play_chains(chains shape)
 {
     static int chain_of[MOST_JOBS], home_of[MOST_JOBS];
-    int n_left[N_WORKERS] = {0}, stages_left[N_WORKERS], n_local = 0, n_ended = 0;
-    job *running[N_WORKERS] = {0};
-    double free_s[N_WORKERS] = {0}, taken_s[N_WORKERS], now_s = 0;
+    int n_left[N_WORKERS] = {0}, n_begun[N_WORKERS] = {0}, n_local = 0, n_ended = 0;
+    busy_worker workers[N_WORKERS] = {0};
+    double now_s = 0;
     sw_correction correction = 0;
     start_machine();
-    for (int chain = 0; chain < shape.n; chain++)
-        stages_left[chain] = shape.n_stages;
-    for (int worker = 0; n_ended < shape.n * shape.n_stages * shape.n_slices;) {
+    for (int worker = 0; n_ended < shape.n * shape.n_stages * shape.n_slices; n_ended++) {
         for (int chain = 0; chain < shape.n; chain++) {
-            if (n_left[chain] > 0 || stages_left[chain] == 0)
+            if (n_left[chain] > 0 || n_begun[chain] == shape.n_stages)
                 continue;
             int home = now_s > 0 ? worker : chain * N_WORKERS / shape.n;
             for (; n_left[chain] < shape.n_slices; n_left[chain]++) {
                 chain_of[n_jobs] = chain;
                 home_of[n_jobs] = home;
-                push(home, 0, stages_left[chain] * 1e-3, 1e-3);
+                push(home, 0, (shape.n_stages - n_begun[chain]) * 1e-3, 1e-3);
             }
-            stages_left[chain]--;
+            n_begun[chain]++;
         }
-        for (int i = 0; i < N_WORKERS; i++) {
-            int other = (worker + i) % N_WORKERS;
-            if (running[other] || !(running[other] = pop(other, now_s)))
-                continue;
-            double noise = 0.9 + 0.2 * sw_random_unit(7, (uint64_t)(running[other] - jobs));
-            taken_s[other] = (shape.is_uneven && other % 2 ? 3e-3 : 1e-3) * noise;
-            free_s[other] = now_s + taken_s[other];
-        }
-        worker = -1;
-        for (int i = 0; i < N_WORKERS; i++)
-            worker = running[i] && (worker < 0 || free_s[i] < free_s[worker]) ? i : worker;
+        worker = start_tasks(workers, worker, shape.is_uneven, now_s);
         CU_ASSERT_FATAL(worker >= 0);
-        now_s = free_s[worker];
+        busy_worker *own = &workers[worker];
+        now_s = own->end_s;
         if (shape.is_measured)
-            sw_worker_speeds_note(speeds, N_WORKERS, worker, &correction, 1e-3, taken_s[worker]);
-        n_left[chain_of[running[worker] - jobs]]--;
-        n_local += home_of[running[worker] - jobs] / 16 == worker / 16;
-        running[worker] = NULL;
-        n_ended++;
+            sw_worker_speeds_note(speeds, N_WORKERS, worker, &correction, 1e-3, own->taken_s);
+        n_left[chain_of[own->running - jobs]]--;
+        n_local += home_of[own->running - jobs] / 16 == worker / 16;
+        own->running = NULL;
     }
     sw_worker_queues_destroy(&queues);
     return (play){now_s, (double)n_local / n_ended};
