@@ -165,6 +165,10 @@ int64_t sw_job_step_room(const sw_job *job, int share);
 /* Returns the samples that a share's micro-batch has room for, unless samples are packed. */
 int64_t sw_job_room(const sw_job *job, const sw_choice *choice, int share);
 
+/* Padded samples fill the room from its start, so the tiles of spare room are usually empty. This returns how
+ * many equal parts the room has, each of which must be cut for all of the workers. */
+int64_t sw_job_parts_of_room(const sw_job *job, const sw_choice *choice, int share);
+
 /* ---- arrangement.c ---- */
 
 /* Sets the shares and the shard weights that the options or the settings list for the job's grid. */

@@ -38,6 +38,14 @@ int64_t sw_job_room(const sw_job *job, const sw_choice *choice, int share)
     return sw_max(1, (int64_t)ceil(part * (double)choice->micro_batch));
 }
 
+int64_t sw_job_parts_of_room(const sw_job *job, const sw_choice *choice, int share)
+{
+    if (!sw_job_adapts(job) || sw_job_packs(job) || sw_job_workers_cut_for(job, share) == 1)
+        return 1;
+    int64_t usual = sw_length(sw_job_micro_batch(job, share, 0, sw_job_n_micro_batches(job, choice)));
+    return sw_min(SW_MOST_GROWTH, sw_ceil_div(sw_job_room(job, choice, share), sw_max(1, usual)));
+}
+
 /* Each packed sample may get a micro-batch to itself. */
 int64_t sw_job_most_micro_batches(const sw_job *job, const sw_choice *choice)
 {

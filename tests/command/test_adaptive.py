@@ -74,6 +74,18 @@ class Room(CommandTest):
         self.assertLessEqual(mib, budget_mib)
         self.assertEqual(self.plan("--shares adaptive --micro-batch 3")[0], 3)
 
+    def test_spare_room_leaves_the_usual_samples_as_many_tiles(self):
+        def tiles(shares):
+            words = (
+                "plan --gflops 50 --workers 2 --ranks 2 --batch 8 --seq-len 16 --dump tile --model",
+                GPT2.model,
+            )
+            dump = self.succeed(*words, "--shares", shares).stdout
+            return set(re.findall(r"rows (\d+:\d+)", dump))
+
+        self.assertLess({"0:32", "32:64"}, tiles("equal"))
+        self.assertLess({"0:32", "32:64", "64:96", "96:128"}, tiles("adaptive"))
+
     def test_a_misspelling_is_refused(self):
         job = run("train", *PADDED, "--shares adaptiv")
         self.assertEqual(job.returncode, 2)
