@@ -2,7 +2,7 @@ EXTRA_DIST += \
 	bench/jobs.py bench/options.py bench/presets.py bench/turns.py bench/fsdp2.py bench/limit-link bench/fine_tune.py \
 	bench/budget.py bench/memory.py bench/mesh.py bench/overlap.py bench/plan.py bench/policies.py bench/speed.py bench/tokenizer.py \
 	bench/chart.py bench/draw_trace.py bench/growth.py bench/headline.py bench/kills.py bench/limit.py bench/saving.py \
-	bench/adaptive.py bench/bounds.py bench/failures.py bench/hosts.py bench/links.py bench/uneven.py
+	bench/adaptive.py bench/bounds.py bench/cores.py bench/failures.py bench/hosts.py bench/links.py bench/uneven.py
 
 # make bench TORCH_PYTHON=/path/to/venv/bin/python BENCH_FLAGS='--link 1gbit'
 .PHONY: bench
