@@ -69,7 +69,7 @@ enum {
 
     SW_ALL_SAMPLES = 1024, /* with SW_BY_SAMPLE: on an accelerator, one call takes all of a tile's samples */
     SW_SUMS_IN_STAGES = 2048, /* on an accelerator, a second launch adds the partial sums of the first */
-    SW_SLICES_ITSELF = 4096,  /* it is a product or attention, and computes only the call's `slice` */
+    SW_SLICES_ITSELF = 4096,  /* it computes only the call's `slice` */
 };
 
 struct sw_codelet {

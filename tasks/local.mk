@@ -72,6 +72,7 @@ libcore_la_SOURCES += \
 	tasks/tile/reduce_scatter.c \
 	tasks/tile/replicas.c \
 	tasks/tile/shards.c \
+	tasks/tile/grids.c \
 	tasks/tile/slices.c \
 	tasks/tile/tile.c tasks/tile/tile.h \
 	tasks/tile/tiler.h \

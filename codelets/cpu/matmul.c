@@ -163,6 +163,19 @@ sw_status sw_multiplier_run(sw_multiplier *multiplier, const sw_product *product
     return status;
 }
 
+void sw_pack_left(const sw_cpu_kernels *kernels, sw_matrix to, sw_matrix a, int64_t m, int64_t k)
+{
+#ifdef __x86_64__
+    if (sw_has_bf16_products(kernels)) {
+        sw_pack_left_avx512(to, a, m, k);
+        return;
+    }
+#endif
+    for (int64_t i = 0; i < m; i++)
+        for (int64_t j = 0; j < k; j++)
+            kernels->convert(sw_matrix_at(to, i, j).array, sw_matrix_at(a, i, j).array, 1);
+}
+
 int64_t sw_multiplier_bytes(const sw_cpu_kernels *kernels, sw_dtype dtype)
 {
     const int64_t size = sizeof(float);

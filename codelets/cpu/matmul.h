@@ -33,6 +33,12 @@ sw_status sw_multiplier_create(const sw_cpu_kernels *kernels, sw_multiplier **mu
 void sw_multiplier_destroy(sw_multiplier *multiplier);
 sw_status sw_multiplier_run(sw_multiplier *multiplier, const sw_product *product);
 
+/* Products in bf16 read their left operand where it lies only if it is bf16 and not transposed, and otherwise
+ * each packs it for itself. This copies a [m, k] into that form, so that many can share it. `to` must be
+ * aligned to 64, and have room for m and k rounded up to multiples of SW_PACKED_EDGE. */
+enum { SW_PACKED_EDGE = 32 };
+void sw_pack_left(const sw_cpu_kernels *kernels, sw_matrix to, sw_matrix a, int64_t m, int64_t k);
+
 /* A bound on the resident memory that one multiplier comes to, with operands of this type and fp32. */
 int64_t sw_multiplier_bytes(const sw_cpu_kernels *kernels, sw_dtype dtype);
 

@@ -26,6 +26,13 @@ enum { SW_ADDEND = 5, SW_BF16_COPY = 6 };
 extern const sw_adding sw_linear_adding, sw_linear_gradient_adding, sw_norm_gradient_adding,
     sw_dropout_adding;
 
+/* A linear layer's products take their left operand from SW_PACKED_LEFT instead, where that is given. These
+ * codelets make it, with the product's own rows, slab and part. Their operands are the packed copy and the
+ * product's operand 1. The second is for the weight's gradient, whose left operand is transposed. */
+enum { SW_PACKED_LEFT = 4 };
+
+extern const sw_codelet sw_pack_rows_codelet, sw_pack_columns_codelet;
+
 /* A cross-entropy of one slab is so many ops, from its fold to its gradient. If `ops` are those, this puts
  * fewer in their place, of which one finds both the terms and the gradient. It returns how many, or else 0.
  */

@@ -22,13 +22,43 @@ static int64_t count_outputs(const sw_call *call, int operand)
     return sw_length(call->slab) ? sw_length(call->slab) : call->widths[operand];
 }
 
+static sw_matrix packed_or(const sw_call *call, sw_matrix left)
+{
+    return call->operands[SW_PACKED_LEFT].data ? matrix(call, SW_PACKED_LEFT, false) : left;
+}
+
+/* Returns the columns `part` of operand 1, as rows. */
+static sw_matrix transposed_part(const sw_call *call)
+{
+    sw_matrix whole = matrix(call, 1, true);
+    return whole.array.data ? sw_matrix_at(whole, call->part.begin - call->slab.begin, 0) : whole;
+}
+
+static sw_status pack(const sw_call *call, sw_matrix left, int64_t m, int64_t k)
+{
+    sw_range rows = sw_slice_rows(call->slice, m, SW_PACKED_EDGE);
+    sw_pack_left(sw_cpu(call), sw_matrix_at(matrix(call, 0, false), rows.begin, 0),
+                 sw_matrix_at(left, rows.begin, 0), sw_length(rows), k);
+    return SW_OK;
+}
+
+static sw_status pack_rows(const sw_call *call)
+{
+    return pack(call, matrix(call, 1, false), call->rows, call->widths[1]);
+}
+
+static sw_status pack_columns(const sw_call *call)
+{
+    return pack(call, transposed_part(call), sw_length(call->part), call->rows);
+}
+
 /* Operands: the result, the rows, the weight, and maybe a bias and an addend. */
 static sw_status multiply_rows(const sw_call *call, int64_t n, int64_t k, bool transpose_weight)
 {
     return sw_call_multiply(call, &(sw_product){.m = call->rows,
                                                 .n = n,
                                                 .k = k,
-                                                .a = matrix(call, 1, false),
+                                                .a = packed_or(call, matrix(call, 1, false)),
                                                 .b = matrix(call, 2, transpose_weight),
                                                 .c = matrix(call, 0, false),
                                                 .bias = call->operands[3],
@@ -49,12 +79,10 @@ static sw_status input_gradient(const sw_call *call)
 /* gradient[part] += left[:, part]' right */
 static sw_status weight_gradient(const sw_call *call)
 {
-    sw_matrix left = matrix(call, 1, true);
-    left.array = sw_array_at(left.array, call->part.begin - call->slab.begin);
     return sw_call_multiply(call, &(sw_product){.m = sw_length(call->part),
                                                 .n = call->widths[2],
                                                 .k = call->rows,
-                                                .a = left,
+                                                .a = packed_or(call, transposed_part(call)),
                                                 .b = matrix(call, 2, false),
                                                 .c = matrix(call, 0, false),
                                                 .accumulate = call->accumulate});
@@ -88,6 +116,9 @@ static const sw_codelet forward_and_add_codelet = {
     "linear", PRODUCT, {[SW_CPU] = forward, SW_ON_ACCELERATORS(forward)}};
 static const sw_codelet input_gradient_and_add_codelet = {
     "linear", PRODUCT, {[SW_CPU] = input_gradient, SW_ON_ACCELERATORS(input_gradient)}};
+const sw_codelet sw_pack_rows_codelet = {"linear", SW_ANY_FLOAT | SW_SLICES_ITSELF, {[SW_CPU] = pack_rows}};
+const sw_codelet sw_pack_columns_codelet = {
+    "linear", SW_ANY_FLOAT | SW_SLICES_ITSELF, {[SW_CPU] = pack_columns}};
 const sw_codelet sw_bias_gradient_codelet = {
     "bias",
     SW_ANY_FLOAT | SW_OVERWRITES | SW_SUMS_IN_STAGES,

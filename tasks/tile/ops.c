@@ -46,30 +46,13 @@ sw_range sw_micro_samples(const sw_tiler *t, int rank)
     return (sw_range){first, first + sw_job_room(t->job, t->choice, sw_job_share_index(t->job, rank))};
 }
 
-static double flops_of(const sw_tiler *t, int64_t rows)
-{
-    return (t->op->flops + t->op->flops_per_length * t->job->packing.mean_length) * (double)rows;
-}
-
-/* Returns how many slices are wanted of a fraction of the op's work on some rows. */
-static int64_t count_slices(const sw_tiler *t, int64_t rows, double fraction, int64_t n_side_by_side)
-{
-    double fill = t->work->fills[t->op->origin.selected];
-    return sw_count_wanted_slices(t->work, flops_of(t, rows) * fraction * fill, 0, n_side_by_side);
-}
-
-static int64_t all_rows(const sw_tiler *t)
-{
-    return sw_length(sw_micro_samples(t, t->rank)) * t->op->positions;
-}
-
 int64_t sw_count_tiles(const sw_tiler *t)
 {
     int64_t samples = sw_length(sw_micro_samples(t, t->rank)), wanted = t->work->n_tiles;
     if (samples == 0)
         return 1;
     /* Tiles that share a sample would repeat some of attention's work, and have unequal amounts of it. */
-    if (t->op->heads > 1 && count_slices(t, all_rows(t), 1, 1) > 1)
+    if (t->op->heads > 1 && sw_is_worth_slicing(t))
         return sw_job_packs(t->job) ? 1 : sw_min(wanted, samples);
     if (t->op->origin.loop)
         wanted = sw_max(wanted, sw_ceil_div(samples * t->op->positions, t->program->loop_rows));
@@ -100,9 +83,7 @@ typedef struct tile {
     bool writes;               /* The op has a result that is not empty. */
     bool shares_sample;        /* The tile is part of a sample, and reads the whole sample. */
     const sw_operand *divided; /* This is a gradient or a table, of which each call takes a part. */
-    int64_t n_tiles;
-    bool is_row_wise; /* Any run of its rows needs only the same rows of the batched operands. */
-    bool joins_tiles; /* It adds to a gradient, in one task with the op's other tiles. */
+    bool is_row_wise;          /* Any run of its rows needs only the same rows of the batched operands. */
 } tile;
 
 sw_planned_call sw_call_for(const sw_program_op *op, int64_t first_row, int64_t rows)
@@ -167,22 +148,6 @@ static sw_view operand_view(sw_tiler *t, const tile *at, const sw_operand *opera
     return view;
 }
 
-/* `result` is the call's first operand. Nothing but memory waits for a gradient that all tiles add to, so
- * it runs beside the ops that follow, and needs only half of the workers. */
-static sw_slice_grid choose_grid(const sw_tiler *t, const tile *at, double fraction, sw_view result)
-{
-    if (!(t->op->codelet->flags & SW_SLICES_ITSELF) || !at->call.batched)
-        return (sw_slice_grid){0};
-    int64_t n = at->joins_tiles
-                    ? count_slices(t, all_rows(t), fraction, 2)
-                    : count_slices(t, at->call.rows, fraction, sw_min(at->n_tiles, t->work->n_tiles));
-    if (!t->op->heads)
-        return n > 1 ? sw_product_grid(result.count / result.width, result.width, n) : (sw_slice_grid){0};
-    int64_t length =
-        sw_job_packs(t->job) ? (int64_t)t->job->packing.mean_length * t->op->positions : t->op->positions;
-    return sw_attention_grid(t->work, sw_min(length, at->call.rows), t->op->heads, t->op->origin.backward, n);
-}
-
 /* `divided` is the view of the tile's divided operand, if it has one. */
 static void add_call(sw_tiler *t, tile *at, sw_range part, sw_view divided)
 {
@@ -196,11 +161,11 @@ static void add_call(sw_tiler *t, tile *at, sw_range part, sw_view divided)
         sw_add_item(t->work, SW_WORK_END_TASK, at->chain);
     double fraction = at->divided ? (double)sw_length(part) / (double)sw_length(at->call.slab) : 1;
     at->call.part = part;
-    at->call.flops = flops_of(t, at->call.rows) * fraction;
-    at->call.grid = choose_grid(t, at, fraction, views[0]);
-    if (at->joins_tiles)
-        sw_add_item(t->work, SW_WORK_HOLD_TASK, at->chain);
-    sw_add_call(t->work, sw_tag_of_op(t, at->chain), at->call, views, at->n_operands);
+    at->call.flops = sw_op_flops(t, at->call.rows) * fraction;
+    if (op->codelet->flags & SW_SLICES_ITSELF && at->call.batched)
+        sw_add_in_slices(t, at->chain, at->call, views, at->n_operands);
+    else
+        sw_add_call(t->work, sw_tag_of_op(t, at->chain), at->call, views, at->n_operands);
 }
 
 static void add_gradient_calls(sw_tiler *t, tile *at, int64_t parameter)
@@ -241,8 +206,8 @@ static void classify(const sw_tiler *t, tile *at)
             at->call.slab = sw_op_rows(t->op, type);
         if (type.role == SW_GRADIENT || (is_table && type.role == SW_WEIGHT))
             at->divided = operand;
-        if (is_sum &&
-            t->work->n_workers > 1) /* In a tile's chain it would tie the tiles' tasks to each other. */
+        /* In a tile's chain a sum would tie the tiles' tasks to each other. */
+        if (is_sum && t->work->n_workers > 1)
             at->chain = SW_CHAIN_SUMS;
     }
 }
@@ -251,8 +216,7 @@ void sw_add_tile(sw_tiler *t, int64_t index, int64_t count)
 {
     const sw_program_op *op = t->op;
     sw_range samples = sw_micro_samples(t, t->rank);
-    tile at = {(int32_t)(SW_TILE_CHAINS + index % t->work->n_tiles), .call = sw_call_for(op, 0, 0),
-               .n_tiles = count};
+    tile at = {(int32_t)(SW_TILE_CHAINS + index % t->work->n_tiles), .call = sw_call_for(op, 0, 0)};
     at.call.batched = false;
     classify(t, &at);
     if (!at.writes || op->positions == 0 || (at.call.batched ? sw_length(samples) == 0 : index > 0))
@@ -269,11 +233,6 @@ void sw_add_tile(sw_tiler *t, int64_t index, int64_t count)
     t->tiled->scratch_bytes = sw_max(t->tiled->scratch_bytes, op->scratch_bytes);
 
     sw_tensor_type type = sw_type_of(t->program, at.divided ? at.divided->tensor : 0);
-    /* A slice of a weight's gradient stays in its worker's cache while all the tiles add to it. */
-    at.joins_tiles = type.role == SW_GRADIENT && op->codelet->flags & SW_SLICES_ITSELF && !op->origin.loop &&
-                     count_slices(t, all_rows(t), 1, 1) > 1;
-    if (at.joins_tiles && index == 0)
-        sw_add_item(t->work, SW_WORK_END_TASK, at.chain);
     if (!at.divided)
         add_call(t, &at, at.call.slab, (sw_view){0});
     else if (type.role == SW_GRADIENT)

@@ -23,8 +23,10 @@ static void add_tiles(sw_tiler *t, sw_range ops, const sw_program_op **exchanged
                 sw_add_tile(t, tile, n_tiles);
             else if (tile == 0)
                 (is_at_owners ? sw_add_lookup_at_owners : sw_add_leaf)(t);
-            if (tile == n_tiles - 1)
-                sw_close_gradients(t);
+            if (tile < n_tiles - 1)
+                continue;
+            sw_add_joined_terms(t);
+            sw_close_gradients(t);
         }
 }
 
@@ -94,6 +96,7 @@ static void add_routine(sw_tiler t, sw_routine routine)
         add_actions(&t);
     else
         t.work->out_of_memory = true;
+    free(t.terms.at);
     sw_activations_destroy(&t);
     sw_gathered_destroy(&t);
     sw_gradients_destroy(&t);

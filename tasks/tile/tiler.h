@@ -4,6 +4,13 @@
 
 #include "tasks/tile/tile.h"
 
+/* This is a tile's term of a weight's gradient, which waits to share a task with the other tiles'. */
+typedef struct sw_gradient_term {
+    sw_planned_call call;
+    sw_view views[SW_MAX_OPERANDS];
+    size_t n_views;
+} sw_gradient_term;
+
 /* There is one tiler for each routine. */
 typedef struct sw_tiler {
     /* These are the input, which does not change. */
@@ -19,8 +26,9 @@ typedef struct sw_tiler {
     sw_tiled *tiled;
     sw_work *work;
 
-    const sw_program_op *op;  /* This op is being tiled. */
-    sw_buffer_id term_counts; /* It has a double for each term of the loss, if there are several. */
+    const sw_program_op *op;         /* This op is being tiled. */
+    sw_buffer_id term_counts;        /* It has a double for each term of the loss, if there are several. */
+    SW_LIST(sw_gradient_term) terms; /* These are the op's. They belong to grids.c. */
 
     /* Each of these knows where one kind of tensor is at present, and belongs to the file of its name. */
     struct sw_activations *activations;
@@ -93,6 +101,21 @@ void sw_add_tile(sw_tiler *t, int64_t index, int64_t count);
 /* A leaf is one call on the whole micro-batch. */
 void sw_add_leaf(sw_tiler *t);
 sw_planned_call sw_call_for(const sw_program_op *op, int64_t first_row, int64_t rows);
+
+static inline double sw_op_flops(const sw_tiler *t, int64_t rows)
+{
+    return (t->op->flops + t->op->flops_per_length * t->job->packing.mean_length) * (double)rows;
+}
+
+/* ---- grids.c: products and attention, which are cut along two axes ---- */
+
+/* Says whether the op, over all of its tiles, is long enough to be cut into slices. */
+bool sw_is_worth_slicing(const sw_tiler *t);
+
+/* Adds a call whose codelet has SW_SLICES_ITSELF. `views` has room for SW_MAX_OPERANDS. A term of a gradient
+ * may be put off until sw_add_joined_terms(), which must follow the op's last tile. */
+void sw_add_in_slices(sw_tiler *t, int32_t chain, sw_planned_call call, sw_view *views, size_t n);
+void sw_add_joined_terms(sw_tiler *t);
 
 /* ---- shards.c ---- */
 

@@ -102,13 +102,13 @@ void sw_add_call(sw_work *work, sw_tag tag, sw_planned_call call, const sw_view 
     const sw_device *device = work->job->device;
     double fill = call.batched ? work->fills[call.selected] : 1;
     call.flops *= fill;
-    call.memory_bytes = bytes_touched(work, &call, views, n, fill);
+    call.memory_bytes = call.memory_bytes * fill + bytes_touched(work, &call, views, n, fill);
     call.kind = tag.kind;
     call.unit = tag.unit;
     call.chain = tag.chain;
     call.when = tag.when;
     call.on_accelerator = device->driver && call.codelet->run[device->kind] && !tag.on_host;
-    sw_finish_slices(work, &call, views, n);
+    sw_cut_marked_call(work, &call, views, n);
     call.views = (sw_range){(int64_t)work->views.n, (int64_t)(work->views.n + n)};
     for (size_t i = 0; i < n; i++)
         SW_APPEND(work, work->views, views[i]);

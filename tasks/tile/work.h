@@ -75,19 +75,19 @@ typedef struct sw_planned_call {
     sw_range views;
     int64_t first_row, rows, positions; /* Rows are numbered as in a step's first micro-batch. */
     sw_range slab, part;
-    bool batched;  /* Its rows are cut short when the micro-batch is. */
-    bool selected; /* They are the positions that have a target. */
-    bool for_peer; /* They are the whole micro-batch of another rank, */
-    int32_t share; /* which has this share of the batch. */
-    double flops;
+    bool batched;       /* Its rows are cut short when the micro-batch is. */
+    bool selected;      /* They are the positions that have a target. */
+    bool for_peer;      /* They are the whole micro-batch of another rank, */
+    int32_t share;      /* which has this share of the batch. */
     sw_slice_grid grid; /* It is zeroed unless the call is cut into slices. */
+    double flops;
+    double memory_bytes; /* sw_add_call() adds one pass over the views. */
 
     /* sw_add_call() sets these. */
     sw_task_kind kind;
     int32_t unit, chain;
     sw_when when;
     bool on_accelerator;
-    double memory_bytes;
 
     int32_t task; /* The Group pass sets this. */
 } sw_planned_call;
@@ -198,13 +198,11 @@ static inline sw_tag sw_in_chain(sw_tag tag, int32_t chain)
 int64_t sw_count_wanted_slices(const sw_work *work, double flops, double memory_bytes,
                                int64_t n_side_by_side);
 
-/* These two return a grid of about `n` slices. */
-sw_slice_grid sw_product_grid(int64_t rows, int64_t columns, int64_t n);
-sw_slice_grid sw_attention_grid(const sw_work *work, int64_t sample_rows, int64_t heads, bool is_backward,
-                                int64_t n);
+/* Returns a grid, which is zeroed if it would have one slice. */
+sw_slice_grid sw_grid_of_slices(int64_t down, int64_t across);
 
-/* Cuts a call whose operands are marked for it, and adds to any call's bytes what its slices read again. */
-void sw_finish_slices(const sw_work *work, sw_planned_call *call, const sw_view *views, size_t n);
+/* Cuts a call by its rows or elements, if it has views that are marked for that. */
+void sw_cut_marked_call(const sw_work *work, sw_planned_call *call, const sw_view *views, size_t n);
 
 /* ---- For the checkers ---- */
 

@@ -98,11 +98,13 @@ static void set_operands(fitting *f, void *const *addresses)
     sw_call *call = &f->call;
     for (int64_t i = 0; i < sw_length(f->planned->views); i++) {
         const sw_view *view = &f->views[i];
+        call->widths[i] = view->width;
         if (!view->buffer)
             continue;
         sw_range elements = fit_view(f, view);
         call->operands[i] = sw_array_at((sw_array){addresses[view->access], view->dtype}, elements.begin);
-        call->widths[i] = view->is_cut && !f->planned->batched ? sw_length(elements) : view->width;
+        if (view->is_cut && !f->planned->batched)
+            call->widths[i] = sw_length(elements);
         if (!view->fresh || (view->carries && !f->micro_batch->is_first) || sw_length(elements) == 0)
             continue;
         if (f->planned->codelet->flags & SW_OVERWRITES && (call->rows > 0 || call->slice.grid.down))

@@ -221,6 +221,26 @@ TEST(a_nan_spoils_its_row_of_the_product_and_no_other)
         }
 }
 
+TEST(a_packed_left_operand_has_its_elements_in_bf16)
+{
+    enum { M = 37, K = 45, PITCH = 96 };
+    for (const sw_cpu_kernels *const *set = kernel_sets(); *set; set++)
+        for (unsigned variant = 0; variant < 4; variant++) {
+            sw_matrix a = make_matrix(type_of(variant, 0), M, K, variant & 2U, 3, 1);
+            int64_t bytes = sw_round_up(M, SW_PACKED_EDGE) * PITCH * sw_dtype_bytes(SW_BF16);
+            sw_matrix packed = {{scratch_array(bytes), SW_BF16}, PITCH, false};
+            sw_pack_left(*set, packed, a, M, K);
+            sw_array rounded = poisoned_array(SW_BF16, 1);
+            int n_wrong = 0;
+            for (int64_t i = 0; i < (int64_t)M * K; i++) {
+                sw_array_set(rounded, 0, element(a, i / K, i % K));
+                n_wrong += element(packed, i / K, i % K) != sw_array_get(rounded, 0);
+            }
+            CHECK(n_wrong == 0, "%s, variant %u: %d are wrong", (*set)->isa, variant, n_wrong);
+            release_arrays("a packed operand");
+        }
+}
+
 TEST(products_start_no_threads)
 {
     sw_multiplier *multiplier = NULL;

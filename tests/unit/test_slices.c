@@ -7,14 +7,14 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { CLASSES = 150, LENGTH = 100, HEADS = 6, KV_HEADS = 2, HEAD_DIM = 12, WIDTH = 72, HIDDEN = 135 };
-enum { BATCH = 4, STEPS = 2, MOST_WEIGHTS = 1 << 16 };
+enum { CLASSES = 150, LENGTH = 100, HEADS = 6, KV_HEADS = 2, HEAD_DIM = 22, WIDTH = 132, HIDDEN = 135 };
+enum { BATCH = 4, STEPS = 2, MOST_WEIGHTS = 1 << 17 };
 
-static const sw_grain grain = {.slab_elements = 6000,
-                               .bucket_elements = 12000,
+static const sw_grain grain = {.slab_elements = 12000,
+                               .bucket_elements = 24000,
                                .logit_elements = 1 << 20,
                                .tile_rows = 70,
-                               .slice_flops = 20000,
+                               .slice_flops = 60000,
                                .long_sequence = LENGTH};
 
 typedef struct variant {
@@ -144,6 +144,18 @@ TEST(slices_give_the_answer_of_whole_calls)
             train(v, &got);
             CHECK(are_close(&wanted, &got, 1e-5), "kind %d is off with %s", kind, layouts[i]);
         }
+    }
+}
+
+/* Where the processor multiplies in bf16, these slices share packed operands. */
+TEST(slices_in_bf16_are_close_to_whole_calls)
+{
+    for (int is_packed = 0; is_packed < 2; is_packed++) {
+        variant v = {"SHARDWEAVE_TILES=1", is_packed, .precision = SW_PRECISION_BF16};
+        train(v, &wanted);
+        v.settings = "SHARDWEAVE_TILES=64 SHARDWEAVE_WORKERS=2";
+        train(v, &got);
+        CHECK(are_close(&wanted, &got, 2e-3), "it is off, %s", is_packed ? "packed" : "padded");
     }
 }
 

@@ -23,6 +23,9 @@ void sw_multiply_avx2(const sw_product *product, float *memory);
  * too while k is SW_STAGING_DEEPEST_BF16_SUM at most. */
 void sw_multiply_avx512(const sw_product *product, float *memory, bool paired);
 
+/* Does the work of sw_pack_left(). */
+void sw_pack_left_avx512(sw_matrix to, sw_matrix a, int64_t m, int64_t k);
+
 /* As a paired product, on a processor with AMX that the kernel lets this process use. */
 void sw_multiply_amx(const sw_product *product, float *memory);
 

@@ -22,6 +22,12 @@ static void pack(float *to, int64_t pitch, const factor *f, bool is_a, bool pair
         pack_panels((panels){to, pitch, width, is_a}, *f, false);
 }
 
+void sw_pack_left_avx512(sw_matrix to, sw_matrix a, int64_t m, int64_t k)
+{
+    a.transposed = !a.transposed;
+    pack(to.array.data, to.stride / 2, &(factor){a, k, m}, true, true);
+}
+
 /* ---- Multiplying ---- */
 
 typedef struct block {
