@@ -12,6 +12,7 @@
 #include "sched/worker_queues.h"
 
 #include <limits.h>
+#include <sched.h>
 
 #ifdef STARPU_NON_BLOCKING_DRIVERS
 static const double PATIENCE_S = 2e-3;
@@ -160,6 +161,8 @@ static struct starpu_task *pop_shared(sw_task_queue *queue, int worker, int leas
 
 static struct starpu_task *pop_for_cpu(int worker, int cpu)
 {
+    if (sw_worker_queues_should_yield(&policy.queues, cpu, sw_now_s()))
+        sched_yield();
     struct starpu_task *task = NULL;
     if (!sw_task_queue_is_empty(&policy.shared))
         task = pop_shared(&policy.shared, worker, sw_worker_queues_top_priority(&policy.queues));

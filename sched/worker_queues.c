@@ -8,6 +8,10 @@
 /* A worker is slow if it takes this many times as long as the fastest. Less may be the estimates' noise. */
 static const double SLOW = 1.5;
 
+/* A worker that yields between tasks seems less slow than it is, so less is asked of it here. It yields a
+ * little before the kernel's usual tick of 4 ms would preempt it. */
+static const double SLOW_TO_YIELD = 1.2, YIELD_AFTER_S = 3e-3;
+
 /* A task in the farthest queue must have a path that is longer by this much to go before one in the worker's
  * own. It is about what refilling a core's cache from another package costs. */
 static const double FARTHEST_S = 1e-3;
@@ -22,6 +26,7 @@ void sw_worker_queues_init(const sw_worker_queues *queues)
         STORE(queue->place, 0);
         STORE(queue->queued_s, 0);
         queue->left = 0;
+        queue->busy_since_s = NAN;
     }
 }
 
@@ -244,7 +249,7 @@ struct starpu_task *sw_worker_queues_pop(const sw_worker_queues *queues, int wor
     for (bool is_stale = true; !task && is_stale;) {
         sw_worker_queue *queue = choose_queue(queues, worker, NULL).queue;
         if (!queue)
-            return NULL;
+            break;
         double slowness = sw_worker_slowness(&queues->speeds[worker]);
         double least = sw_least_slowness(queues->speeds, queues->n);
         if (slowness < SLOW * least) {
@@ -254,9 +259,20 @@ struct starpu_task *sw_worker_queues_pop(const sw_worker_queues *queues, int wor
             task = take_with_slack(queues, worker, &slow, queue, now_s, &is_stale);
         }
     }
-    if (task)
-        queues->at[worker].left = 0;
+    sw_worker_queue *own = &queues->at[worker];
+    own->left = task ? 0 : own->left;
+    own->busy_since_s = task ? fmin(own->busy_since_s, now_s) : NAN;
     return task;
+}
+
+bool sw_worker_queues_should_yield(const sw_worker_queues *queues, int worker, double now_s)
+{
+    sw_worker_queue *own = &queues->at[worker];
+    if (isnan(own->busy_since_s) || now_s - own->busy_since_s < YIELD_AFTER_S)
+        return false;
+    own->busy_since_s = NAN;
+    return sw_worker_slowness(&queues->speeds[worker]) >
+           SLOW_TO_YIELD * sw_least_slowness(queues->speeds, queues->n);
 }
 
 /* ---- Choosing a sleeper ---- */

@@ -23,6 +23,8 @@ typedef struct sw_worker_queue {
     uintptr_t left;
     int left_priority;
     double left_s;
+
+    double busy_since_s; /* when its present run of tasks began, or NaN after it has idled or yielded */
 } sw_worker_queue;
 
 /* Workers are numbered from 0. The arrays are the caller's. */
@@ -47,6 +49,11 @@ void sw_worker_queues_push(const sw_worker_queues *queues, int worker, struct st
 /* Takes a task for `worker` from any queue. It returns NULL if there is none, or if the worker is slow and
  * faster ones would end each of them sooner. */
 struct starpu_task *sw_worker_queues_pop(const sw_worker_queues *queues, int worker, double now_s);
+
+/* Tells whether `worker` should offer its core to other processes before it takes a task. The kernel would
+ * otherwise preempt a worker that shares its core in mid-task, and all that follows the task would wait. On a
+ * core that is slow but not shared, yielding does nothing. */
+bool sw_worker_queues_should_yield(const sw_worker_queues *queues, int worker, double now_s);
 
 /* Returns the highest priority of any task, or INT_MIN if there is none. */
 int sw_worker_queues_top_priority(const sw_worker_queues *queues);

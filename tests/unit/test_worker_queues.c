@@ -106,6 +106,23 @@ TEST(a_slow_worker_takes_a_task_with_slack_and_the_most_urgent_one_only_if_nobod
     sw_worker_queues_destroy(&queues);
 }
 
+TEST(only_a_slow_worker_yields_and_only_after_some_work)
+{
+    start_machine();
+    speeds[5].slowness = 1.4;
+    int n_yields[2] = {0};
+    for (int worker = 4; worker <= 5; worker++) {
+        for (int i = 0; i < 31; i++) {
+            n_yields[worker - 4] += sw_worker_queues_should_yield(&queues, worker, i * 1.1e-3);
+            push(worker, 0, 1, 1e-3);
+            CU_ASSERT(pop(worker, i * 1.1e-3) != NULL);
+        }
+        CU_ASSERT(pop(worker, 1) == NULL && !sw_worker_queues_should_yield(&queues, worker, 2));
+    }
+    CHECK(n_yields[0] == 0 && n_yields[1] == 10, "they yielded %d and %d times", n_yields[0], n_yields[1]);
+    sw_worker_queues_destroy(&queues);
+}
+
 static uint64_t asleep;
 
 static bool is_asleep(int worker)
