@@ -17,7 +17,8 @@ void sw_choose_tilings(sw_tiler *t)
     int share = sw_job_share_index(t->job, t->rank);
     int64_t capacity = sw_job_packs(t->job) ? capacity_of(t, t->rank) : 0;
     int64_t n_parts = sw_job_parts_of_room(t->job, t->choice, share);
-    int64_t in_a_part = sw_ceil_div(sw_length(sw_micro_samples(t, t->rank)), n_parts);
+    int64_t in_a_part =
+        sw_job_packs(t->job) ? 0 : sw_ceil_div(sw_job_room(t->job, t->choice, share), n_parts);
     int64_t n_tiles = t->work->n_tiles = sw_job_packs(t->job)
                                              ? sw_packing_count_tiles(t->job, t->choice, share)
                                              : n_parts * sw_job_count_tiles(t->job, share, in_a_part);
