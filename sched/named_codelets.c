@@ -1,5 +1,7 @@
 #include "sched/named_codelets.h"
 
+#include "sched/runtime.h"
+
 #include <stdio.h>
 
 /* Names beyond this many share the last codelet of their memory. */
@@ -47,7 +49,11 @@ static double predict_us(struct starpu_task *task, struct starpu_perfmodel_arch 
                          unsigned implementation)
 {
     (void)implementation;
-    const sw_task *planned = ((const sw_run *)task->cl_arg)->task;
+    const sw_run *run = task->cl_arg;
+    const sw_task *planned = run->task;
+    /* The program's own dmda would charge this time to one worker and credit it to another, without end. */
+    if (sw_run_stays_open(run) && !run->runtime->owns_starpu)
+        return 0;
     int cpu = planned->on_accelerator ? -1 : cpu_of_arch(arch);
     return 1e6 * (cpu < 0
                       ? planned->expected_s

@@ -1,6 +1,7 @@
 #include "sched/policy_choice.h"
 
 #include "sched/idle.h"
+#include "sched/named_codelets.h"
 #include "sched/policy.h"
 #include "settings/policy_names.h"
 
@@ -60,6 +61,8 @@ static struct {
     struct starpu_sched_policy policy;
     int (*push)(struct starpu_task *task);
     struct starpu_task *(*pop)(unsigned context);
+    void (*post_exec)(struct starpu_task *task,
+                      unsigned context); /* NULL for none, or if nothing is wrapped */
 } wrapped;
 
 /* Nothing tells which worker the policy has meant the task for, so all must look. */
@@ -79,6 +82,24 @@ static struct starpu_task *pop_unless_ahead(unsigned context)
     return sw_idle_is_ahead() ? NULL : wrapped.pop(context);
 }
 
+static bool is_noted_early(const struct starpu_task *task)
+{
+    const sw_run *run = sw_run_of(task);
+    return run && sw_run_stays_open(run) && run->runtime->owns_starpu;
+}
+
+static void post_exec_unless_noted(struct starpu_task *task, unsigned context)
+{
+    if (!is_noted_early(task))
+        wrapped.post_exec(task, context);
+}
+
+void sw_policy_note_ran(struct starpu_task *task)
+{
+    if (wrapped.post_exec && is_noted_early(task))
+        wrapped.post_exec(task, task->sched_ctx);
+}
+
 static struct starpu_sched_policy *wrap(const struct starpu_sched_policy *policy)
 {
     wrapped.policy = *policy;
@@ -86,6 +107,8 @@ static struct starpu_sched_policy *wrap(const struct starpu_sched_policy *policy
     wrapped.pop = policy->pop_task;
     wrapped.policy.push_task = push_and_wake;
     wrapped.policy.pop_task = policy->pop_task ? pop_unless_ahead : NULL;
+    wrapped.post_exec = policy->post_exec_hook;
+    wrapped.policy.post_exec_hook = policy->post_exec_hook ? post_exec_unless_noted : NULL;
     return &wrapped.policy;
 }
 
@@ -115,6 +138,7 @@ sw_status sw_policy_choose(const sw_config *config, struct starpu_sched_policy *
     bool is_random = strstr(name, "random") != NULL;
     if (!foreign && !is_random)
         foreign = stock_policy(name);
+    wrapped.post_exec = NULL;
     *policy = foreign ? wrap(foreign) : sw_policy(is_random);
     return SW_OK;
 }

@@ -54,6 +54,12 @@ static inline sw_slot *sw_run_slot(const sw_run *run, size_t access)
     return &run->owner->slots->at[run->task->accesses[access].slot];
 }
 
+/* Tells whether the run's StarPU task stays open for other slices, and so may end on another worker. */
+static inline bool sw_run_stays_open(const sw_run *run)
+{
+    return run->slice == 0 && run->task->n_slices > 1;
+}
+
 /* Returns the marks that the accelerator must pass before a run starts. Its slots must be in their memory. */
 static inline sw_marks sw_run_needs(const sw_run *run)
 {

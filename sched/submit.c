@@ -5,6 +5,7 @@
 #include "sched/delay.h"
 #include "sched/idle.h"
 #include "sched/named_codelets.h"
+#include "sched/policy_choice.h"
 
 #include <stdlib.h>
 
@@ -102,6 +103,7 @@ static void compute(void *buffers[], void *argument)
     run_slice(run);
     if (cpu >= 0)
         sw_named_codelets_note(starpu_task_get_current(), cpu, run->end_s - run->start_s);
+    sw_policy_note_ran(starpu_task_get_current());
 }
 
 static void hand_to_progress_thread(void *argument)

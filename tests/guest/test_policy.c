@@ -193,3 +193,37 @@ TEST(dmda_gives_a_slow_worker_less)
           N_TASKS);
     stop_starpu(&home);
 }
+
+static atomic_int n_begun[N_WORKERS], n_ended[N_WORKERS], n_sliced;
+
+static void count_begun(struct starpu_task *task, unsigned context)
+{
+    (void)context;
+    n_begun[starpu_worker_get_id()]++;
+    n_sliced += sw_run_of(task) && sw_run_stays_open(sw_run_of(task));
+}
+
+static void count_ended(struct starpu_task *task, unsigned context)
+{
+    (void)task, (void)context;
+    n_ended[starpu_worker_get_id()]++;
+}
+
+/* dmda keeps its account of each worker's load in these two hooks. */
+TEST(a_policy_hears_of_a_sliced_tasks_end_on_the_worker_that_began_it)
+{
+    struct starpu_sched_policy **eager = starpu_sched_get_predefined_policies();
+    while (strcmp((*eager)->policy_name, "eager") != 0)
+        eager++;
+    struct starpu_sched_policy before = **eager;
+    (*eager)->pre_exec_hook = count_begun;
+    (*eager)->post_exec_hook = count_ended;
+    static outcome result;
+    train_tiny(
+        (training){"SHARDWEAVE_WORKERS=3 STARPU_SCHED=eager SHARDWEAVE_DELAY=random", .grain = &tiny_grain},
+        &result);
+    **eager = before;
+    CU_ASSERT(n_sliced > 0);
+    for (int i = 0; i < N_WORKERS; i++)
+        CHECK(n_begun[i] == n_ended[i], "worker %d began %d tasks and ended %d", i, n_begun[i], n_ended[i]);
+}
