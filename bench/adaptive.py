@@ -14,8 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jobs import MPIRUN, Case, model_folder, write_random_tokens
-from mesh import busy_loops
+from jobs import MPIRUN, Case, busy_loops, model_folder, write_random_tokens
 from options import case_of, make_parser
 from turns import conclude, print_table, spread
 
@@ -52,7 +51,7 @@ def train(case: Case, shares: str, phase_steps: int = 0) -> Steps:
         ):
             if phase_steps:
                 await_steps(job, metrics, calm_steps)
-                with busy_loops(core=1, n=2):
+                with busy_loops(2, core=1):
                     await_steps(job, metrics, calm_steps + phase_steps)
         if job.returncode != 0:
             raise SystemExit(log.read_text())

@@ -77,7 +77,12 @@ def long_sequence(two: Case, args: argparse.Namespace) -> Claims:
         "Two workers": partial(run_ours, case),
         "One worker": partial(run_ours, replace(case, workers=1)),
     }
-    return at_least("the speed of two workers on one sequence", speed_ratios(*compare(case, runs, args.rounds)), 1.8, ".2f")
+    return at_least(
+        "the speed of two workers on one sequence",
+        speed_ratios(*compare(case, runs, args.rounds)),
+        1.8,
+        ".2f",
+    )
 
 
 PARTS = {"unequal": unequal, "overhead": overhead, "simulated": simulated, "sequence": long_sequence}

@@ -23,6 +23,7 @@ from presets import config_of
 BENCH = Path(__file__).resolve().parent
 TEST_HOSTS = BENCH.parent / "tests" / "hosts"
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--stdin", "none"]
+LAST_CORE = max(os.sched_getaffinity(0))
 UNLIMITED = float("inf")  # as a link: TCP, at the loopback's own speed
 WITHOUT_AVX512 = {
     "SHARDWEAVE_ISA": "avx2",
@@ -122,9 +123,9 @@ def model_folder(case: Case) -> Iterator[Path]:
 
 
 @contextmanager
-def busy_core(n_loops: int) -> Iterator[None]:
-    """Keeps so many processes spinning on the last core."""
-    words = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), "sh", "-c", "while :; do :; done"]
+def busy_loops(n_loops: int, core: int = LAST_CORE) -> Iterator[None]:
+    """Keeps so many processes spinning on one core, by default the last."""
+    words = ["taskset", "--cpu-list", str(core), "sh", "-c", "while :; do :; done"]
     loops = [subprocess.Popen(words) for _ in range(n_loops)]
     try:
         yield
@@ -206,7 +207,7 @@ def run_ours(
             *(["--out", out] if out else []),
         ]
         launched = time.time()
-        with busy_core(case.busy_loops):
+        with busy_loops(case.busy_loops):
             usage = launch(
                 words,
                 {**case.environment(), **(env or {})},
@@ -247,7 +248,7 @@ def run_peer(case: Case, command: Sequence[object]) -> Result:
     env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(case.ranks)}
     env |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": str(case.workers), **case.environment()}
     as_rank = ["sh", "-c", 'RANK=$OMPI_COMM_WORLD_RANK LD_PRELOAD=$0 exec "$@"', tcmalloc]
-    with model_folder(case) as folder, busy_core(case.busy_loops):
+    with model_folder(case) as folder, busy_loops(case.busy_loops):
         words = [*as_rank, *command, "--model", folder, "--precision", case.precision]
         words += ["--batch", case.batch // case.ranks, "--seq", case.seq_len, "--steps", case.steps]
         usage = launch([*words, "--threads", case.workers], env, case.ranks, case.link)

@@ -4,12 +4,21 @@
 import json
 import statistics
 import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from jobs import MPIRUN, TEST_HOSTS, Case, Result, Usage, model_folder, run_plan, write_random_tokens
+from jobs import (
+    MPIRUN,
+    TEST_HOSTS,
+    Case,
+    Result,
+    Usage,
+    busy_loops,
+    model_folder,
+    run_plan,
+    write_random_tokens,
+)
 from options import case_of, make_parser, positive
 from turns import conclude, median_step_s, print_speeds, print_table, spread, take_turns
 
@@ -66,18 +75,6 @@ def across_a_link(case: Case, rate: str, n_rounds: int) -> dict[str, bool]:
     }
 
 
-@contextmanager
-def busy_loops(core: int, n: int) -> Iterator[None]:
-    words = ["taskset", "-c", str(core), "sh", "-c", "while :; do :; done"]
-    loops = [subprocess.Popen(words) for _ in range(n)]
-    try:
-        yield
-    finally:
-        for loop in loops:
-            loop.kill()
-            loop.wait()
-
-
 def with_a_slow_rank(case: Case, n_rounds: int) -> dict[str, bool]:
     """Alone, each rank takes the part of the batch that its speed would earn it."""
     print(f"{case}, the second rank sharing its core with two busy loops", flush=True)
@@ -89,7 +86,7 @@ def with_a_slow_rank(case: Case, n_rounds: int) -> dict[str, bool]:
         "fast alone": partial(train, large, [fast]),
         "slow alone": partial(train, small, [slow]),
     }
-    with busy_loops(core=1, n=2):
+    with busy_loops(2, core=1):
         results = take_turns(contenders, n_rounds)
     print_choice(results["auto"][0])
     of_sum, over_equal = [], []

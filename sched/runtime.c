@@ -15,6 +15,9 @@
  * has started StarPU, workers must keep looking. */
 static const double ANNOUNCED_NAP_S = 5e-3, UNANNOUNCED_NAP_S = 100e-6;
 
+/* Under this limit, submitting a task may wait. StarPU aborts if that happens on a worker. */
+static const char TASK_LIMIT[] = "STARPU_LIMIT_MAX_SUBMITTED_TASKS";
+
 static const double FABRIC_PATIENCE_S = 10;
 
 /* After a fault every call on the device may fail until the process ends. StarPU aborts if one of its own
@@ -62,6 +65,7 @@ static sw_status start_starpu(const sw_config *config, const sw_attachment *atta
         {.name = "STARPU_RESERVE_NCPU", .value = "0", .overrides = true},
         {.name = "STARPU_MAIN_THREAD_BIND", .value = "0", .overrides = true},
         {.name = "STARPU_DISABLE_KERNELS", .value = "0", .overrides = true},
+        {.name = TASK_LIMIT, .value = "-1", .overrides = true},
         {.name = "STARPU_SILENT", .value = "1"},
         {.name = "STARPU_WORKERS_NOBIND", .value = "1"}, /* it would pile all ranks on the first cores */
         {.name = "STARPU_BUS_ASSUMED", .value = "1"},    /* see deps/ */
@@ -165,6 +169,7 @@ static sw_status start_threads(sw_runtime *runtime, sw_transport *transport, bin
         SW_TRY(open_accelerator(runtime->attachment, runtime->watchdog));
     runtime->n_workers = (int)starpu_cpu_worker_get_count();
     sw_runtime_declare_codelets(runtime->attachment->driver);
+    runtime->workers_may_submit = runtime->owns_starpu || !sw_environment_value(TASK_LIMIT);
     bool is_announced = runtime->owns_starpu || sw_policy_is_running();
     sw_idle_start(runtime, is_announced ? ANNOUNCED_NAP_S : UNANNOUNCED_NAP_S);
     return SW_OK;

@@ -13,10 +13,11 @@ typedef struct sw_runtime {
     sw_attachment *attachment;
     sw_progress_thread *progress;
     sw_submitter *submitter;
-    int n_workers;        /* on the CPU */
-    sw_launched launched; /* the accelerator's worker's */
-    bool owns_starpu;     /* false if the program had started it, whose workers and policy then serve */
-    bool holds_starpu;    /* it owes StarPU a shutdown */
+    int n_workers;           /* on the CPU */
+    sw_launched launched;    /* the accelerator's worker's */
+    bool owns_starpu;        /* false if the program had started it, whose workers and policy then serve */
+    bool holds_starpu;       /* it owes StarPU a shutdown */
+    bool workers_may_submit; /* otherwise a task runs all of its slices itself */
 } sw_runtime;
 
 /* The CPU workers that a rank with this many cores gets. An accelerator's worker takes one of the cores. */

@@ -76,7 +76,7 @@ static bool submit_slice(const sw_run *first, int32_t slice)
 static void share_slices(sw_run *first)
 {
     for (int32_t slice = 1; slice < first->task->n_slices; slice++) {
-        if (submit_slice(first, slice))
+        if (first->runtime->workers_may_submit && submit_slice(first, slice))
             continue;
         first->slice = slice;
         run_slice(first);

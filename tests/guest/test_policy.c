@@ -92,6 +92,24 @@ TEST(a_program_starts_starpu_with_our_policy_and_runs_its_own_tasks_too)
     CU_ASSERT(!sw_policy_is_running());
 }
 
+/* The limit makes whoever submits a task wait, which a worker that submits slices must never do. */
+TEST(slices_run_under_starpus_limit_on_submitted_tasks)
+{
+    static outcome wanted, got;
+    const training how = {.settings = "SHARDWEAVE_WORKERS=3"};
+    train_tiny(how, &wanted);
+    setenv("STARPU_LIMIT_MAX_SUBMITTED_TASKS", "8", 1);
+    setenv("STARPU_LIMIT_MIN_SUBMITTED_TASKS", "4", 1);
+    train_tiny(how, &got);
+    CU_ASSERT(same_bits(&wanted, &got));
+    sw_path home = start_starpu(NULL);
+    train_tiny(how, &got);
+    CU_ASSERT(same_bits(&wanted, &got));
+    stop_starpu(&home);
+    unsetenv("STARPU_LIMIT_MAX_SUBMITTED_TASKS");
+    unsetenv("STARPU_LIMIT_MIN_SUBMITTED_TASKS");
+}
+
 /* ---- Wake-ups ---- */
 
 static int count_asleep(void)
