@@ -29,7 +29,7 @@ def at_least(what: str, values: list[float], least: float, form: str) -> Claims:
 
 
 def unequal(two: Case, args: argparse.Namespace) -> Claims:
-    """The summed speed is that of one undisturbed worker, and of another that gets its fair part of a core."""
+    """The summed speed is that of an undisturbed worker, and of one with its fair part of a core."""
     busy = replace(two, busy_loops=BUSY_LOOPS)
     runs: dict[str, Callable[[], Result]] = {
         "Shardweave": partial(run_ours, busy),

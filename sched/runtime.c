@@ -65,7 +65,7 @@ static sw_status start_starpu(const sw_config *config, const sw_attachment *atta
         {.name = "STARPU_RESERVE_NCPU", .value = "0", .overrides = true},
         {.name = "STARPU_MAIN_THREAD_BIND", .value = "0", .overrides = true},
         {.name = "STARPU_DISABLE_KERNELS", .value = "0", .overrides = true},
-        {.name = TASK_LIMIT, .value = "-1", .overrides = true},
+        {.name = TASK_LIMIT, .value = "2147483647", .overrides = true},
         {.name = "STARPU_SILENT", .value = "1"},
         {.name = "STARPU_WORKERS_NOBIND", .value = "1"}, /* it would pile all ranks on the first cores */
         {.name = "STARPU_BUS_ASSUMED", .value = "1"},    /* see deps/ */
