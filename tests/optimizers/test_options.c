@@ -56,8 +56,9 @@ static size_t count_update_tasks(const char *settings, size_t *n_parameters)
 TEST(foreach_makes_one_task_of_many_small_parameters)
 {
     size_t n_parameters;
-    CHECK(count_update_tasks("SHARDWEAVE_FOREACH=1", &n_parameters) == 1, "foreach has several tasks");
-    size_t apart = count_update_tasks("SHARDWEAVE_FOREACH=0", &n_parameters);
+    CHECK(count_update_tasks("SHARDWEAVE_TILES=1 SHARDWEAVE_FOREACH=1", &n_parameters) == 1,
+          "foreach has several tasks");
+    size_t apart = count_update_tasks("SHARDWEAVE_TILES=1 SHARDWEAVE_FOREACH=0", &n_parameters);
     CHECK(apart == n_parameters, "%zu tasks update %zu parameters", apart, n_parameters);
 }
 

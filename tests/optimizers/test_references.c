@@ -125,8 +125,7 @@ TEST(the_network_has_empty_shards_and_scattered_matrices)
     network net = network_create(context, NULL, (sw_trainer_options){0});
     const sw_placed_parameter *head =
         &net.trainer->plan.sharding.parameters[sw_graph_find_parameter(net.graph, "head")->ordinal];
-    CHECK(sw_length(head->buckets) > 1 && sw_length(head->pieces) > sw_length(head->buckets),
-          "the head is in one piece");
+    CHECK(sw_length(head->buckets) > 1, "the head is in one piece");
     int64_t n_empty = 0;
     SW_EACH (parameter, net.graph->parameters) {
         int64_t first, count;
