@@ -73,15 +73,19 @@ static bool submit_slice(const sw_run *first, int32_t slice)
     return false;
 }
 
-static void share_slices(sw_run *first)
+/* Returns the seconds that it has spent in slices which it could not submit. */
+static double share_slices(sw_run *first)
 {
+    double own_s = 0;
     for (int32_t slice = 1; slice < first->task->n_slices; slice++) {
         if (first->runtime->workers_may_submit && submit_slice(first, slice))
             continue;
         first->slice = slice;
         run_slice(first);
         first->slice = 0;
+        own_s += first->end_s - first->start_s;
     }
+    return own_s;
 }
 
 static void compute(void *buffers[], void *argument)
@@ -91,6 +95,7 @@ static void compute(void *buffers[], void *argument)
     (void)buffers;
     run->worker = starpu_worker_get_id();
     int cpu = sw_cpu_of(run->worker);
+    double others_s = 0;
     if (run->slice == 0) {
         if (run->task->on_accelerator)
             sw_launched_begin(&run->runtime->launched, run);
@@ -98,11 +103,12 @@ static void compute(void *buffers[], void *argument)
             await_copies(run);
         sw_run_take_slots(run);
         sw_run_note_writer(run, cpu);
-        share_slices(run);
+        others_s = share_slices(run);
     }
     run_slice(run);
     if (cpu >= 0)
         sw_named_codelets_note(starpu_task_get_current(), cpu, run->end_s - run->start_s);
+    run->start_s -= others_s;
     sw_policy_note_ran(starpu_task_get_current());
 }
 

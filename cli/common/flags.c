@@ -156,7 +156,7 @@ const cli_flag cli_flag_table[] = {
     {"--mesh", "NAME=N,...", AT(mesh), CLI_TEXT, RUNS | CLI_TOPOLOGY, .setting = "SHARDWEAVE_MESH",
      .help = "Sizes of replicate, shard and tensor; shard takes the ranks that remain (default: the "
              "planner's choice)"},
-    {"--shares", "A,B,...|auto|adaptive", AT(shares), CLI_TEXT, RUNS, .setting = "SHARDWEAVE_SHARES",
+    {"--shares", "A,B,...|equal|auto|adaptive", AT(shares), CLI_TEXT, RUNS, .setting = "SHARDWEAVE_SHARES",
      .help = "Each rank's weight in the batch; auto measures them at the start, and adaptive follows the "
              "ranks' speeds during the run (default: auto if their hardware differs)"},
     {"--device", "cpu|cuda|opencl", AT(device), CLI_TEXT, (ALL & ~(CLI_TOKENIZE | CLI_DATA)) | CLI_PROBE,

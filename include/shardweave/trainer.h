@@ -55,8 +55,8 @@ typedef struct sw_trainer_options {
      * values give the same layout and fit the memory budget. */
     const sw_checkpoint *resumes;
 
-    /* How many workers this rank's work is cut for, up to 1024. A micro-batch has at most so many tiles,
-     * apart from the loss, and with 1 no call is cut into slices. By default SHARDWEAVE_TILES decides. */
+    /* How many workers this rank's work is cut for, up to 1024. With 1, a micro-batch is not cut, apart from
+     * the loss. By default SHARDWEAVE_TILES decides. */
     int64_t tiles;
 
     /* These fields apply to a packed graph. No sample may have more than `longest` positions, which by

@@ -271,7 +271,7 @@ void sw_job_describe_layout(const sw_job *job, const sw_choice *choice, char *te
     if (limits_packed_samples(job))
         sw_append(text, capacity, " in %lld samples", (long long)job->packing.most_samples);
     sw_append(text, capacity, ", tiles ");
-    sw_job_describe_tiles(job, text, capacity);
+    sw_job_describe_tiles(job, false, text, capacity);
     sw_append(text, capacity, ", wire %s, shares ", sw_float_name(job->wire));
     sw_append(text, capacity, "%s", sw_job_adapts(job) ? "adaptive from " : "");
     int n_ranks = sw_job_n_shares(job);
@@ -333,7 +333,7 @@ void sw_job_describe_choice(const sw_job *job, const sw_choice *choice, char *te
     sw_append(text, capacity, "%s=%lld SHARDWEAVE_TILES=",
               sw_job_packs(job) ? "SHARDWEAVE_MICRO_POSITIONS" : "SHARDWEAVE_MICRO_BATCH",
               (long long)choice->micro_batch);
-    sw_job_describe_tiles(job, text, capacity);
+    sw_job_describe_tiles(job, true, text, capacity);
     sw_append(text, capacity, " SHARDWEAVE_PREFETCH=%lld", (long long)choice->prefetch);
     describe_units("SHARDWEAVE_RESHARD", choice->reshard, n_units, text, capacity);
     if (choice->recompute.light)

@@ -228,8 +228,9 @@ bool sw_job_tiles_are_open(const sw_job *job, const sw_trainer_options *options)
 /* Takes over an array with each rank's tiles. */
 void sw_job_set_tiles(sw_job *job, double *by_rank);
 
-/* Appends the tiles as SHARDWEAVE_TILES takes them. */
-void sw_job_describe_tiles(const sw_job *job, char *text, size_t capacity);
+/* Appends the tiles as SHARDWEAVE_TILES takes them. A list that would crowd out the rest of its line becomes
+ * "auto" as a setting, and otherwise a digest. */
+void sw_job_describe_tiles(const sw_job *job, bool as_setting, char *text, size_t capacity);
 
 /* Returns the number of workers that the work of the ranks with this share of the batch is cut for. */
 int64_t sw_job_workers_cut_for(const sw_job *job, int share);

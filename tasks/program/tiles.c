@@ -4,6 +4,7 @@
  * cheapest. They serve many workers as long as their products are large enough to be cut into slices. */
 #include "tasks/program/job.h"
 
+#include "base/random.h"
 #include "base/text.h"
 #include "codelets/ops/ops.h"
 #include "mesh/weights.h"
@@ -51,17 +52,16 @@ static sw_status take_list(sw_job *job, const char *list)
 {
     int n_ranks = sw_grid_n_ranks(&job->grid);
     int64_t n = sw_weights_parse(list, NULL, 0);
-    if (n != n_ranks)
-        return sw_fail(
-            SW_ERR_SETTING,
-            "SHARDWEAVE_TILES has %lld numbers, but must have one, or one for each of the %d ranks",
-            (long long)n, n_ranks);
+    if (n < 1 || n_ranks % n)
+        return sw_fail(SW_ERR_SETTING,
+                       "SHARDWEAVE_TILES has %lld numbers, which do not repeat evenly over the %d ranks",
+                       (long long)n, n_ranks);
     double *by_rank = calloc((size_t)n_ranks, sizeof *by_rank);
     if (!by_rank)
         return sw_fail_memory("the ranks' tiles");
     sw_weights_parse(list, by_rank, n_ranks);
     for (int rank = 0; rank < n_ranks; rank++) {
-        double tiles = by_rank[rank];
+        double tiles = by_rank[rank] = by_rank[rank % n];
         if (tiles < 1 || tiles > SW_MOST_TILES || tiles != floor(tiles)) {
             free(by_rank);
             return sw_fail(
@@ -84,12 +84,35 @@ sw_status sw_job_take_tiles(sw_job *job, const sw_trainer_options *options)
     return take_list(job, job->config->tiles);
 }
 
-void sw_job_describe_tiles(const sw_job *job, char *text, size_t capacity)
+/* Returns the length of the shortest list that gives all the ranks' tiles by repeating, as on equal hosts. */
+static int find_period(const double *by_rank, int n_ranks)
 {
+    int period = 1;
+    while (n_ranks % period ||
+           memcmp(by_rank, by_rank + period, (size_t)(n_ranks - period) * sizeof *by_rank) != 0)
+        period++;
+    return period;
+}
+
+void sw_job_describe_tiles(const sw_job *job, bool as_setting, char *text, size_t capacity)
+{
+    enum { LONGEST_LIST = 512 };
+    int n_ranks = sw_grid_n_ranks(&job->grid);
+    char list[LONGEST_LIST] = "";
     if (job->tiles)
-        sw_weights_describe(job->tiles, sw_grid_n_ranks(&job->grid), text, capacity);
+        sw_weights_describe(job->tiles, find_period(job->tiles, n_ranks), list, sizeof list);
     else
-        sw_append(text, capacity, "%lld", (long long)job->most_tiles);
+        sw_append(list, sizeof list, "%lld", (long long)job->most_tiles);
+    bool fits = !job->tiles || strlen(list) + 1 < sizeof list;
+    if (fits || as_setting) {
+        sw_append(text, capacity, "%s", fits ? list : "auto");
+        return;
+    }
+    uint64_t digest = 0;
+    for (int rank = 0; rank < n_ranks; rank++)
+        digest = sw_random(digest, (uint64_t)job->tiles[rank]);
+    sw_append(text, capacity, "up to %lld (digest %016llx)", (long long)job->most_tiles,
+              (unsigned long long)digest);
 }
 
 /* Ranks along "tensor" exchange whole micro-batches, so they must make the same room for them. */

@@ -43,16 +43,41 @@ static int64_t even_parts(int64_t units, int64_t most)
 
 /* ---- Attention ---- */
 
-/* Heads share no work, so they are cut first. Cutting rows too costs the forward pass little. In the backward
- * pass two slices both work out the scores between their rows, so that is done only to occupy idle workers.
- */
-static sw_slice_grid attention_grid(const sw_tiler *t, int64_t rows, int64_t n)
+/* In the backward pass, two slices of one head both work out the scores between their rows. Those pairs take
+ * seven products in place of five. Returns the work of so many slices along the rows, over that of one. */
+static double repeated_work(int64_t down)
+{
+    return 1 + 0.4 * (1 - 1 / (double)down);
+}
+
+/* Returns the number of slices along the rows with which the workers are done soonest. */
+static int64_t backward_rows(int64_t n_slices_a_row, int64_t n_workers, int64_t most)
+{
+    int64_t best = 1;
+    double least = INFINITY;
+    for (int64_t down = 1; down <= sw_min(most, n_workers); down++) {
+        double time =
+            (double)sw_ceil_div(n_slices_a_row * down, n_workers) / (double)down * repeated_work(down);
+        if (time < least) {
+            best = down;
+            least = 0.95 * time; /* A small gain is not worth more, as other work can fill the gap. */
+        }
+    }
+    return best;
+}
+
+/* Heads share no work, so they are cut first. Cutting rows too costs the forward pass little. */
+static void cut_attention(const sw_tiler *t, sw_planned_call *call, int64_t n, int64_t n_side_by_side)
 {
     int64_t heads = t->op->heads, across = 2 * n > heads ? heads : even_parts(heads, n);
-    int64_t down = (t->op->origin.backward ? sw_min(n, t->work->n_workers) : 3 * n) / across;
     int64_t length = t->op->positions * (sw_job_packs(t->job) ? (int64_t)t->job->packing.mean_length : 1);
-    int64_t most_down = sw_min(length, rows) * 4 / t->job->grain.tile_rows;
-    return sw_grid_of_slices(sw_max(1, sw_min(down, most_down)), across);
+    int64_t most_down = sw_max(1, sw_min(length, call->rows) * 4 / t->job->grain.tile_rows);
+    int64_t down = sw_max(1, sw_min(3 * n / across, most_down));
+    if (t->op->origin.backward) {
+        down = backward_rows(across * n_side_by_side, t->work->n_workers, most_down);
+        call->flops *= repeated_work(down);
+    }
+    call->grid = sw_grid_of_slices(down, across);
 }
 
 /* ---- Products ---- */
@@ -138,9 +163,10 @@ void sw_add_in_slices(sw_tiler *t, int32_t chain, sw_planned_call call, sw_view 
         add_term(t, chain, call, views, n_views);
         return;
     }
-    int64_t n = count_slices(t, call.flops, sw_min(sw_count_tiles(t), t->work->n_tiles));
+    int64_t n_side_by_side = sw_min(sw_count_tiles(t), t->work->n_tiles);
+    int64_t n = count_slices(t, call.flops, n_side_by_side);
     if (n > 1 && t->op->heads)
-        call.grid = attention_grid(t, call.rows, n);
+        cut_attention(t, &call, n, n_side_by_side);
     else if (n > 1)
         n_views = cut_product(t, chain, &call, views, n_views, n);
     sw_add_call(t->work, sw_tag_of_op(t, chain), call, views, n_views);

@@ -250,3 +250,19 @@ TEST(each_described_rank_is_cut_for_its_own_workers)
         PLAIN, 32, CLUSTER(1e12, GROUP(.workers = 16, .gflops = 100), GROUP(.workers = 1, .gflops = 100)));
     CHECK(strstr(got.layout, "tiles 16,1,"), "the layout is %s", got.layout);
 }
+
+TEST(the_tiles_of_many_ranks_leave_room_for_the_rest_of_the_layout)
+{
+    enum { N_GROUPS = 401 };
+    static sw_host_group groups[N_GROUPS];
+    for (int i = 0; i < N_GROUPS; i++)
+        groups[i] = (sw_host_group)GROUP(.workers = 15 + i % 2, .gflops = 100);
+    const char *settings = "SHARDWEAVE_MESH=shard SHARDWEAVE_SHARES=equal SHARDWEAVE_MEMORY=4G";
+    sw_cluster cluster = {.link_bytes_per_s = 1e12, .groups = groups, .n_groups = 6};
+    sw_prediction got = predict(settings, N_GROUPS, cluster);
+    CHECK(strstr(got.layout, "tiles 15,16, wire"), "the layout is %s", got.layout);
+    cluster.n_groups = N_GROUPS;
+    got = predict(settings, N_GROUPS, cluster);
+    CHECK(strstr(got.layout, "tiles up to 16 (digest ") && strstr(got.layout, ", shares "),
+          "the layout is %s", got.layout);
+}
