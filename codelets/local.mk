@@ -3,7 +3,6 @@ libcore_la_SOURCES += \
 	codelets/cpu_device.c codelets/cpu_device.h \
 	codelets/cpu_speed.c \
 	codelets/device.h codelets/devices.c \
-	codelets/slice.h \
 	codelets/op.c codelets/op.h \
 	codelets/ops/attention.c \
 	codelets/ops/binary.c \
@@ -25,4 +24,5 @@ libcore_la_SOURCES += \
 	codelets/ops/views.c \
 	codelets/ops/walk.c codelets/ops/walk.h \
 	codelets/plumbing.c \
-	codelets/program.c codelets/program.h
+	codelets/program.c codelets/program.h \
+	codelets/slice.h

@@ -68,7 +68,9 @@ static struct starpu_sched_policy newest = {
 
 /* This is the function that StarPU 1.4 looks for in such a library. */
 __attribute__((visibility("default"))) struct starpu_sched_policy *
+#if STARPU_MINOR_VERSION < 4
 starpu_get_sched_lib_policy(const char *name);
+#endif
 
 struct starpu_sched_policy *starpu_get_sched_lib_policy(const char *name)
 {

@@ -1,7 +1,7 @@
 /* Decides how many workers each rank's work is cut for, and how many tiles its micro-batch then has.
  *
- * Each tile reads every weight, so few and tall tiles are the
- * cheapest. They serve many workers as long as their products are large enough to be cut into slices. */
+ * Each tile reads every weight, so few and tall tiles are the cheapest. They serve many workers as long as
+ * their products are large enough to be cut into slices. */
 #include "tasks/program/job.h"
 
 #include "base/random.h"
@@ -139,7 +139,7 @@ int64_t sw_job_count_tiles(const sw_job *job, int share, int64_t samples)
     if (n_slices < (double)sw_max(4, n_workers / 2) || n_workers == 1)
         return n_workers;
     /* While one of two tiles waits for its last slice, the other can go on. That is worth shorter tiles. */
-    int64_t rows = (int64_t)(product.rows * (double)samples),
-            fewest = rows * 4 >= job->grain.tile_rows ? 2 : 1;
+    int64_t rows = (int64_t)(product.rows * (double)samples);
+    int64_t fewest = rows * 4 >= job->grain.tile_rows ? 2 : 1;
     return sw_min(n_workers, sw_max(fewest, rows / job->grain.tile_rows));
 }

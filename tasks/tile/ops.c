@@ -12,17 +12,25 @@ static int64_t capacity_of(const sw_tiler *t, int rank)
     return sw_packing_capacity(t->job, t->choice, sw_job_share_index(t->job, rank));
 }
 
+/* Adaptive shares may leave a part of the room empty, so each part is cut for all the workers. */
+static void choose_counts(sw_tiler *t)
+{
+    const sw_job *job = t->job;
+    int share = sw_job_share_index(job, t->rank);
+    int64_t n_parts = sw_job_parts_of_room(job, t->choice, share);
+    t->work->n_workers = n_parts * sw_job_workers_cut_for(job, share);
+    if (sw_job_packs(job)) {
+        t->work->n_tiles = sw_packing_count_tiles(job, t->choice, share);
+        return;
+    }
+    int64_t samples = sw_ceil_div(sw_job_room(job, t->choice, share), n_parts);
+    t->work->n_tiles = n_parts * sw_job_count_tiles(job, share, samples);
+}
+
 void sw_choose_tilings(sw_tiler *t)
 {
-    int share = sw_job_share_index(t->job, t->rank);
-    int64_t capacity = sw_job_packs(t->job) ? capacity_of(t, t->rank) : 0;
-    int64_t n_parts = sw_job_parts_of_room(t->job, t->choice, share);
-    int64_t in_a_part =
-        sw_job_packs(t->job) ? 0 : sw_ceil_div(sw_job_room(t->job, t->choice, share), n_parts);
-    int64_t n_tiles = t->work->n_tiles = sw_job_packs(t->job)
-                                             ? sw_packing_count_tiles(t->job, t->choice, share)
-                                             : n_parts * sw_job_count_tiles(t->job, share, in_a_part);
-    t->work->n_workers = n_parts * sw_job_workers_cut_for(t->job, share);
+    choose_counts(t);
+    int64_t capacity = sw_job_packs(t->job) ? capacity_of(t, t->rank) : 0, n_tiles = t->work->n_tiles;
     if (capacity == 0)
         return;
     int64_t size = capacity / n_tiles, loop_rows = t->program->loop_rows;

@@ -56,6 +56,8 @@ void sw_add_piece_update(sw_updater *u, int64_t index, int round, const sw_view 
         views[SW_STATE_OPERANDS + state] = piece_view(t, index, SW_FIRST_STATE_VIEW + state);
     for (int r = 0; r <= round && r < n_rounds; r++)
         views[SW_SHARED_OPERANDS + r] = shared[r];
+    /* An optimizer without rounds works element by element. The decision and the counters come later, whole.
+     */
     for (int operand = 0; operand < SW_SHARED_OPERANDS && n_rounds == 0; operand++)
         views[operand].is_cut = views[operand].buffer != 0;
     add_optimizer_call(t, offers ? &sw_offer_codelet : &sw_update_codelet, piece->parameter, views, 0);

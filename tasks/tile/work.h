@@ -132,8 +132,8 @@ typedef struct sw_work {
     /* How much of its room an average packed micro-batch uses, for all positions and for the selected ones.
      */
     double fills[2];
-    int64_t n_workers,
-        n_tiles; /* The work is cut for so many workers, and a micro-batch into so many tiles. */
+    int64_t n_workers; /* The work is cut for so many workers, */
+    int64_t n_tiles;   /* and a micro-batch into so many tiles. */
     bool out_of_memory;
     bool is_too_large; /* It outgrew the job's most_list_bytes, which counts as running out of memory. */
 } sw_work;
