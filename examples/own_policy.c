@@ -66,13 +66,13 @@ static struct starpu_sched_policy newest = {
     .worker_type = STARPU_WORKER_LIST,
 };
 
-/* This is the function that StarPU 1.4 looks for in such a library. */
-__attribute__((visibility("default"))) struct starpu_sched_policy *
+/* This is the function that StarPU 1.4 declares, and looks for in such a library. */
 #if STARPU_MINOR_VERSION < 4
-starpu_get_sched_lib_policy(const char *name);
+struct starpu_sched_policy *starpu_get_sched_lib_policy(const char *name);
 #endif
 
-struct starpu_sched_policy *starpu_get_sched_lib_policy(const char *name)
+__attribute__((visibility("default"))) struct starpu_sched_policy *
+starpu_get_sched_lib_policy(const char *name)
 {
     return strcmp(name, newest.policy_name) == 0 ? &newest : NULL;
 }

@@ -10,10 +10,10 @@
 static const double READING_COST = 8, PACKING_COST = 40;
 
 /* A grid whose largest slice is twice as large as was wanted is as bad as this much more work. */
-static const double COARSENESS_COST = 0.1;
+static const double COARSENESS_COST = 0.2;
 
 /* Operands that a slice reads again come from a shared cache, which is so many times as fast as memory. */
-static const double CACHE_SPEED = 2;
+static const double CACHE_SPEED = 4;
 
 /* From so many columns of slices on, one packed copy of the left operand is cheaper than a copy in each. */
 enum { FEWEST_SHARERS = 3 };
@@ -82,15 +82,16 @@ static void cut_attention(const sw_tiler *t, sw_planned_call *call, int64_t n, i
 
 /* ---- Products ---- */
 
-/* Returns the grid of at most `n` slices that best trades fetching operands again against coarse slices. */
+/* Returns the grid of about `n` slices that best trades fetching operands again against coarse slices. */
 static sw_slice_grid product_grid(int64_t rows, int64_t columns, int64_t n, double left_cost)
 {
     int64_t row_units = sw_ceil_div(rows, SW_SLICE_ROWS),
             column_units = sw_ceil_div(columns, SW_SLICE_COLUMNS);
+    int64_t most = n + n / 4;
     sw_slice_grid best = {0};
     double least = INFINITY;
-    for (int64_t down = 1; down <= sw_min(n, row_units); down++) {
-        int64_t across = even_parts(column_units, n / down);
+    for (int64_t down = 1; down <= sw_min(most, row_units); down++) {
+        int64_t across = even_parts(column_units, most / down);
         double largest = (double)(sw_ceil_div(row_units, down) * sw_ceil_div(column_units, across)) /
                          (double)(row_units * column_units);
         double cost = left_cost * (double)across / (double)columns +

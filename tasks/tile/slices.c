@@ -7,8 +7,9 @@
 /* The slices of an op outnumber the workers by a quarter, and by so many more. */
 enum { SPARE_SLICES = 6 };
 
-/* A product in bf16 does this many flops while an element-wise kernel passes over a byte. */
-static const double FLOPS_A_BYTE = 20;
+/* A byte that an element-wise call passes over counts as so many flops. That is more than it takes, since all
+ * of a tile's products wait for such a call. */
+static const double FLOPS_A_BYTE = 40;
 
 int64_t sw_count_wanted_slices(const sw_work *work, double flops, double memory_bytes, int64_t n_side_by_side)
 {
