@@ -11,7 +11,7 @@ from typing import Any
 
 from jobs import Case, Result, launch, run_ours, run_peer, run_plan, scratch_folder
 from options import add_peer_flags, case_of, make_parser, positive
-from turns import Rounds, conclude, print_speeds, speed_ratios, spread, take_turns
+from turns import Rounds, conclude, median_step_s, print_speeds, speed_ratios, spread, take_turns
 
 Claims = dict[str, bool]
 BUSY_LOOPS = 2
@@ -31,12 +31,15 @@ def at_least(what: str, values: list[float], least: float, form: str) -> Claims:
 def unequal(two: Case, args: argparse.Namespace) -> Claims:
     """The summed speed is that of an undisturbed worker, and of one with its fair part of a core."""
     busy = replace(two, busy_loops=BUSY_LOOPS)
+    peer_command = [args.python, args.peer, "--mode=single"]
     runs: dict[str, Callable[[], Result]] = {
         "Shardweave": partial(run_ours, busy),
         "One undisturbed worker": partial(run_ours, replace(two, workers=1)),
-        "PyTorch": partial(run_peer, busy, [args.python, args.peer, "--mode=single"]),
+        "PyTorch": partial(run_peer, busy, peer_command),
+        "PyTorch, threads sleep": partial(run_peer, busy, ["env", "OMP_WAIT_POLICY=passive", *peer_command]),
     }
-    ours, alone, peer = compare(busy, runs, args.rounds)
+    ours, alone, *peers = compare(busy, runs, args.rounds)
+    peer = min(peers, key=median_step_s)
     shares = [ratio / (1 + 1 / (1 + BUSY_LOOPS)) for ratio in speed_ratios(ours, alone)]
     return at_least("the share of the summed speed", shares, 0.8, ".0%") | at_least(
         "the speed over PyTorch's", speed_ratios(ours, peer), 1.3, ".2f"
