@@ -10,12 +10,7 @@ from typing import Any
 
 from matplotlib import pyplot
 
-CASES = {
-    "standard": "GPT-2, 2 ranks",
-    "smollm2": "SmolLM2, 2 ranks",
-    "threads": "GPT-2, 2 threads",
-    "sequence": "The same, 1 x 1024",
-}
+CASES = {"standard": "GPT-2, 2 ranks", "smollm2": "SmolLM2, 2 ranks"}
 BARS = {"ours": ("Shardweave", "#1f6fb2"), "peer": ("PyTorch", "#d9822b"), "limit": ("The limit", "#b8b8b8")}
 
 
@@ -38,7 +33,7 @@ def main() -> None:
     args = parser.parse_args()
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
     figure, all_axes = pyplot.subplots(
-        1, len(args.panels), figsize=(9, 3.4), sharey=True, squeeze=False, layout="constrained"
+        1, len(args.panels), figsize=(9, 2.4), sharey=True, squeeze=False, layout="constrained"
     )
     for axes, panel in zip(all_axes[0], args.panels, strict=True):
         title, _, file = panel.rpartition("=")
